@@ -1,0 +1,52 @@
+"""Version-gated fixes for known bugs in training frameworks.
+
+import trainfix
+trainfix.apply()
+"""
+
+from __future__ import annotations
+
+from trainfix.core.errors import PatchError, SettingsError, TrainfixError, UnknownPatchError
+from trainfix.core.report import Entry, Report
+from trainfix.core.session import Session
+
+TYPE_CHECKING = False  # importing typing would double the cost of start-up
+if TYPE_CHECKING:
+    from typing import Iterable
+
+__version__ = "0.1.0"
+__all__ = [
+    "Entry",
+    "PatchError",
+    "Report",
+    "SettingsError",
+    "TrainfixError",
+    "UnknownPatchError",
+    "apply",
+    "revert",
+    "status",
+]
+
+_session = Session()
+
+
+def apply(*ids: str, skip: Iterable[str] = (), strict: bool = False) -> Report:
+    """Select the default patches, or only `ids` and what they need, less those in `skip`.
+
+    Each is installed now if its library is imported, and otherwise when it is. With `strict`,
+    a patch that is `failed` or `unverified` raises PatchError where it would otherwise warn.
+    """
+    return _session.apply(ids, [skip] if isinstance(skip, str) else list(skip), strict)
+
+
+def status() -> Report:
+    """Report the state of every patch, as of now."""
+    return _session.status()
+
+
+def revert(*ids: str) -> Report:
+    """Put the originals back: all of them, or those of `ids` and of patches that need them."""
+    return _session.revert(ids)
+
+
+_session.start()

@@ -1,0 +1,119 @@
+"""What a patch file declares. This is the only core module that a patch imports."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from typing import Any, Callable, Iterator, Sequence, TypeVar
+
+from trainfix.core.errors import warn
+from trainfix.core.fingerprint import Fingerprint
+from trainfix.core.gate import Gate, releases
+from trainfix.core.hooks import Add, AroundImport, Hook, Setup, Wrap
+
+__all__ = ["CRASH", "HANG", "SILENT", "Fingerprint", "Original", "Patch", "releases"]
+
+SILENT, HANG, CRASH = "silent", "hang", "crash"
+SYMPTOMS = (SILENT, HANG, CRASH)  # worst first
+
+Original = Callable[..., Any]
+_Fix = TypeVar("_Fix", bound=Callable[..., Any])
+_Steps = TypeVar("_Steps", bound=Callable[..., Iterator[None]])
+
+
+class Patch:
+    """One bug and its fix.
+
+    affects: the releases that have the bug. The first package named is the patch's library.
+    errors: texts that an unpatched run prints, each a literal part of one line.
+    unpatched: for a patch that changes results, what a run without it does. It completes the
+        sentence "Without trainfix, ...", which is logged when the patch first triggers.
+    limits: what stays wrong with the patch on, and what to do about it.
+    fingerprint, probe: evidence for builds that the gate cannot place. The probe runs once the
+        library is imported and says whether the bug is there.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        summary: str,
+        symptoms: Sequence[str],
+        cause: str,
+        fix: str,
+        affects: Gate,
+        errors: Sequence[str] = (),
+        links: Sequence[str] = (),
+        needs: Sequence[str] = (),
+        default: bool = True,
+        unpatched: str | None = None,
+        limits: str | None = None,
+        fingerprint: Fingerprint | None = None,
+        probe: Callable[[], bool] | None = None,
+    ) -> None:
+        if not symptoms or not set(symptoms) <= set(SYMPTOMS):
+            raise ValueError(f"{id}: symptoms is a list drawn from {SYMPTOMS}, not {symptoms!r}")
+        if SILENT in symptoms and not unpatched:
+            raise ValueError(f"{id}: a fix for a silent bug changes results, so give `unpatched`")
+        self.id, self.summary, self.cause, self.fix, self.limits = id, summary, cause, fix, limits
+        self.symptoms = tuple(symptom for symptom in SYMPTOMS if symptom in symptoms)
+        self.errors, self.links, self.needs = tuple(errors), tuple(links), tuple(needs)
+        self.affects, self.fingerprint, self.probe = affects, fingerprint, probe
+        self.default, self.unpatched = default, unpatched
+        self.hooks: list[Hook] = []
+        self.triggered = False
+        self._unwarned = threading.Lock()
+
+    @property
+    def library(self) -> str:
+        return self.affects.packages[0]
+
+    @property
+    def changes_results(self) -> bool:
+        return self.unpatched is not None
+
+    def trigger(self, *, changed_result: bool = True) -> None:
+        """Record that the run has met the bug. Pass False where it would only have crashed."""
+        self.triggered = True
+        if changed_result and self.unpatched and self._unwarned.acquire(blocking=False):
+            warn(f"{self.id} corrected this run. Without trainfix, {self.unpatched}")
+
+    def wrap(
+        self, target: str, *, when: Gate | None = None, optional: bool = False
+    ) -> Callable[[_Fix], _Fix]:
+        """Send calls of "module:Class.method" or "module:function" to `fix(original, ...)`.
+
+        when: only on these releases. optional: the patch does not wait for this module.
+        """
+
+        def register(fix: _Fix) -> _Fix:
+            self.hooks.append(Wrap(target, when, optional, fix, order=self.id))
+            return fix
+
+        return register
+
+    def add(
+        self, target: str, value: object, *, when: Gate | None = None, optional: bool = False
+    ) -> None:
+        """Give a class or module an attribute that it lacks."""
+        self.hooks.append(Add(target, when, optional, value))
+
+    def setup(
+        self, module: str, *, when: Gate | None = None, optional: bool = False
+    ) -> Callable[[_Steps], _Steps]:
+        """Run `steps(module)` up to its yield on install, and the rest on revert."""
+
+        def register(steps: _Steps) -> _Steps:
+            self.hooks.append(Setup(module, when, optional, contextlib.contextmanager(steps)))
+            return steps
+
+        return register
+
+    def around_import(self, module: str, *, when: Gate | None = None) -> Callable[[_Steps], _Steps]:
+        """Run `steps()` up to its yield before the module's body, and the rest after it."""
+
+        def register(steps: _Steps) -> _Steps:
+            self.hooks.append(AroundImport(module, when, contextlib.contextmanager(steps)))
+            return steps
+
+        return register

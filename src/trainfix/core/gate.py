@@ -1,0 +1,142 @@
+"""Version gates: which releases, of which packages together, have a bug."""
+
+from __future__ import annotations
+
+import enum
+import re
+from typing import Mapping, NamedTuple, Optional, Tuple
+
+Release = Tuple[int, ...]
+# A package's version as it names itself: None if it is absent, "" if it names none.
+Versions = Mapping[str, Optional[str]]
+
+# Local labels of builds from a checkout: +3f2a9c1, +g3f2a9c1, +git3f2a9c1, +unknown.
+_CHECKOUT = re.compile(r"(^|\.)((g|git)?(?!20\d{6}(\.|$))[0-9a-f]{7,40}|git\w*|unknown)(\.|$)")
+
+
+class Placement(enum.IntEnum):
+    """Ordered so that min() is "and" and max() is "or"."""
+
+    OUTSIDE = 0
+    UNSURE = 1
+    INSIDE = 2
+
+
+class Build(NamedTuple):
+    release: Release
+    # A pre-release or a checkout carries a release's number without being its code.
+    approximate: bool
+
+
+def parse(version: str) -> Build | None:
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        parsed = Version(version)
+    except InvalidVersion:
+        return None
+    release = _trimmed(parsed.release)
+    if not release:  # 0.0.0 is what a checkout says when it does not know
+        return None
+    return Build(release, parsed.is_prerelease or bool(_CHECKOUT.search(parsed.local or "")))
+
+
+def release_of(bound: str) -> Release:
+    return _trimmed(tuple(int(part) for part in bound.split(".")))
+
+
+def _trimmed(release: Release) -> Release:
+    return _trimmed(release[:-1]) if release[-1:] == (0,) else release
+
+
+class Range(NamedTuple):
+    """The releases of one package from `since` up to, and not including, `fixed`."""
+
+    package: str
+    since: str | None
+    fixed: str | None
+    open_through: str | None
+
+    def covers(self, release: Release) -> bool:
+        started = self.since is None or release >= release_of(self.since)
+        return started and (self.fixed is None or release < release_of(self.fixed))
+
+    def place(self, version: str | None) -> Placement:
+        if version is None:
+            return Placement.OUTSIDE
+        edges = [release_of(edge) for edge in (self.since, self.fixed) if edge]
+        build = parse(version)
+        if build is None:
+            return Placement.UNSURE if edges or self.open_through else Placement.INSIDE
+        if build.approximate and build.release in edges:
+            return Placement.UNSURE
+        if not self.covers(build.release):
+            return Placement.OUTSIDE
+        if self.open_through and build.release > release_of(self.open_through):
+            return Placement.UNSURE
+        return Placement.INSIDE
+
+    def __str__(self) -> str:
+        bounds = [f">={self.since}"] if self.since else []
+        bounds += [f"<{self.fixed}"] if self.fixed else []
+        bounds += [f"<={self.open_through} (not fixed upstream)"] if self.open_through else []
+        return self.package + ",".join(bounds)
+
+
+class Gate:
+    """Ranges joined by & and |, kept as alternatives whose ranges must all hold."""
+
+    def __init__(self, alternatives: tuple[tuple[Range, ...], ...]) -> None:
+        self.alternatives = alternatives
+
+    def __and__(self, other: Gate) -> Gate:
+        return Gate(tuple(a + b for a in self.alternatives for b in other.alternatives))
+
+    def __or__(self, other: Gate) -> Gate:
+        return Gate(self.alternatives + other.alternatives)
+
+    @property
+    def packages(self) -> list[str]:
+        return list(dict.fromkeys(one.package for ranges in self.alternatives for one in ranges))
+
+    def place(self, versions: Versions) -> Placement:
+        return max(
+            min(one.place(versions[one.package]) for one in ranges) for ranges in self.alternatives
+        )
+
+    def covers(self, versions: Versions) -> bool:
+        """By release number alone. A build with no readable version counts as the newest."""
+
+        def holds(one: Range) -> bool:
+            version = versions[one.package]
+            if version is None:
+                return False
+            build = parse(version)
+            return one.covers(build.release) if build else one.fixed is None
+
+        return any(all(map(holds, ranges)) for ranges in self.alternatives)
+
+    def __str__(self) -> str:
+        return ", or ".join(" with ".join(map(str, ranges)) for ranges in self.alternatives)
+
+
+def releases(
+    package: str,
+    *,
+    since: str | None = None,
+    fixed: str | None = None,
+    open_through: str | None = None,
+) -> Gate:
+    """The releases of `package`, by its import name, from `since` and before `fixed`.
+
+    For a bug that upstream has not fixed, give `open_through`, the newest release seen to have
+    it. Later releases are then patched only on evidence.
+    """
+    if fixed and open_through:
+        raise ValueError(f"{package}: a bug is either fixed or open, not both")
+    for bound in (since, fixed, open_through):
+        if bound is not None and not re.fullmatch(r"\d+(\.\d+)*", bound):
+            raise ValueError(f"{package}: {bound!r} is not a release number such as 1.12.0")
+    if since and fixed and release_of(since) >= release_of(fixed):
+        raise ValueError(f"{package}: no release is from {since} and before {fixed}")
+    return Gate(((Range(package, since, fixed, open_through),),))

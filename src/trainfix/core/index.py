@@ -1,0 +1,73 @@
+"""Which patches exist, known from file names alone: `patches/<library>/<bug>.py`."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from trainfix.core.errors import UnknownPatchError, nearest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterable
+
+    from trainfix.core.declaration import Patch
+
+
+class Index:
+    """The patches in one package. A declaration is loaded only when it is asked for."""
+
+    def __init__(self, package: str = "trainfix.patches") -> None:
+        __import__(package)
+        folder = sys.modules[package].__path__[0]
+        self._modules: dict[str, str] = {}
+        # The import name of the library whose import wakes each patch.
+        self.libraries: dict[str, str] = {}
+        for library in _public_modules(folder):
+            for bug in _public_modules(os.path.join(folder, library)):
+                patch_id = f"{library}-{bug}".lower().replace("_", "-")
+                self._modules[patch_id] = f"{package}.{library}.{bug}"
+                self.libraries[patch_id] = library
+
+    @property
+    def ids(self) -> list[str]:
+        return sorted(self.libraries)
+
+    def ids_of(self, library: str) -> list[str]:
+        return [patch_id for patch_id in self.ids if self.libraries[patch_id] == library]
+
+    def require(self, ids: Iterable[object]) -> None:
+        for patch_id in ids:
+            if not isinstance(patch_id, str):
+                raise TypeError(f"a patch id is a string, one an argument; got {patch_id!r}")
+            if patch_id not in self.libraries:
+                hint = nearest(patch_id.lower(), self.ids)
+                raise UnknownPatchError(f"no patch has the id {patch_id!r}; did you mean {hint!r}?")
+
+    def load(self, patch_id: str) -> Patch:
+        module = self._modules[patch_id]
+        __import__(module)
+        patch: Patch = sys.modules[module].patch
+        return patch
+
+    def reproducer(self, patch_id: str) -> str:
+        """The module that proves a patch mirrors the one that declares it."""
+        return self._modules[patch_id].replace(".patches.", ".repros.", 1)
+
+    def needs(self, patch_id: str) -> tuple[str, ...]:
+        """A patch that cannot be loaded needs nothing: it is reported as failed."""
+        try:
+            return self.load(patch_id).needs
+        except Exception:
+            return ()
+
+
+def _public_modules(folder: str) -> list[str]:
+    try:
+        files = os.listdir(folder)
+    except OSError:  # inside a zip file, as Spark and pex ship packages
+        import pkgutil
+
+        files = [module.name for module in pkgutil.iter_modules([folder])]
+    parts = (file.partition(".") for file in files)
+    return [name for name, _, end in parts if end in ("", "py", "pyc") and name[:1].isalpha()]

@@ -1,0 +1,88 @@
+"""Which patches are selected: what the code asked for, overruled by the variables."""
+
+from __future__ import annotations
+
+from trainfix.core.settings import DEFAULTS, DISABLE, Settings, variable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import AbstractSet, Iterable, Sequence
+
+    from trainfix.core.declaration import Patch
+    from trainfix.core.index import Index
+
+
+class Selection:
+    """Never changed once made, so a report can keep the one that it was made under."""
+
+    def __init__(
+        self,
+        index: Index,
+        settings: Settings | None = None,
+        defaults: bool = False,
+        named: AbstractSet[str] = frozenset(),
+        skipped: AbstractSet[str] = frozenset(),
+        reverted: AbstractSet[str] = frozenset(),
+    ) -> None:
+        self._index = index
+        self.settings = settings = settings or Settings({}, ())
+        self._defaults_asked = defaults
+        self._named, self._skipped, self._reverted = named, skipped, reverted
+        self._defaults = defaults if settings.defaults is None else settings.defaults
+        asked = {*named, *settings.patches}
+        self._explicit = self._with_needs(one for one in asked if not self._veto(one))
+
+    def after_apply(self, settings: Settings, ids: Sequence[str], skip: Sequence[str]) -> Selection:
+        """Calls add up, and the latest word on a patch stands."""
+        if not ids:
+            return Selection(self._index, settings, True, self._named - {*skip}, {*skip})
+        asked = self._with_needs(ids)
+        named = (self._named | {*ids}) - {*skip}
+        skipped = (self._skipped - asked) | {*skip}
+        reverted = self._reverted - asked
+        return Selection(self._index, settings, self._defaults_asked, named, skipped, reverted)
+
+    def after_revert(self, ids: Sequence[str]) -> Selection:
+        if not ids:
+            return Selection(self._index)
+        gone = {one for one in self._index.ids if not self._with_needs([one]).isdisjoint(ids)}
+        named, reverted = self._named - gone, self._reverted | gone
+        defaults = self._defaults_asked
+        return Selection(self._index, self.settings, defaults, named, self._skipped, reverted)
+
+    def libraries(self) -> set[str]:
+        """The libraries that may have a selected patch."""
+        if self.settings.disabled:
+            return set()
+        ids = self._index.libraries if self._defaults else self._explicit
+        return {self._index.libraries[patch_id] for patch_id in ids}
+
+    def why_off(self, patch_id: str, patch: Patch | None) -> str | None:
+        """None if selected. `patch` is None when its file cannot be loaded."""
+        veto = self._veto(patch_id)
+        if veto or patch_id in self._explicit:
+            return veto
+        if patch is not None and not patch.default:
+            return f"opt-in: set {variable(patch_id)}=1, or name it in apply()"
+        if self._defaults:
+            return None
+        return f"{DEFAULTS}=0" if self.settings.defaults is False else "not selected"
+
+    def _veto(self, patch_id: str) -> str | None:
+        if self.settings.disabled:
+            return f"{DISABLE}=1"
+        if patch_id in self._reverted:
+            return "reverted"
+        if patch_id in self.settings.patches:
+            return None if self.settings.patches[patch_id] else f"{variable(patch_id)}=0"
+        return "skipped in apply()" if patch_id in self._skipped else None
+
+    def _with_needs(self, ids: Iterable[str]) -> set[str]:
+        found: set[str] = set()
+        queue = list(ids)
+        while queue:
+            patch_id = queue.pop()
+            if patch_id not in found and patch_id in self._index.libraries:
+                found.add(patch_id)
+                queue += self._index.needs(patch_id)
+        return found

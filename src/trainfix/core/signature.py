@@ -1,0 +1,45 @@
+"""Refuse a target whose parameters are not the ones that its fix was written for."""
+
+from __future__ import annotations
+
+import inspect
+from inspect import Parameter
+from typing import Any, Callable
+
+from trainfix.core.errors import TrainfixError
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def require_fit(fix: Callable[..., Any], target: Callable[..., Any], name: str) -> None:
+    if not callable(target):
+        raise TrainfixError(f"{name} is not callable")
+    try:
+        signature = inspect.signature(target)
+    except (TypeError, ValueError):  # compiled code has none to compare
+        return
+    expected = list(inspect.signature(fix).parameters.values())[1:]
+    if not _fits(expected, list(signature.parameters.values())):
+        names = ", ".join(_spelled(parameter) for parameter in expected)
+        found = ", ".join(_spelled(parameter) for parameter in signature.parameters.values())
+        raise TrainfixError(f"{name} takes ({found}), but its fix was written for ({names})")
+
+
+def _fits(expected: list[Parameter], actual: list[Parameter]) -> bool:
+    ours = [one for one in expected if one.kind in _POSITIONAL]
+    theirs = [one for one in actual if one.kind in _POSITIONAL]
+    # Callers may pass any of them by keyword, but for the instance.
+    if any(a.name != b.name and b.name not in ("self", "cls") for a, b in zip(ours, theirs)):
+        return False
+    hidden = any(one.kind is Parameter.VAR_POSITIONAL for one in actual)
+    if not hidden and any(one.default is Parameter.empty for one in ours[len(theirs) :]):
+        return False
+    if any(one.kind in _VARIADIC for one in expected):
+        return True
+    known = {one.name for one in expected} | {"self", "cls"}
+    return all(one.name in known for one in actual if one.kind not in _VARIADIC)
+
+
+def _spelled(parameter: Parameter) -> str:
+    return str(parameter.replace(annotation=Parameter.empty, default=Parameter.empty))

@@ -1,0 +1,107 @@
+"""One wrapper for each patched callable, holding the fixes stacked on it.
+
+The wrapper is a plain function. torch.compile runs past a wrapt.FunctionWrapper to the
+unpatched code, and pickle refuses one.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import ModuleType
+from typing import Any, Callable
+
+import wrapt
+
+from trainfix.core.hooks import Undo, Wrap, nothing_to_undo
+from trainfix.core.signature import require_fit
+
+_MOST_FOREIGN_WRAPPERS = 100
+_sites: dict[int, _Site] = {}  # by the wrapper's id: functools.wraps would copy a marker
+
+
+def add_layer(owner: Any, name: str, layer: Wrap) -> Undo:
+    stored = wrapt.resolve_path(owner, name)[2]
+    site = _site_under(stored, owner)
+    if site is not None and layer in site.layers:
+        return nothing_to_undo
+    require_fit(layer.fix, _function_of(stored), layer.target)
+    site = site or _Site(owner, name, stored)
+    site.set_layers([*site.layers, layer])
+    return functools.partial(site.remove, layer)
+
+
+class _Site:
+    def __init__(self, owner: Any, name: str, stored: Any) -> None:
+        self.owner, self.name, self.stored = owner, name, stored
+        self.inherited = name not in vars(owner)
+        self.original = _function_of(stored)
+        self.layers: list[Wrap] = []
+        self.call: Callable[..., Any] = self.original
+
+        @functools.wraps(self.original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return self.call(*args, **kwargs)
+
+        self.wrapper = wrapper
+        self.installed: Any = wrapper if stored is self.original else type(stored)(wrapper)
+        wrapt.apply_patch(owner, name, self.installed)
+        _sites[id(wrapper)] = self
+        if isinstance(owner, ModuleType):
+            _rebind_aliases(self.original, wrapper)
+
+    def set_layers(self, layers: list[Wrap]) -> None:
+        # Sorted, so that every rank stacks them alike whatever order they came in.
+        self.layers = sorted(layers, key=lambda layer: layer.order)
+        call = self.original
+        for layer in self.layers:
+            call = functools.partial(layer.fix, call)
+        self.call = call
+
+    def remove(self, layer: Wrap) -> None:
+        self.set_layers([other for other in self.layers if other is not layer])
+        if self.layers:
+            return
+        # Under another library's wrapper ours stays, and only passes calls through.
+        if vars(self.owner).get(self.name) is self.installed:
+            del _sites[id(self.wrapper)]
+            if self.inherited:
+                delattr(self.owner, self.name)
+            else:
+                wrapt.apply_patch(self.owner, self.name, self.stored)
+        if isinstance(self.owner, ModuleType):
+            _rebind_aliases(self.wrapper, self.original)
+
+
+def _function_of(stored: Any) -> Callable[..., Any]:
+    function: Callable[..., Any] = (
+        stored.__func__ if type(stored) in (staticmethod, classmethod) else stored
+    )
+    return function
+
+
+def _site_under(stored: Any, owner: Any) -> _Site | None:
+    """The site that calls of `stored` already reach, even through other wrappers."""
+    function: Any = _function_of(stored)
+    for _ in range(_MOST_FOREIGN_WRAPPERS):
+        site = _sites.get(id(function))
+        if site is not None:
+            if site.owner is owner and site.layers:
+                return site
+            both_modules = isinstance(site.owner, ModuleType) and isinstance(owner, ModuleType)
+            return site if both_modules and site.layers else None
+        function = getattr(function, "__wrapped__", None)
+    return None
+
+
+def _rebind_aliases(old: object, new: object) -> None:
+    """Point every module's `from x import f` copy of `old` at `new`."""
+    for module in list(sys.modules.values()):
+        if not issubclass(type(module), ModuleType):
+            continue
+        # Not vars(): a lazy module would load on being asked.
+        namespace = object.__getattribute__(module, "__dict__")
+        if id(old) in map(id, namespace.values()):
+            for name, value in list(namespace.items()):
+                if value is old:
+                    namespace[name] = new
