@@ -1,0 +1,5 @@
+import sys
+
+from trainfix.cli.main import main
+
+sys.exit(main())

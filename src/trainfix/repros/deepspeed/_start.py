@@ -1,0 +1,58 @@
+"""Bring up any DeepSpeed release in a rank: on GPUs where there are some, else on the CPU."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import Any
+
+import torch
+
+from trainfix.core import locate
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import CannotRun, Rank, releases
+
+TRAINS_ON_CPU = releases("deepspeed", since="0.14.4")
+
+
+def prepare() -> None:
+    """Import DeepSpeed, and pay for torch's lazy imports, once before the ranks are forked."""
+    if not torch.cuda.is_available():
+        if not TRAINS_ON_CPU.covers(locate.versions(["deepspeed"])):
+            raise CannotRun(
+                "DeepSpeed before 0.14.4 trains only on a CUDA GPU, and none is visible"
+            )
+        os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    # Else the CPU accelerator compiles a shared-memory allreduce, which takes a minute.
+    getattr(deepspeed.ops, "__compatible_ops__", {})["deepspeed_shm_comm"] = False
+    torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1).step()
+
+
+def join(rank: Rank) -> Any:
+    """Join the process group, and return the deepspeed module."""
+    import deepspeed
+
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpus:
+        os.environ["LOCAL_RANK"] = str(rank.number % gpus)
+        torch.cuda.set_device(rank.number % gpus)
+    backend = "nccl" if gpus >= rank.world_size else "gloo"  # NCCL lets no two ranks share a GPU
+    training.join_ranks(rank, backend)
+    if hasattr(deepspeed, "comm"):
+        deepspeed.init_distributed(dist_backend=backend, auto_mpi_discovery=False)
+    return deepspeed
+
+
+def full_weights(model: torch.nn.Module) -> training.Weights:
+    """Whole copies of the weights, gathered if ZeRO-3 has partitioned them."""
+    import deepspeed
+
+    weights = training.weights_of(model)
+    for name, weight in model.named_parameters():
+        if hasattr(weight, "ds_id"):
+            with deepspeed.zero.GatheredParameters([weight]):
+                weights[name] = weight.detach().cpu().clone()
+    return weights

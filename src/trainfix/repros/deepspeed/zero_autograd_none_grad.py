@@ -1,0 +1,43 @@
+"""An autograd Function gives None as a weight's gradient."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Callable
+
+import torch
+
+from trainfix.repros.deepspeed import _start, _zero2
+from trainfix.repros.kit.reproducer import Reproducer, releases
+from trainfix.repros.training import Net
+
+repro = Reproducer(_start.prepare)
+contiguous = partial(_zero2.train, overlap_comm=False, contiguous_gradients=True)
+
+
+class Bypassed(Net):
+    """Bypasses its third layer whenever `bypass(micro_step, rank)` says so."""
+
+    def __init__(self, bypass: Callable[[int, int], bool]) -> None:
+        super().__init__()
+        self.bypass = bypass
+
+    def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> torch.Tensor:
+        for layer in self.layers:
+            if layer is self.layers[2] and self.bypass(micro_step, rank):
+                hidden = _zero2.SkipsGradient.apply(hidden, layer.weight)
+            else:
+                hidden = layer(hidden)
+        return hidden
+
+
+repro.case("on every rank", ranks=2)(
+    partial(contiguous, make_model=lambda: Bypassed(lambda micro_step, rank: True))
+)
+# Upstream's fix leaves the weight out of the bucket, so from then on ranks must agree.
+repro.case("on one rank of three, in turn", ranks=3, when=releases("deepspeed", fixed="0.20.2"))(
+    partial(contiguous, make_model=lambda: Bypassed(lambda step, rank: step % 3 == rank))
+)
+repro.case("every weight has a gradient", ranks=2, healthy=True)(
+    partial(contiguous, make_model=Net)
+)

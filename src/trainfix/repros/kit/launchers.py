@@ -1,0 +1,48 @@
+"""How the ranks of a case are started."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Callable, NamedTuple, Sequence
+
+from trainfix.repros.kit.processes import Children, free_port
+
+
+class Job(NamedTuple):
+    ranks: int
+    scratch: Path
+    command: Sequence[str]  # runs one rank in a new interpreter
+    in_fork: Callable[[], None]  # runs one rank in a fork of this process
+
+
+class Launcher:
+    def start(self, job: Job, children: Children) -> None:
+        raise NotImplementedError
+
+    def rank_number(self) -> int:
+        """Called in a rank."""
+        return int(os.environ["RANK"])
+
+
+class TorchRanks(Launcher):
+    """Ranks with the variables that torchrun sets."""
+
+    def start(self, job: Job, children: Children) -> None:
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        shared.update(
+            dict.fromkeys(("WORLD_SIZE", "LOCAL_SIZE", "LOCAL_WORLD_SIZE"), str(job.ranks))
+        )
+        for number in range(job.ranks):
+            env = {**shared, "RANK": str(number), "LOCAL_RANK": str(number)}
+            if _can_fork():
+                children.fork(job.in_fork, env)
+            else:
+                children.spawn(job.command, env)
+
+
+def _can_fork() -> bool:
+    """A fork saves seconds of imports, but CUDA does not survive one."""
+    torch = sys.modules.get("torch")
+    return torch is None or torch.version.cuda is None or not torch.cuda.is_available()

@@ -1,0 +1,26 @@
+"""How a case ended, and what a whole run of a reproducer gives."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Sequence
+
+from trainfix.core.declaration import CRASH, HANG, SILENT
+
+__all__ = ["CANNOT_RUN", "CRASH", "FAULTS", "HANG", "RIGHT", "SILENT", "Outcome", "Run"]
+
+RIGHT, CANNOT_RUN = "right", "cannot-run"
+FAULTS = (SILENT, HANG, CRASH)
+
+
+class Outcome(NamedTuple):
+    case: str
+    verdict: str
+    detail: str = ""
+    healthy: bool = False
+    results: Sequence[Any] = ()  # what each rank returned
+    triggered: Sequence[str] = ()  # the patches that triggered on any rank
+    states: Sequence[Sequence[str]] = ()  # (id, state, reason) of the named patches, at the end
+    output: str = ""  # the end of what the ranks printed
+
+
+Run = Sequence[Outcome]

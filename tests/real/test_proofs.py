@@ -1,0 +1,60 @@
+"""Each patch on real releases: red without it, green with it, and absent where it is fixed."""
+
+import pytest
+
+from tests.proofs import all_proofs, evidence
+from tests.real.support import INDEX, each, reproduce, story
+
+AFFECTED = [proof for proof in all_proofs() if proof.unpatched]
+UNAFFECTED = [proof for proof in all_proofs() if not proof.unpatched]
+
+
+def patched_run(proof):
+    module = INDEX.reproducer(proof.patch)
+    run = reproduce(proof.environment, module, [proof.patch], defaults=proof.defaults)
+    assert {outcome.verdict for outcome in run} == {"right"}, story(run)
+    return run
+
+
+def states(run):
+    return {state for outcome in run for _, state, _ in outcome.states}
+
+
+@pytest.mark.parametrize("proof", each(AFFECTED))
+def test_red_unpatched_and_green_patched(proof):
+    patch = INDEX.load(proof.patch)
+    unpatched = reproduce(proof.environment, INDEX.reproducer(proof.patch))
+    faults = [outcome for outcome in unpatched if outcome.verdict != "right"]
+    assert {outcome.verdict for outcome in faults} == set(proof.unpatched), story(unpatched)
+    assert set(proof.unpatched) <= set(patch.symptoms)
+    for crash in (outcome for outcome in faults if outcome.verdict == "crash"):
+        assert any(error in crash.output for error in patch.errors), story([crash])
+
+    patched = patched_run(proof)
+    assert "applied" in states(patched), patched[0].states
+    assert any(proof.patch in outcome.triggered for outcome in patched)
+    warnings = [outcome.output.count(f"{proof.patch} corrected this run") for outcome in patched]
+    assert any(warnings) or "silent" not in proof.unpatched
+
+    before = {outcome.case: outcome for outcome in unpatched}
+    for outcome in patched:
+        if outcome.healthy and outcome.case in before:
+            assert proof.patch not in outcome.triggered, outcome.case
+            assert None not in outcome.results, f"{outcome.case} returns no digest"
+            assert outcome.results == before[outcome.case].results, outcome.case
+
+
+@pytest.mark.parametrize("proof", each(UNAFFECTED))
+def test_green_with_nothing_wrapped_where_unaffected(proof):
+    assert states(patched_run(proof)) == {"not-needed"}
+
+
+@pytest.mark.parametrize("proof", each(all_proofs()))
+def test_evidence_tells_affected_releases_from_the_others(proof):
+    patch = INDEX.load(proof.patch)
+    assert patch.fingerprint or patch.probe, "a build that the gate cannot place needs evidence"
+    found = evidence(proof.environment, proof.patch)
+    if proof.unpatched:
+        assert found["matches"] or found["probed"], found
+    elif len(patch.affects.packages) == 1:  # else a neighbour may be what makes it unaffected
+        assert not found["matches"] and not found["probed"], found

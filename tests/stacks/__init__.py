@@ -1,0 +1,1 @@
+"""Real environments for the tests, declared in `declared/` and built into a cache."""

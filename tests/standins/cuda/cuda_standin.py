@@ -1,0 +1,117 @@
+"""Make a torch 1.x with no GPU look as if it had four, all of them the CPU.
+
+Only torch's device layer is replaced: no file of DeepSpeed, BytePS or torch.nn is touched.
+All work is synchronous, so a race between streams cannot show.
+"""
+
+import contextlib
+import types
+
+GPUS = 4
+
+
+def install(torch):
+    _devices(torch)
+    _streams(torch.cuda)
+    _memory(torch.cuda)
+    _collectives(torch)
+    _copies_between_devices(torch)
+    _flatten_op(torch)
+
+
+def _nothing(*args, **kwargs):
+    return None
+
+
+def _devices(torch):
+    real_device, real_type = torch.device, torch.Tensor.type
+
+    class AnyDevice(type):
+        def __instancecheck__(cls, candidate):
+            return isinstance(candidate, real_device)
+
+        def __call__(cls, kind, *index):
+            return real_device("cpu") if str(kind).startswith("cuda") else real_device(kind, *index)
+
+    def type_name(tensor, *args, **kwargs):
+        # ZeRO sorts gradients by this name, and silently drops those that are not torch.cuda's.
+        found = real_type(tensor, *args, **kwargs)
+        return found.replace("torch.", "torch.cuda.") if isinstance(found, str) else found
+
+    torch.device = AnyDevice("device", (), {})
+    torch.Tensor.type = type_name
+    torch.Tensor.cuda = torch.Tensor.pin_memory = lambda tensor, *args, **kwargs: tensor
+    torch.cuda.is_available = lambda: True
+    torch.cuda.device_count = lambda: GPUS
+    torch.cuda.current_device = lambda: "cpu"
+    torch.cuda.set_device = _nothing
+    torch.cuda.FloatTensor, torch.cuda.ByteTensor = torch.FloatTensor, torch.ByteTensor
+    torch.Tensor.record_stream = _nothing
+
+
+class _AlreadyDone:
+    """A stream or an event."""
+
+    __init__ = record = synchronize = wait = wait_event = wait_stream = _nothing
+
+    def query(self):
+        return True
+
+
+def _streams(cuda):
+    cuda.Stream = cuda.Event = cuda.current_stream = cuda.default_stream = _AlreadyDone
+    cuda.stream = lambda stream: contextlib.nullcontext()
+    cuda.synchronize = cuda.nvtx.range_push = cuda.nvtx.range_pop = _nothing
+
+
+def _memory(cuda):
+    for kind in ("allocated", "cached", "reserved"):
+        setattr(cuda, f"memory_{kind}", lambda *device: 0)
+        setattr(cuda, f"max_memory_{kind}", lambda *device: 0)
+        setattr(cuda, f"reset_max_memory_{kind}", _nothing)
+    cuda.empty_cache = cuda.reset_peak_memory_stats = _nothing
+    cuda.memory_stats = lambda *device: {"num_alloc_retries": 0}
+
+
+def _collectives(torch):
+    """Gloo plays NCCL, with the collectives that it lacks built from those that it has."""
+    dist = torch.distributed
+    real_init = dist.init_process_group
+
+    def finished(work, async_op):
+        work.wait()
+        return work if async_op else None
+
+    def all_gather_base(output_tensor, input_tensor, group=None, async_op=False):
+        shares = list(output_tensor.data.view(-1).chunk(dist.get_world_size(group)))
+        own = input_tensor.data.view(-1).clone()
+        return finished(dist.all_gather(shares, own, group=group, async_op=True), async_op)
+
+    def reduce_scatter(output, inputs, op=dist.ReduceOp.SUM, group=None, async_op=False):
+        total = inputs.clone() if torch.is_tensor(inputs) else torch.cat(inputs)
+        work = finished(dist.all_reduce(total, op=op, group=group, async_op=True), async_op)
+        output.copy_(total.chunk(dist.get_world_size(group))[dist.get_rank(group)])
+        return work
+
+    for namespace in (dist, dist.distributed_c10d):
+        namespace.init_process_group = lambda backend, **options: real_init("gloo", **options)
+        namespace._all_gather_base = all_gather_base
+        namespace._reduce_scatter_base = namespace.reduce_scatter = reduce_scatter
+
+
+def _copies_between_devices(torch):
+    pass
+
+
+def _flatten_op(torch):
+    """DeepSpeed compiles a C++ binding of two torch functions. Calling them saves the compile."""
+    from torch.utils import cpp_extension
+
+    def load(name, **options):
+        assert name == "utils", f"no stand-in for the CUDA extension {name}"
+        return types.SimpleNamespace(
+            flatten=torch._utils._flatten_dense_tensors,
+            unflatten=torch._utils._unflatten_dense_tensors,
+        )
+
+    cpp_extension.load = load
