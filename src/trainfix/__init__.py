@@ -14,15 +14,33 @@ TYPE_CHECKING = False  # importing typing would double the cost of start-up
 if TYPE_CHECKING:
     from typing import Iterable
 
+    from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Patch, releases
+else:  # hidden from type checkers, which would take any misspelt name for a valid one
+
+    def __getattr__(name: str) -> object:
+        """What declares a patch is slow to import, so it is loaded on first use."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from trainfix.core import declaration
+
+        return getattr(declaration, name)
+
+
 __version__ = "0.1.0"
 __all__ = [
+    "CRASH",
+    "HANG",
+    "SILENT",
     "Entry",
+    "Fingerprint",
+    "Patch",
     "PatchError",
     "Report",
     "SettingsError",
     "TrainfixError",
     "UnknownPatchError",
     "apply",
+    "releases",
     "revert",
     "status",
 ]
