@@ -6,6 +6,8 @@ import enum
 import re
 from typing import Mapping, NamedTuple, Optional, Tuple
 
+from trainfix.core import locate
+
 Release = Tuple[int, ...]
 # A package's version as it names itself: None if it is absent, "" if it names none.
 Versions = Mapping[str, Optional[str]]
@@ -115,6 +117,9 @@ class Gate:
             return one.covers(build.release) if build else one.fixed is None
 
         return any(all(map(holds, ranges)) for ranges in self.alternatives)
+
+    def covers_installed(self) -> bool:
+        return self.covers(locate.versions(self.packages))
 
     def __str__(self) -> str:
         return ", or ".join(" with ".join(map(str, ranges)) for ranges in self.alternatives)

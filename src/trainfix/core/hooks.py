@@ -6,7 +6,6 @@ import contextlib
 from types import ModuleType
 from typing import Any, Callable, ContextManager
 
-from trainfix.core import locate
 from trainfix.core.errors import TrainfixError
 from trainfix.core.gate import Gate
 
@@ -23,7 +22,7 @@ class Hook:
         self.module, _, self.path = target.partition(":")
 
     def fits_versions(self) -> bool:
-        return self.when is None or self.when.covers(locate.versions(self.when.packages))
+        return self.when is None or self.when.covers_installed()
 
     def install(self, module: ModuleType) -> Undo:
         """Called again after each reload of the module, so what is in place is left so."""

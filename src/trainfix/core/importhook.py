@@ -51,8 +51,8 @@ class ImportWatcher:
             return None
         self._asking.add(question)
         try:
-            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-            spec = next(filter(None, (one.find_spec(name, path, target) for one in finders)), None)
+            answers = (_ask(finder, name, path, target) for finder in list(sys.meta_path))
+            spec = next(filter(None, answers), None)
         finally:
             self._asking.discard(question)
         if spec is not None and spec.loader is not None:
@@ -62,15 +62,35 @@ class ImportWatcher:
         return spec
 
 
-class _Proxy:
+def _ask(
+    finder: Any, name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
+    spec: ModuleSpec | None = None
+    if hasattr(finder, "find_spec"):
+        spec = finder.find_spec(name, path, target)
+    elif sys.version_info < (3, 12):  # such as wrapt's before 1.14
+        from importlib.util import spec_from_loader
+
+        loader = finder.find_module(name, path)
+        spec = loader and spec_from_loader(name, loader)
+    return spec
+
+
+class _LegacyLoader:
+    """Has no exec_module, for a loader that has none."""
+
     def __init__(self, loader: Any, run_body: RunBody) -> None:
         self._loader, self._run_body = loader, run_body
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
+    def load_module(self, name: str) -> ModuleType:
+        self._run_body(name, lambda: self._loader.load_module(name))
+        return sys.modules[name]
 
-class _Loader(_Proxy):
+
+class _Loader(_LegacyLoader):
     def exec_module(self, module: ModuleType) -> None:
         # Step aside first: pkg_resources and others look at the loader's type.
         spec: Any = module.__spec__
@@ -79,11 +99,3 @@ class _Loader(_Proxy):
         if getattr(module, "__loader__", None) is self:
             module.__loader__ = self._loader
         self._run_body(module.__name__, lambda: self._loader.exec_module(module))
-
-
-class _LegacyLoader(_Proxy):
-    """For loaders with only load_module: zip files before Python 3.10, and wrapt's before 1.14."""
-
-    def load_module(self, name: str) -> ModuleType:
-        self._run_body(name, lambda: self._loader.load_module(name))
-        return sys.modules[name]

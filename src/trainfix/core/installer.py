@@ -143,7 +143,7 @@ class Installer:
             if not self._is_imported(library) and patch_id not in self._undos:
                 self._entries.pop(patch_id, None)
                 return
-            self._verdicts[patch_id] = forecast(self._index, patch_id, selection, can_probe=True)
+            self._verdicts[patch_id] = self._judge(patch_id, selection)
         entry, patch = self._verdicts[patch_id], self._patches[patch_id]
         if patch is not None and entry.state == PENDING:
             for need in patch.needs:
@@ -159,6 +159,13 @@ class Installer:
         if patch is not None and entry.state != APPLIED:
             self._uninstall(patch)
         self._entries[patch_id] = entry
+
+    def _judge(self, patch_id: str, selection: Selection) -> Entry:
+        installed = patch_id in self._undos  # a probe would now find the bug cured
+        verdict = forecast(self._index, patch_id, selection, can_probe=not installed)
+        if installed and verdict.state == PENDING:
+            return Entry(patch_id, PENDING, self._entries[patch_id].reason)
+        return verdict
 
     def _install(self, patch: Patch, reason: str) -> Entry:
         """Install the hooks whose modules are in: the required ones all at once, or none."""

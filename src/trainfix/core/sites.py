@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Callable
 
 import wrapt
@@ -43,6 +43,10 @@ class _Site:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return self.call(*args, **kwargs)
 
+        if not isinstance(self.original, FunctionType):  # pickle must find it under its name
+            in_module = isinstance(owner, ModuleType)
+            wrapper.__module__ = owner.__name__ if in_module else owner.__module__
+            wrapper.__qualname__ = name if in_module else f"{owner.__qualname__}.{name}"
         self.wrapper = wrapper
         self.installed: Any = wrapper if stored is self.original else type(stored)(wrapper)
         wrapt.apply_patch(owner, name, self.installed)

@@ -114,7 +114,9 @@ class Driver:
         while True:
             children.poll()
             records = [json.loads(path.read_text()) for path in sorted(scratch.glob("*.ended"))]
-            if len(records) == case.ranks or time.monotonic() > deadline:
+            own_limits = [float(path.stem) for path in scratch.glob("*.deadline")]
+            overdue = len(own_limits) >= case.ranks and time.time() > max(own_limits)
+            if len(records) == case.ranks or overdue or time.monotonic() > deadline:
                 return records
             if children.exits or any(record["verdict"] != RIGHT for record in records):
                 deadline = min(deadline, time.monotonic() + 0.5)  # its peers may wait for ever
@@ -151,7 +153,7 @@ def _joint_verdict(
     if len(records) < case.ranks:
         return (
             HANG,
-            f"{case.ranks - len(records)} of {case.ranks} ranks ran past {case.seconds:g} s",
+            f"{case.ranks - len(records)} of {case.ranks} ranks ran out of time",
         )
     return RIGHT, ""
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, TypeVar
 
-from trainfix.core import locate
 from trainfix.core.gate import Gate, releases
 from trainfix.repros.kit.launchers import Launcher, TorchRanks
 
@@ -29,6 +29,10 @@ class Rank(NamedTuple):
     number: int
     world_size: int
     scratch: Path  # shared by the case's ranks, and removed afterwards
+
+    def must_end_within(self, seconds: float) -> None:
+        """From now on: shortens the wait for a hang, without hurrying a slow start-up."""
+        (self.scratch / f"{time.time() + seconds}.deadline").touch()
 
 
 _Body = TypeVar("_Body", bound=Callable[[Rank], Any])
@@ -72,7 +76,7 @@ class Reproducer:
         def register(body: _Body) -> _Body:
             if name in self.cases:
                 raise ValueError(f"two cases are named {name!r}")
-            if when is None or when.covers(locate.versions(when.packages)):
+            if when is None or when.covers_installed():
                 self.cases[name] = Case(name, body, ranks, seconds, healthy)
             return body
 
