@@ -1,0 +1,96 @@
+"""The config names an optimizer and a scheduler, and the caller passes no parameters."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+
+repro = Reproducer(_start.prepare)
+
+STEPS = 4
+ADAM = {"lr": 0.001, "betas": [0.8, 0.999], "eps": 1e-3, "weight_decay": 0.01}
+SCHEDULED_RATE = 0.02  # far from ADAM's, so that a missing scheduler shows in the weights
+
+
+def config_for(stage: int) -> dict[str, Any]:
+    rates = {"warmup_min_lr": SCHEDULED_RATE, "warmup_max_lr": SCHEDULED_RATE}
+    return {
+        "train_micro_batch_size_per_gpu": training.BATCH_SIZE,
+        "steps_per_print": 1000,
+        "gradient_clipping": 0.0,
+        "zero_allow_untested_optimizer": True,
+        "fp16": {"enabled": True, "initial_scale_power": 32},  # the first steps overflow
+        "zero_optimization": {
+            "stage": stage,
+            "reduce_bucket_size": 200,
+            "stage3_prefetch_bucket_size": 50,
+            "stage3_param_persistence_threshold": 10,
+        },
+        "optimizer": {"type": "AdamW", "params": {**ADAM, "torch_adam": True}},
+        "scheduler": {"type": "WarmupLR", "params": {**rates, "warmup_num_steps": 2}},
+    }
+
+
+def train(rank: Rank, stage: int, config_in_args: bool = False, explicit: bool = False) -> str:
+    deepspeed = _start.join(rank)
+    model = training.Net()
+    options: dict[str, Any] = {"model_parameters": list(model.parameters())} if explicit else {}
+    if config_in_args:
+        path = rank.scratch / f"config-{rank.number}.json"
+        path.write_text(json.dumps(config_for(stage)))
+        local_rank = int(os.environ["LOCAL_RANK"])
+        options["args"] = argparse.Namespace(deepspeed_config=str(path), local_rank=local_rank)
+    else:
+        options["config"] = config_for(stage)
+    engine = deepspeed.initialize(model=model, **options)[0]
+    while engine.global_steps - engine.skipped_steps < STEPS:
+        require(engine.skipped_steps < 40, "every step is skipped for overflow")
+        engine.backward(engine(engine.global_steps - engine.skipped_steps, rank.number))
+        engine.step()
+    got = _start.full_weights(model)
+    training.require_close(got, plain_weights(rank.world_size), 2e-3)
+    return training.digest(got)
+
+
+def plain_weights(world_size: int) -> training.Weights:
+    model = training.Net()
+    optimizer = torch.optim.AdamW(model.parameters(), **ADAM)
+    for weight in model.parameters():  # ZeRO of this age steps once at start-up, on zeros
+        weight.grad = torch.zeros_like(weight)
+    optimizer.step()
+
+    def step() -> None:
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] = SCHEDULED_RATE
+
+    return training.train_plainly(model, step, STEPS, world_size)
+
+
+repro.case("ZeRO-3", ranks=2)(partial(train, stage=3))
+repro.case("ZeRO-2, with the config's path in args", ranks=2)(
+    partial(train, stage=2, config_in_args=True)
+)
+repro.case("model_parameters is passed", ranks=2, healthy=True)(
+    partial(train, stage=3, explicit=True)
+)
+
+
+@repro.case("ZeRO-3 inference, with no optimizer in the config", healthy=True)
+def infer(rank: Rank) -> float:
+    config = config_for(stage=3)
+    del config["optimizer"], config["scheduler"]
+    engine = _start.join(rank).initialize(model=training.Net(), config=config)[0]
+    require(engine.basic_optimizer is None, "an optimizer was built for inference")
+    with torch.no_grad():
+        loss = float(engine(0, 0))
+    require(abs(loss - float(training.Net()(0, 0))) < 1e-4, "the loss differs from plain PyTorch's")
+    return loss
