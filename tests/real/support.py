@@ -30,3 +30,7 @@ def story(run):
     lines = [f"{outcome.case}: {outcome.verdict} {outcome.detail}" for outcome in run]
     failed = [outcome.output[-3000:] for outcome in run if outcome.verdict != "right"]
     return "\n".join(lines + failed[:1])
+
+
+def all_right(run):
+    assert {outcome.verdict for outcome in run} == {"right"}, story(run)

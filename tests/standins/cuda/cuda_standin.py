@@ -15,7 +15,6 @@ def install(torch):
     _streams(torch.cuda)
     _memory(torch.cuda)
     _collectives(torch)
-    _copies_between_devices(torch)
     _flatten_op(torch)
 
 
@@ -97,10 +96,6 @@ def _collectives(torch):
         namespace.init_process_group = lambda backend, **options: real_init("gloo", **options)
         namespace._all_gather_base = all_gather_base
         namespace._reduce_scatter_base = namespace.reduce_scatter = reduce_scatter
-
-
-def _copies_between_devices(torch):
-    pass
 
 
 def _flatten_op(torch):

@@ -1,0 +1,43 @@
+"""What the libraries' own broadcast would have tripped on, so that a patch can say it triggered."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Sequence
+
+import torch
+
+from trainfix.patches._broadcast.outline import places_of
+
+
+class Hazards(NamedTuple):
+    # They step an optimizer that has no state, and assume that all ranks have the same entries.
+    structure: bool
+    # Older ones send each scalar as a float32, and cast it to the receiver's type.
+    inexact_scalars: bool
+    unequal_scalars: bool
+
+
+def hazards_of(optimizer: Any, root_groups: Sequence[Any], root_state: Any) -> Hazards:
+    own = places_of(optimizer.param_groups, optimizer.state)
+    roots = places_of(root_groups, root_state)
+    scalars = {place: value for place, value in roots.items() if not torch.is_tensor(value)}
+    unequal = any(repr(value) != repr(own.get(place)) for place, value in scalars.items())
+    retyped = any(type(value) is not type(own.get(place)) for place, value in scalars.items())
+    stepped = not optimizer.state and (unequal or _zero_step_has_effect(optimizer))
+    inexact = retyped or not optimizer.state or not all(map(_survives_float32, scalars.values()))
+    return Hazards(stepped or set(own) != set(roots), inexact, unequal)
+
+
+def _zero_step_has_effect(optimizer: Any) -> bool:
+    """Any optimizer but plain SGD counts its steps, or may."""
+    groups = optimizer.param_groups
+    decays = any(group.get("weight_decay") or group.get("dampening") for group in groups)
+    return decays or not isinstance(optimizer, torch.optim.SGD)
+
+
+def _survives_float32(value: object) -> bool:
+    if isinstance(value, (list, tuple)):
+        return all(map(_survives_float32, value))
+    if not isinstance(value, (int, float)) or not abs(value) < 2**63:
+        return False
+    return bool(torch.tensor(value, dtype=torch.float32).item() == value)

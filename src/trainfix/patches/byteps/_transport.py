@@ -1,0 +1,54 @@
+"""BytePS has only a sum. So the root pushes bytes, which add exactly, and the others push zeros."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Callable, Sequence
+
+import byteps.torch as bps
+import torch
+
+from trainfix.patches._broadcast.transport import Transport, byte_view
+
+# BytePS binds a name to its first size, and keeps a buffer for it for good. A few sizes
+# serve any state.
+SMALLEST_BYTES, LARGEST_BYTES = 2**12, 2**24
+
+
+class BytePsTransport(Transport):
+    def __init__(self) -> None:
+        self.rank, self.size = bps.rank(), bps.size()
+        # The server overwrites a name's sum when one worker pushes again, even while another is
+        # still pulling. So no two sums in a row share a name.
+        self._turns = itertools.cycle(("even", "odd"))
+
+    def gather(self, row: Sequence[int]) -> list[list[int]]:
+        table = torch.zeros(self.size, len(row), dtype=torch.int64, device="cpu")
+        table[self.rank] = torch.tensor(row)
+        _add_up(table.view(-1), True, "rows")
+        _add_up(table.new_zeros(1), False, "fence")
+        rows: list[list[int]] = table.tolist()
+        return rows
+
+    def start_broadcast(self, flat: torch.Tensor, root: int, name: str) -> Callable[[], object]:
+        for piece in flat.split(LARGEST_BYTES // flat.element_size()):
+            _add_up(piece, self.rank == root, next(self._turns))
+        return lambda: None
+
+
+def _add_up(piece: torch.Tensor, contributes: bool, label: str) -> None:
+    holder, raw = piece, byte_view(piece)
+    if raw is None:  # an old torch can reinterpret memory only through NumPy
+        holder = piece.cpu()
+        raw = torch.from_numpy(holder.numpy().view("uint8"))
+    size = max(SMALLEST_BYTES, 1 << (len(raw) - 1).bit_length())
+    buffer = (piece if piece.is_cuda else raw).new_zeros(size, dtype=torch.uint8)
+    if torch.cuda.is_available() and not buffer.is_cuda:
+        buffer = buffer.cuda()  # BytePS would pin a CPU tensor's address to the name
+    if contributes:
+        buffer[: len(raw)] = raw
+    name = f"trainfix.optimizer.{label}.{size}"
+    bps.synchronize(bps.ops.push_pull_async_inplace(buffer, average=False, name=name))
+    raw.copy_(buffer[: len(raw)])
+    if holder is not piece:
+        piece.copy_(holder)

@@ -1,0 +1,24 @@
+"""Broadcast optimizers between real MPI ranks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.repros import _broadcast
+from trainfix.repros.horovod._launcher import MpiRanks, prepare, start
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+
+repro = Reproducer(prepare, MpiRanks())
+_broadcast.add_cases(repro, start)
+
+
+@repro.case("elastic sync()", ranks=2, when=releases("horovod", since="0.20.0"))
+def elastic_sync(rank: Rank) -> None:
+    import torch
+
+    hvd = start()
+
+    def sync(optimizer: Any) -> None:
+        hvd.elastic.TorchState(torch.nn.Module(), optimizer).sync()
+
+    _broadcast.check(rank, _broadcast.fresh_with_decay, 0, sync)
