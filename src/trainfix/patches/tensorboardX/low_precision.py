@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches._precision import holds_narrow, is_half, is_narrow, widened
+
+patch = Patch(
+    "tensorboardx-low-precision",
+    summary="tensorboardX crashes on bf16 and fp8 tensors",
+    symptoms=[CRASH],
+    cause="Tensors go to NumPy, which has no bf16 or fp8.",
+    fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly.",
+    affects=releases("tensorboardX", since="2.0", open_through="2.6.5"),
+    errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
+    fingerprint=Fingerprint("tensorboardX.x2num:prepare_pytorch", digests=["e4c802da59bc"]),
+)
+
+
+@patch.wrap("tensorboardX.x2num:make_np")
+def widen(original: Original, x: Any) -> Any:
+    if not holds_narrow(x):
+        return original(x)
+    if not is_half(x if is_narrow(x) else x[0]):
+        patch.trigger()
+    return original(x.detach().cpu().float() if is_narrow(x) else widened(x))

@@ -1,0 +1,91 @@
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+from trainfix.core.declaration import CRASH, SILENT, Original, Patch, releases
+
+BEFORE_COMPILE = releases("torch", fixed="2.0.0")
+WITH_COMPILE = releases("torch", since="2.0.0")
+
+
+def miscounts() -> bool:
+    import torch
+
+    ones = torch.ones(1001, dtype=torch.bfloat16, device="cpu")  # bf16 cannot hold 1001
+    try:
+        counts = [torch.histc(ones, 1), torch.histogram(ones, 1)[0]]
+    except RuntimeError:
+        return True
+    return any(count.item() != len(ones) for count in counts)
+
+
+patch = Patch(
+    "torch-histogram-low-precision",
+    summary="histc miscounts bf16 and fp16 tensors, and histogram and histogramdd crash on them",
+    symptoms=[SILENT, CRASH],
+    cause="`histc` counts in the input's own type, where adding 1 has no effect past 256 (bf16) or "
+    "2048 (fp16). Before 1.12 (bf16) and 2.2 (fp16) it crashes, as the other two always do.",
+    fix="Bins the values in float64. Counts and edges come back as float32, or as float64 for more "
+    "than 2**24 values. From torch 2.0 the fix sits in the dispatcher, so no Python name changes "
+    "and it also holds under TorchScript and `torch.compile`.",
+    affects=releases("torch", since="1.4.0", open_through="2.13.0"),
+    errors=[
+        "\"histogram_cpu\" not implemented for 'BFloat16'",
+        "\"histogram_cpu\" not implemented for 'Half'",
+        "\"histogramdd\" not implemented for 'BFloat16'",
+        "\"histogramdd\" not implemented for 'Half'",
+        "\"aminmax_cpu\" not implemented for 'Half'",
+        "_th_histc not supported on CPUType for",
+    ],
+    unpatched="a histogram of a bf16 or fp16 tensor crashed, or was binned in that type, whose "
+    "counts stop at 256 (bf16) or 2048 (fp16) a thread.",
+    limits="An `out=` tensor keeps its type, so a bf16 or fp16 one gets rounded counts: pass "
+    "float32. Before torch 2.0, TorchScript code still calls the unpatched operators.",
+    probe=miscounts,
+)
+
+
+@patch.setup("torch", when=WITH_COMPILE)
+def intercept_operators(torch: Any) -> Iterator[None]:
+    from trainfix.patches.torch._dispatch import intercepting
+
+    with intercepting(patch.trigger):
+        yield
+
+
+@patch.wrap(
+    "torch._inductor.codecache:FxGraphHashDetails.__init__",
+    when=releases("torch", since="2.2.0"),
+    optional=True,
+)
+def keep_compiled_code_apart(
+    original: Original, self: Any, gm: Any, *rest: Any, **options: Any
+) -> None:
+    """The disk cache is shared with unpatched runs, whose code expects counts of another type."""
+    original(self, gm, *rest, **options)
+    graphs = [one.graph for one in (gm.modules() if gm else ()) if hasattr(one, "graph")]
+    if any("hist" in str(node.target) for graph in graphs for node in graph.nodes):
+        self.trainfix = patch.id  # every attribute goes into the cache key
+
+
+def _wrap_name(target: str, since: str) -> None:
+    @patch.wrap(target, when=BEFORE_COMPILE & releases("torch", since=since))
+    def fix(original: Original, *arguments: Any, **options: Any) -> Any:
+        from trainfix.patches.torch._old_names import call
+
+        return call(target, original, patch.trigger, arguments, options)
+
+
+_wrap_name("torch:histc", "0")
+_wrap_name("torch:Tensor.histc", "0")
+_wrap_name("torch:histogram", "1.10")
+_wrap_name("torch:Tensor.histogram", "1.10")
+_wrap_name("torch:histogramdd", "1.11")
+
+
+@patch.setup("torch", when=BEFORE_COMPILE)
+def keep_names_scriptable(torch: Any) -> Iterator[None]:
+    from trainfix.patches.torch._old_names import known_to_torchscript
+
+    with known_to_torchscript():
+        yield

@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._precision import holds_narrow, is_half, is_narrow, is_tensor, widened
+
+patch = Patch(
+    "wandb-histogram-low-precision",
+    summary="wandb's histograms of bf16, fp16 and fp8 tensors crash or are wrong",
+    symptoms=[SILENT, CRASH],
+    cause="`wandb.Histogram` and `wandb.log` hand tensors to NumPy, which has no bf16 or fp8 and "
+    "computes fp16's bin edges in fp16. Before 0.15.10 `wandb.watch` calls `histc` in the tensor's "
+    "own type, which crashes on integers, and on bf16 crashes or stops counting at 256.",
+    fix="Widens such tensors to float64, on the host, before they are binned.",
+    affects=releases("wandb", since="0.10.0", open_through="0.32.0"),
+    errors=[
+        "\"histogram_cpu\" not implemented for 'BFloat16'",
+        "\"histogram_cpu\" not implemented for 'Long'",
+        "Got unsupported ScalarType BFloat16",
+        "Got unsupported ScalarType Float8",
+    ],
+    unpatched="wandb's histograms of low-precision tensors had wrong counts or bin edges.",
+    fingerprint=Fingerprint(
+        "wandb.util:json_friendly",
+        "wandb.sdk.data_types.histogram:Histogram.__init__",
+        digests=["cb141a543802", "a479dabcae49"],
+    ),
+)
+
+LONGEST_LOGGED_AS_LIST = 32  # wandb.log turns a longer array into a histogram
+HISTC_MISCOUNTS = releases("torch", since="1.12.0")
+
+
+@patch.wrap("wandb:Histogram.__init__")
+def widen_sequence(
+    original: Original, self: Any, sequence: Any = None, *rest: Any, **options: Any
+) -> None:
+    if holds_narrow(sequence):
+        patch.trigger(changed_result=is_half(sequence if is_narrow(sequence) else sequence[0]))
+        sequence = widened(sequence)
+    original(self, sequence, *rest, **options)
+
+
+@patch.wrap("wandb.util:json_friendly")
+def widen_logged_value(original: Original, obj: Any, *rest: Any, **options: Any) -> Any:
+    if is_narrow(obj) and obj.dim() and (not is_half(obj) or obj.numel() > LONGEST_LOGGED_AS_LIST):
+        patch.trigger(changed_result=is_half(obj))
+        obj = widened(obj)
+    return original(obj, *rest, **options)
+
+
+@patch.wrap(
+    "wandb.wandb_torch:TorchHistory.log_tensor_stats", when=releases("wandb", fixed="0.15.10")
+)
+def widen_watched_tensor(original: Original, self: Any, tensor: Any, name: str) -> Any:
+    return original(self, _fit_for_histc(tensor), name)
+
+
+def _fit_for_histc(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_fit_for_histc(item) for item in value]
+    if not is_tensor(value):
+        return value
+    if is_narrow(value) and not is_half(value):  # wandb widens fp16 itself
+        miscounts = not value.is_cuda and HISTC_MISCOUNTS.covers_installed()
+        patch.trigger(changed_result=miscounts and value.element_size() == 2)
+    elif value.is_floating_point() or (value.is_cuda and str(value.dtype) != "torch.bool"):
+        return value
+    else:
+        patch.trigger(changed_result=False)
+    return widened(value)

@@ -1,0 +1,40 @@
+import pytest
+
+from tests.real.support import all_right, on, reproduce
+from tests.stacks.environment import Environment
+
+PATCH = "torch-histogram-low-precision"
+STACKS = ("torch-1.4", "torch-1.11", "torch-2.1", "torch-2.6", "default")
+
+COMPILED = """
+import torch, trainfix
+print(torch.compile(lambda x: x.histc(2, 0, 1) * 2)(torch.zeros(1001).bfloat16())[0].item())
+"""
+REVERTED = """
+import torch, trainfix
+ones = torch.ones(1001).bfloat16()
+for step in (trainfix.status, trainfix.apply, trainfix.revert, trainfix.apply):
+    step()
+    print(ones.histc(1).item())
+"""
+
+
+@pytest.mark.parametrize("environment", [on(Environment(stack)) for stack in STACKS])
+def test_every_form_is_exact_and_float32_callers_cannot_tell(environment):
+    all_right(reproduce(environment, "tests.real.histogram_cases", [PATCH]))
+
+
+@pytest.mark.parametrize("environment", [on(Environment("torch-2.1")), on(Environment())])
+def test_revert_takes_the_kernels_out(environment):
+    done = environment.run("-c", REVERTED)
+    assert done.stdout.split() == ["256.0", "1001.0", "256.0", "1001.0"], done.stderr
+
+
+def test_inductors_disk_cache_does_not_mix_patched_and_unpatched_code(tmp_path):
+    counts = []
+    for patched in "01":
+        variables = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TRAINFIX_DEFAULTS": patched}
+        done = Environment().run("-c", COMPILED, **variables)
+        assert done.returncode == 0, done.stderr
+        counts.append(float(done.stdout))
+    assert counts == [512, 2002]
