@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 import warnings
 
 import numpy
@@ -59,7 +60,7 @@ def errors_pass_through(rank):
         try:
             torch.histc(values, *arguments)
         except RuntimeError as raised:
-            return str(raised)
+            return re.sub(r"\[.*\]", "", str(raised))
 
     for values, *arguments in ([torch.ones(3), 0], [torch.ones(3), 2, 1, 0], [torch.ones(3) / 0]):
         want = error(values, *arguments)

@@ -26,7 +26,7 @@ def test_every_form_is_exact_and_float32_callers_cannot_tell(environment):
 
 @pytest.mark.parametrize("environment", [on(Environment("torch-2.1")), on(Environment())])
 def test_revert_takes_the_kernels_out(environment):
-    done = environment.run("-c", REVERTED)
+    done = environment.run("-c", REVERTED, OMP_NUM_THREADS="1")
     assert done.stdout.split() == ["256.0", "1001.0", "256.0", "1001.0"], done.stderr
 
 
@@ -34,7 +34,7 @@ def test_inductors_disk_cache_does_not_mix_patched_and_unpatched_code(tmp_path):
     counts = []
     for patched in "01":
         variables = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TRAINFIX_DEFAULTS": patched}
-        done = Environment().run("-c", COMPILED, **variables)
+        done = Environment().run("-c", COMPILED, OMP_NUM_THREADS="1", **variables)
         assert done.returncode == 0, done.stderr
         counts.append(float(done.stdout))
     assert counts == [512, 2002]

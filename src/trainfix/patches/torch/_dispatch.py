@@ -38,6 +38,8 @@ def intercepting(trigger: Callable[[], None]) -> Iterator[None]:
             packet, _, overload = name.partition(".")
             op = getattr(getattr(torch.ops.aten, packet), overload or "default")
             library.impl(name, _kernel(op, fix, trigger), KEY)
+        # This leans on torch's internals. If they have moved, fail now and not in the user's call.
+        torch.zeros(1, dtype=torch.float32, device="cpu").histc(1)
         yield
     finally:
         getattr(library, "_destroy", lambda: None)()  # before 2.2, dropping it is the way
@@ -71,6 +73,6 @@ def _pass_on(op: Any, *arguments: Any, **options: Any) -> Any:
     if hasattr(type(op), "redispatch"):
         return op.redispatch(keys, *arguments, **options)
     backend = keys.highestPriorityTypeId()
-    if not internals._dispatch_has_computed_kernel_for_dispatch_key(op.name(), backend):
+    if not internals._dispatch_has_computed_kernel_for_dispatch_key(op.name(), backend.name):
         raise NotImplementedError(f"Could not run '{op.name()}' on the '{backend.name}' backend")
     return op._op_dk(backend, *arguments, **options)

@@ -32,7 +32,9 @@ def histc(values: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0)
     ends = torch.zeros(1, dtype=torch.float64, device=values.device)
     if low == high:  # torch's way to ask for the data's own range
         ends = torch.stack([end for piece, _ in pieces() for end in (piece.min(), piece.max())])
-    counts = torch.histc(ends, bins, low, high).zero_()  # raises for bad bins or a bad range
+    # torch raises its own errors: for bad bins, a bad range, or data that is not finite.
+    checked = torch.zeros_like(ends) if torch.isfinite(ends).all() else ends
+    counts = torch.histc(checked, bins, low, high).zero_()
     if low == high:
         low, high = ends.min().item(), ends.max().item()
     if low == high:
