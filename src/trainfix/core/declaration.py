@@ -1,4 +1,4 @@
-"""What a patch file declares. This is the only core module that a patch imports."""
+"""What a patch file declares."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class Patch:
     limits: what stays wrong with the patch on, and what to do about it.
     fingerprint, probe: evidence for builds that the gate cannot place. The probe runs once the
         library is imported and says whether the bug is there.
+    reproducer: for another package's patch, the module that `trainfix verify` runs.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Patch:
         limits: str | None = None,
         fingerprint: Fingerprint | None = None,
         probe: Callable[[], bool] | None = None,
+        reproducer: str | None = None,
     ) -> None:
         if not symptoms or not set(symptoms) <= set(SYMPTOMS):
             raise ValueError(f"{id}: symptoms is a list drawn from {SYMPTOMS}, not {symptoms!r}")
@@ -59,7 +61,7 @@ class Patch:
         self.symptoms = tuple(symptom for symptom in SYMPTOMS if symptom in symptoms)
         self.errors, self.links, self.needs = tuple(errors), tuple(links), tuple(needs)
         self.affects, self.fingerprint, self.probe = affects, fingerprint, probe
-        self.default, self.unpatched = default, unpatched
+        self.default, self.unpatched, self.reproducer = default, unpatched, reproducer
         self.hooks: list[Hook] = []
         self.triggered = False
         self._unwarned = threading.Lock()

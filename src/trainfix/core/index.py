@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from trainfix.core.errors import UnknownPatchError, nearest
+from trainfix.core.errors import TrainfixError, UnknownPatchError, nearest, warn
+from trainfix.core.settings import asks_for_plugins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 class Index:
     """The patches in one package. A declaration is loaded only when it is asked for."""
 
-    def __init__(self, package: str = "trainfix.patches") -> None:
+    def __init__(self, package: str = "trainfix.patches", plugins: bool | None = None) -> None:
+        """`plugins`: list other packages' patches too. By default, as TRAINFIX_PLUGINS says."""
         __import__(package)
         folder = sys.modules[package].__path__[0]
         self._modules: dict[str, str] = {}
@@ -28,13 +30,30 @@ class Index:
                 patch_id = f"{library}-{bug}".lower().replace("_", "-")
                 self._modules[patch_id] = f"{package}.{library}.{bug}"
                 self.libraries[patch_id] = library
+        self._plugins: dict[str, Patch | TrainfixError] | None = None
+        if asks_for_plugins(os.environ) if plugins is None else plugins:
+            self.add_plugins()
+
+    def add_plugins(self) -> None:
+        if self._plugins is not None:
+            return
+        from trainfix.core import plugins
+
+        self._plugins = {}
+        for patch_id, reference in plugins.entry_points().items():
+            if patch_id in self.libraries:
+                warn(f"the entry point {patch_id} is ignored: trainfix has a patch with that id")
+                continue
+            try:
+                self._plugins[patch_id] = patch = plugins.load(patch_id, reference)
+                self.libraries[patch_id] = patch.library
+            except TrainfixError as error:
+                self._plugins[patch_id] = error
+                self.libraries[patch_id] = "sys"  # always imported, so it is reported at once
 
     @property
     def ids(self) -> list[str]:
         return sorted(self.libraries)
-
-    def ids_of(self, library: str) -> list[str]:
-        return [patch_id for patch_id in self.ids if self.libraries[patch_id] == library]
 
     def require(self, ids: Iterable[object]) -> None:
         for patch_id in ids:
@@ -45,13 +64,20 @@ class Index:
                 raise UnknownPatchError(f"no patch has the id {patch_id!r}; did you mean {hint!r}?")
 
     def load(self, patch_id: str) -> Patch:
+        if self._plugins and patch_id in self._plugins:
+            plugin = self._plugins[patch_id]
+            if isinstance(plugin, TrainfixError):
+                raise plugin
+            return plugin
         module = self._modules[patch_id]
         __import__(module)
         patch: Patch = sys.modules[module].patch
         return patch
 
     def reproducer(self, patch_id: str) -> str:
-        """The module that proves a patch mirrors the one that declares it."""
+        """The module that proves a patch. For our own, it mirrors the one that declares it."""
+        if patch_id not in self._modules:
+            return self.load(patch_id).reproducer or "trainfix.repros.kit.missing"
         return self._modules[patch_id].replace(".patches.", ".repros.", 1)
 
     def needs(self, patch_id: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Iterator
+from typing import Callable, Iterator
 
 from trainfix.core import locate
 from trainfix.core.declaration import Patch
@@ -29,7 +29,7 @@ class Installer:
         self._entries: dict[str, Entry] = {}
         self._undos: dict[str, list[Undo]] = {}
         self._in_place: set[Hook] = set()
-        self._guarded: set[Hook] = set()
+        self._guarded: dict[Hook, str | None] = {}  # with what each raised
         self._running: set[str] = set()
         self._finished: set[str] = set()
         self._bodies_run = 0
@@ -37,15 +37,15 @@ class Installer:
 
     def wake(self, library: str) -> set[str]:
         """Load a library's patches. Return the modules that they act on, with their packages."""
-        if library not in self._watched:
-            modules = self._watched.setdefault(library, set())
-            for patch_id in self._index.ids_of(library):
+        modules = self._watched.setdefault(library, set())
+        for patch_id, owner in self._index.libraries.items():
+            if owner == library and patch_id not in self._patches:
                 self._patches[patch_id] = None
                 with contextlib.suppress(Exception):  # forecast() reports it
                     self._patches[patch_id] = patch = self._index.load(patch_id)
                     modules.update(hook.module for hook in patch.hooks)
-            modules.update([module.partition(".")[0] for module in modules])
-        return self._watched[library]
+                    modules.update(hook.module.partition(".")[0] for hook in patch.hooks)
+        return modules
 
     def entries(self) -> dict[str, Entry]:
         met = {patch.id for patch in self._patches.values() if patch and patch.triggered}
@@ -60,7 +60,8 @@ class Installer:
         for patch_id, patch in self._patches.items():
             hooks = [hook for hook in patch.hooks if hook.module == module] if patch else []
             self._in_place.difference_update(hooks)
-            self._guarded.difference_update(hooks)
+            for hook in hooks:
+                self._guarded.pop(hook, None)
             concerned = hooks or self._index.libraries[patch_id] == module
             if concerned and patch_id not in self._undos:
                 self._verdicts.pop(patch_id, None)
@@ -75,7 +76,7 @@ class Installer:
     def guards(self, module: str, selection: Selection) -> contextlib.AbstractContextManager[None]:
         """What must be in force while the module's body runs."""
         due = [
-            (patch, hook)
+            hook
             for patch in filter(None, self._patches.values())
             for hook in patch.hooks
             if isinstance(hook, AroundImport)
@@ -83,7 +84,6 @@ class Installer:
             and forecast(self._index, patch.id, selection).state == PENDING
             and hook.fits_versions()
         ]
-        self._adopt(selection)
         return self._guarding(due)
 
     def sync(self, selection: Selection) -> None:
@@ -91,7 +91,9 @@ class Installer:
             return
         self._syncing = True
         try:
-            self._adopt(selection)
+            if selection is not self._selection:
+                self._selection = selection
+                self._verdicts.clear()
             settled_at = None
             while settled_at != self._bodies_run:
                 settled_at = self._bodies_run
@@ -100,32 +102,21 @@ class Installer:
         finally:
             self._syncing = False
 
-    def _adopt(self, selection: Selection) -> None:
-        if selection is not self._selection:
-            self._selection = selection
-            self._verdicts.clear()
-
     @contextlib.contextmanager
-    def _guarding(self, due: list[tuple[Patch, AroundImport]]) -> Iterator[None]:
+    def _guarding(self, due: list[AroundImport]) -> Iterator[None]:
         with contextlib.ExitStack() as leaving:
-            for patch, hook in due:
+            for hook in due:
+                self._guarded[hook] = None
                 guard = contextlib.ExitStack()
-                with self._blaming(patch):
-                    guard.enter_context(hook.steps())
-                    self._guarded.add(hook)
-                leaving.callback(self._leave, patch, guard)
+                self._attempt(hook, guard.enter_context, hook.steps())
+                leaving.callback(self._attempt, hook, guard.close)
             yield
 
-    def _leave(self, patch: Patch, guard: contextlib.ExitStack) -> None:
-        with self._blaming(patch):
-            guard.close()
-
-    @contextlib.contextmanager
-    def _blaming(self, patch: Patch) -> Iterator[None]:
+    def _attempt(self, hook: Hook, step: Callable[..., object], *arguments: object) -> None:
         try:
-            yield
+            step(*arguments)
         except Exception as error:
-            self._verdicts[patch.id] = Entry(patch.id, FAILED, describe(error))
+            self._guarded[hook] = describe(error)
 
     def _is_imported(self, module: str) -> bool:
         """Whole, and so is its package: only then are its version and its aliases final."""
@@ -152,10 +143,10 @@ class Installer:
                 if need in self._entries and self._entries[need].state in PROBLEMS:
                     entry = unmet_need(patch, self._entries[need])
         if patch is not None and entry.state == PENDING:
-            with self._blaming(patch):
+            try:
                 entry = self._install(patch, entry.reason)
-            if self._verdicts.get(patch_id, entry).state == FAILED:
-                entry = self._verdicts[patch_id]
+            except Exception as error:
+                entry = self._verdicts[patch_id] = Entry(patch_id, FAILED, describe(error))
         if patch is not None and entry.state != APPLIED:
             self._uninstall(patch)
         self._entries[patch_id] = entry
@@ -172,6 +163,8 @@ class Installer:
         hooks = [hook for hook in patch.hooks if hook in self._in_place or hook.fits_versions()]
         if not hooks:
             raise TrainfixError("it has no fix for these versions")
+        for guard_error in filter(None, map(self._guarded.get, hooks)):
+            raise TrainfixError(guard_error)
         if patch.id not in self._undos:
             for hook in hooks:
                 if not hook.optional and not self._is_imported(hook.module):

@@ -11,7 +11,7 @@ from trainfix.core.importhook import ImportWatcher
 from trainfix.core.index import Index
 from trainfix.core.report import PROBLEMS, Entry, Report
 from trainfix.core.selection import Selection
-from trainfix.core.settings import Settings
+from trainfix.core.settings import Settings, asks_for_plugins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class Session:
     def __init__(self, index: Index | None = None) -> None:
-        self.index = index or Index()
+        self.index = index or Index(plugins=False)  # they import trainfix, so they wait
         self._selection = Selection(self.index)
         self._strict = False
         self._watcher = ImportWatcher(self._run_body)
@@ -39,8 +39,8 @@ class Session:
         self._conclude(settings.strict)
 
     def apply(self, ids: Sequence[str], skip: Sequence[str], strict: bool) -> Report:
-        self.index.require([*ids, *skip])
         settings = self._read_settings(strict)
+        self.index.require([*ids, *skip])
         self._select(lambda selection: selection.after_apply(settings, ids, skip))
         report = self._conclude(strict or settings.strict)
         self._strict = self._strict or strict
@@ -60,6 +60,9 @@ class Session:
         self._lock = _thread.RLock()
 
     def _read_settings(self, strict: bool) -> Settings:
+        if asks_for_plugins(os.environ):
+            with self._lock:
+                self.index.add_plugins()
         settings = Settings(os.environ, self.index.libraries)
         if settings.problems and (strict or settings.strict) and not settings.disabled:
             raise SettingsError(" ".join(settings.problems))

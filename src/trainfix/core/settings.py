@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 PREFIX = "TRAINFIX_"
 DEFAULTS, DISABLE, STRICT = "TRAINFIX_DEFAULTS", "TRAINFIX_DISABLE", "TRAINFIX_STRICT"
-SWITCHES = (DEFAULTS, DISABLE, STRICT)
+PLUGINS = "TRAINFIX_PLUGINS"
+SWITCHES = (DEFAULTS, DISABLE, PLUGINS, STRICT)
 FORCE = "force"
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -20,6 +21,15 @@ _BOOLEANS = {
 
 def variable(patch_id: str) -> str:
     return PREFIX + patch_id.upper().replace("-", "_")
+
+
+def asks_for_plugins(environ: Mapping[str, str]) -> bool:
+    """Read before the rest, because it decides which other variables exist."""
+    return _BOOLEANS.get(_cleaned(environ.get(PLUGINS, "")), False)
+
+
+def _cleaned(typed: str) -> str:
+    return typed.strip(" \t\r\n'\"").lower()
 
 
 class Settings:
@@ -39,7 +49,7 @@ class Settings:
         self.strict = self._switches.get(STRICT, False)
 
     def _read(self, name: str, typed: str, patch_of: Mapping[str, str]) -> None:
-        value = typed.strip(" \t\r\n'\"").lower()
+        value = _cleaned(typed)
         if not value:
             return
         if name not in patch_of and name not in SWITCHES:

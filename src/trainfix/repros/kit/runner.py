@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
-from trainfix.core.settings import DISABLE, FORCE, PREFIX
+from trainfix.core.settings import DISABLE, FORCE, PLUGINS, PREFIX
 from trainfix.repros.kit.driver import OUTPUT_BYTES, START_UP
 from trainfix.repros.kit.outcome import CRASH, HANG, Outcome, Run
 from trainfix.repros.kit.processes import MARK, end_marked
@@ -70,7 +70,7 @@ def _environment(inherited: Mapping[str, str], folder: Path, patched: bool) -> d
         name: value
         for name, value in inherited.items()
         if not name.startswith(_LAUNCHERS)
-        and (not name.upper().startswith(PREFIX) or FORCE in value.lower())
+        and (not name.upper().startswith(PREFIX) or FORCE in value.lower() or name == PLUGINS)
     }
     env.update({MARK: folder.name, DISABLE: "0" if patched else "1", "TMPDIR": str(folder)})
     env.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, NCCL_IB_DISABLE="1")

@@ -1,0 +1,42 @@
+"""Find other packages' patches: entry points named by id, in the group `trainfix.patches`."""
+
+from __future__ import annotations
+
+import configparser
+import glob
+import importlib
+import os
+import sys
+
+from trainfix.core.declaration import Patch
+from trainfix.core.errors import TrainfixError, describe
+
+GROUP = "trainfix.patches"
+
+
+def entry_points() -> dict[str, str]:
+    """Read from the files, because Python 3.7 has no importlib.metadata."""
+    found: dict[str, str] = {}
+    for folder in reversed(sys.path):  # so that the earliest copy of a package wins
+        pattern = os.path.join(glob.escape(folder), "*-info", "entry_points.txt")
+        for path in sorted(glob.glob(pattern)):
+            parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
+            parser.optionxform = str  # type: ignore[assignment, method-assign]
+            try:
+                parser.read(path, encoding="utf-8")
+            except (configparser.Error, UnicodeError):  # some other package's mistake
+                continue
+            found.update(parser[GROUP] if GROUP in parser else {})
+    return found
+
+
+def load(patch_id: str, reference: str) -> Patch:
+    """`reference` is "module:name", or "module" for the name `patch`."""
+    module, _, name = reference.partition(":")
+    try:
+        patch = getattr(importlib.import_module(module.strip()), name.strip() or "patch")
+    except Exception as error:
+        raise TrainfixError(f"the entry point {patch_id} raised {describe(error)}") from error
+    if not isinstance(patch, Patch) or patch.id != patch_id:
+        raise TrainfixError(f"the entry point {patch_id} = {reference} is no Patch with that id")
+    return patch

@@ -1,0 +1,60 @@
+"""A team's own patch, in a real package that pip installs."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.stacks.environment import ROOT, Environment
+
+TOOLS = Environment("tools")
+PATCH = "acmelib-mean-rounds-down"
+SCRIPT = f"""
+import trainfix
+report = trainfix.apply()
+import acmelib
+print(acmelib.mean([1, 2]), {PATCH!r} in report and trainfix.status()[{PATCH!r}].state)
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugin")
+    source = shutil.copytree(ROOT / "tests/plugin", folder / "source")
+    installed = TOOLS.run("-m", "pip", "install", "--no-deps", "--target", folder / "site", source)
+    assert installed.returncode == 0, installed.stderr
+    path = f"{folder / 'site'}:{ROOT / 'src'}"
+    return lambda *arguments, **variables: TOOLS.run(*arguments, PYTHONPATH=path, **variables)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, "1 False"),
+        ({"TRAINFIX_PLUGINS": "1"}, "1.5 applied"),
+        ({"TRAINFIX_PLUGINS": "1", "TRAINFIX_ACMELIB_MEAN_ROUNDS_DOWN": "0"}, "1 off"),
+    ],
+)
+def test_it_is_loaded_only_when_asked_and_obeys_its_variable(run, variables, expected):
+    done = run("-c", SCRIPT, **variables)
+    assert done.stdout.strip() == expected, done.stderr
+    assert "is not a trainfix variable" not in done.stderr
+
+
+def test_a_broken_entry_point_is_reported_and_the_rest_still_work(run):
+    done = run("-c", SCRIPT, TRAINFIX_PLUGINS="1")
+    assert "acmelib-broken is failed" in done.stderr
+    assert "No module named 'acme_fixes.missing'" in done.stderr
+
+
+def test_status_lists_it(run):
+    done = run("-m", "trainfix", "status", "--json", TRAINFIX_PLUGINS="1")
+    states = {one["id"]: one["state"] for one in json.loads(done.stdout)["patches"]}
+    assert (states[PATCH], states["acmelib-broken"]) == ("pending", "failed")
+
+
+def test_verify_runs_its_reproducer(run):
+    done = run("-m", "trainfix", "verify", "--json", PATCH, TRAINFIX_PLUGINS="1")
+    (case,) = json.loads(done.stdout)["patches"][0]["cases"]
+    assert (case["unpatched"]["verdict"], case["patched"]["verdict"]) == ("silent", "right")
+    assert done.returncode == 0

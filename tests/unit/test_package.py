@@ -1,0 +1,53 @@
+"""The real package, in fresh interpreters."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import trainfix
+from trainfix.core.index import Index
+
+INDEX = Index(plugins=False)
+
+
+def python(code):
+    source = os.path.dirname(os.path.dirname(trainfix.__file__))
+    env = {name: value for name, value in os.environ.items() if not name.startswith("TRAINFIX_")}
+    command = [sys.executable, "-S", "-c", code]
+    done = subprocess.run(
+        command, env={**env, "PYTHONPATH": source}, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_a_bare_import_installs_no_hook():
+    code = (
+        "import sys; before = list(sys.meta_path); import trainfix; print(before == sys.meta_path)"
+    )
+    assert python(code) == "True\n"
+
+
+def test_apply_loads_no_patch_and_nothing_slow():
+    loaded = python("import sys, trainfix; trainfix.apply(); print(*sys.modules)").split()
+    assert not {"logging", "packaging", "re", "typing", "wrapt"} & set(loaded)
+    assert not [name for name in loaded if name.startswith("trainfix.patches.")]
+
+
+@pytest.mark.parametrize("patch_id", INDEX.ids)
+def test_each_declaration_agrees_with_its_place_and_its_needs(patch_id):
+    patch = INDEX.load(patch_id)  # no framework is installed here, so none is imported
+    assert (patch.id, patch.library) == (patch_id, INDEX.libraries[patch_id])
+    assert patch.hooks
+    assert patch.errors or "crash" not in patch.symptoms
+    for need in patch.needs:
+        assert INDEX.load(need).default or not patch.default
+
+
+def test_every_source_file_compiles_on_this_python():
+    for folder, _, files in os.walk(os.path.dirname(trainfix.__file__)):
+        for path in (os.path.join(folder, file) for file in files if file.endswith(".py")):
+            with open(path, encoding="utf-8") as source:
+                assert compile(source.read(), path, "exec")
