@@ -36,7 +36,7 @@ def demo():
 
 
 def test(*arguments):
-    return call(TOOLS, "-m", "pytest", *arguments)
+    return call(TOOLS, "-m", "pytest", "--numprocesses=2", "--dist=worksteal", *arguments)
 
 
 def lint():
