@@ -26,7 +26,8 @@ def entry_points() -> dict[str, str]:
                 parser.read(path, encoding="utf-8")
             except (configparser.Error, UnicodeError):  # some other package's mistake
                 continue
-            found.update(parser[GROUP] if GROUP in parser else {})
+            if parser.has_section(GROUP):
+                found.update(parser[GROUP])
     return found
 
 
