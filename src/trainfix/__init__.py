@@ -6,9 +6,11 @@ trainfix.apply()
 
 from __future__ import annotations
 
+from trainfix import _process
 from trainfix.core.errors import PatchError, SettingsError, TrainfixError, UnknownPatchError
 from trainfix.core.report import Entry, Report
 from trainfix.core.session import Session
+from trainfix.ranks import RanksError
 
 TYPE_CHECKING = False  # importing typing would double the cost of start-up
 if TYPE_CHECKING:
@@ -35,11 +37,13 @@ __all__ = [
     "Fingerprint",
     "Patch",
     "PatchError",
+    "RanksError",
     "Report",
     "SettingsError",
     "TrainfixError",
     "UnknownPatchError",
     "apply",
+    "check_ranks",
     "releases",
     "revert",
     "status",
@@ -67,4 +71,15 @@ def revert(*ids: str) -> Report:
     return _session.revert(ids)
 
 
-_session.start()
+def check_ranks(timeout: float = 120) -> None:
+    """Raise RanksError on every rank unless all have the same patches and package versions.
+
+    Call it on every rank, after init_process_group. It waits `timeout` seconds for the others.
+    """
+    from trainfix.ranks import check
+
+    check.check_ranks(_session, timeout)
+
+
+if not _process.is_the_command():  # which reports on the variables, and patches nothing
+    _session.start()

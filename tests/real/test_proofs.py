@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cli.support import assert_diagnosed
 from tests.proofs import all_proofs, evidence
 from tests.real.support import INDEX, each, reproduce, story
 
@@ -29,6 +30,7 @@ def test_red_unpatched_and_green_patched(proof):
     assert set(proof.unpatched) <= set(patch.symptoms)
     for crash in (outcome for outcome in faults if outcome.verdict == "crash"):
         assert any(error in crash.output for error in patch.errors), story([crash])
+        assert_diagnosed(crash.output, proof.patch)
 
     patched = patched_run(proof)
     assert "applied" in states(patched), patched[0].states

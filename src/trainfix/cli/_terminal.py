@@ -1,27 +1,51 @@
-"""Exit codes, and text that fits the terminal."""
+"""Exit codes, and text that fits the terminal and cannot control it."""
 
 from __future__ import annotations
 
+import argparse
+import json
+import os
 import shutil
 import sys
 import textwrap
 
-FINE, FINDINGS, BAD_USE, INTERRUPTED = 0, 1, 2, 130
+FINE, FINDINGS, BAD_USE, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 130, 141
+BOLD, RED, GREEN, YELLOW = "1", "1;31", "32", "1;33"
 
 
-def show(text: str = "", indent: int = 0) -> None:
-    """Print to stdout, wrapped to the terminal's width."""
+def show(text: str = "", indent: int = 0, style: str = "", hang: int = 2) -> None:
+    """Print to stdout, wrapped to the terminal's width. Ids and links are never split."""
     lines = textwrap.wrap(
-        text,
+        printable(text),
         max(shutil.get_terminal_size().columns, indent + 20),
         initial_indent=" " * indent,
-        subsequent_indent=" " * (indent + 2),
+        subsequent_indent=" " * (indent + hang),
         break_long_words=False,
         break_on_hyphens=False,
     )
+    if style and _coloured():
+        lines = [f"\x1b[{style}m{line}\x1b[0m" for line in lines]
     print("\n".join(lines), flush=True)
 
 
+def show_json(result: object) -> None:
+    print(json.dumps(result, indent=2), flush=True)
+
+
 def tell(text: str) -> None:
-    """Progress and errors go to stderr, so that stdout holds only the result."""
-    print(text, file=sys.stderr, flush=True)
+    """Progress and errors go to stderr, one line each, so that stdout holds only the result."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Text from files, file names and child processes may hold control codes."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _coloured() -> bool:
+    unwanted = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return not unwanted and sys.stdout.isatty()

@@ -1,58 +1,91 @@
 """Show the installed versions, and what trainfix.apply() would do with each patch.
 
-It imports no framework, so a patch that applies here shows as pending.
+It imports no framework, so a patch that applies here shows as pending. With --check, a child
+process imports the frameworks and installs those patches: make that a Dockerfile's last line.
 
 example:
-  trainfix status --strict
+  trainfix status --check
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
-import json
 import os
 import platform
 
 import trainfix
-from trainfix.cli._terminal import FINDINGS, FINE, show
+from trainfix.cli import _trial
+from trainfix.cli._patches import declarations, placed_here
+from trainfix.cli._terminal import (
+    BOLD,
+    FINDINGS,
+    FINE,
+    GREEN,
+    RED,
+    add_json_option,
+    show,
+    show_json,
+    tell,
+)
 from trainfix.core import locate
 from trainfix.core.index import Index
-from trainfix.core.judgement import forecast, judge
-from trainfix.core.report import NOT_NEEDED, OFF, PROBLEMS, Entry, Report
+from trainfix.core.judgement import forecast
+from trainfix.core.report import APPLIED, NOT_NEEDED, OFF, PENDING, PROBLEMS, Entry, Report
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings
+from trainfix.inputs import InputError
+
+_STYLES = {**dict.fromkeys(PROBLEMS, RED), APPLIED: GREEN}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json_option(parser)
     parser.add_argument(
         "--strict",
         action="store_true",
         help="exit 1 if a patch is failed or unverified, or a variable is bad",
     )
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="install the patches in a child process; implies --strict",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=600,
+        metavar="SECONDS",
+        help="the time limit of that child (default: %(default)s)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.timeout > 0:
+        raise InputError(f"--timeout is a positive number of seconds, not {arguments.timeout:g}")
     index = Index()
     settings = Settings(os.environ, index.ids)
     selection = Selection(index, settings, defaults=True)
-    report = Report(index, lambda patch_id: forecast(index, patch_id, selection))
+    found = {patch_id: forecast(index, patch_id, selection) for patch_id in index.ids}
+    pending = [entry.id for entry in found.values() if entry.state == PENDING]
+    if arguments.check and pending:
+        tell(f"installing {len(pending)} of {len(found)} patches in a child process")
+        found.update(_trial.install(index, pending, arguments.timeout))
+    report = Report(index, found.__getitem__)
     entries = sorted(report, key=lambda entry: not _matters_here(index, entry))
-    packages = (name for one in index.ids for name in index.load(one).affects.packages)
-    versions = locate.versions(sorted(set(packages), key=str.lower))
+    packages = {name for patch in declarations(index) for name in patch.affects.packages}
+    versions = locate.versions(sorted(packages, key=str.lower))
     if arguments.json:
-        print(json.dumps(_as_json(versions, entries, settings), indent=2))
+        show_json(_as_json(versions, entries, settings))
     else:
         _show(versions, entries)
     troubled = settings.problems or any(entry.state in PROBLEMS for entry in entries)
-    return FINDINGS if troubled and (arguments.strict or settings.strict) else FINE
+    strict = arguments.strict or arguments.check or settings.strict
+    return FINDINGS if troubled and strict else FINE
 
 
 def _matters_here(index: Index, entry: Entry) -> bool:
-    if entry.state == OFF:
-        return judge(index.load(entry.id), forced=False, can_probe=False).state != NOT_NEEDED
-    return entry.state != NOT_NEEDED
+    return (placed_here(index, entry.id) if entry.state == OFF else entry).state != NOT_NEEDED
 
 
 def _as_json(versions: dict[str, str | None], entries: list[Entry], settings: Settings) -> object:
@@ -75,6 +108,6 @@ def _show(versions: dict[str, str | None], entries: list[Entry]) -> None:
             show(f"{package} {version or '(unknown version)'}", indent=2)
     for state, group in itertools.groupby(entries, key=lambda entry: entry.state):
         show()
-        show(state)
+        show(state, style=_STYLES.get(state, BOLD))
         for entry in group:
             show(f"{entry.id}: {entry.reason}", indent=2)

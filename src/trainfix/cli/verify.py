@@ -1,7 +1,8 @@
 """Run each applicable patch's reproducer here, without trainfix and with it.
 
 Each runs in fresh processes, on loopback, under a time limit, on GPUs where there are some.
-The exit code is 1 if a patched run is wrong.
+The exit code is 1 if a patched run is wrong. It is 2 if a reproducer that you named cannot run
+here, or if none can.
 
 example:
   trainfix verify deepspeed-zero2-none-grads
@@ -11,21 +12,33 @@ from __future__ import annotations
 
 import argparse
 import collections
-import json
-import os
 import signal
 import sys
 from typing import NamedTuple
 
-from trainfix.cli._terminal import FINDINGS, FINE, show, tell
+from trainfix.cli._patches import child_environment, placed_here
+from trainfix.cli._sweeper import swept
+from trainfix.cli._terminal import (
+    FINDINGS,
+    FINE,
+    GREEN,
+    RED,
+    YELLOW,
+    add_json_option,
+    show,
+    show_json,
+    tell,
+)
+from trainfix.core.declaration import Patch
 from trainfix.core.index import Index
-from trainfix.core.judgement import judge
-from trainfix.core.report import NOT_NEEDED
-from trainfix.core.settings import Settings
+from trainfix.core.report import APPLIED, FAILED, NOT_NEEDED
+from trainfix.inputs import InputError
 from trainfix.repros.kit import runner
-from trainfix.repros.kit.outcome import CANNOT_RUN, FAULTS, RIGHT, Outcome, Run
+from trainfix.repros.kit.driver import START_UP
+from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, FAULTS, RIGHT, Outcome, Run
 
 FIXED, NOT_SEEN, WRONG = "fixed", "not-reproduced", "wrong"
+_STYLES = {FIXED: GREEN, WRONG: RED, CANNOT_RUN: YELLOW}
 
 
 class Result(NamedTuple):
@@ -38,57 +51,80 @@ class Result(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ids", nargs="*", metavar="ID", help="default: all that apply here")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     index = Index()
     index.require(arguments.ids)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so cleanup runs
-    forced = Settings(os.environ, index.ids).forced
-    ids = dict.fromkeys(arguments.ids or index.ids)
-    entries = [judge(index.load(one), one in forced, can_probe=False) for one in ids]
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so cleanup runs
+    entries = [placed_here(index, one) for one in dict.fromkeys(arguments.ids or index.ids)]
     entries = [entry for entry in entries if arguments.ids or entry.state != NOT_NEEDED]
     results = []
     for position, entry in enumerate(entries, 1):
-        if entry.state == NOT_NEEDED:
-            results.append(Result(entry.id, NOT_NEEDED, entry.reason))
+        if entry.state in (NOT_NEEDED, FAILED):
+            verdict = WRONG if entry.state == FAILED else NOT_NEEDED
+            results.append(Result(entry.id, verdict, entry.reason))
         else:
-            results.append(_verify(index, entry.id, f"[{position}/{len(entries)}]"))
+            with swept():
+                results.append(_verify(index, entry.id, f"[{position}/{len(entries)}]"))
         if not arguments.json:
             _show(results[-1])
+    counts = collections.Counter(result.verdict for result in results)
     if arguments.json:
-        print(json.dumps({"patches": [_as_json(result) for result in results]}, indent=2))
+        show_json({"patches": [_as_json(result) for result in results]})
     else:
-        counts = collections.Counter(result.verdict for result in results)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         show(tally or "No patch applies to what is installed here.")
-    return FINDINGS if any(result.verdict == WRONG for result in results) else FINE
+    if counts[WRONG]:
+        return FINDINGS
+    unproved = [result.id for result in results if result.verdict == CANNOT_RUN]
+    if unproved and (arguments.ids or len(unproved) == len(results)):
+        raise InputError(f"not verified, since it cannot run here: {', '.join(unproved)}")
+    return FINE
 
 
 def _verify(index: Index, patch_id: str, progress: str) -> Result:
-    # The reproducer runs in another folder, and must import what this process would.
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-
     def reproduce(mode: str, patches: list[str]) -> Run:
         tell(f"{progress} {patch_id}, {mode}")
-        return runner.run(index.reproducer(patch_id), patches, defaults=bool(patches), env=env)
+        return runner.run(
+            index.reproducer(patch_id),
+            patches,
+            defaults=bool(patches),
+            env=child_environment(),
+            starting=lambda case: tell(f"  {case}"),
+        )
 
     unpatched, patched = reproduce("unpatched", []), reproduce("patched", [patch_id])
-    return Result(patch_id, *_verdict(unpatched, patched), unpatched, patched)
+    return Result(patch_id, *_verdict(index.load(patch_id), unpatched, patched), unpatched, patched)
 
 
-def _verdict(unpatched: Run, patched: Run) -> tuple[str, str]:
+def _verdict(patch: Patch, unpatched: Run, patched: Run) -> tuple[str, str]:
+    if _never_starts(patch, unpatched, patched):
+        return CANNOT_RUN, patched[0].detail
     if any(outcome.verdict in FAULTS for outcome in patched):
-        states = [entry for outcome in patched for entry in outcome.states]
-        return WRONG, "the patch is {1}: {2}".format(*states[0]) if states else ""
+        idle = [entry for outcome in patched for entry in outcome.states if entry[1] != APPLIED]
+        return WRONG, "the patch is {1}: {2}".format(*idle[0]) if idle else ""
     ran = {one.case for one in patched if one.verdict == RIGHT and not one.healthy}
     hindered = [outcome.detail for outcome in patched if outcome.verdict == CANNOT_RUN]
     if hindered or not ran:
         return CANNOT_RUN, hindered[0] if hindered else "no case fits these versions"
     if any(outcome.verdict in FAULTS for outcome in unpatched):
         return FIXED, ""
+    hindered = [outcome.detail for outcome in unpatched if outcome.verdict == CANNOT_RUN]
+    if hindered:
+        return CANNOT_RUN, f"without the patch, {hindered[0]}"
     return NOT_SEEN, "the results are right here even without the patch"
+
+
+def _never_starts(patch: Patch, unpatched: Run, patched: Run) -> bool:
+    """Its imports fail with the patch and without, and not with the bug's own error."""
+    ends = [(one.case, one.verdict) for one in (*unpatched, *patched)]
+    if ends != [(START_UP, CRASH)] * 2:
+        return False
+    return not any(error in run[0].output for error in patch.errors for run in (unpatched, patched))
 
 
 def _cases(result: Result) -> dict[str, dict[str, Outcome]]:
@@ -100,7 +136,8 @@ def _cases(result: Result) -> dict[str, dict[str, Outcome]]:
 
 
 def _show(result: Result) -> None:
-    show(f"{result.id}: {result.verdict}" + (f" ({result.reason})" if result.reason else ""))
+    reason = f" ({result.reason})" if result.reason else ""
+    show(f"{result.id}: {result.verdict}{reason}", style=_STYLES.get(result.verdict, ""))
     for case, outcomes in _cases(result).items():
         if any(outcome.verdict != CANNOT_RUN for outcome in outcomes.values()):
             show(case, indent=2)

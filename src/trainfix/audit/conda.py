@@ -1,0 +1,45 @@
+"""Read one of conda's package specifications, or one of its package URLs."""
+
+from __future__ import annotations
+
+import re
+
+from trainfix.audit.pin import Pin
+
+_SPEC = re.compile(r"(?:\S+::)?(\w[\w.-]*)\s*(.*)")
+_URL = re.compile(r".*/([^/]+)-([^/-]+)-[^/-]+\.(?:conda|tar\.bz2)(?:#.*)?")
+_CLAUSE = re.compile(r"(==|!=|~=|>=|<=|>|<|=|)(\*|\d[\w.+!]*\*?)")
+
+
+def parse(text: str, where: str) -> Pin | None:
+    """Such as `pytorch=2.1.0=cpu_0`, `conda-forge::numpy >=1.20,<2` or `deepspeed 0.15.*`."""
+    url = _URL.fullmatch(text)
+    if url:
+        return Pin(url.group(1), f"=={url.group(2)}", where)
+    spec = _SPEC.fullmatch(text)
+    if spec is None:
+        return None
+    name, rest = spec.groups()
+    bracketed = re.search(r"\[.*?version=(['\"]?)(.*?)\1(?:,\s*\w+=|\])", rest)
+    rest = bracketed.group(2) if bracketed else rest.partition("[")[0]
+    rest = re.sub(r"\s*([<>=,|])\s*", r"\1", rest.strip())
+    versions, *build = re.split(r"\s+|(?<=[\w*])=", rest)
+    if not versions or "|" in versions:  # a specifier cannot say "or"
+        return Pin(name, "", where)
+    clauses = [_CLAUSE.fullmatch(clause) for clause in versions.split(",")]
+    if not all(clauses):
+        return None
+    parts = (_specifier(one.group(1), one.group(2), bool(build)) for one in clauses if one)
+    return Pin(name, ",".join(filter(None, parts)), where)
+
+
+def _specifier(operator: str, version: str, has_build: bool) -> str:
+    number = version.rstrip(".*")
+    if not number:
+        return ""
+    if operator not in ("", "=", "==", "!="):
+        return operator + number
+    # To conda, =2.1 is any 2.1.x. =2.1.0 is in practice one release.
+    series = operator in ("", "=") and not has_build and re.fullmatch(r"\d+(\.\d+)?", number)
+    wildcard = ".*" if series or version.endswith("*") else ""
+    return ("!=" if operator == "!=" else "==") + number + wildcard

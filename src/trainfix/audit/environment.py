@@ -1,0 +1,97 @@
+"""The versions that each package may end up with, given a set of pins."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import re
+from typing import Iterable, Sequence
+
+from packaging.version import Version
+
+from trainfix.audit.pin import Pin, package_key
+from trainfix.core.gate import parse
+
+# What installing a package brings with it. Any other package that no file lists is absent.
+_BRINGS = {
+    "accelerate": ("torch", "numpy"),
+    "deepspeed": ("torch", "numpy", "pydantic"),
+    "peft": ("torch", "numpy", "transformers", "accelerate"),
+    "tensorboard": ("numpy",),
+    "tensorboardx": ("numpy",),
+    "transformers": ("numpy",),
+    "trl": ("torch", "numpy", "transformers", "accelerate"),
+}
+_NUMBER = re.compile(r"\d+(?:\.\d+)*")
+
+
+class Environment:
+    def __init__(self, pins: Iterable[Pin]) -> None:
+        self._pins: dict[str, list[Pin]] = collections.defaultdict(list)
+        for pin in pins:
+            self._pins[pin.package].append(pin)
+        required = {key for key, own in self._pins.items() if not all(p.constraint for p in own)}
+        self._installed = required.union(*(_BRINGS.get(key, ()) for key in required))
+
+    def pins_of(self, package: str) -> list[Pin]:
+        distinct = {str(pin): pin for pin in reversed(self._pins.get(package_key(package), []))}
+        return list(distinct.values())[::-1]
+
+    def installs(self, package: str) -> bool:
+        return package_key(package) in self._installed
+
+    def is_pinned(self, package: str) -> bool:
+        """Whether it comes to a release, or to one of a few, whichever markers hold."""
+        return all(_release(case) for case in _cases(self.pins_of(package)))
+
+    def versions(self, package: str, edges: Sequence[str]) -> list[str | None]:
+        """What it may be, with None for absent. A range gives its versions around `edges`."""
+        pins = self.pins_of(package)
+        versions: list[str | None] = [] if self.installs(package) else [None]
+        if pins or self.installs(package):
+            for case in _cases(pins):
+                exact = [pin.version for pin in case if pin.version]
+                versions += exact or _samples(case, edges)
+        return list(dict.fromkeys(versions))
+
+
+def environments(files: Sequence[Sequence[Pin]]) -> list[Environment]:
+    """The files together, as pip reads several. Files that contradict each other stand alone."""
+    pinned = []
+    for file in files:
+        versions = collections.defaultdict(set)
+        for pin in file:
+            if pin.version:
+                versions[pin.package].add(parse(pin.version))
+        pinned.append(versions)
+    for one, other in itertools.combinations(pinned, 2):
+        if any(one[key].isdisjoint(other[key]) for key in one.keys() & other.keys()):
+            return [Environment(file) for file in files]
+    return [Environment(pin for file in files for pin in file)]
+
+
+def _cases(pins: Sequence[Pin]) -> list[list[Pin]]:
+    """The sets of pins that may hold together. Markers are about a machine that we cannot see."""
+    always = [pin for pin in pins if not pin.marker]
+    by_marker = collections.defaultdict(list)
+    for pin in pins:
+        if pin.marker:
+            by_marker[pin.marker].append(pin)
+    cases = [always + marked for marked in by_marker.values()]
+    return [*cases, always] if always or not cases else cases
+
+
+def _release(case: Sequence[Pin]) -> bool:
+    return any(pin.version for pin in case) and not any(pin.source for pin in case)
+
+
+def _samples(case: Sequence[Pin], edges: Sequence[str]) -> list[str]:
+    bounds = {"0", *edges, *(one for pin in case for one in _NUMBER.findall(pin.specifier))}
+    candidates = set()
+    for bound in bounds:
+        *start, last = map(int, bound.split("."))
+        just_above = ".".join([*bound.split("."), "0", "0", "0"][:4]) + ".1"
+        candidates.update([bound, just_above, ".".join(map(str, [*start, last + 1]))])
+    ranges = [pin.allowed() for pin in case]
+    allowed = [one for one in candidates if parse(one) and all(one in each for each in ranges)]
+    return sorted(allowed, key=Version)

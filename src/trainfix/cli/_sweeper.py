@@ -1,0 +1,37 @@
+"""Clear up after a command's child processes, even if the command is killed outright."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from typing import Iterator
+
+from trainfix.repros.kit.processes import end_marked
+
+
+@contextlib.contextmanager
+def swept() -> Iterator[None]:
+    """Each temporary folder made within is removed, with the processes marked by its name."""
+    root = tempfile.mkdtemp(prefix="trainfix-")
+    watched, lifeline = os.pipe()
+    sweeper = os.fork()
+    if sweeper == 0:
+        try:
+            os.setsid()  # a signal for the command's whole group must spare it
+            os.close(lifeline)
+            os.read(watched, 1)  # nothing is written: this returns when the command lets go
+            for mark in os.listdir(root):
+                end_marked(mark)
+            shutil.rmtree(root, ignore_errors=True)
+        finally:
+            os._exit(0)
+    os.close(watched)
+    usual, tempfile.tempdir = tempfile.tempdir, root
+    try:
+        yield
+    finally:
+        tempfile.tempdir = usual
+        os.close(lifeline)
+        os.waitpid(sweeper, 0)

@@ -1,0 +1,41 @@
+"""Run a command, and patch every Python process that it starts.
+
+Each of them calls trainfix.apply() before its script, so the TRAINFIX_* variables choose the
+patches. The command takes this process's place: its signals and its exit code are its own.
+
+example:
+  trainfix run -- torchrun train.py
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+from typing import NoReturn
+
+from trainfix import startup
+from trainfix.inputs import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] -- COMMAND..."
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program and its arguments"
+    )
+
+
+def run(arguments: argparse.Namespace) -> NoReturn:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command or not command[0]:
+        raise InputError("run needs a command, as in: trainfix run -- python train.py")
+    inherited = os.environ.get("PYTHONPATH")
+    entries = inherited.split(os.pathsep) if inherited else []
+    path = [startup.FOLDER, *(entry for entry in entries if entry != startup.FOLDER)]
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):  # exec would keep them ignored
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, {**os.environ, "PYTHONPATH": os.pathsep.join(path)})
+    except OSError as error:
+        hint = f"; try: trainfix run -- python {command[0]}" if command[0].endswith(".py") else ""
+        raise InputError(f"cannot run {command[0]}: {error.strerror}{hint}") from error

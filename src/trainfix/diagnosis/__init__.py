@@ -1,0 +1,1 @@
+"""Finds the patches' error texts in a training log: `stream` reads it, `search` matches."""

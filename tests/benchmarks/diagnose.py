@@ -1,0 +1,61 @@
+"""Time `trainfix diagnose` and measure its peak memory, on logs whose only error is at the end.
+
+python dev.py on tools tests/benchmarks/diagnose.py [MEGABYTES]
+"""
+
+import base64
+import gzip
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from trainfix.core.index import Index
+
+INDEX = Index()
+CRASH = (Path(__file__).parents[1] / "cli/samples/crash.log").read_bytes()
+LINES = 40_000  # in the piece that is repeated, which is larger than diagnose's blocks
+
+
+def training_lines():
+    line = "node-{}: [rank{}]: \x1b[32mINFO\x1b[0m step={} loss={:.5f} lr=3e-05 samples/s={:.1f}\n"
+    rows = ((n % 4, n % 32, n, random.random(), random.random() * 900) for n in range(LINES))
+    return "".join(line.format(*row) for row in rows).encode()
+
+
+def progress_bar():
+    return "".join(f"\r{n % 100}%|███▏  | {n}/{LINES} [3.1it/s]" for n in range(LINES)).encode()
+
+
+def random_lines():
+    return base64.encodebytes(os.urandom(LINES * 57))
+
+
+LOGS = {
+    "coloured training lines": (training_lines, bytes),
+    "the same in gzip": (training_lines, gzip.compress),
+    "one progress bar, with no newline": (progress_bar, bytes),
+    "random text, the worst case": (random_lines, bytes),
+}
+
+
+def measure(make_piece, pack, size):
+    piece = make_piece()
+    with tempfile.NamedTemporaryFile() as log:
+        log.writelines([pack(piece)] * -(-size // len(piece)) + [pack(CRASH)])
+        log.flush()
+        command = [sys.executable, "-m", "trainfix", "diagnose", log.name]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0, "the error was not found"
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+
+
+if __name__ == "__main__":
+    megabytes = int(sys.argv[1]) if sys.argv[1:] else 1000
+    texts = {error for patch_id in INDEX.ids for error in INDEX.load(patch_id).errors}
+    print(f"{megabytes} MB of text, {len(texts)} error texts")
+    for name, (make_piece, pack) in LOGS.items():
+        seconds, memory = measure(make_piece, pack, megabytes * 10**6)
+        print(f"{name}: {seconds:.1f} s of CPU, {memory:.0f} MB", flush=True)

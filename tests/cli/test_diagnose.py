@@ -1,0 +1,153 @@
+"""`trainfix diagnose`. test_proofs.py also gives it each crashing reproducer's real output."""
+
+import bz2
+import gzip
+import json
+import lzma
+import tracemalloc
+
+import pytest
+
+from tests.cli.support import (
+    SAMPLES,
+    ZERO2,
+    ZERO2_ERROR,
+    assert_diagnosed,
+    assert_refused,
+    findings,
+    in_process,
+    trainfix,
+)
+from tests.real.support import INDEX
+from trainfix import CRASH, Patch, releases
+from trainfix.diagnosis import stream
+from trainfix.diagnosis.search import Search
+
+LOG = (SAMPLES / "crash.log").read_bytes()
+SAVED = {
+    "as it is": LOG,
+    "without the last newline": LOG.rstrip(),
+    "CRLF": LOG.replace(b"\n", b"\r\n"),
+    "rank prefixes": LOG.replace(b"node-2:", b"[1,3]<stderr>:[rank3]:"),
+    "colour inside the text": LOG.replace(b"'type'", b"\x1b[1;35m'type'\x1b[0m"),
+    "a progress bar": LOG.replace(b"node-2: Attr", "\r 42%|██▏| 42/99\r\x1b[KAttr".encode()),
+    "invalid bytes": b"\xff\xc3\0\0" + LOG.replace(b"node-2", b"\x9b\xfe"),
+    "UTF-16": LOG.decode().encode("utf-16"),
+    "gzip": gzip.compress(LOG),
+    "gzip in two members": gzip.compress(LOG[:-20]) + gzip.compress(LOG[-20:]),
+    "gzip of UTF-16": gzip.compress(LOG.decode().encode("utf-16")),
+    "bzip2": bz2.compress(LOG),
+    "xz": lzma.compress(LOG),
+    "Docker's JSON": "\n".join(
+        json.dumps({"log": line}).replace("<", "\\u003c").replace("'", "\\u0027")
+        for line in LOG.decode().splitlines()
+    ).encode(),
+}
+
+
+@pytest.fixture
+def diagnose(tmp_path):
+    def diagnose(*logs):
+        for number, log in enumerate(logs):
+            (tmp_path / f"{number}.log").write_bytes(log)
+        return in_process("diagnose", "--json", *sorted(tmp_path.glob("*.log")))
+
+    return diagnose
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_it_finds_the_error_and_its_line(diagnose, saved):
+    done = diagnose(SAVED[saved])
+    finding = findings(done)[ZERO2]
+    assert (done.returncode, finding["line"], finding["traced"]) == (0, 8, True)
+    assert ZERO2_ERROR in finding["text"]
+
+
+@pytest.mark.parametrize("patch_id", [one for one in INDEX.ids if INDEX.load(one).errors])
+def test_each_declared_error_names_its_patch(patch_id):
+    for error in INDEX.load(patch_id).errors:
+        assert_diagnosed(f"[rank0]: {error}", patch_id)
+
+
+def test_each_bug_is_reported_once_from_its_best_sighting(diagnose):
+    done = diagnose(ZERO2_ERROR.encode(), LOG * 64, LOG)
+    [finding] = [one for one in json.loads(done.stdout)["findings"] if one["id"] == ZERO2]
+    assert finding["file"].endswith("1.log") and finding["line"] == 8
+
+
+@pytest.mark.parametrize("log", [b"", b"\0" * 999, b"step 1 loss 0.69\nValueError: no\n"])
+def test_exit_1_when_nothing_is_found(diagnose, log):
+    done = diagnose(log)
+    assert (done.returncode, findings(done)) == (1, {})
+
+
+def test_pythons_own_wording_from_the_users_code_is_not_blamed_on_a_library(diagnose):
+    own = LOG.replace(b"/opt/lib/deepspeed/runtime/zero/stage2.py", b"/srv/run_deepspeed.py")
+    assert diagnose(own).returncode == 1
+    assert findings(diagnose(own * 3 + LOG))[ZERO2]["line"] == 32
+
+
+def test_a_traceback_picks_among_patches_that_share_a_text():
+    def named(log):
+        words = {"summary": "", "symptoms": [CRASH], "cause": "", "fix": "", "errors": ["no state"]}
+        search = Search(Patch(name, affects=releases(name), **words) for name in ("this", "that"))
+        search.read("log", [log])
+        return [sighting.patch.id for sighting in search.sightings()]
+
+    assert named(b"no state") == ["this", "that"]
+    assert named(b'File "/lib/that/sync.py", line 3\nno state') == ["that"]
+
+
+@pytest.mark.parametrize("filler", [b"\n", b"\r"])
+def test_no_position_of_a_block_boundary_hides_an_error(tmp_path, monkeypatch, filler):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 300)
+    coloured = SAVED["colour inside the text"].replace(b"\n", filler)
+    for padding in range(600):
+        (tmp_path / "log").write_bytes(filler * padding + coloured + filler * 600)
+        search = Search([INDEX.load(ZERO2)])
+        search.read("log", stream.blocks(str(tmp_path / "log")))
+        [sighting] = search.sightings()
+        assert (sighting.traced, sighting.line) == (True, padding + 8 if filler == b"\n" else 1)
+
+
+def test_memory_does_not_grow_with_the_log_or_its_lines(diagnose):
+    log = gzip.compress(b"." * 2**22) * 16 + gzip.compress(LOG)
+    tracemalloc.start()
+    try:
+        assert ZERO2 in findings(diagnose(log))
+        assert tracemalloc.get_traced_memory()[1] < 32 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_gzip_that_breaks_off_is_searched_as_far_as_it_goes(diagnose):
+    done = diagnose(gzip.compress(LOG.rstrip())[:-8])
+    assert ZERO2 in findings(done) and "to its end" in done.stderr
+    assert_refused(diagnose(gzip.compress(b"step 1\n")[:-8]), "0.log to its end")
+
+
+def test_what_cannot_be_read_is_refused(diagnose, tmp_path):
+    assert_refused(diagnose(b"PK\x03\x04..."), "zip")
+    assert_refused(in_process("diagnose", tmp_path), "Is a directory")
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_no_control_code_reaches_the_terminal(options):
+    codes = "\x1b]0;title\x07\x1bc\x1bP1\x08\x7f\x9b2J\u202e\x0e"
+    log = gzip.compress(f"{codes} {ZERO2_ERROR} {codes}".encode())
+    done = trainfix("diagnose", *options, "-", stdin=log)
+    assert ZERO2_ERROR in done.stdout
+    assert done.stdout.replace("\n", "").isprintable() and "\\u001b" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("version", "applies"), [("0.3.10", True), ("0.3.13", False), ("0.3.13+1a2b3c4", None)]
+)
+def test_it_says_whether_the_patch_applies_to_what_is_installed(
+    diagnose, tmp_path, monkeypatch, version, applies
+):
+    (tmp_path / "deepspeed").mkdir()
+    (tmp_path / "deepspeed/__init__.py").write_text(f'__version__ = "{version}"')
+    monkeypatch.syspath_prepend(tmp_path)
+    finding = findings(diagnose(LOG))[ZERO2]
+    assert finding["applies"] is applies and version in finding["reason"]

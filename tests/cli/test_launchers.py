@@ -1,0 +1,69 @@
+"""`trainfix run` under the real launchers: each rank gets a default patch and an opt-in one."""
+
+import json
+
+import pytest
+
+from tests.cli.support import PROGRAMS
+from tests.cli.toy import finish
+from tests.real.support import on
+from tests.stacks.environment import Environment
+from trainfix.repros.kit.processes import free_port
+
+TRAIN = PROGRAMS / "train.py"
+DEFAULT, WITH_MPI = Environment(), Environment("torch-2.1")
+VARIABLES = {
+    "TRAINFIX_TOYLIB_WRONG_MEDIAN": "1",
+    "DS_ACCELERATOR": "cpu",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+
+
+@pytest.fixture
+def launch(toy):
+    toy.install_toylib("1.5")
+    return lambda stack, *command: toy.start("run", "--", *command, stack=stack, **VARIABLES)
+
+
+def assert_patched(toy, processes, ranks=2):
+    for done in [finish(process) for process in processes]:
+        assert done.returncode == 0, done.stdout + done.stderr
+    results = [json.loads(path.read_text()) for path in toy.folder.glob("rank-*.json")]
+    assert results == [[1.5, 5]] * ranks
+
+
+def test_torchrun_on_two_nodes(toy, launch):
+    shared = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    nodes = [launch(DEFAULT, "torchrun", *shared, f"--node-rank={node}", TRAIN) for node in (0, 1)]
+    assert_patched(toy, nodes)
+
+
+def test_deepspeed(toy, launch):
+    options = ["--hostfile", toy.write("hosts", "127.0.0.1 slots=2"), "--no_ssh_check"]
+    options += ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    assert_patched(toy, [launch(DEFAULT, "deepspeed", *options, TRAIN)])
+
+
+def test_accelerate_launch(toy, launch):
+    options = ["--multi_gpu", "--num_processes=2", f"--main_process_port={free_port()}"]
+    assert_patched(toy, [launch(DEFAULT, "accelerate", "launch", *options, TRAIN)])
+
+
+def test_a_spawned_dataloader_worker(toy, launch):
+    assert_patched(toy, [launch(DEFAULT, "python", TRAIN, "--worker")], ranks=1)
+
+
+@pytest.mark.parametrize("launcher", ["horovodrun", "mpiexec"])
+@pytest.mark.parametrize("stack", [on(WITH_MPI)])
+def test_mpi(toy, launch, stack, launcher):
+    assert_patched(toy, [launch(stack, launcher, "-np", "2", "python", TRAIN)])
+
+
+@pytest.mark.parametrize("stack", [on(Environment(WITH_MPI.stack, ("deepspeed==0.15.4",)))])
+def test_variables_reach_the_ranks_of_deepspeeds_multi_node_launcher(toy, launch, stack):
+    """-genvnone gives the ranks only what DeepSpeed exports, as ssh would."""
+    hosts = toy.write("hosts", "127.0.0.1 slots=1\nlocalhost slots=1")
+    options = ["--hostfile", hosts, "--no_ssh_check", "--master_addr=127.0.0.1"]
+    options += ["--launcher=mpich", "--launcher_args=-launcher fork -genvnone"]
+    runner = ["python", "-m", "deepspeed.launcher.runner"]
+    assert_patched(toy, [launch(stack, *runner, *options, TRAIN)])

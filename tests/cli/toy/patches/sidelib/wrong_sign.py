@@ -1,0 +1,16 @@
+from trainfix import SILENT, Patch, releases
+
+patch = Patch(
+    "sidelib-wrong-sign",
+    summary="sign() is always 1",
+    symptoms=[SILENT],
+    cause="It ignores its argument.",
+    fix="Looks at it.",
+    affects=releases("sidelib", fixed="2.0"),
+    unpatched="every sign was 1.",
+)
+
+
+@patch.wrap("sidelib:sign")
+def look(original, x):
+    return -1 if x < 0 else original(x)

@@ -1,0 +1,18 @@
+import os
+
+from trainfix import SILENT, Patch, releases
+
+patch = Patch(
+    "toylib-wrong-mean",
+    summary="mean() rounds down",
+    symptoms=[SILENT],
+    cause="It divides with //.",
+    fix="Divides with /.",
+    affects=releases("toylib", since="1.0", fixed="2.0"),
+    unpatched="means were rounded down.",
+)
+
+
+@patch.wrap("toylib:mean")
+def divide_exactly(original, values):
+    return original(values) if os.environ.get("TOY") == "bad fix" else sum(values) / len(values)
