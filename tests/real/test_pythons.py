@@ -7,7 +7,7 @@ from tests.stacks.environment import ROOT, Environment
 
 ENDS = [
     Environment(
-        "python-3.7", ("wrapt==1.12.0", "packaging==17.1", "six==1.16.0", "pyparsing==2.4.7")
+        "python-3.7", ("wrapt==1.12.1", "packaging==17.1", "six==1.16.0", "pyparsing==2.4.7")
     ),
     Environment("python-3.7"),
     Environment("python-3.15", ("wrapt==1.14.0", "packaging==17.1", "six==1.16.0")),

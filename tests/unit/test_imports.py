@@ -143,13 +143,14 @@ def test_a_patched_function_looks_and_pickles_as_before(world):
 
 
 @pytest.mark.parametrize("wrapt_first", [True, False])
-def test_wrapts_import_hooks_still_run(world, wrapt_first):
+def test_wrapts_import_hooks_still_run(world, monkeypatch, wrapt_first):
+    monkeypatch.setattr(wrapt.importer, "_post_import_hooks", {})
+    monkeypatch.setattr(wrapt.importer, "_post_import_hooks_init", True)
     seen = []
     world.patch("bug")
     world.apply()
     wrapt.register_post_import_hook(seen.append, "fakelib")
-    ours, finder = sys.meta_path[0], wrapt.importer.ImportHookFinder()
-    sys.meta_path.insert(0 if wrapt_first else sys.meta_path.index(ours) + 2, finder)
+    sys.meta_path.insert(0 if wrapt_first else 1, wrapt.importer.ImportHookFinder())
     library = world.load()
     assert library.add(3, 2) == FIXED
     assert seen == [library]
