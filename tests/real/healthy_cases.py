@@ -1,0 +1,191 @@
+"""Run in a stack: training that meets no bug. Each case returns what a patch could harm."""
+
+import copy
+import functools
+import gc
+import io
+import pickle
+import weakref
+
+import torch
+
+from trainfix.core import locate
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.kit.reproducer import Reproducer, releases
+
+repro = Reproducer(_start.prepare)
+STEPS = 3
+
+
+def observed(name, **options):
+    """Declare `train(rank) -> (model, weights)`, and record its collectives and what it leaks."""
+
+    def declare(train):
+        @repro.case(name, healthy=True, seconds=300, **options)
+        def case(rank):
+            with torch.autograd.profiler.profile(record_shapes=True) as profile:
+                model, weights = train(rank)
+            events = [one for one in profile.function_events if one.name.startswith("gloo:")]
+            collectives = sorted(f"{one.name} {one.input_shapes}" for one in events)
+            assert collectives or rank.world_size == 1, "the profiler saw no collective"
+            alive = weakref.ref(model)
+            del model
+            gc.collect()
+            return [training.digest(weights), collectives, alive() is not None]
+
+        return train
+
+    return declare
+
+
+def train_with_adamw(model, rank):
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        model(step, rank.number).backward()
+        optimizer.step()
+
+
+@observed("plain torch, copied, pickled and reloaded")
+def plain(rank):
+    model = training.Net()
+    train_with_adamw(model, rank)
+    model = pickle.loads(pickle.dumps(copy.deepcopy(model)))
+    saved = io.BytesIO()
+    torch.save(model.state_dict(), saved)
+    model.load_state_dict(torch.load(io.BytesIO(saved.getvalue())), assign=True)
+    return model, training.weights_of(model)
+
+
+@observed("script, fx and a whole-graph compile")
+def traced(rank):
+    model, results = training.Layer(seed=0), {}
+    whole = functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
+    for name, tool in {
+        "script": torch.jit.script,
+        "fx": torch.fx.symbolic_trace,
+        "compile": whole,
+    }.items():
+        results[name] = tool(copy.deepcopy(model))(training.batch(0, 0)).detach()
+    return model, results
+
+
+@observed("DDP", ranks=2)
+def ddp(rank):
+    training.join_ranks(rank)
+    model = training.Net()
+    train_with_adamw(torch.nn.parallel.DistributedDataParallel(model), rank)
+    return model, training.weights_of(model)
+
+
+@observed("FSDP2", ranks=2, when=releases("torch", since="2.6"))
+def fsdp2(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    training.join_ranks(rank)
+    model, mesh = training.Net(), init_device_mesh("cpu", (rank.world_size,))
+    for module in (*model.layers, model):
+        fully_shard(module, mesh=mesh)
+    train_with_adamw(model, rank)
+    return model, {name: one.full_tensor().detach() for name, one in model.named_parameters()}
+
+
+def engine_for(deepspeed, model, stage, groups=None, **config):
+    zero = {"stage": stage, "reduce_bucket_size": 200}
+    zero.update({"stage3_param_persistence_threshold": 0} if stage == 3 else {})
+    config.update(train_micro_batch_size_per_gpu=training.BATCH_SIZE, zero_optimization=zero)
+    optimizer = torch.optim.AdamW(groups or model.parameters(), lr=0.01)
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+
+
+def train_engine(engine, rank):
+    for step in range(STEPS):
+        engine.backward(engine(step, rank.number))
+        engine.step()
+    weights = _start.full_weights(engine.module)
+    engine.destroy()
+    return engine, weights
+
+
+def zero(rank, stage):
+    return train_engine(engine_for(_start.join(rank), training.Net(), stage), rank)
+
+
+for stage in range(4):
+    observed(f"ZeRO-{stage}", ranks=2)(functools.partial(zero, stage=stage))
+
+
+@observed("DeepSpeed's pipeline engine", ranks=2)
+def pipeline(rank):
+    deepspeed = _start.join(rank)
+    layers = [training.Layer(seed) for seed in range(4)]
+    model = deepspeed.PipelineModule(layers, num_stages=2, loss_fn=torch.nn.MSELoss())
+    engine = engine_for(deepspeed, model, 0, gradient_accumulation_steps=2)
+    batches = (tuple(training.batch(step, 0)) for step in range(2 * STEPS))
+    for _ in range(STEPS):
+        engine.train_batch(batches)
+    return engine, training.weights_of(model)
+
+
+@observed("DeepSpeed's MoE", ranks=2)
+def mixture_of_experts(rank):
+    from deepspeed.moe.layer import MoE
+    from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer as split
+
+    class Mixture(training.Net):
+        def transform(self, hidden, micro_step, rank):
+            return super().transform(self.experts(hidden)[0], micro_step, rank)
+
+    deepspeed, model = _start.join(rank), Mixture()
+    torch.manual_seed(0)
+    model.experts = MoE(training.WIDTH, training.Layer(seed=7), num_experts=2, ep_size=2)
+    groups = split({"params": list(model.parameters()), "name": "all"})
+    return train_engine(engine_for(deepspeed, model, 1, groups), rank)
+
+
+def as_one_process():
+    import os
+
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        del os.environ[name]
+
+
+def trainer(rank):
+    from transformers import Trainer, TrainingArguments
+
+    class Model(training.Layer):
+        def forward(self, inputs, labels):
+            return {"loss": (super().forward(inputs) - labels).pow(2).mean()}
+
+    as_one_process()
+    rows = [dict(zip(("inputs", "labels"), training.batch(step, 0))) for step in range(16)]
+    options = {"max_steps": STEPS, "gradient_accumulation_steps": 2, "learning_rate": 0.01}
+    model = Model(seed=0)
+    arguments = TrainingArguments(str(rank.scratch), use_cpu=True, report_to=[], **options)
+    Trainer(model, arguments, train_dataset=rows).train()
+    return model, training.weights_of(model)
+
+
+def lightning(rank):
+    import pytorch_lightning
+
+    class Model(pytorch_lightning.LightningModule):
+        def training_step(self, step):
+            return self.net(int(step), 0)
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters(), lr=0.01)
+
+    as_one_process()
+    model = Model()
+    model.net = training.Net()
+    fitter = pytorch_lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
+    fitter.fit(model, torch.utils.data.DataLoader(range(STEPS)))
+    return model, training.weights_of(model)
+
+
+if locate.version("pytorch_lightning"):
+    observed("transformers' Trainer")(trainer)
+    observed("Lightning")(lightning)

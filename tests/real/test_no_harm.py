@@ -1,0 +1,28 @@
+"""With every default patch on, a healthy run is the run that it was without trainfix."""
+
+import pytest
+
+from tests.real.support import all_right, on, reproduce
+from tests.stacks.environment import Environment
+
+LIGHTNING = ("pytorch-lightning==2.6.6", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
+ENVIRONMENTS = [
+    on(Environment(pins=LIGHTNING)),
+    on(Environment(pins=("deepspeed==0.18.3",))),
+    on(Environment("torch-2.6", ("deepspeed==0.15.2",))),
+    on(Environment("torch-2.6", ("deepspeed==0.16.9",)), ci=False),
+    on(Environment(pins=("deepspeed==0.17.6",)), ci=False),
+    on(Environment(pins=("deepspeed==0.19.9",)), ci=False),
+]
+
+
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
+def test_same_weights_same_collectives_and_nothing_kept_alive(environment):
+    unpatched = reproduce(environment, "tests.real.healthy_cases")
+    all_right(unpatched)
+    patched = reproduce(environment, "tests.real.healthy_cases", defaults=True)
+    all_right(patched)
+    assert {one.case: one.triggered for one in patched if one.triggered} == {}
+    assert {one.case: one.results for one in patched} == {
+        one.case: one.results for one in unpatched
+    }
