@@ -1,0 +1,105 @@
+"""What trainfix costs, as ratios of medians from interleaved runs. Use an idle machine.
+
+python dev.py on tools -m tests.benchmarks.costs [NAME...]
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks.measuring import ratio, timed
+from tests.stacks.environment import ROOT, Environment
+
+HERE = Path(__file__).parent
+APPLY = "import trainfix; trainfix.apply()"
+MOST_PATCHED = Environment(pins=("deepspeed==0.18.3",))
+ON_CPU = {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def command(code, **variables):
+    python, env = Environment().python, Environment().variables(**ON_CPU, **variables)
+    return timed(
+        lambda: subprocess.run([python, "-c", code], env=env, check=True, capture_output=True)
+    )
+
+
+def startup():
+    yield "apply()", f"{ratio(command(APPLY), command('pass'), 200):.2f}x"
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(ROOT / "src/trainfix", Path(folder, "trainfix"))
+        for patch in list(Path(folder).glob("trainfix/patches/[a-z]*/[a-z]*.py")):
+            for copy in range(9):
+                shutil.copy(patch, patch.with_name(f"{patch.stem}_{copy}.py"))
+        tenfold = ratio(command(APPLY, PYTHONPATH=folder), command("pass"), 200)
+    yield "apply(), with ten times the patches", f"{tenfold:.2f}x"
+
+
+def imports():
+    patched, plain = command(f"{APPLY}; import deepspeed"), command("import deepspeed")
+    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 20):.3f}x"
+
+
+class Stepper:
+    """A process that takes one timed step whenever it is asked to."""
+
+    def __init__(self, environment, patched, stage, accumulation):
+        self.process = subprocess.Popen(
+            [environment.python, HERE / "zero_step.py", str(stage), str(accumulation)],
+            env=environment.variables(**ON_CPU, TRAINFIX_DEFAULTS=str(int(patched))),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+
+    def __call__(self):
+        print(file=self.process.stdin, flush=True)
+        self.last = json.loads(self.process.stdout.readline())
+        return self.last["seconds"]
+
+
+def compare_steps(patched, baseline, meets_bug):
+    time_ratio = ratio(patched, baseline, 100)
+    for stepper in (patched, baseline):
+        stepper.process.communicate()
+    assert patched.last["triggered"] == meets_bug
+    return (
+        f"{time_ratio:.3f}x time, {patched.last['peak'] / baseline.last['peak']:.3f}x peak memory"
+    )
+
+
+def steps():
+    for stage in (2, 3):
+        pair = (Stepper(MOST_PATCHED, patched, stage, 1) for patched in (True, False))
+        yield f"a healthy ZeRO-{stage} step", compare_steps(*pair, meets_bug=False)
+    buggy, fixed = (Environment(pins=(f"deepspeed=={one}",)) for one in ("0.18.2", "0.18.3"))
+    pair = Stepper(buggy, True, 2, 4), Stepper(fixed, False, 2, 4)
+    yield "ZeRO-2 accumulation on 0.18.2, against 0.18.3", compare_steps(*pair, meets_bug=True)
+
+
+def histogram():
+    yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tests.benchmarks.histc"))
+
+
+def broadcast():
+    stack = Environment("torch-2.1")
+    ranks = ["mpiexec", "-launcher", "fork", "-host", "127.0.0.1", "-n", "2"]
+    ranks += [stack.python, HERE / "broadcast.py"]
+    done = subprocess.run(ranks, env=stack.variables(**ON_CPU), capture_output=True, text=True)
+    yield "broadcast of 200 MB of Adam state", last_line(done)
+
+
+def last_line(done):
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1]
+
+
+BENCHMARKS = {one.__name__: one for one in (startup, imports, steps, histogram, broadcast)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or BENCHMARKS:
+        for what, figure in BENCHMARKS[name]():
+            print(f"{what}: {figure}", flush=True)

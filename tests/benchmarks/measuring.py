@@ -1,0 +1,34 @@
+"""Ratios of times, and peaks of memory."""
+
+import statistics
+import time
+from pathlib import Path
+
+
+def ratio(measured, baseline, rounds):
+    """Of the medians of two functions that give seconds. They take turns to go first."""
+    times = {measured: [], baseline: []}
+    for number in range(rounds + 2):
+        for run in (measured, baseline)[:: 1 if number % 2 else -1]:
+            times[run].append(run())
+    return statistics.median(times[measured][2:]) / statistics.median(times[baseline][2:])
+
+
+def timed(function):
+    def run():
+        started = time.perf_counter()
+        function()
+        return time.perf_counter() - started
+
+    return run
+
+
+def peak_megabytes():
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def extra_megabytes(function):
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak to what is in use now
+    before = peak_megabytes()
+    function()
+    return peak_megabytes() - before
