@@ -131,6 +131,8 @@ def test_a_file_over_50_mb_is_refused(write):
         ("-r https://example.invalid/r.txt", "downloads nothing"),
         (b"\x7fELF\x02\x01\x01\0\0\0", "not a text file"),
         ('[{"name": "deepspeed", "vers', "not valid JSON"),
+        ("./" + "x" * 10**6, "is not a requirement"),
+        ('[{"name": "<b>deepspeed</b>", "version": "1"}]', "is not a package's name"),
         ("[" * 100_000, "not valid JSON"),
         ('{"train_batch_size": 8}', "no package list"),
         ('[{"name": "deepspeed", "version": 3}]', "no package list"),

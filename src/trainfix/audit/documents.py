@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 import json
+import re
 import sys
 from typing import Any, Callable, Iterator, Mapping
 
 from trainfix.audit import listings, requirement, requirements_txt
-from trainfix.audit.pin import Pin
+from trainfix.audit.pin import Pin, unreadable
 from trainfix.audit.requirements_txt import CHATTER, Include
 from trainfix.inputs import InputError
 
@@ -52,7 +53,7 @@ def _json_pins(document: Any, file: str) -> Iterator[Pin | Include]:
     rows = document if isinstance(document, list) else document.get("packages")
     if rows is not None:  # pip list, conda list, mamba list
         for row in _list(rows):
-            yield Pin(row["name"].strip(), "==" + row["version"].strip(), file)
+            yield Pin(_name(row, file), "==" + row["version"].strip(), file)
     elif "_meta" in document:  # Pipfile.lock
         for name, row in (*document["default"].items(), *document.get("develop", {}).items()):
             yield Pin(name, row.get("version", "").strip(), file, row.get("markers", ""))
@@ -83,7 +84,15 @@ def _locked(row: Mapping[str, Any], file: str) -> Pin:
     marker = row.get("marker") or row.get("markers")
     forks = " or ".join(row.get("resolution-markers", ()))
     marker = marker if isinstance(marker, str) else forks
-    return Pin(row["name"].strip(), version, file, marker, source="a checkout" if kinds else "")
+    return Pin(_name(row, file), version, file, marker, source="a checkout" if kinds else "")
+
+
+def _name(row: Mapping[str, Any], file: str) -> str:
+    """A garbled name could hide a package. pip itself lists leftovers such as "~orch"."""
+    name: str = row["name"].strip()
+    if not re.fullmatch(r"[\w.~+ -]+", name, re.ASCII):
+        raise unreadable(file, name, "a package's name")
+    return name
 
 
 def _list(value: object) -> list[Any]:

@@ -12,7 +12,7 @@ from trainfix.audit.requirements_txt import CHATTER, Include
 _TABLE_HEADER = re.compile(r"^[ \t]*(?:Package|(?:# )?Name)[ \t]+Version\b.*", re.MULTILINE)
 CONDA_EXPORT = re.compile(r"^@EXPLICIT|^# \$ conda create --name", re.MULTILINE)
 ENVIRONMENT = re.compile(r"^dependencies[ \t]*:", re.MULTILINE)
-_ROW = re.compile(r"(\w[\w.-]*)\s+(\S+).*")
+_ROW = re.compile(r"([\w.~-]+)\s+(\S+).*")
 
 
 def is_table(text: str) -> bool:

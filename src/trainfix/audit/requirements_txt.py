@@ -12,6 +12,7 @@ _COMMENT = re.compile(r"(?:^|\s)#")
 _OPTION = re.compile(r"(--[a-z][a-z-]*|-[a-zA-Z])[\s=]*(.*)")
 _TRAILING_OPTION = re.compile(r"\s(?:--[a-z]|-[Cfi]\s)")
 _INCLUDES = {"-r": False, "--requirement": False, "-c": True, "--constraint": True}
+_LONGEST_LINE = 10_000  # without its hashes; the patterns for URLs would crawl on more
 _EDITABLE = ("-e", "--editable")
 # pip, uv and mamba print these beside a listing, and people save them with it.
 CHATTER = re.compile(
@@ -33,8 +34,11 @@ def read(text: str, file: str) -> Iterator[Pin | Include]:
 
 def read_line(line: str, where: str) -> Iterator[Pin | Include]:
     """An option such as --index-url gives nothing."""
+    bare = _TRAILING_OPTION.split(line, 1)[0].strip()
+    if len(bare) > _LONGEST_LINE:
+        raise unreadable(where, line, "a requirement")
     if not line.startswith("-"):
-        yield requirement.parse(_TRAILING_OPTION.split(line, 1)[0].strip(), where)
+        yield requirement.parse(bare, where)
         return
     parsed = _OPTION.fullmatch(line)
     if parsed is None:
