@@ -1,6 +1,7 @@
 """`trainfix run` under the real launchers: each rank gets a default patch and an opt-in one."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -61,9 +62,12 @@ def test_mpi(toy, launch, stack, launcher):
 
 @pytest.mark.parametrize("stack", [on(Environment(WITH_MPI.stack, ("deepspeed==0.15.4",)))])
 def test_variables_reach_the_ranks_of_deepspeeds_multi_node_launcher(toy, launch, stack):
-    """-genvnone gives the ranks only what DeepSpeed exports, as ssh would."""
+    """The real mpirun starts from an empty environment, as it would behind ssh."""
+    mpirun = Path(stack.python).with_name("mpirun")
+    toy.write("bin/mpirun", f'#!/bin/sh\nexec env -i PATH="$PATH" {mpirun} "$@"').chmod(0o755)
+    path = f"PATH={toy.folder / 'bin'}:{stack.variables()['PATH']}"
     hosts = toy.write("hosts", "127.0.0.1 slots=1\nlocalhost slots=1")
     options = ["--hostfile", hosts, "--no_ssh_check", "--master_addr=127.0.0.1"]
-    options += ["--launcher=mpich", "--launcher_args=-launcher fork -genvnone"]
-    runner = ["python", "-m", "deepspeed.launcher.runner"]
+    options += ["--launcher=mpich", "--launcher_args=-launcher fork"]
+    runner = ["env", path, "python", "-m", "deepspeed.launcher.runner"]
     assert_patched(toy, [launch(stack, *runner, *options, TRAIN)])

@@ -118,6 +118,11 @@ def test_it_is_harmless_in_a_python_that_lacks_trainfix(image, toy):
     assert (done.returncode, done.stdout, done.stderr) == (0, "theirs\nran\n", "")
 
 
+def test_it_survives_a_launcher_that_leaves_quotes_around_the_path(image):
+    script = f"""PYTHONPATH='"/cwd:'$PYTHONPATH'"' {image.python} -c '{PRINT_MEAN}'"""
+    assert image.run("python", "-m", "trainfix", "run", "sh", "-c", script).stdout == PATCHED
+
+
 def test_enable_patches_every_process_until_it_is_undone(image, toy):
     (image.site / "sitecustomize.py").write_text("import sys; sys.theirs = True")
     code = f"import sys; assert sys.theirs; {PRINT_MEAN}"

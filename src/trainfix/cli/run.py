@@ -31,7 +31,9 @@ def run(arguments: argparse.Namespace) -> NoReturn:
         raise InputError("run needs a command, as in: trainfix run -- python train.py")
     inherited = os.environ.get("PYTHONPATH")
     entries = inherited.split(os.pathsep) if inherited else []
-    path = [startup.FOLDER, *(entry for entry in entries if entry != startup.FOLDER)]
+    theirs = [entry for entry in entries if entry != startup.FOLDER]
+    # Never only last: over MPI, DeepSpeed 0.15 leaves a quote on the last entry.
+    path = [startup.FOLDER, *(theirs or [startup.FOLDER])]
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):  # exec would keep them ignored
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -34,7 +34,8 @@ def run_hidden_sitecustomize():
 def carry_variables():
     """In hexadecimal, which survives the quoting of every shell, pdsh and srun."""
     if CARRIER in os.environ and NOTHING_DROPPED not in os.environ:
-        carried = os.fsdecode(bytes.fromhex(os.environ[CARRIER]))
+        digits = os.environ[CARRIER].strip('"')  # DeepSpeed 0.15 quotes even where no shell reads
+        carried = os.fsdecode(bytes.fromhex(digits))
         for pair in carried.split("\0"):
             name, _, value = pair.partition("=")
             os.environ[name] = value
