@@ -27,7 +27,7 @@ class Session:
         self._strict = False
         self._watcher = ImportWatcher(self._run_body)
         self._installer: Installer | None = None
-        self._warned: set[str] = set()
+        self._warned: dict[str, object] = {}
         self._renew_lock()
         if hasattr(os, "register_at_fork"):  # the thread that held it does not exist in the child
             os.register_at_fork(after_in_child=self._renew_lock)
@@ -140,8 +140,8 @@ class Session:
         self._warn_once(map(str, problems))
 
     def _warn_once(self, messages: Iterable[str]) -> None:
-        with self._lock:
-            fresh = [message for message in messages if message not in self._warned]
-            self._warned.update(fresh)
-        for message in fresh:
-            warn(message)
+        """Takes no lock: its caller may hold an import lock that the lock's holder waits for."""
+        for message in messages:
+            claim = object()
+            if self._warned.setdefault(message, claim) is claim:
+                warn(message)

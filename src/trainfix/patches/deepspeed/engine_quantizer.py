@@ -31,7 +31,15 @@ patch = Patch(
     "it now gets the optimizer and its memory, as it does from 0.7.4.",
     fingerprint=Fingerprint(
         f"{ENGINE}.__init__",
-        digests=["3240396b36c9", "227f95e8ade1", "799257bc0e24", "739f5cff66cc", "f83ebcc7bed7", "fa0337cdef55", "a506f7ad493b"],
+        digests=[
+            "3240396b36c9",
+            "227f95e8ade1",
+            "799257bc0e24",
+            "739f5cff66cc",
+            "f83ebcc7bed7",
+            "fa0337cdef55",
+            "a506f7ad493b",
+        ],
     ),
 )
 
