@@ -72,6 +72,7 @@ def _pass_on(op: Any, *arguments: Any, **options: Any) -> Any:
     keys &= internals._dispatch_keyset_full_after(getattr(internals.DispatchKey, KEY))
     if hasattr(type(op), "redispatch"):
         return op.redispatch(keys, *arguments, **options)
+    keys -= internals.DispatchKeySet(internals.DispatchKey.PythonDispatcher)  # it would start over
     backend = keys.highestPriorityTypeId()
     if not internals._dispatch_has_computed_kernel_for_dispatch_key(op.name(), backend.name):
         raise NotImplementedError(f"Could not run '{op.name()}' on the '{backend.name}' backend")

@@ -12,7 +12,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _start
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
 
@@ -84,7 +84,11 @@ repro.case("model_parameters is passed", ranks=2, healthy=True)(
 )
 
 
-@repro.case("ZeRO-3 inference, with no optimizer in the config", healthy=True)
+@repro.case(
+    "ZeRO-3 inference, with no optimizer in the config",
+    healthy=True,
+    when=releases("deepspeed", since="0.5.7"),
+)
 def infer(rank: Rank) -> float:
     config = config_for(stage=3)
     del config["optimizer"], config["scheduler"]
