@@ -29,7 +29,9 @@ def _prepare_horovod(pin, stack, scratch, compiler):
     tools.mkdir()
     for tool in ("mpicxx", "mpicc", "mpiexec"):
         (tools / tool).symlink_to(stack / "bin" / tool)
+    before_cmake = int(pin.split(".")[1]) < 20
     return pin, {
+        **({"CC": str(compiler), "CFLAGS": "-include stdexcept"} if before_cmake else {}),
         "PATH": f"{tools}:{Path(shutil.which('g++') or '/usr/bin/g++').parent}:{stack / 'bin'}",
         "CXX": str(compiler),
         "MPICH_CXX": "g++",

@@ -9,9 +9,11 @@ import torch
 from torch import nn
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
 
 WIDTH, DEVICES = training.WIDTH, [0, 1]
+# 1.5.0 cannot run DDP on several devices in one process with any model.
+DDP_WORKS = releases("torch", fixed="1.5.0") | releases("torch", since="1.5.1")
 
 
 def prepare() -> None:
@@ -78,11 +80,11 @@ def train(rank: Rank, wrap: Callable[..., nn.Module], make: Callable[[], nn.Modu
     return training.digest(got)
 
 
-def case(name: str, wrap: Any, make: Any, healthy: bool = False) -> None:
-    repro.case(name, healthy=healthy)(partial(train, wrap=wrap, make=make))
+def case(name: str, wrap: Any, make: Any, **options: Any) -> None:
+    repro.case(name, **options)(partial(train, wrap=wrap, make=make))
 
 
 case("DataParallel, integer and bool parameters", data_parallel, partial(Quantized, torch.bool))
-case("DDP, integer parameters", distributed, partial(Quantized, torch.uint8))
+case("DDP, integer parameters", distributed, partial(Quantized, torch.uint8), when=DDP_WORKS)
 case("DataParallel, a GRU", data_parallel, Recurrent)
 case("DataParallel, floats only", data_parallel, partial(training.Layer, seed=0), healthy=True)
