@@ -5,6 +5,7 @@ With it a test can have a patch fail, hang or be unverified, and is not moved by
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -70,10 +71,17 @@ class Toy:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            preexec_fn=_heed_signals,
         )
 
     def trainfix(self, *arguments, **options):
         return finish(self.start(*arguments, **options))
+
+
+def _heed_signals():
+    """Tests that run in the background or under nohup would pass these on as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def finish(process):
