@@ -65,8 +65,9 @@ def test_it_finds_the_error_and_its_line(diagnose, saved):
 
 @pytest.mark.parametrize("patch_id", [one for one in INDEX.ids if INDEX.load(one).errors])
 def test_each_declared_error_names_its_patch(patch_id):
+    frame = f'  File "/lib/{INDEX.libraries[patch_id]}/engine.py", line 3, in step'
     for error in INDEX.load(patch_id).errors:
-        assert_diagnosed(f"[rank0]: {error}", patch_id)
+        assert_diagnosed(f"[rank0]: {frame}\n[rank0]: {error}", patch_id)
 
 
 def test_each_bug_is_reported_once_from_its_best_sighting(diagnose):
@@ -87,15 +88,28 @@ def test_pythons_own_wording_from_the_users_code_is_not_blamed_on_a_library(diag
     assert findings(diagnose(own * 3 + LOG))[ZERO2]["line"] == 32
 
 
-def test_a_traceback_picks_among_patches_that_share_a_text():
-    def named(log):
-        words = {"summary": "", "symptoms": [CRASH], "cause": "", "fix": "", "errors": ["no state"]}
-        search = Search(Patch(name, affects=releases(name), **words) for name in ("this", "that"))
-        search.read("log", [log])
-        return [sighting.patch.id for sighting in search.sightings()]
+def named(error, *paths):
+    """Which of two patches that share `error` are named, after a traceback through `paths`."""
+    words = {"summary": "", "symptoms": [CRASH], "cause": "", "fix": "", "errors": [error]}
+    search = Search(Patch(name, affects=releases(name), **words) for name in ("this", "that"))
+    frames = "".join(f'  File "/lib/{path}", line 3, in step\n' for path in paths)
+    search.read("log", [(frames + error).encode()])
+    return [sighting.patch.id for sighting in search.sightings()]
 
-    assert named(b"no state") == ["this", "that"]
-    assert named(b'File "/lib/that/sync.py", line 3\nno state') == ["that"]
+
+def test_a_traceback_picks_among_patches_that_share_a_text():
+    assert named("no state") == named("no state", "train.py") == ["this", "that"]
+    assert named("no state", "that/sync.py", "model.py") == ["that"]
+
+
+@pytest.mark.parametrize("error", ["KeyError", "list index out of range", "no attribute 'eval'"])
+def test_pythons_own_wording_counts_only_where_the_library_raised_it(error):
+    assert named(error, "train.py", "that/engine.py", "torch/optim.py") == ["that"]
+    assert named(error, "that/engine.py", "torch/module.py", "model.py") == []
+
+
+def test_a_text_that_names_nothing_needs_a_traceback():
+    assert named("KeyError") == named("list index out of range") == []
 
 
 @pytest.mark.parametrize("filler", [b"\n", b"\r"])

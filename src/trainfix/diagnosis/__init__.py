@@ -1,1 +1,1 @@
-"""Finds the patches' error texts in a training log: `stream` reads it, `search` matches."""
+"""Finds the patches' error texts in a training log: `stream` reads, `search` matches."""

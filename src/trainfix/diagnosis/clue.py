@@ -1,0 +1,70 @@
+"""One error text of one patch, and how the traceback above a match bears on it."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterable, Iterator
+
+from trainfix.core.declaration import Patch
+
+# How far above an error its traceback is looked for: other ranks' lines may lie between.
+CONTEXT_BYTES = 8192
+_LONGEST_PATH = 300
+# The end of a frame, as Python, its fault handler, IPython, pytest and rich print one.
+_FRAME_END = rb'\.py(?:", line \d|:\d+(?:[,:]? in |: \w*Error|\s*\xe2\x94\x82))'
+_ANY_FRAME = re.compile(_FRAME_END)
+# Python's own wording, which a slip in anybody's code can produce: it matters who raised it.
+_GENERIC = re.compile(
+    r"NoneType|'(dict|list|tuple|str|int|float|bool)'|no attribute '[a-z]+'|pop from"
+    r"|unsupported operand|recursion depth|referenced before assignment"
+)
+# These name nothing at all, so without a traceback they mean nothing.
+_ANONYMOUS = re.compile(
+    r"index out of range|division by zero|to unpack|not (iterable|subscriptable|callable)"
+    r"|^\w+Error\b:? ?\d*$"
+)
+
+
+def shape_of(text: bytes) -> bytes:
+    return text.translate(None, b"0123456789")
+
+
+def _frame_in(packages: Iterable[str]) -> re.Pattern[bytes]:
+    names = b"|".join(re.escape(name.encode()) for name in sorted(packages))
+    return re.compile(rb'(?<![\w.-])(?:%b)(?:[/\\][^\s"]*)?' % names + _FRAME_END)
+
+
+_TORCH_FRAME = _frame_in(["torch"])
+
+
+class Clue:
+    def __init__(self, patch: Patch, error: str) -> None:
+        self.patch, self.error, self.text = patch, error, error.encode()
+        self.shape = shape_of(self.text)
+        self._anonymous = bool(_ANONYMOUS.search(error))
+        self._generic = self._anonymous or bool(_GENERIC.search(error))
+        # Nearly every traceback passes through torch, so it vouches only for its own patches.
+        self._frame = _frame_in({patch.library, *(set(patch.affects.packages) - {"torch"})})
+
+    def matches(self, text: bytes, start: int) -> Iterator[tuple[int, bool]]:
+        """Where the error occurs, and whether it is traced. Repeats that add nothing are passed."""
+        at = text.find(self.text, start)
+        while at >= 0:
+            above = text[max(0, at - CONTEXT_BYTES) : at]
+            if self._raised_here(above) if self._generic else self._frame.search(above):
+                yield at, True
+            elif not self._generic or not (self._anonymous or _ANY_FRAME.search(above)):
+                yield at, False
+            frame = self._frame.search(text, at)
+            at = text.find(self.text, frame.end()) if frame else -1
+
+    def _raised_here(self, above: bytes) -> bool:
+        """The innermost frame outside torch decides: a framework also calls the user's code."""
+        for frame in reversed(list(_ANY_FRAME.finditer(above))):
+            before = above[max(0, frame.start() - _LONGEST_PATH) : frame.start()]
+            location = re.split(rb'[\s"]', before)[-1] + frame.group()
+            if self._frame.search(location):
+                return True
+            if not _TORCH_FRAME.search(location):
+                break
+        return False
