@@ -37,7 +37,7 @@ LOGS = {
     "coloured training lines": (training_lines, bytes),
     "the same in gzip": (training_lines, gzip.compress),
     "one progress bar, with no newline": (progress_bar, bytes),
-    "random text, the worst case": (random_lines, bytes),
+    "random text": (random_lines, bytes),
 }
 
 
