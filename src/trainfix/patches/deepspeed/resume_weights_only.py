@@ -18,7 +18,8 @@ patch = Patch(
     limits=f"{OWN_CLASSES} The `zero_to_fp32.py` in a checkpoint's folder is a process of its "
     "own, so trainfix must be on there too.",
     fingerprint=Fingerprint(
-        "deepspeed.utils.zero_to_fp32:parse_optim_states", digests=["0e54248c425d", "86a874ff7c79"]
+        "deepspeed.utils.zero_to_fp32:parse_optim_states",
+        digests=["efc82fc98d47", "0e54248c425d", "21e71c9d67c1", "86a874ff7c79"],
     ),
 )
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed import _custom, _start
 from trainfix.repros.kit.reproducer import Rank, require
 from trainfix.repros.refusals import Stranger, require_refused
 
@@ -21,13 +21,7 @@ def new_engine(stage: int, **settings: object) -> Any:
     os.environ.update(CROSS_SIZE="1", CROSS_RANK="0")  # DeepSpeed's launcher sets these
     model = training.Net()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.05)
-    # Persistent weights are gathered in a way that only NCCL keeps in order, and gloo does not.
-    zero = {"stage": stage, "reduce_bucket_size": 1000, "stage3_param_persistence_threshold": 0}
-    config = {
-        "train_micro_batch_size_per_gpu": training.BATCH_SIZE,
-        "zero_optimization": zero,
-        **settings,
-    }
+    config = {**_custom.config(stage), **settings}
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, gamma=0.7)
     return deepspeed.initialize(
         model=model, optimizer=optimizer, lr_scheduler=scheduler, config=config

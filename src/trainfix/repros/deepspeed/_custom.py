@@ -1,0 +1,62 @@
+"""Train any model that is called like `training.Net`, and hold it to plain PyTorch."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.kit.reproducer import Rank
+
+STEPS = 4
+
+
+def config(stage: int, accumulation: int = 1, **zero: object) -> dict[str, Any]:
+    return {
+        "train_micro_batch_size_per_gpu": training.BATCH_SIZE,
+        "gradient_accumulation_steps": accumulation,
+        "gradient_clipping": 0.0,
+        "zero_allow_untested_optimizer": True,
+        "zero_optimization": {
+            "stage": stage,
+            "reduce_bucket_size": 1000,
+            # Persistent weights are gathered in a way that NCCL keeps in order, and gloo does not.
+            "stage3_param_persistence_threshold": 0,
+            **zero,
+        },
+    }
+
+
+def sgd(model: torch.nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.SGD([one for one in model.parameters() if one.requires_grad], lr=0.5)
+
+
+def check(
+    model: torch.nn.Module, untrained: torch.nn.Module, rank: Rank, accumulation: int = 1
+) -> str:
+    step = sgd(untrained).step
+    want = training.train_plainly(untrained, step, STEPS, rank.world_size, accumulation)
+    got = _start.full_weights(model)
+    training.require_close(got, want, 1e-5)
+    return training.digest(got)
+
+
+def train(
+    rank: Rank,
+    make_model: Callable[[], torch.nn.Module] = training.Net,
+    stage: int = 3,
+    accumulation: int = 1,
+    before_forward: Callable[[Any], object] = lambda engine: None,
+) -> str:
+    deepspeed = _start.join(rank)
+    model = make_model()
+    engine = deepspeed.initialize(
+        model=model, optimizer=sgd(model), config=config(stage, accumulation)
+    )[0]
+    for micro_step in range(STEPS * accumulation):
+        before_forward(engine)
+        engine.backward(engine(micro_step, rank.number))
+        engine.step()
+    return check(model, make_model(), rank, accumulation)

@@ -1,0 +1,53 @@
+"""Import an old DeepSpeed, look for what a patch may have left behind, and train if it can."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+
+import torch
+
+from trainfix.repros.deepspeed import _custom
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+
+LENT = {
+    "numpy": ["BUFSIZE"],
+    "torch.distributed.elastic.agent.server.api": ["log", "_get_socket_with_port"],
+}
+# DeepSpeed loads some of these only when they are first used.
+PARTS = ("runtime.zero.stage2", "runtime.zero.stage_1_and_2", "runtime.zero.stage3", "autotuning")
+
+
+def reproducer() -> Reproducer:
+    repro = Reproducer()  # the import is what is tested, so each case does its own
+    repro.case("import")(import_cleanly)
+    can_train = None if torch.cuda.is_available() else releases("deepspeed", since="0.14.1")
+    repro.case("import and train", ranks=2, when=can_train)(import_and_train)
+    return repro
+
+
+def import_cleanly(rank: Rank) -> None:
+    before = _names_in_neighbours()
+    importlib.import_module("deepspeed")
+    for part in PARTS:
+        if importlib.util.find_spec(f"deepspeed.{part}"):
+            importlib.import_module(f"deepspeed.{part}")
+    left = _names_in_neighbours() - before
+    require(not left, f"the import left {sorted(left)} behind")
+
+
+def import_and_train(rank: Rank) -> None:
+    if not torch.cuda.is_available():
+        os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # a minute's compiling
+    _custom.train(rank, stage=2, accumulation=2)
+
+
+def _names_in_neighbours() -> set[str]:
+    found = {"torch._six"} if importlib.util.find_spec("torch._six") else set()
+    for module, names in LENT.items():
+        found.update(name for name in names if hasattr(importlib.import_module(module), name))
+    return found

@@ -1,0 +1,5 @@
+"""Import DeepSpeed beside a torch whose elastic agent has changed."""
+
+from trainfix.repros.deepspeed import _import
+
+repro = _import.reproducer()
