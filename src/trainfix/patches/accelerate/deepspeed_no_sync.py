@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+import contextlib
+import inspect
+from typing import Any
+
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches.accelerate._no_sync import NO_SYNC, accumulates_by_itself
+
+patch = Patch(
+    "accelerate-deepspeed-no-sync",
+    summary="Gradient accumulation crashes with DeepSpeed 0.16 and later",
+    symptoms=[CRASH],
+    cause="`accumulate`, and Trainer 4.46.2 to 4.47.0, enter the model's `no_sync`. DeepSpeed's "
+    "refuses ZeRO-2 and ZeRO-3, and the `step` that accelerate before 1.8 takes inside it.",
+    fix="Leaves accumulation to an engine that is configured for it, as before 0.16.",
+    affects=releases("accelerate", since="0.10", fixed="1.9")
+    & releases("deepspeed", since="0.16.0"),
+    errors=[
+        "no_sync context manager is incompatible with gradient partitioning",
+        "It is illegal to call Engine.step() inside no_sync context manager",
+    ],
+    links=["https://github.com/deepspeedai/DeepSpeed/issues/6793"],
+    needs=["accelerate-no-sync-loss-scale", "transformers-deepspeed-loss-scale"],
+    limits="The error stays for `engine.no_sync()`, and for `accelerator.no_sync` on an engine "
+    "with `gradient_accumulation_steps` of 1, which would step at every micro-batch. Set that "
+    "option and use `accumulate`.",
+    fingerprint=Fingerprint(NO_SYNC, digests=["4880054321ee", "045b94062686", "ce0d0afd0cb9"]),
+)
+
+
+@patch.wrap(NO_SYNC)
+def leave_it_to_the_engine(original: Original, self: Any, model: Any) -> Any:
+    if accumulates_by_itself(self, model) and (
+        model.zero_optimization_partition_gradients() or _steps_after_every_backward()
+    ):
+        patch.trigger()
+        return contextlib.nullcontext()
+    return original(self, model)
+
+
+def _steps_after_every_backward() -> bool:
+    from accelerate.utils import DeepSpeedEngineWrapper
+
+    return "sync_gradients" not in inspect.signature(DeepSpeedEngineWrapper.backward).parameters

@@ -1,0 +1,36 @@
+"""Import accelerate beside an old huggingface_hub, and train."""
+
+from __future__ import annotations
+
+import importlib
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.transformers._trainer import stay_in_one_process
+
+SPLIT = "split_torch_state_dict_into_shards"
+repro = Reproducer()  # the import is what is tested
+
+
+@repro.case("import, train and save")
+def train_and_save(rank: Rank) -> None:
+    stay_in_one_process()
+    hub = importlib.import_module("huggingface_hub")
+    can_split = hasattr(hub, SPLIT)
+    accelerator = importlib.import_module("accelerate").Accelerator()
+    require(hasattr(hub, SPLIT) == can_split, f"the import left {SPLIT} behind")
+
+    model, plain = training.Net(), training.Net()
+    model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.5))
+    got = training.train_plainly(model, optimizer.step, 2, 1)
+    want = training.train_plainly(plain, torch.optim.SGD(plain.parameters(), lr=0.5).step, 2, 1)
+    training.require_close(got, want, 0)
+
+    try:
+        accelerator.save_model(model, "saved", safe_serialization=False)
+    except ImportError as refusal:
+        require(not can_split and "accelerate==0.31" in str(refusal), f"it said: {refusal}")
+    else:
+        training.require_close(torch.load("saved/pytorch_model.bin"), want, 0)

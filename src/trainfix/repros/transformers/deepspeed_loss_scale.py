@@ -1,0 +1,18 @@
+"""Trainer with DeepSpeed and gradient accumulation, on both kinds of loss."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from trainfix.repros.kit.reproducer import Reproducer, releases
+from trainfix.repros.transformers import _trainer
+
+repro = Reproducer(_trainer.prepare_with_deepspeed)
+zero2 = partial(_trainer.train_with_deepspeed, stage=2)
+trainer_divides = releases("transformers", since="4.48").covers_installed()
+
+repro.case("a loss over all micro-batches", ranks=2)(partial(zero2, accumulation=2))
+repro.case("a mean loss", healthy=not trainer_divides)(
+    partial(zero2, accumulation=3, make_model=_trainer.gpt2)
+)
+repro.case("no accumulation", healthy=True)(zero2)
