@@ -1,0 +1,1 @@
+"""Public training projects: what their pins give today, with trainfix and without."""

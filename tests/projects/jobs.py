@@ -1,0 +1,24 @@
+"""Run in a project's stack: small Trainer jobs, with DeepSpeed if the project installs it."""
+
+from functools import partial
+
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.kit.reproducer import Reproducer, releases
+from trainfix.repros.transformers import _trainer
+
+DEEPSPEED = releases("deepspeed")
+repro = Reproducer(
+    _trainer.prepare_with_deepspeed if DEEPSPEED.covers_installed() else _trainer.prepare
+)
+
+repro.case("train")(_trainer.train)
+repro.case("resume")(_trainer.resume)
+repro.case("ZeRO-2 train", ranks=2, when=DEEPSPEED)(
+    partial(_trainer.train_with_deepspeed, stage=2, accumulation=2)
+)
+
+
+@repro.case("ZeRO-3 resume", ranks=2, when=DEEPSPEED)
+def resume_with_deepspeed(rank):
+    _start.join(rank)
+    _trainer.resume(rank, **_trainer.deepspeed_options(3, stage3_prefetch_bucket_size="auto"))
