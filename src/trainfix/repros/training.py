@@ -59,13 +59,18 @@ def train_plainly(
     steps: int,
     world_size: int,
     accumulation: int = 1,
+    loss: Callable[[int, int], torch.Tensor] | None = None,
 ) -> Weights:
-    """Train in one process on every rank's batches, calling `step` to update the weights."""
+    """Train in one process on every rank's batches, calling `step` to update the weights.
+
+    `loss(micro_step, rank)` is for a model that does not return its loss.
+    """
+    loss_of = loss or model
     for first in range(0, steps * accumulation, accumulation):
         model.zero_grad()
         for micro_step in range(first, first + accumulation):
             for rank in range(world_size):
-                (model(micro_step, rank) / (world_size * accumulation)).backward()
+                (loss_of(micro_step, rank) / (world_size * accumulation)).backward()
         step()
     return weights_of(model)
 
@@ -80,6 +85,20 @@ def require_close(got: Weights, want: Weights, tolerance: float) -> None:
         error = (got[name].double() - want[name].double()).abs()
         worst = error.max().item() if error.numel() else 0.0
         require(worst <= tolerance, f"{name} is {worst:.2g} away from plain PyTorch's")
+
+
+def require_same_update(got: Weights, want: Weights, start: Weights, tolerance: float) -> None:
+    """Hold each weight's change to a share of its size, allowing for the rounding of its type."""
+    require(set(got) == set(want), f"the weights are {sorted(got)}, not {sorted(want)}")
+    for name, wanted in want.items():
+        update = (wanted.double() - start[name].double()).norm().item()
+        error = (got[name].double() - wanted.double()).norm().item()
+        if not update:
+            require(error == 0, f"{name} moved by {error:.2g}, and plain PyTorch leaves it alone")
+            continue
+        rounding = torch.finfo(got[name].dtype).eps / 2 * wanted.norm().item()
+        off = f"the update of {name} is {error / update:.1%} away from plain PyTorch's"
+        require(error <= tolerance * update + rounding, off)
 
 
 def digest(tensors: Mapping[str, torch.Tensor]) -> str:

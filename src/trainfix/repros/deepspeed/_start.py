@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import importlib
 import logging
 import os
 from typing import Any
@@ -29,6 +32,9 @@ def prepare() -> None:
     # Else the CPU accelerator compiles a shared-memory allreduce, which takes a minute.
     getattr(deepspeed.ops, "__compatible_ops__", {})["deepspeed_shm_comm"] = False
     torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1).step()
+    with contextlib.suppress(ImportError):  # where there is one, every engine loads it, slowly
+        importlib.import_module("deepspeed.runtime.zero.muon.muon_optimizer")
+    gc.freeze()  # DeepSpeed collects often, and each pass would copy the forked heap
 
 
 def join(rank: Rank) -> Any:

@@ -1,0 +1,34 @@
+"""DeepSpeed's fp16 optimizers driven directly, because an engine refuses fp16 on most CPUs."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _optimizers, _reference, _start
+from trainfix.repros.deepspeed._models import Model
+from trainfix.repros.deepspeed._setup import STEPS, Setup
+from trainfix.repros.kit.reproducer import Rank, Reproducer
+
+
+def add_case(repro: Reproducer, wrapper: str, setup: Setup) -> None:
+    setup = setup._replace(stage=0, ranks=1, precision="fp16")
+    repro.case(f"{wrapper}: {setup}")(partial(_train, wrapper=wrapper, setup=setup))
+
+
+def _train(rank: Rank, wrapper: str, setup: Setup) -> None:
+    deepspeed = _start.join(rank)
+    model = Model(setup).to("cuda" if torch.cuda.is_available() else "cpu").half()
+    wrap = getattr(deepspeed.runtime.engine, wrapper)
+    host = _engine.start(Setup(stage=0))  # they ask an engine about pipelines
+    optimizer = wrap(
+        _optimizers.optimizer_of(model, setup), deepspeed=host, static_loss_scale=128.0
+    )
+    optimizer.timers = deepspeed.utils.timer.NoopTimer()  # an engine would supply them
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        optimizer.backward(model(step, rank.number))
+        optimizer.step()
+    _reference.require_plain_weights(training.weights_of(model), setup)

@@ -1,0 +1,97 @@
+"""The model of a set-up: how it holds and uses its weights, and what it returns."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Callable
+
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.training import WIDTH, Layer
+
+
+class Bias(torch.nn.Module):
+    """Has an odd number of elements, so that partitions need padding."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.full((size,), 0.125))
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return hidden + torch.nn.functional.pad(self.weight.float(), (0, WIDTH - len(self.weight)))
+
+
+class Shuffle(torch.nn.Module):
+    """Holds integers that neither bf16 nor fp16 can."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.order = torch.nn.Parameter(torch.arange(WIDTH).flip(0) + 4097, requires_grad=False)
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return hidden[:, self.order % WIDTH]
+
+
+class Model(torch.nn.Module):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.setup = setup
+        self.shuffle = Shuffle() if setup.weights == "integer" else torch.nn.Identity()
+        self.layers = torch.nn.ModuleList(Layer(seed) for seed in range(4))
+        self.bias = Bias(WIDTH - 1)
+        self.nothing = Bias(0) if setup.weights == "zero-size" else torch.nn.Identity()
+        self.fixed = Layer(seed=4).requires_grad_(False)  # what a frozen group holds
+        if setup.weights == "tied":
+            self.layers[3].weight = self.layers[0].weight
+        if setup.weights == "frozen":
+            self.layers[1].requires_grad_(False)
+
+    def route(self, micro_step: int, rank: int) -> list[int]:
+        """The layers that this rank runs at this micro-step."""
+        routes = {
+            "shared": [0, 1, 2, 1, 3],
+            # Over a run a layer misses first, middle and last micro-batches, and whole steps.
+            "conditional": [0, 1, 3] if micro_step % 7 in (0, 3) else [0, 2, 3],
+            "swapped-by-rank": [0, 1 + rank % 2, 3],
+            "skipped-by-rank": [0, 1, 3] if rank else [0, 1, 2, 3],
+            "reordered-by-rank": [0, 2, 1, 3] if rank else [0, 1, 2, 3],
+        }
+        return routes.get(self.setup.weights, [0, 1, 2, 3])
+
+    def forward(self, micro_step: int, rank: int) -> Any:
+        inputs, targets = training.batch(micro_step, rank).to(self.bias.weight.device)
+        hidden = self.shuffle(self.fixed(inputs))
+        for number in self.route(micro_step, rank):
+            layer = self.layers[number]
+            if self.setup.weights == "recomputed" and hidden.requires_grad:
+                layer = partial(checkpoint, layer, use_reentrant=True)
+            hidden = hidden + layer(hidden) / 2
+        if self.setup.output == "side-loss":  # as a router keeps its balancing loss
+            self.side_loss = hidden.pow(2).mean()
+        logits = self.nothing(self.bias(hidden))
+        loss = (logits - targets).pow(2).mean()
+        outputs = {
+            "loss": loss,
+            "tuple": (loss, logits),
+            "dict": {"loss": loss, "logits": logits, "hidden_states": (hidden, logits)},
+            "halves": logits.chunk(2),
+        }
+        return outputs.get(self.setup.output, logits)
+
+    def loss(self, call: Callable[[int, int], Any], micro_step: int, rank: int) -> torch.Tensor:
+        """What a training loop makes of the output of `call`: this model, or its engine."""
+        output, kind = call(micro_step, rank), self.setup.output
+        if kind == "loss":
+            return output
+        if kind == "tuple":
+            return output[0]
+        if kind == "dict":  # the logits reach the loss twice: inside the model, and here
+            return output["loss"] + output["logits"].pow(2).mean() / 4
+        if kind == "reused-layer":  # called once by the engine, and once behind its back
+            return (self.layers[0](output) - 1).pow(2).mean()
+        if kind == "halves":
+            return (output[0] - 1).pow(2).mean()
+        return (output - 1).pow(2).mean() + (self.side_loss / 2 if kind == "side-loss" else 0)

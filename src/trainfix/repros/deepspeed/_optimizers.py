@@ -1,0 +1,70 @@
+"""The optimizer and the learning-rate schedule of a set-up."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from trainfix.repros.deepspeed._models import Model
+from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.kit.reproducer import releases
+
+WARMUP_STEPS, TOTAL_STEPS = 2, 8
+INHERITS_RATES = releases("deepspeed", since="0.17.2")  # WarmupLR, when given none
+
+
+def optimizer_of(model: Model, setup: Setup) -> torch.optim.Optimizer:
+    """Two groups with settings of their own. groups="frozen-first" and the like add an idle one."""
+    weights = [weight for weight in model.parameters() if weight is not model.fixed.weight]
+    groups = [
+        {"params": weights[0::2], "lr": 0.15, "weight_decay": 0.1},
+        {"params": weights[1::2], "lr": 0.08, "weight_decay": 0.0},
+    ]
+    if setup.groups == "one":
+        groups = [{**groups[0], "params": weights}]
+    elif setup.groups == "undecayed":
+        groups[0]["weight_decay"] = 0.0
+    elif setup.groups != "two":
+        kind, place = setup.groups.split("-")
+        idle = {"params": {"empty": [], "frozen": [model.fixed.weight]}[kind], "lr": 0.01}
+        groups.insert(("first", "middle", "last").index(place), idle)
+    if setup.optimizer == "sgd":
+        return torch.optim.SGD(groups, lr=1, momentum=0.5)
+    # With the usual eps, Adam would hide a gradient of the wrong size.
+    return torch.optim.AdamW(groups, eps=0.1)
+
+
+def torch_scheduler(optimizer: torch.optim.Optimizer, groups: int) -> Any:
+    """Each of the optimizer's `groups` decays at its own pace."""
+    decays = [lambda step, pace=0.9 - 0.1 * number: pace**step for number in range(groups)]
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, decays)
+
+
+def deepspeed_schedule(name: str, rates: list[float] | None) -> dict[str, Any]:
+    """The config's entry for one of DeepSpeed's own schedulers."""
+    params: dict[str, Any] = {"warmup_num_steps": WARMUP_STEPS, "warmup_type": "linear"}
+    if name == "WarmupCosineLR":
+        params.update(total_num_steps=TOTAL_STEPS, cos_min_ratio=0.0)
+    elif rates is not None:
+        params.update(warmup_max_lr=rates)
+    return {"type": name, "params": params}
+
+
+def plain_scheduler(optimizer: torch.optim.Optimizer, name: str) -> Any:
+    """The same schedule in plain PyTorch."""
+    if name in ("lambda", "factory"):
+        return torch_scheduler(optimizer, len(optimizer.param_groups))
+
+    def share(step: int) -> float:
+        count = step - 1  # DeepSpeed's schedulers count from -1
+        if name != "none" and count < WARMUP_STEPS:
+            return max(count, 0) / WARMUP_STEPS
+        if name == "WarmupCosineLR":
+            return (
+                1 + math.cos(math.pi * (step - WARMUP_STEPS) / (TOTAL_STEPS - WARMUP_STEPS))
+            ) / 2
+        return 1.0
+
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, share)

@@ -1,0 +1,67 @@
+"""Train the grid on DeepSpeed releases, without trainfix and with it, and count the verdicts."""
+
+import argparse
+import sys
+
+from tests.grid import running
+from tests.grid.setups import EXCEPTIONS, setups
+from tests.stacks.cache import BuildError
+from trainfix.core.gate import parse
+from trainfix.repros.kit.outcome import FAULTS, RIGHT
+
+VERDICTS = (RIGHT, *FAULTS)
+
+
+def release(text):
+    build = parse(text)
+    if build is None or build.release < (0, 14, 4):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a DeepSpeed release from 0.14.4 on")
+    return text
+
+
+def counts(outcomes):
+    verdicts = [outcome.verdict for outcome in outcomes]
+    return " / ".join(str(verdicts.count(verdict)) for verdict in VERDICTS)
+
+
+def run_release(name, options):
+    """Print one row of the table. Return the lines about single cases, and whether it passed."""
+    grid = setups(name, options.seed)
+    before = [] if options.patched_only else running.run(name, grid, patched=False)
+    after = running.run(name, grid, patched=True)
+    unpatched = counts(before) if before else "not run"
+    print(f"| {name} | {len(grid)} | {unpatched} | {counts(after)} |", flush=True)
+    notes = [_note(name, "unpatched", one) for one in before if one.verdict != RIGHT]
+    notes = notes if options.verbose else []
+    faults = [(setup, one) for setup, one in zip(grid, after) if one.verdict != RIGHT]
+    notes += [
+        _note(name, "listed" if setup in EXCEPTIONS else "FAILED", one) for setup, one in faults
+    ]
+    return notes, all(setup in EXCEPTIONS for setup, _ in faults)
+
+
+def _note(name, kind, outcome):
+    return f"{name} {kind}: {outcome.case}: {outcome.verdict}: {outcome.detail[:200]}"
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="python dev.py on tools -m tests.grid", description=__doc__
+    )
+    parser.add_argument("releases", nargs="+", type=release, metavar="RELEASE")
+    parser.add_argument("--seed", type=int, default=0, help="another seed gives another cover")
+    parser.add_argument("--patched-only", action="store_true", help="skip the unpatched runs")
+    parser.add_argument("--verbose", action="store_true", help="also list the unpatched faults")
+    options = parser.parse_args()
+    heading = " / ".join(VERDICTS)
+    print(f"| DeepSpeed | cases | unpatched: {heading} | patched: {heading} |\n|---|---|---|---|")
+    try:
+        results = [run_release(name, options) for name in options.releases]
+    except (BuildError, running.Stopped) as error:
+        return str(error)
+    print("", *(note for notes, _ in results for note in notes), sep="\n")
+    return 0 if all(passed for _, passed in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
