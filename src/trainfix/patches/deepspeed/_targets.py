@@ -5,3 +5,11 @@ ENGINE = "deepspeed.runtime.engine:DeepSpeedEngine"
 ZERO_1_AND_2 = "deepspeed.runtime.zero.stage_1_and_2:DeepSpeedZeroOptimizer"
 OLD_ZERO_2 = "deepspeed.runtime.zero.stage2:FP16_DeepSpeedZeroOptimizer"
 ZERO_3 = "deepspeed.runtime.zero.stage3:DeepSpeedZeroOptimizer_Stage3"
+ZERO_3_COORDINATOR = (
+    "deepspeed.runtime.zero.partitioned_param_coordinator:PartitionedParameterCoordinator"
+)
+# The optimizer of ZeRO-1 with bf16 weights and float32 accumulation.
+BF16_OPTIMIZER = "deepspeed.runtime.bf16_optimizer:BF16_Optimizer"
+# The optimizers of half precision without ZeRO: around FusedAdam, and around any other.
+FUSED_HALF_OPTIMIZER = "deepspeed.runtime.fp16.fused_optimizer:FP16_Optimizer"
+HALF_OPTIMIZER = "deepspeed.runtime.fp16.unfused_optimizer:FP16_UnfusedOptimizer"

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed import _offload
+from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+
+patch = Patch(
+    "deepspeed-offload-unused-grads",
+    summary="ZeRO-1 and ZeRO-2 with optimizer offload step a skipped layer with an old gradient",
+    symptoms=[SILENT],
+    cause="The optimizer's gradient is overwritten only for the parameters that a step's last "
+    "micro-batch used. The others keep an earlier step's, and what they gathered in this one is "
+    "lost.",
+    fix="Before the step, gives each such parameter the sum of its micro-batches, or zeros.",
+    affects=releases("deepspeed", since="0.14.4", fixed="0.20.2"),
+    unpatched="a layer that a step's last micro-batch skipped was stepped with an old gradient.",
+    needs=["deepspeed-offload-accumulation"],
+    fingerprint=Fingerprint(
+        f"{ZERO_1_AND_2}.reset_cpu_buffers",
+        f"{ZERO_1_AND_2}.copy_grads_in_partition",
+        digests=["6694cf32768b", "91a7dc0db77e"],
+    ),
+)
+
+
+@patch.wrap(f"{ZERO_1_AND_2}.step")
+def publish_every_gradient(original: Original, self: Any, closure: Any = None) -> Any:
+    if _offload.offloads(self):
+        ledger, published = _offload.ledger_of(self), self.norm_for_param_grads
+        late = ledger.accumulated.difference(published)
+        stale = ledger.published.difference(published, late)
+        if late or stale:
+            patch.trigger()
+            _offload.await_copies()
+        for param_id in stale:
+            _offload.published_share(self, param_id).zero_()
+        for param_id in late:
+            _publish(self, param_id)
+        ledger.published = set(published)
+    return original(self, closure)
+
+
+def _publish(optimizer: Any, param_id: int) -> None:
+    share = _offload.published_share(optimizer, param_id)
+    total = optimizer.accumulated_grads_in_cpu[param_id]
+    if total.data_ptr() != share.data_ptr():  # half-precision master weights sum in place
+        share.copy_(_offload.own_share(optimizer, param_id, total))
+    norm = optimizer.norm_for_param_grads[param_id] = share.double().norm(2)
+    if not norm.isfinite():
+        optimizer.local_overflow = True

@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ZERO_3_COORDINATOR
+
+patch = Patch(
+    "deepspeed-zero3-inflight-params",
+    summary="ZeRO-3 crashes when a layer that it has prefetched is skipped",
+    symptoms=[CRASH],
+    cause="Parameters are prefetched in the order of an earlier pass. Nothing waits for those of "
+    "a layer that then does not run, and the next reset finds them still in flight.",
+    fix="Waits for them and releases them. On its own that would uncover a silent fault, which "
+    "`deepspeed-zero3-unused-grads` removes.",
+    affects=releases("deepspeed", since="0.14.4", fixed="0.15.3"),
+    errors=["still have inflight params", "still in flight"],
+    links=["https://github.com/deepspeedai/DeepSpeed/issues/5828"],
+    needs=["deepspeed-zero3-unused-grads"],
+    fingerprint=Fingerprint(f"{ZERO_3_COORDINATOR}.reset_step", digests=["2f3cf394f206"]),
+)
+
+
+@patch.wrap(f"{ZERO_3_COORDINATOR}.reset_step")
+@patch.wrap(f"{ZERO_3_COORDINATOR}.release_and_reset_all")
+def release_unclaimed_prefetches(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    in_flight = self._PartitionedParameterCoordinator__inflight_param_registry
+    while in_flight:
+        patch.trigger()
+        param, handle = in_flight.popitem()
+        handle.wait()
+        self._PartitionedParameterCoordinator__release_param(param)
+    original(self, *args, **kwargs)

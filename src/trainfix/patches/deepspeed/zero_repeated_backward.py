@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._zero import sums_in_own_buffer
+
+EPILOGUE = f"{ZERO_1_AND_2}.independent_gradient_partition_epilogue"
+
+patch = Patch(
+    "deepspeed-zero-repeated-backward",
+    summary="ZeRO-1 and ZeRO-2 keep only the last of several backward calls before one step",
+    symptoms=[SILENT, CRASH],
+    cause="A backward call that ends a step's accumulation hands over the summed gradients and "
+    "forgets the sum. Without accumulation every call does. A further call before `step()` fails "
+    "on the missing sum, or from 0.18.3 replaces what was handed over.",
+    fix="Adds what was handed over earlier in the step to what replaces it.",
+    affects=releases("deepspeed", since="0.17.6", fixed="0.20.2"),
+    errors=["'NoneType' object is not iterable"],
+    unpatched="only the last backward call before each step counted.",
+    needs=["deepspeed-zero2-accumulation"],
+    fingerprint=Fingerprint(EPILOGUE, digests=["c8bf19e806cc", "ba56d2c648b5", "27f121fc87f2"]),
+)
+
+
+@patch.wrap(EPILOGUE)
+def keep_earlier_gradients(original: Original, self: Any) -> None:
+    earlier = {
+        group: gradients
+        for group, gradients in self.averaged_gradients.items()
+        if gradients is not None
+        and gradients is not self.all_grad_tensors.get(group)
+        and not sums_in_own_buffer(self, group)
+    }
+    for group in earlier:
+        if self.all_grad_tensors.get(group) is None:
+            self.averaged_gradients[group] = None
+    original(self)
+    for group, gradients in earlier.items():
+        latest = self.averaged_gradients[group]
+        if latest is None:
+            self.averaged_gradients[group] = gradients
+        elif latest is not gradients:
+            patch.trigger()
+            for total, gradient in zip(latest, gradients):
+                total.add_(gradient)
+
+
+@patch.wrap(EPILOGUE, when=releases("deepspeed", since="0.18.5", fixed="0.19.8"))
+def drop_the_reduced_sums(original: Original, self: Any) -> None:
+    """ZeRO-1's float32 sums last until the next forward call, and would be counted again."""
+    original(self)
+    if self.use_grad_accum_attribute:
+        self.zero_grad()
