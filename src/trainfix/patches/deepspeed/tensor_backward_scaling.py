@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._outputs import outputs_of
+from trainfix.patches.deepspeed._targets import ENGINE
+
+MAKE_HOOK = "deepspeed.runtime.utils:OutputBackwardHookManager._make_backward_hook"
+
+patch = Patch(
+    "deepspeed-tensor-backward-scaling",
+    summary="`loss.backward()` divides by the accumulation steps twice if logits are returned",
+    symptoms=[SILENT],
+    cause="A hook on each of the model's outputs divides its gradient by the accumulation steps. "
+    "Where one output is computed from another, as a loss is from logits, gradients pass both.",
+    fix="Undoes one division on the way from one output to the next.",
+    affects=releases("deepspeed", since="0.18.3", open_through="0.20.3"),
+    unpatched="`loss.backward()` divided gradients by the accumulation steps more than once.",
+    limits="`loss.backward()` does not divide a term that bypasses the model's outputs, such as a "
+    "penalty on the weights or a loss kept on a module. Call `engine.backward(loss)` for those.",
+    fingerprint=Fingerprint(
+        MAKE_HOOK,
+        f"{ENGINE}._backward_prologue_per_tensor",
+        digests=["514b7c41ce33", "1eb0d0172273"],
+    ),
+)
+
+
+@patch.wrap(MAKE_HOOK)
+def mark_the_output(original: Original, self: Any, tensor: Any) -> Any:
+    hook = original(self, tensor)
+    engine = getattr(self.preprocess_per_tensor_fn, "__self__", None)
+    if engine is None or engine.gradient_accumulation_steps() == 1 or engine.pipeline_parallelism:
+        return hook
+    return partial(_divide_once, hook, engine, outputs_of(engine).mark(tensor) > 1)
+
+
+def _divide_once(hook: Original, engine: Any, repeated: bool, grad: Any) -> Any:
+    import torch
+
+    outputs = outputs_of(engine)
+    outputs.note_backward()
+    divided = hook(grad)
+    if outputs.loss_is_divided:
+        return grad
+    if divided is grad or engine._running_engine_backward:
+        return divided
+    if repeated:  # the model returned this tensor twice
+        patch.trigger()
+        return grad
+    for node, position in outputs.feeding(torch._C._current_autograd_node()):
+        if not node.metadata.get((outputs, "undoes", position)):
+            node.metadata[outputs, "undoes", position] = True
+            node.register_hook(partial(_undo_division, engine, position))
+    return divided
+
+
+def _undo_division(engine: Any, position: int, passed_on: tuple[Any, ...], _: Any) -> Any:
+    if passed_on[position] is None or engine._running_engine_backward:
+        return None
+    patch.trigger()
+    restored = passed_on[position] * engine.gradient_accumulation_steps()
+    return (*passed_on[:position], restored, *passed_on[position + 1 :])
