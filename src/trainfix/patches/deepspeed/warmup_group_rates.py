@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+
+BUILD = "deepspeed.runtime.lr_schedules:WarmupLR.__init__"
+
+patch = Patch(
+    "deepspeed-warmup-group-rates",
+    summary="WarmupLR and WarmupDecayLR give every parameter group the first one's learning rate",
+    symptoms=[SILENT],
+    cause="Without `warmup_max_lr` the rate is taken from the optimizer, but only from group 0.",
+    fix="Takes each group's own.",
+    affects=releases("deepspeed", since="0.17.2", fixed="0.19.4"),
+    unpatched="every parameter group warmed up to the first group's learning rate.",
+    links=["https://github.com/deepspeedai/DeepSpeed/pull/8171"],
+    fingerprint=Fingerprint(BUILD, digests=["8e6342f6e293", "5a00739ae109"]),
+)
+
+
+@patch.wrap(BUILD)
+def inherit_each_rate(
+    original: Original,
+    self: Any,
+    optimizer: Any,
+    warmup_min_lr: Any = 0.0,
+    warmup_max_lr: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    from deepspeed.runtime.lr_schedules import get_torch_optimizer
+
+    if warmup_max_lr is None:
+        rates = [group["lr"] for group in get_torch_optimizer(optimizer).param_groups]
+        if any(rate != rates[0] for rate in rates):
+            patch.trigger()
+            warmup_max_lr = rates
+    original(self, optimizer, warmup_min_lr, warmup_max_lr, *args, **kwargs)
