@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._half import borrows_fp16_optimizer
+from trainfix.patches.deepspeed._targets import ENGINE
+
+patch = Patch(
+    "deepspeed-zero0-bf16",
+    summary="bf16 without ZeRO never clears its gradients, and divides them by 65536",
+    symptoms=[SILENT],
+    cause="This set-up borrows fp16's optimizer. The engine leaves clearing to it, which it does "
+    "not do. It also undoes fp16's loss scale, which from 0.18.3 nothing has applied. "
+    "On 0.18.3 and 0.18.4 that also strikes ZeRO-1 with float32 accumulation.",
+    fix="Fixes the loss scale at 1, and clears the gradients after each step.",
+    affects=releases("deepspeed", since="0.17.6", fixed="0.18.6"),
+    unpatched="each step used the sum of all gradients so far, from 0.18.3 divided by 65536.",
+    links=["https://github.com/deepspeedai/DeepSpeed/issues/7837"],
+    fingerprint=Fingerprint(
+        f"{ENGINE}._take_model_step",
+        f"{ENGINE}._configure_fp16_optimizer",
+        digests=["ff29af5411e5", "e2da79547ccf"],
+    ),
+)
+
+
+@patch.wrap(f"{ENGINE}._configure_fp16_optimizer")
+def scale_by_one(original: Original, self: Any, optimizer: Any, low_precision_dtype: Any) -> Any:
+    wrapped = original(self, optimizer, low_precision_dtype)
+    if self.bfloat16_enabled():
+        _stop_scaling(wrapped)
+    return wrapped
+
+
+@patch.wrap(f"{ENGINE}._backward_epilogue", when=releases("deepspeed", since="0.18.3"))
+def notice_the_missing_scale(original: Original, self: Any) -> None:
+    if not patch.triggered and borrows_fp16_optimizer(self):
+        patch.trigger()
+    original(self)
+
+
+@patch.wrap(f"{ENGINE}._take_model_step")
+def clear_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    if borrows_fp16_optimizer(self) and not self.zero_optimization():
+        patch.trigger()
+        self.optimizer.zero_grad()
+
+
+@patch.wrap(f"{ENGINE}.load_checkpoint")
+def ignore_the_saved_scale(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    loaded = original(self, *args, **kwargs)
+    if borrows_fp16_optimizer(self):
+        _stop_scaling(self.optimizer)
+    return loaded
+
+
+def _stop_scaling(optimizer: Any) -> None:
+    optimizer.dynamic_loss_scale, optimizer.cur_scale = False, 1.0

@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import HALF_OPTIMIZER
+from trainfix.patches.deepspeed._zero import pretending
+
+patch = Patch(
+    "deepspeed-zero0-frozen-decay",
+    summary="Half precision without ZeRO applies weight decay to frozen parameters",
+    symptoms=[SILENT],
+    cause="Every parameter in the optimizer that has no gradient is given one of zeros, frozen or "
+    "not, and stepped.",
+    fix="Leaves frozen parameters out of the step.",
+    affects=releases("deepspeed", since="0.14.4", fixed="0.19.1"),
+    unpatched="frozen parameters in a group with weight decay shrank at every step.",
+    limits='FusedAdam, which `"type": "Adam"` in the config selects, and LAMB step a whole group '
+    "at once and are not corrected. Give them only the parameters that require a gradient.",
+    needs=["deepspeed-zero0-startup-step"],
+    fingerprint=Fingerprint(f"{HALF_OPTIMIZER}.__init__", digests=["e4aef8197254", "c82dfbc7fa9b"]),
+)
+
+
+@patch.wrap(f"{HALF_OPTIMIZER}.step")
+def step_trainable_only(original: Original, self: Any, closure: Any = None) -> Any:
+    if self.fused_lamb_legacy or all(p.requires_grad for group in self.fp16_groups for p in group):
+        return original(self, closure)
+    halves, masters = [], []
+    for group, params, copies in zip(
+        self.optimizer.param_groups, self.fp16_groups, self.fp32_groups
+    ):
+        live = [at for at, one in enumerate(params) if one.requires_grad or one.grad is not None]
+        if len(live) < len(params) and group.get("weight_decay"):
+            patch.trigger()
+        halves.append([params[at] for at in live])
+        masters.append([copies[at] for at in live])
+    # The inner optimizer keeps the others, and skips them for having no gradient.
+    with pretending(self, fp16_groups=halves, fp32_groups=masters):
+        return original(self, closure)

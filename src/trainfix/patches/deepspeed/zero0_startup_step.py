@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import FUSED_HALF_OPTIMIZER, HALF_OPTIMIZER
+
+patch = Patch(
+    "deepspeed-zero0-startup-step",
+    summary="Half precision without ZeRO takes an extra optimizer step before training starts",
+    symptoms=[SILENT],
+    cause="To make the optimizer allocate its state, DeepSpeed steps it once on zero gradients. "
+    "That applies weight decay at the full rate, and puts Adam's bias correction a step ahead.",
+    fix="Takes that step only where it changes nothing. Otherwise the first real step allocates "
+    "the state, as it does under ZeRO.",
+    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    unpatched="an extra step at start-up decayed the weights or advanced the optimizer's count.",
+    fingerprint=Fingerprint(
+        f"{HALF_OPTIMIZER}.initialize_optimizer_states", digests=["4b974de4ee9d", "dba5ee41317d"]
+    ),
+)
+
+
+@patch.wrap(f"{FUSED_HALF_OPTIMIZER}.initialize_optimizer_states")
+@patch.wrap(f"{HALF_OPTIMIZER}.initialize_optimizer_states")
+def skip_the_step(original: Original, self: Any) -> None:
+    # The 1-bit optimizers set themselves up in this step, and then discard its effects.
+    sets_up = type(self.optimizer).__module__.startswith("deepspeed.runtime.fp16.onebit")
+    if sets_up or _ignores_zero_gradients(self.optimizer):
+        original(self)
+    else:
+        patch.trigger()
+
+
+def _ignores_zero_gradients(optimizer: Any) -> bool:
+    """Most optimizers count their steps. Dampening spares only the very first one."""
+    counts = type(optimizer).__name__ not in ("SGD", "RMSprop", "Adadelta")
+    groups = optimizer.param_groups
+    return not counts and not any(one.get("weight_decay") or one.get("dampening") for one in groups)
