@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+
+SPLIT_BY_TYPE = "deepspeed.runtime.zero.stage_1_and_2:split_half_float_double"
+
+patch = Patch(
+    "deepspeed-cpu-unreduced-grads",
+    summary="On CPUs, ZeRO-1 and ZeRO-2 without contiguous_gradients never average over the ranks",
+    symptoms=[SILENT],
+    cause="Gradients are sorted by names such as `torch.cpu.FloatTensor`, which no tensor has, so "
+    "none is left to reduce.",
+    fix="Sorts them by dtype when no name matches.",
+    affects=releases("deepspeed", since="0.14.4", fixed="0.19.8"),
+    unpatched="each rank stepped its share of the weights with its own gradients only.",
+    fingerprint=Fingerprint(SPLIT_BY_TYPE, digests=["4f44c9788b58"]),
+)
+
+
+@patch.wrap(SPLIT_BY_TYPE)
+def split_by_dtype(original: Original, tensors: list[Any]) -> Any:
+    from deepspeed import comm
+
+    buckets = original(tensors)
+    if buckets or comm.get_world_size() == 1:
+        return buckets
+    by_dtype: dict[Any, list[Any]] = {}
+    for tensor in tensors:
+        if not tensor.is_sparse:
+            patch.trigger()
+            by_dtype.setdefault(tensor.dtype, []).append(tensor)
+    return list(by_dtype.values())

@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+import weakref
+from typing import Any, Iterator
+
+from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._zero import give_zero_gradient, has_peers
+
+REDUCE = f"{ZERO_1_AND_2}.reduce_gradients"
+
+patch = Patch(
+    "deepspeed-zero1-rank-unused",
+    summary="ZeRO-1 mixes up gradients when the ranks use different layers",
+    symptoms=[SILENT, HANG, CRASH],
+    cause="Each rank fills its buckets with the gradients that it has. If those differ, one "
+    "layer's gradient is averaged with another's, or the collectives differ in size or number.",
+    fix="Reduces zeros for a parameter without a gradient, so that all ranks send the same.",
+    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
+    unpatched="ranks that used different layers averaged one layer's gradient with another's.",
+    limits="No rank can know what the others used, so a parameter that none used is reduced too. "
+    "For `overlap_comm` and for ZeRO-2, turn on `deepspeed-zero2-rank-unused`.",
+    links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],
+    fingerprint=Fingerprint(REDUCE, digests=["065799afb79c", "298c0e5c745f"]),
+)
+
+# For each optimizer that is reducing, the zeros that stand for gradients, by parameter id.
+_zeros: weakref.WeakKeyDictionary[Any, dict[int, Any]] = weakref.WeakKeyDictionary()
+
+
+@patch.wrap(REDUCE)
+def reduce_zeros_for_unused(original: Original, self: Any, pipeline_parallel: bool = False) -> None:
+    if not self.overlap_comm and has_peers(self):
+        _zeros[self] = {
+            self.get_param_id(param): give_zero_gradient(self, param)
+            for group in self.bit16_groups
+            for param in group
+            if self.get_param_gradient_attribute(param) is None
+        }
+    try:
+        original(self, pipeline_parallel)
+    finally:
+        _zeros.pop(self, None)
+
+
+@patch.wrap(f"{ZERO_1_AND_2}.allreduce_bucket")
+def notice_the_bug(original: Original, self: Any, bucket: list[Any], *args: Any, **kw: Any) -> Any:
+    """Zeros that come back as something else show that another rank used the parameter."""
+    reduced = original(self, bucket, *args, **kw)
+    if _zeros.get(self) and not patch.triggered:
+        waiting = [one for at, one in _zeros[self].items() if not self.params_already_reduced[at]]
+        changes = [reduced[span].any() for span in _spans(waiting, bucket)]
+        if sum(changes):
+            patch.trigger()
+    return reduced
+
+
+def _spans(tensors: list[Any], pieces: list[Any]) -> Iterator[slice]:
+    """Where the memory of `tensors` lies in the concatenation of `pieces`."""
+    places = [(tensor.data_ptr(), tensor.numel()) for tensor in tensors]
+    offset = 0
+    for piece in pieces:
+        origin, width, length = piece.data_ptr(), piece.element_size(), piece.numel()
+        for address, size in places:
+            start = (address - origin) // width
+            if -size < start < length:
+                yield slice(offset + max(start, 0), offset + min(start + size, length))
+        offset += length
