@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ENGINE, ZERO_1_AND_2
+
+CONVERT = (
+    "deepspeed.runtime.zero.parameter_offload:DeepSpeedZeRoOffload._convert_to_zero_parameters"
+)
+
+patch = Patch(
+    "deepspeed-zero-int-first-param",
+    summary="ZeRO takes the model's dtype from its first parameter, even a frozen integer one",
+    symptoms=[SILENT, CRASH],
+    cause="ZeRO-3 checks the dtype of the model's first parameter. Every stage also gives its "
+    "gradient buffers the dtype of the optimizer's first one, frozen or not.",
+    fix="Uses the dtype of the parameters that are trained.",
+    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    errors=["Invalid data type torch.", "can't be cast to the desired output type"],
+    unpatched="gradients were cast to the type of a frozen parameter.",
+    fingerprint=Fingerprint(
+        CONVERT, f"{ZERO_1_AND_2}.__init__", digests=["95a76cc5b072", "7f6fc1fdc67f"]
+    ),
+)
+
+
+@patch.wrap(CONVERT)
+def take_a_supported_dtype(
+    original: Original, self: Any, ds_config: Any, module: Any, mpu: Any
+) -> None:
+    import torch
+
+    supported = (torch.float16, torch.bfloat16, torch.float32)
+    dtype = next((one.dtype for one in module.parameters() if one.dtype in supported), self.dtype)
+    if self.dtype not in supported and dtype in supported:
+        patch.trigger(changed_result=False)
+        self.dtype = dtype
+    original(self, ds_config, module, mpu)
+
+
+@patch.wrap(f"{ENGINE}._configure_zero_optimizer")
+def lead_with_the_trained_dtype(original: Original, self: Any, optimizer: Any) -> Any:
+    groups = optimizer.param_groups if optimizer is not None else []
+    for group in groups:
+        trained = next((one for one in group["params"] if one.requires_grad), None)
+        if trained is not None:
+            _lead_with(groups[0], trained)
+            _lead_with(group, trained)  # it becomes the first if frozen groups are removed
+            break
+    return original(self, optimizer)
+
+
+def _lead_with(group: dict[str, Any], trained: Any) -> None:
+    """ZeRO skips frozen parameters, and replaces each group's list once it has read it."""
+    if group["params"][0].dtype != trained.dtype:
+        patch.trigger()
+        group["params"] = [trained.new_empty(0), *group["params"]]
