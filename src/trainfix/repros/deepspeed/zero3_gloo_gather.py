@@ -1,0 +1,33 @@
+"""Gather a large weight and then a small one, whose collective ends long before the first's."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
+
+LARGE, ROUNDS = 4_000_000, 20
+repro = Reproducer(_start.prepare)
+
+
+def gather(rank: Rank, sizes: list[int]) -> str:
+    deepspeed = _start.join(rank)
+    if torch.distributed.get_backend() != "gloo":
+        raise CannotRun("this needs Gloo: hide the GPUs with CUDA_VISIBLE_DEVICES=")
+    model = torch.nn.ParameterList(torch.nn.Parameter(torch.zeros(size)) for size in sizes)
+    deepspeed.zero.Init(module=model, config_dict_or_path=_custom.config(3), dtype=torch.float32)
+    weights = list(model)
+    for value in range(1, ROUNDS + 1):  # a new value each time, since memory is reused
+        for weight in weights:
+            weight.ds_tensor.fill_(value)
+        with deepspeed.zero.GatheredParameters(weights):
+            ends = [weight[index].item() for weight in weights for index in (-1, 0)]
+        require(set(ends) == {value}, f"the weights hold {ends}, not {value}")
+    return str(ends)
+
+
+repro.case("two weights", ranks=2)(partial(gather, sizes=[LARGE, 2]))
+repro.case("one weight", ranks=2, healthy=True)(partial(gather, sizes=[2]))
