@@ -21,7 +21,13 @@ patch = Patch(
         "It is illegal to call Engine.step() inside no_sync context manager",
     ],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/6793"],
-    needs=["accelerate-no-sync-loss-scale", "transformers-deepspeed-loss-scale"],
+    needs=[
+        "accelerate-no-sync-loss-scale",
+        "deepspeed-accumulation-scaling",
+        "deepspeed-offload-accumulation",
+        "deepspeed-zero2-accumulation",
+        "transformers-deepspeed-loss-scale",
+    ],
     limits="The error stays for `engine.no_sync()`, and for `accelerator.no_sync` on an engine "
     "with `gradient_accumulation_steps` of 1, which would step at every micro-batch. Set that "
     "option and use `accumulate`.",

@@ -17,6 +17,7 @@ patch = Patch(
     affects=releases("transformers", since="4.46.2", fixed="4.49") & releases("deepspeed"),
     unpatched="gradients were too small by a factor of the accumulation steps. That scales SGD's "
     "learning rate, and with Adam it moves the point where clipping starts.",
+    needs=["deepspeed-scale-wrt-gas"],
     limits="A model that uses `num_items_in_batch` in a loss function of its own, as Liger's "
     "fused one does, is still divided twice.",
     fingerprint=Fingerprint(

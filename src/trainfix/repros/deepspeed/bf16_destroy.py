@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _custom, _start
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
 BF16 = {"bf16": {"enabled": True}, "data_types": {"grad_accum_dtype": "fp32"}}
@@ -21,7 +21,7 @@ def without_optimizer(rank: Rank) -> None:
     require(not names, "the engine's own part of destroy did not run")
 
 
-@repro.case("a model in training", healthy=True)
+@repro.case("a model in training", healthy=True, when=releases("deepspeed", since="0.14.5"))
 def with_optimizer(rank: Rank) -> str:
     model, config = training.Net(), {**_custom.config(1), **BF16}
     engine = _start.join(rank).initialize(model=model, optimizer=_custom.sgd(model), config=config)
