@@ -1,5 +1,6 @@
 """Run set-ups on a release of DeepSpeed."""
 
+import dataclasses
 import json
 
 from tests.stacks.declaration import DEFAULT
@@ -25,7 +26,7 @@ def environment_of(release):
 
 def run(release, setups, patched, opt_in=(), seconds=SECONDS):
     """One outcome for each set-up, in order."""
-    environment = environment_of(release)
+    environment = dataclasses.replace(environment_of(release), standin="fp16_cpu")
     env = environment.variables(GRID_SETUPS=json.dumps(setups), GRID_SECONDS=str(seconds))
     outcomes = runner.run(
         "tests.grid.cases", opt_in, defaults=patched, python=environment.python, env=env

@@ -9,7 +9,7 @@ from trainfix.repros import training
 from trainfix.repros.deepspeed import _optimizers, _reference, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import CLIP_NORM, STEPS, Setup
-from trainfix.repros.kit.reproducer import Rank, Reproducer
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer
 
 
 def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
@@ -39,6 +39,8 @@ def train(rank: Rank, setup: Setup) -> str:
 def start(setup: Setup) -> Any:
     import deepspeed
 
+    if "fp16" in setup.precision and not deepspeed.get_accelerator().is_fp16_supported():
+        raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
     model = Model(setup)
     optimizer = _optimizers.optimizer_of(model, setup)
     config, scheduler = config_of(setup), None
