@@ -24,7 +24,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         "wandb.util:json_friendly",
         "wandb.sdk.data_types.histogram:Histogram.__init__",
-        digests=["cb141a543802", "a479dabcae49"],
+        digests=["004cd2f640a1", "cb141a543802", "d15ae8681f98", "ce37d2d2282e", "a479dabcae49"],
     ),
 )
 

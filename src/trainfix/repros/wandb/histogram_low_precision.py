@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import socket
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,11 @@ def start_run(rank: Rank) -> tuple[Any, list[Any]]:
     os.environ.update(WANDB_SILENT="true", WANDB_CONSOLE="off", WANDB_DISABLE_GIT="true")
     os.environ.update(WANDB__DISABLE_STATS="true", WANDB_X_DISABLE_STATS="true")
     os.environ.update(WANDB__DISABLE_META="true", WANDB_X_DISABLE_META="true")
+    # Some old releases call their server even when offline. Give them a port that refuses.
+    dead_end = socket.socket()
+    dead_end.bind(("127.0.0.1", 0))
+    os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{dead_end.getsockname()[1]}"
+    dead_end.detach()  # holds the port for as long as this process lives
     import wandb
 
     sent: list[Any] = []
@@ -62,7 +68,6 @@ def watch(rank: Rank, kind: str) -> None:
         if loss.requires_grad:
             loss.backward()  # the gradient equals the weight
         wandb.log({})
-        wandb.unwatch(model)
         check("wandb.watch", sent, values, 64, expected=1 + loss.requires_grad)
 
 
