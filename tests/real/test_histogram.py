@@ -4,7 +4,10 @@ from tests.real.support import all_right, on, reproduce
 from tests.stacks.environment import Environment
 
 PATCH = "torch-histogram-low-precision"
-STACKS = ("torch-1.4", "torch-1.11", "torch-2.1", "torch-2.6", "default")
+ENVIRONMENTS = [
+    *(on(Environment(stack)) for stack in ("torch-1.4", "torch-1.11", "torch-2.1", "default")),
+    *(on(Environment(f"torch-{one}"), ci=False) for one in ("2.3", "2.4.0", "2.5", "2.6", "2.10")),
+]
 
 COMPILED = """
 import torch, trainfix
@@ -19,7 +22,7 @@ for step in (trainfix.status, trainfix.apply, trainfix.revert, trainfix.apply):
 """
 
 
-@pytest.mark.parametrize("environment", [on(Environment(stack)) for stack in STACKS])
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
 def test_every_form_is_exact_and_float32_callers_cannot_tell(environment):
     all_right(reproduce(environment, "tests.real.histogram_cases", [PATCH]))
 

@@ -43,18 +43,11 @@ def broadcast_tensors(transport: Transport, tensors: Sequence[torch.Tensor], roo
         wait()
 
 
-def byte_view(flat: torch.Tensor) -> torch.Tensor | None:
+def _carrier(flat: torch.Tensor) -> torch.Tensor:
+    """The same values, exactly, in a type that every transport accepts."""
+    if flat.dtype in _SENT_AS_THEY_ARE:
+        return flat
     try:
         return flat.view(torch.uint8)
     except (RuntimeError, TypeError):  # before torch 1.10
-        return None
-
-
-def _carrier(flat: torch.Tensor) -> torch.Tensor:
-    """The same values, exactly, in a type that every release of both libraries accepts."""
-    if flat.dtype in _SENT_AS_THEY_ARE:
-        return flat
-    view = byte_view(flat)
-    if view is not None:
-        return view
-    return flat.float() if flat.is_floating_point() else flat.int()
+        return flat.float() if flat.is_floating_point() else flat.int()

@@ -1,4 +1,4 @@
-"""BytePS has only a sum. So the root pushes bytes, which add exactly, and the others push zeros."""
+"""BytePS has only a sum. So the root pushes its bits as integers, and the others push zeros."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 import byteps.torch as bps
 import torch
 
-from trainfix.patches._broadcast.transport import Transport, byte_view
+from trainfix.patches._broadcast.transport import Transport
 
 # BytePS binds a name to its first size, and keeps a buffer for it for good. A few sizes
 # serve any state.
@@ -37,18 +37,20 @@ class BytePsTransport(Transport):
 
 
 def _add_up(piece: torch.Tensor, contributes: bool, label: str) -> None:
-    holder, raw = piece, byte_view(piece)
-    if raw is None:  # an old torch can reinterpret memory only through NumPy
-        holder = piece.cpu()
-        raw = torch.from_numpy(holder.numpy().view("uint8"))
-    size = max(SMALLEST_BYTES, 1 << (len(raw) - 1).bit_length())
-    buffer = (piece if piece.is_cuda else raw).new_zeros(size, dtype=torch.uint8)
-    if torch.cuda.is_available() and not buffer.is_cuda:
-        buffer = buffer.cuda()  # BytePS would pin a CPU tensor's address to the name
+    raw = _reinterpreted(piece, torch.uint8)
+    padded = raw.new_zeros(max(SMALLEST_BYTES, 1 << (len(raw) - 1).bit_length()))
     if contributes:
-        buffer[: len(raw)] = raw
-    name = f"trainfix.optimizer.{label}.{size}"
-    bps.synchronize(bps.ops.push_pull_async_inplace(buffer, average=False, name=name))
-    raw.copy_(buffer[: len(raw)])
-    if holder is not piece:
-        piece.copy_(holder)
+        padded[: len(raw)] = raw
+    words = _reinterpreted(padded, torch.int32)  # 0.2.4 takes no narrower integer
+    if torch.cuda.is_available() and not words.is_cuda:
+        words = words.cuda()  # BytePS would pin a CPU tensor's address to the name
+    name = f"trainfix.optimizer.{label}.{len(padded)}"
+    bps.synchronize(bps.ops.push_pull_async_inplace(words, average=False, name=name))
+    piece.copy_(_reinterpreted(words, piece.dtype)[: len(piece)])
+
+
+def _reinterpreted(flat: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    try:
+        return flat.view(dtype)
+    except (RuntimeError, TypeError):  # before torch 1.10, only NumPy can
+        return torch.from_numpy(flat.cpu().numpy().view(str(dtype).rpartition(".")[2]))

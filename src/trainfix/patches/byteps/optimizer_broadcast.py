@@ -22,7 +22,7 @@ patch = Patch(
     "float32, hung or crashed.",
     limits="Every rank must run with the patch, or none. LBFGS is refused, as it is without it. "
     "Before torch 1.10 a GPU tensor's bytes are read through host memory.",
-    fingerprint=Fingerprint(TARGET, digests=["9ce0b5dd4a7a"]),
+    fingerprint=Fingerprint(TARGET, digests=["c7843348eb9b", "9ce0b5dd4a7a"]),
 )
 
 

@@ -24,7 +24,11 @@ patch = Patch(
     unpatched="broadcast_optimizer_state took a stray optimizer step, left the ranks with "
     "different or rounded options, hung or crashed.",
     limits="Every rank must run with the patch, or none. LBFGS is refused, as it is without it.",
-    fingerprint=Fingerprint(BEFORE_0_20, FROM_0_20, digests=["e7e4b483f548", "8675d2575c78"]),
+    fingerprint=Fingerprint(
+        BEFORE_0_20,
+        FROM_0_20,
+        digests=["3a4228c7a339", "e7e4b483f548", "dc58344a5723", "8675d2575c78"],
+    ),
 )
 
 
