@@ -18,7 +18,8 @@ patch = Patch(
     affects=releases("deepspeed", fixed="0.19.1") & releases("torch", since="2.5"),
     errors=["'dict' object has no attribute '_in_forward'"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/6961"],
-    limits="A new weight in such a module is in no optimizer, so it is not trained.",
+    limits="A new weight in such a module is in no optimizer, so it is not trained. Before torch "
+    "2.5 the patch is off, and such a module cannot use a weight that ZeRO-3 has partitioned.",
     fingerprint=Fingerprint(
         f"{ENGINE}.forward",
         f"{ENGINE}._forward_prologue",

@@ -9,9 +9,10 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _custom, _start
-from trainfix.repros.kit.reproducer import Reproducer
+from trainfix.repros.kit.reproducer import Reproducer, releases
 
 repro = Reproducer(_start.prepare)
+PLAIN_DICTS = releases("torch", since="2.5")
 
 
 class MakesItsOwnActivation(training.Net):
@@ -35,7 +36,7 @@ def attach_head(engine: Any) -> None:
 
 
 repro.case("inside forward", ranks=2)(partial(_custom.train, make_model=MakesItsOwnActivation))
-repro.case("between steps, with a partitioned weight", ranks=2)(
+repro.case("between steps, with a partitioned weight", ranks=2, when=PLAIN_DICTS)(
     partial(_custom.train, make_model=GrowsATiedHead, before_forward=attach_head)
 )
 repro.case("nothing attached", healthy=True)(_custom.train)
