@@ -111,11 +111,15 @@ class Patch:
 
         return register
 
-    def around_import(self, module: str, *, when: Gate | None = None) -> Callable[[_Steps], _Steps]:
+    def around_import(
+        self, module: str, *, when: Gate | None = None, optional: bool = False
+    ) -> Callable[[_Steps], _Steps]:
         """Run `steps()` up to its yield before the module's body, and the rest after it."""
 
         def register(steps: _Steps) -> _Steps:
-            self.hooks.append(AroundImport(module, when, contextlib.contextmanager(steps)))
+            self.hooks.append(
+                AroundImport(module, when, optional, contextlib.contextmanager(steps))
+            )
             return steps
 
         return register

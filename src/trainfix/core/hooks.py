@@ -92,9 +92,13 @@ class Setup(Hook):
 
 class AroundImport(Hook):
     def __init__(
-        self, module: str, when: Gate | None, steps: Callable[[], ContextManager[None]]
+        self,
+        module: str,
+        when: Gate | None,
+        optional: bool,
+        steps: Callable[[], ContextManager[None]],
     ) -> None:
-        super().__init__(module, when, optional=False)
+        super().__init__(module, when, optional)
         self.steps = steps
 
     def install(self, module: ModuleType) -> Undo:

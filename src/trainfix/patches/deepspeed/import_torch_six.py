@@ -30,9 +30,13 @@ patch = Patch(
 
 
 @patch.around_import(f"{RUNTIME}.utils")
-@patch.around_import(f"{RUNTIME}.zero.stage2", when=releases("deepspeed", fixed="0.5.9"))
-@patch.around_import(f"{RUNTIME}.zero.stage_1_and_2", when=releases("deepspeed", since="0.5.9"))
-@patch.around_import(f"{RUNTIME}.zero.stage3")
+@patch.around_import(
+    f"{RUNTIME}.zero.stage2", when=releases("deepspeed", fixed="0.5.9"), optional=True
+)
+@patch.around_import(
+    f"{RUNTIME}.zero.stage_1_and_2", when=releases("deepspeed", since="0.5.9"), optional=True
+)
+@patch.around_import(f"{RUNTIME}.zero.stage3", optional=True)
 def lend_the_module() -> Iterator[None]:
     six = ModuleType("torch._six")
     vars(six)["inf"] = math.inf
