@@ -5,6 +5,7 @@ from typing import Any
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _offload
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._zero import sums_in_own_buffer
 
 patch = Patch(
     "deepspeed-offload-unused-grads",
@@ -29,6 +30,7 @@ patch = Patch(
 def publish_every_gradient(original: Original, self: Any, closure: Any = None) -> Any:
     if _offload.offloads(self):
         ledger, published = _offload.ledger_of(self), self.norm_for_param_grads
+        _publish_from_own_buffers(self)
         late = ledger.accumulated.difference(published)
         stale = ledger.published.difference(published, late)
         if late or stale:
@@ -50,3 +52,12 @@ def _publish(optimizer: Any, param_id: int) -> None:
     norm = optimizer.norm_for_param_grads[param_id] = share.double().norm(2)
     if not norm.isfinite():
         optimizer.local_overflow = True
+
+
+def _publish_from_own_buffers(optimizer: Any) -> None:
+    """There the sums are DeepSpeed's to track, and its own method publishes them."""
+    summed: set[int] = getattr(optimizer, "_offload_accumulated_param_ids", set())
+    for param_id in summed.difference(optimizer.norm_for_param_grads):
+        if sums_in_own_buffer(optimizer, optimizer.grad_position[param_id][0]):
+            patch.trigger()
+            optimizer.copy_grads_in_partition(optimizer.param_dict[param_id])

@@ -1,0 +1,55 @@
+"""The default DeepSpeed patches together, and the opt-in ones, against plain PyTorch."""
+
+import pytest
+
+from tests.grid import running
+from tests.grid.setups import EXCEPTIONS, setups
+from tests.real.support import on, reproduce, story
+from trainfix.repros.deepspeed._setup import Setup
+
+SLICED = ["0.14.5", "0.18.9", running.LATEST]
+EVERY = 6
+BY_RANK = ["skipped-by-rank", "swapped-by-rank", "reordered-by-rank"]
+
+
+def releases(names):
+    return [on(running.environment_of(name), name) for name in names]
+
+
+@pytest.mark.parametrize("release", releases(SLICED))
+def test_a_slice_of_the_grid_is_right(release):
+    grid = [setup for setup in setups(release) if setup not in EXCEPTIONS]
+    run = running.run(release, grid[SLICED.index(release) :: EVERY], patched=True)
+    assert {outcome.verdict for outcome in run} == {"right"}, story(run)
+
+
+@pytest.mark.parametrize("release", releases(["0.14.5", running.LATEST]))
+def test_ranks_on_different_layers_train_rightly_once_opted_in(release):
+    grid = [
+        Setup(stage=2, ranks=3, weights="skipped-by-rank", accumulation=2, offload=True),
+        Setup(stage=2, weights="skipped-by-rank", contiguous=False, overlap=True, bucket=40),
+        Setup(stage=1, weights="skipped-by-rank", accumulation=2, overlap=True, precision="bf16"),
+    ]
+    opt_in = ["deepspeed-zero2-rank-unused", "deepspeed-rank-unused-guard"]
+    run = running.run(release, grid, patched=True, opt_in=opt_in)
+    assert {outcome.verdict for outcome in run} == {"right"}, story(run)
+
+
+@pytest.mark.parametrize("release", releases(["0.14.5", running.LATEST]))
+def test_the_guard_stops_every_rank_and_spares_healthy_runs(release):
+    healthy = Setup(stage=3, accumulation=2, weights="conditional")
+    faulty = [Setup(stage=stage, weights=weights) for stage in (2, 3) for weights in BY_RANK]
+    opt_in = ["deepspeed-rank-unused-guard"]
+    spared, *stopped = running.run(release, [healthy, *faulty], patched=True, opt_in=opt_in)
+    assert spared.verdict == "right", story([spared])
+    for outcome in stopped:
+        assert "The ranks use different parameters" in outcome.detail, story([outcome])
+        assert "layers.2.weight" in outcome.detail, outcome.detail
+
+
+@pytest.mark.parametrize("release", releases(["0.19.5"]))
+def test_loops_beyond_the_grid_are_wrong_unpatched_and_right_patched(release):
+    environment, module = running.environment_of(release), "tests.real.deepspeed_loop_cases"
+    before, after = reproduce(environment, module), reproduce(environment, module, defaults=True)
+    assert {outcome.verdict for outcome in before} == {"silent", "crash"}, story(before)
+    assert {outcome.verdict for outcome in after} == {"right"}, story(after)
