@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ENGINE
+
+patch = Patch(
+    "deepspeed-tensor-backward-end",
+    summary="`loss.backward()` is finished too early under reentrant checkpointing, or never",
+    symptoms=[SILENT, CRASH],
+    cause="The end of a pass is found by counting gradient hooks. Reentrant checkpointing hides "
+    "some from the count, and ZeRO-1 without `contiguous_gradients` may have none.",
+    fix="Finishes the pass when autograd does.",
+    affects=releases("deepspeed", since="0.18.3", fixed="0.18.5"),
+    errors=["KeyError: 0", "unknown parameter type"],
+    unpatched="`loss.backward()` reduced gradients before it had made them all, or not at all.",
+    links=["https://github.com/deepspeedai/DeepSpeed/pull/7780"],
+    needs=["deepspeed-zero-repeated-backward"],
+    fingerprint=Fingerprint(f"{ENGINE}._backward_prologue", digests=["4c8e0516fd7d"]),
+)
+
+# For each engine in a `loss.backward()`, how often the count has called the pass finished.
+_endings: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+@patch.wrap(f"{ENGINE}._backward_prologue")
+def finish_with_autograd(original: Original, self: Any) -> None:
+    import torch
+
+    original(self)
+    if not self._running_engine_backward and not self.pipeline_parallelism:
+        _endings[self] = 0
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: _finish(self))
+
+
+@patch.wrap(f"{ENGINE}._backward_post_hook")
+def hold_back(original: Original, self: Any) -> None:
+    if self in _endings:
+        _endings[self] += 1
+    else:
+        original(self)
+
+
+def _finish(engine: Any) -> None:
+    endings = _endings.pop(engine, None)
+    if endings is not None:  # else the callback of another forward call has run
+        if endings != 1:
+            patch.trigger()
+        engine._backward_post_hook()
