@@ -70,6 +70,7 @@ def add_cases(repro: Reproducer, start: Callable[[], Any]) -> None:
         @repro.case(name, ranks=ranks, healthy=healthy)
         def run(rank: Rank) -> str:
             library = start()
+            rank.must_end_within(30)
             return check(
                 rank, build, root, lambda one: library.broadcast_optimizer_state(one, root)
             )
@@ -85,7 +86,6 @@ def check(rank: Rank, build: Build, root: int, broadcast: Callable[[Any], object
     optimizer = build(rank.number == root)
     parameters = [one for group in optimizer.param_groups for one in group["params"]]
     before = copy.deepcopy(parameters)
-    rank.must_end_within(15)
     broadcast(optimizer)
     require(not any(differences(parameters, before, "")), "the broadcast changed a weight")
     for difference in differences(_contents(optimizer), _contents(build(True)), "state_dict"):

@@ -16,6 +16,7 @@ from trainfix.repros import training
 from trainfix.repros.kit.reproducer import CannotRun, Rank, releases
 
 TRAINS_ON_CPU = releases("deepspeed", since="0.14.4")
+STARTS_ITS_OWN_GROUP = releases("deepspeed", since="0.6.6", fixed="0.7.0")  # even if there is one
 
 
 def prepare() -> None:
@@ -46,6 +47,11 @@ def join(rank: Rank) -> Any:
         os.environ["LOCAL_RANK"] = str(rank.number % gpus)
         torch.cuda.set_device(rank.number % gpus)
     backend = "nccl" if gpus >= rank.world_size else "gloo"  # NCCL lets no two ranks share a GPU
+    if STARTS_ITS_OWN_GROUP.covers_installed():
+        store = (rank.scratch / "store").as_uri()
+        place = f"{store}?rank={rank.number}&world_size={rank.world_size}"
+        deepspeed.init_distributed(dist_backend=backend, init_method=place)
+        return deepspeed
     training.join_ranks(rank, backend)
     if hasattr(deepspeed, "comm"):
         deepspeed.init_distributed(dist_backend=backend, auto_mpi_discovery=False)
