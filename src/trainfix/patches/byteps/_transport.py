@@ -13,6 +13,8 @@ from trainfix.patches._broadcast.transport import Transport
 # BytePS binds a name to its first size, and keeps a buffer for it for good. A few sizes
 # serve any state.
 SMALLEST_BYTES, LARGEST_BYTES = 2**12, 2**24
+# On the host it also binds a name to its first tensor's address, and goes on using that memory.
+_host_buffers: dict[str, torch.Tensor] = {}
 
 
 class BytePsTransport(Transport):
@@ -43,8 +45,10 @@ def _add_up(piece: torch.Tensor, contributes: bool, label: str) -> None:
         padded[: len(raw)] = raw
     words = _reinterpreted(padded, torch.int32)  # 0.2.4 takes no narrower integer
     if torch.cuda.is_available() and not words.is_cuda:
-        words = words.cuda()  # BytePS would pin a CPU tensor's address to the name
+        words = words.cuda()
     name = f"trainfix.optimizer.{label}.{len(padded)}"
+    if not words.is_cuda:
+        words = _host_buffers.setdefault(name, words).copy_(words)
     bps.synchronize(bps.ops.push_pull_async_inplace(words, average=False, name=name))
     piece.copy_(_reinterpreted(words, piece.dtype)[: len(piece)])
 
