@@ -25,6 +25,12 @@ from tests.stacks.cache import BuildError
 from tests.stacks.environment import ROOT, Environment
 
 TOOLS = Environment("tools")
+SHOWN = [
+    "torch-histogram-low-precision",
+    "torch-tensorboard-low-precision",
+    "deepspeed-tensor-backward-scaling",
+    "deepspeed-empty-param-group",
+]
 
 
 def call(environment, *arguments, cwd=ROOT):
@@ -32,7 +38,7 @@ def call(environment, *arguments, cwd=ROOT):
 
 
 def demo():
-    return call(Environment(), "-m", "trainfix", "verify")
+    return call(Environment(), "-m", "trainfix", "verify", *SHOWN)
 
 
 def test(*arguments):

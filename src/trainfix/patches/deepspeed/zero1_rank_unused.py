@@ -19,7 +19,8 @@ patch = Patch(
     affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",
-    limits="No rank can know what the others used, so a parameter that none used is reduced too. "
+    limits="No rank can know what the others used, so a parameter that none used is reduced too, "
+    "and each bucket that holds one costs a device sync until the patch has triggered. "
     "For `overlap_comm` and for ZeRO-2, turn on `deepspeed-zero2-rank-unused`.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],
     fingerprint=Fingerprint(REDUCE, digests=["065799afb79c", "298c0e5c745f"]),
