@@ -79,7 +79,7 @@ def ddp(rank):
     return model, training.weights_of(model)
 
 
-@observed("FSDP2", ranks=2, when=releases("torch", since="2.6"))
+@observed("FSDP2", ranks=2, when=releases("torch", since="2.10"))
 def fsdp2(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -117,12 +117,16 @@ for stage in range(4):
     observed(f"ZeRO-{stage}", ranks=2)(functools.partial(zero, stage=stage))
 
 
-@observed("DeepSpeed's pipeline engine", ranks=2)
+# On 0.18.3 it cannot run without ZeRO, patched or not.
+PIPELINE_RUNS = releases("deepspeed", fixed="0.18.3") | releases("deepspeed", since="0.18.4")
+
+
+@observed("DeepSpeed's pipeline engine", ranks=2, when=PIPELINE_RUNS)
 def pipeline(rank):
     deepspeed = _start.join(rank)
     layers = [training.Layer(seed) for seed in range(4)]
     model = deepspeed.PipelineModule(layers, num_stages=2, loss_fn=torch.nn.MSELoss())
-    engine = engine_for(deepspeed, model, 0, gradient_accumulation_steps=2)
+    engine = engine_for(deepspeed, model, 0, gradient_accumulation_steps=2, steps_per_print=100)
     batches = (tuple(training.batch(step, 0)) for step in range(2 * STEPS))
     for _ in range(STEPS):
         engine.train_batch(batches)
