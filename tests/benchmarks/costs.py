@@ -21,6 +21,7 @@ ON_CPU = {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME":
 
 def command(code, **variables):
     python, env = Environment().python, Environment().variables(**ON_CPU, **variables)
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled already
     return timed(
         lambda: subprocess.run([python, "-c", code], env=env, check=True, capture_output=True)
     )
