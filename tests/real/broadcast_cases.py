@@ -2,6 +2,7 @@
 
 import importlib
 import threading
+import time
 
 import torch
 
@@ -80,6 +81,10 @@ def then_trains(rank):
         optimizer.zero_grad()
         model(step, rank.number).backward()
         optimizer.step()
+        # A worker that runs a step ahead can overwrite a sum that BytePS has yet to deliver.
+        (rank.scratch / f"step-{step}-{rank.number}").touch()
+        while len(list(rank.scratch.glob(f"step-{step}-*"))) < rank.world_size:
+            time.sleep(0.01)
     step = torch.optim.AdamW(plain.parameters(), lr=0.01, weight_decay=0.1).step
     want = training.train_plainly(plain, step, 3, rank.world_size)
     training.require_close(training.weights_of(model), want, 1e-5)

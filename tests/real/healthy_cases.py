@@ -26,7 +26,8 @@ def observed(name, **options):
         def case(rank):
             with torch.autograd.profiler.profile(record_shapes=True) as profile:
                 model, weights = train(rank)
-            events = [one for one in profile.function_events if one.name.startswith("gloo:")]
+            # As they are issued. Gloo's own events come from other threads, and some are missed.
+            events = [one for one in profile.function_events if one.name.startswith("c10d::")]
             collectives = sorted(f"{one.name} {one.input_shapes}" for one in events)
             assert collectives or rank.world_size == 1, "the profiler saw no collective"
             alive = weakref.ref(model)
