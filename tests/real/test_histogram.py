@@ -33,6 +33,7 @@ def test_revert_takes_the_kernels_out(environment):
     assert done.stdout.split() == ["256.0", "1001.0", "256.0", "1001.0"], done.stderr
 
 
+@pytest.mark.old_stack  # it needs a C++ compiler, which the README's test command does not ask for
 def test_inductors_disk_cache_does_not_mix_patched_and_unpatched_code(tmp_path):
     counts = []
     for patched in "01":
