@@ -4,7 +4,7 @@ import pytest
 
 from tests.grid import running
 from tests.grid.setups import EXCEPTIONS, setups
-from tests.real.support import on, reproduce, story
+from tests.real.support import all_right, on, reproduce, story
 from trainfix.repros.deepspeed._setup import Setup
 
 SLICED = ["0.14.5", "0.18.9", running.LATEST]
@@ -20,7 +20,7 @@ def releases(names):
 def test_a_slice_of_the_grid_is_right(release):
     grid = [setup for setup in setups(release) if setup not in EXCEPTIONS]
     run = running.run(release, grid[SLICED.index(release) :: EVERY], patched=True)
-    assert {outcome.verdict for outcome in run} == {"right"}, story(run)
+    all_right(run)
 
 
 @pytest.mark.parametrize("release", releases(["0.14.5", running.LATEST]))
@@ -32,7 +32,7 @@ def test_ranks_on_different_layers_train_rightly_once_opted_in(release):
     ]
     opt_in = ["deepspeed-zero2-rank-unused", "deepspeed-rank-unused-guard"]
     run = running.run(release, grid, patched=True, opt_in=opt_in)
-    assert {outcome.verdict for outcome in run} == {"right"}, story(run)
+    all_right(run)
 
 
 @pytest.mark.parametrize("release", releases(["0.14.5", running.LATEST]))
@@ -52,4 +52,4 @@ def test_loops_beyond_the_grid_are_wrong_unpatched_and_right_patched(release):
     environment, module = running.environment_of(release), "tests.real.deepspeed_loop_cases"
     before, after = reproduce(environment, module), reproduce(environment, module, defaults=True)
     assert {outcome.verdict for outcome in before} == {"silent", "crash"}, story(before)
-    assert {outcome.verdict for outcome in after} == {"right"}, story(after)
+    all_right(after)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.cli.support import assert_diagnosed
 from tests.proofs import all_proofs, evidence
-from tests.real.support import INDEX, each, reproduce, story
+from tests.real.support import INDEX, all_right, each, reproduce, story
 
 AFFECTED = [proof for proof in all_proofs() if proof.unpatched]
 UNAFFECTED = [proof for proof in all_proofs() if not proof.unpatched]
@@ -13,7 +13,7 @@ UNAFFECTED = [proof for proof in all_proofs() if not proof.unpatched]
 def patched_run(proof):
     module = INDEX.reproducer(proof.patch)
     run = reproduce(proof.environment, module, [proof.patch], defaults=proof.defaults)
-    assert {outcome.verdict for outcome in run} == {"right"}, story(run)
+    all_right(run)
     return run
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from trainfix.core import locate
 from trainfix.repros import training
 from trainfix.repros.kit.reproducer import CannotRun, Rank, releases
 
@@ -22,7 +21,7 @@ STARTS_ITS_OWN_GROUP = releases("deepspeed", since="0.6.6", fixed="0.7.0")  # ev
 def prepare() -> None:
     """Import DeepSpeed, and pay for torch's lazy imports, once before the ranks are forked."""
     if not torch.cuda.is_available():
-        if not TRAINS_ON_CPU.covers(locate.versions(["deepspeed"])):
+        if not TRAINS_ON_CPU.covers_installed():
             raise CannotRun(
                 "DeepSpeed before 0.14.4 trains only on a CUDA GPU, and none is visible"
             )
