@@ -5,6 +5,7 @@ python dev.py demo              real bugs, red and then green, on the default st
 python dev.py test [ARGS]       pytest: what needs no old stack; --old-stacks runs the rest
 python dev.py lint              ruff and mypy
 python dev.py stacks [NAME...]  build the named stacks, or all that CI uses
+python dev.py sweep [RELEASE]   check every gate on real releases, or look at a new release
 python dev.py catalogue         write docs/patches.md from the declarations and proofs
 python dev.py fingerprint ID    print the digests that a patch's Fingerprint should list
 python dev.py on STACK[+PIN...][+STANDIN] ARGS
@@ -59,6 +60,10 @@ def stacks(*names):
     return 0
 
 
+def sweep(*arguments):
+    return call(TOOLS, "-m", "tests.sweep", *arguments, cwd=os.getcwd())
+
+
 def catalogue():
     return call(TOOLS, "-m", "tests.catalogue")
 
@@ -74,13 +79,12 @@ def fingerprint(patch):
 
 
 def on(described, *arguments):
-    stack, *parts = described.split("+")
-    pins = tuple(part for part in parts if "==" in part)
-    standin = next((part for part in parts if part not in pins), "")
-    return call(Environment(stack, pins, standin), *arguments, cwd=os.getcwd())
+    return call(Environment.parse(described), *arguments, cwd=os.getcwd())
 
 
-COMMANDS = {one.__name__: one for one in (demo, test, lint, stacks, catalogue, fingerprint, on)}
+COMMANDS = {
+    one.__name__: one for one in (demo, test, lint, stacks, sweep, catalogue, fingerprint, on)
+}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in COMMANDS or sys.argv[1:] == ["on"]:

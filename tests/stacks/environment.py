@@ -20,6 +20,17 @@ class Environment:
     def __str__(self):
         return "+".join([self.stack, *self.pins])
 
+    @classmethod
+    def parse(cls, spelled):
+        """Read STACK[+PIN...][+STANDIN]."""
+        stack, *parts = spelled.split("+")
+        pins = tuple(part for part in parts if "==" in part)
+        return cls(stack, pins, next((part for part in parts if part not in pins), ""))
+
+    @property
+    def spelled(self):
+        return "+".join(filter(None, [str(self), self.standin]))
+
     @property
     def python(self):
         return str(build.stack(self.stack) / "bin/python")

@@ -9,7 +9,9 @@ from trainfix.repros import training
 from trainfix.repros.deepspeed import _optimizers, _reference, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import CLIP_NORM, STEPS, Setup
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases
+
+TENSOR_BACKWARD = releases("deepspeed", since="0.18.3")
 
 
 def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
@@ -20,7 +22,8 @@ def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
 
 
 def add_case(repro: Reproducer, setup: Setup, **options: Any) -> None:
-    repro.case(str(setup), ranks=setup.ranks, **options)(partial(train, setup=setup))
+    when = TENSOR_BACKWARD if setup.loop.startswith("tensor") else None
+    repro.case(str(setup), ranks=setup.ranks, when=when, **options)(partial(train, setup=setup))
 
 
 def train(rank: Rank, setup: Setup) -> str:

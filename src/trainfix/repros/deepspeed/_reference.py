@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _optimizers
+from trainfix.repros.deepspeed import _optimizers, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import CLIP_NORM, STEPS, Setup
 
@@ -19,6 +19,8 @@ def require_plain_weights(got: training.Weights, setup: Setup) -> None:
     model = Model(setup)
     start = training.weights_of(model)
     optimizer = _optimizers.optimizer_of(model, setup)
+    if setup.stage:
+        _start.start_as_zero_does(optimizer)
     scheduler = _optimizers.plain_scheduler(optimizer, setup.scheduler)
 
     steps = itertools.count()

@@ -16,6 +16,7 @@ from trainfix.repros.kit.reproducer import CannotRun, Rank, releases
 
 TRAINS_ON_CPU = releases("deepspeed", since="0.14.4")
 STARTS_ITS_OWN_GROUP = releases("deepspeed", since="0.6.6", fixed="0.7.0")  # even if there is one
+ZERO_STEPS_AT_START = releases("deepspeed", fixed="0.13.2")
 
 
 def prepare() -> None:
@@ -55,6 +56,15 @@ def join(rank: Rank) -> Any:
     if hasattr(deepspeed, "comm"):
         deepspeed.init_distributed(dist_backend=backend, auto_mpi_discovery=False)
     return deepspeed
+
+
+def start_as_zero_does(optimizer: torch.optim.Optimizer) -> None:
+    """For a reference: older ZeRO steps once on zero gradients, to create the optimizer's state."""
+    if ZERO_STEPS_AT_START.covers_installed():
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                weight.grad = torch.zeros_like(weight) if weight.requires_grad else None
+        optimizer.step()
 
 
 def full_weights(model: torch.nn.Module) -> training.Weights:

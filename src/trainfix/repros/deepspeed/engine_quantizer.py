@@ -64,9 +64,7 @@ def train(rank: Rank, stage: int, config_in_args: bool = False, explicit: bool =
 def plain_weights(world_size: int) -> training.Weights:
     model = training.Net()
     optimizer = torch.optim.AdamW(model.parameters(), **ADAM)
-    for weight in model.parameters():  # ZeRO of this age steps once at start-up, on zeros
-        weight.grad = torch.zeros_like(weight)
-    optimizer.step()
+    _start.start_as_zero_does(optimizer)
 
     def step() -> None:
         optimizer.step()

@@ -46,7 +46,7 @@ def run(
         with (folder / "driver.log").open("wb") as log:
             driver = subprocess.Popen(
                 [python, "-m", "trainfix.repros.kit.driver", name],
-                env=_environment(env, folder, patched=bool(patches or defaults)),
+                env=isolated(env, folder, patched=bool(patches or defaults)),
                 cwd=name,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -64,7 +64,8 @@ def run(
             end_marked(folder.name)
 
 
-def _environment(inherited: Mapping[str, str], folder: Path, patched: bool) -> dict[str, str]:
+def isolated(inherited: Mapping[str, str], folder: Path, patched: bool) -> dict[str, str]:
+    """The variables of a run that stays on loopback and in `folder`."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     env = {
         name: value

@@ -1,0 +1,1 @@
+"""Every reproducer over real releases, to check that each gate is exact. See docs/sweep.md."""

@@ -1,0 +1,65 @@
+"""The sweep's data file: what each patch's reproducer showed in each environment."""
+
+import json
+import re
+from pathlib import Path
+
+from tests.sweep.findings import Finding
+
+FILE = Path(__file__).with_name("results.json")
+
+
+class Results:
+    def __init__(self, path=FILE):
+        self.path = path
+        self.versions = {}  # by environment, of the packages that the gates name
+        self.findings = {}  # by patch id and environment
+        if path.exists():
+            try:
+                self._read(json.loads(path.read_text(encoding="utf-8")))
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise ValueError(f"{path} is not a sweep's data file: {error!r}") from error
+
+    def add(self, patch_id, environment, versions, finding):
+        self.versions.setdefault(environment, {}).update(versions)
+        self.findings[patch_id, environment] = finding
+
+    def of(self, patch_id):
+        """The environments that gave each finding, in release order."""
+        groups = {}
+        for one, environment in sorted(self.findings, key=lambda key: in_release_order(key[1])):
+            if one == patch_id:
+                groups.setdefault(self.findings[one, environment], []).append(environment)
+        return groups
+
+    def save(self):
+        """A line for each group, so that a diff shows what changed. Never half written."""
+        names = sorted(self.versions, key=in_release_order)
+        versions = [f'"{one}": {json.dumps(self.versions[one], sort_keys=True)}' for one in names]
+        groups = [
+            json.dumps({"patch": patch_id, **_filled(finding), "on": environments})
+            for patch_id in sorted({patch_id for patch_id, _ in self.findings})
+            for finding, environments in self.of(patch_id).items()
+        ]
+        parts = (",\n".join(versions), ",\n".join(groups))
+        draft = self.path.with_name(f"{self.path.name}.draft")
+        draft.write_text('{{"versions": {{\n{}\n}}, "findings": [\n{}\n]}}\n'.format(*parts))
+        draft.replace(self.path)
+
+    def _read(self, stored):
+        self.versions = dict(stored["versions"])
+        for group in stored["findings"]:
+            finding = finding_of(*(group.get(field, "") for field in Finding._fields))
+            self.findings.update({(group["patch"], one): finding for one in group["on"]})
+
+
+def finding_of(verdict, unpatched, beside, detail):
+    return Finding(verdict, tuple(unpatched), tuple(beside), detail)
+
+
+def in_release_order(text):
+    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
+
+
+def _filled(finding):
+    return {field: value for field, value in finding._asdict().items() if value}
