@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from trainfix.core.gate import Placement
-from trainfix.core.report import APPLIED
+from trainfix.core.report import FAILED
 from trainfix.repros.kit.outcome import CANNOT_RUN, FAULTS, RIGHT
 
 CURED, UNAFFECTED, NOT_RUN = "cured", "unaffected", "not run"
@@ -21,6 +21,9 @@ class Finding(NamedTuple):
     detail: str = ""
 
 
+BROKEN = Finding(NOT_RUN, detail="its healthy cases fail too")
+
+
 def examine(patch, placement, due, run):
     """`due` holds the patches that apply here. `run(ids, healthy)` runs the cases under those."""
     defaults = {one.id for one in due.values() if one.default}
@@ -33,6 +36,8 @@ def examine(patch, placement, due, run):
             break
     others = {one for one in selected if patch.id not in _with_needs({one}, due)}
     unpatched = run(others, healthy=True)
+    if _all_controls_fail(unpatched) and _all_controls_fail(patched):
+        return BROKEN
     if placement is Placement.INSIDE:
         return _inside(patch, unpatched, patched)
     if _faults(unpatched) and not _faults(run(others | defaults - {patch.id}, healthy=False)):
@@ -48,9 +53,8 @@ def _outside(run, defaults):
     if _faults(outcomes):
         outcomes = run(defaults, healthy=False, only=[one.case for one in _faults(outcomes)])
     if _faults(outcomes):
-        controls = [one for one in run(defaults, healthy=True) if one.healthy]
-        if controls and len(_faults(controls)) == len(controls):
-            return Finding(NOT_RUN, detail="its healthy cases fail too")
+        if _all_controls_fail(run(defaults, healthy=True)):
+            return BROKEN
         return Finding(OUTSIDE, _kinds(outcomes), detail=_first_fault(outcomes))
     return _unless_hindered(outcomes, Finding(UNAFFECTED, beside=_triggered(outcomes)))
 
@@ -58,10 +62,10 @@ def _outside(run, defaults):
 def _inside(patch, unpatched, patched):
     beside = tuple(one for one in _triggered(patched) if one != patch.id)
     finding = Finding(CURED, _kinds(unpatched), beside)
-    states = [state for one in patched for state in one.states if state[0] == patch.id]
-    idle = states and all(state[1] != APPLIED for state in states)
+    states = [entry for one in patched for entry in one.states if entry[0] == patch.id]
+    failures = [reason for _, state, reason in states if state == FAILED]
     if _faults(patched):
-        detail = "the patch is {1}: {2}".format(*states[0]) if idle else _first_fault(patched)
+        detail = "the patch is failed: " + failures[0] if failures else _first_fault(patched)
         return finding._replace(verdict=NOT_CURED, detail=detail)
     if not _faults(unpatched) or patch.id not in _triggered(patched):
         return _unless_hindered(patched, finding._replace(verdict=UNSEEN))
@@ -80,6 +84,11 @@ def _unless_hindered(outcomes, finding):
     return Finding(NOT_RUN, detail=reasons[0] if reasons else "it lacks the feature")
 
 
+def _all_controls_fail(outcomes):
+    controls = [one for one in outcomes if one.healthy]
+    return bool(controls) and len(_faults(controls)) == len(controls)
+
+
 def _with_needs(ids, due):
     more = {need for one in ids for need in due[one].needs if need in due} - ids
     return _with_needs(ids | more, due) if more else ids
@@ -95,7 +104,7 @@ def _kinds(outcomes):
 
 def _first_fault(outcomes):
     first = _faults(outcomes)[0]
-    return f"{first.case}: {first.detail}"[:300]
+    return f"{first.case}: {first.detail}"[:200]
 
 
 def _triggered(outcomes):

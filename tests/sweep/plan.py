@@ -7,23 +7,33 @@ from tests.stacks.declaration import DEFAULT
 from tests.stacks.environment import Environment
 from trainfix.core.gate import parse
 
-# For each series on PyPI, its first and last release.
-OLD_SERIES = {"0.3": (1, 16), "0.4": (0, 5), "0.5": (0, 10), "0.6": (0, 7), "0.7": (0, 4)}
-NEW_SERIES = {
-    "0.14": (4, 5),
-    "0.15": (0, 4),
-    "0.16": (0, 9),
-    "0.17": (0, 6),
-    "0.18": (0, 9),
-    "0.19": (0, 9),
-    "0.20": (2, 3),
+# The last release of each DeepSpeed series 0.N on PyPI, and the numbers that it skipped.
+LAST_OF_SERIES = {
+    3: 16,
+    4: 5,
+    5: 10,
+    6: 7,
+    7: 7,
+    8: 3,
+    9: 5,
+    10: 3,
+    11: 2,
+    12: 6,
+    13: 5,
+    14: 5,
+    15: 4,
+    16: 9,
+    17: 6,
+    18: 9,
+    19: 9,
+    20: 3,
 }
-NEVER_PUBLISHED = {"0.6.2"}
+NEVER_PUBLISHED = {"0.3.0", "0.6.2", "0.20.0", "0.20.1"}
 DEEPSPEED_RELEASES = [
-    f"{series}.{number}"
-    for series, (first, last) in {**NEW_SERIES, **OLD_SERIES}.items()
-    for number in range(first, last + 1)
-    if f"{series}.{number}" not in NEVER_PUBLISHED
+    f"0.{series}.{number}"
+    for series, last in LAST_OF_SERIES.items()
+    for number in range(last + 1)
+    if f"0.{series}.{number}" not in NEVER_PUBLISHED
 ]
 FAILS_ON_TORCH_2_6 = {"0.19.6"}
 
@@ -60,8 +70,10 @@ def deepspeed_environment(release):
     pins, build = (f"deepspeed=={release}",), parse(release)
     if build is None:
         raise LookupError(f"{release!r} is not a release number")
-    if build.release < (0, 14):
+    if build.release < (0, 14, 1):
         return Environment("torch-1.11", pins, "cuda")
+    if build.release < (0, 14, 4):  # a newer torch needs a patch to import them
+        return Environment("torch-2.3", pins, "fp16_cpu")
     on_small_stack = release in DEEPSPEED_RELEASES and release not in FAILS_ON_TORCH_2_6
     return Environment("torch-2.6" if on_small_stack else DEFAULT, pins, "fp16_cpu")
 

@@ -1,6 +1,6 @@
 """Make a torch 1.x with no GPU look as if it had four, all of them the CPU.
 
-Only torch's device layer is replaced: no file of DeepSpeed, BytePS or torch.nn is touched.
+Only torch's device layer is replaced, and the class through which DeepSpeed reaches it.
 All work is synchronous, so a race between streams cannot show.
 """
 
@@ -16,6 +16,21 @@ def install(torch):
     _memory(torch.cuda)
     _collectives(torch)
     _flatten_op(torch)
+
+
+class _CpuName(str):
+    def __format__(self, spec):
+        return "cuda"  # as in torch.cuda.HalfTensor
+
+
+def name_the_cpu(accelerator):
+    """From 0.8 DeepSpeed asks this class for the device's name, and passes that text to torch."""
+    import torch
+
+    accelerator.device_name = accelerator.current_device_name = lambda self, *index: _CpuName("cpu")
+    accelerator.on_accelerator = accelerator.is_pinned = lambda self, tensor: True
+    for kind in ("BFloat16", "Byte", "Double", "Float", "Half", "Int", "Long"):
+        setattr(accelerator, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
 
 
 def _nothing(*args, **kwargs):
@@ -44,6 +59,8 @@ def _devices(torch):
     torch.cuda.device_count = lambda: GPUS
     torch.cuda.current_device = lambda: "cpu"
     torch.cuda.set_device = _nothing
+    torch.cuda.get_device_capability = lambda *device: (7, 0)
+    torch.cuda.is_bf16_supported = lambda: True
     torch.cuda.FloatTensor, torch.cuda.ByteTensor = torch.FloatTensor, torch.ByteTensor
     torch.Tensor.record_stream = _nothing
 
@@ -92,6 +109,33 @@ def _collectives(torch):
         output.copy_(total.chunk(dist.get_world_size(group))[dist.get_rank(group)])
         return work
 
+    def for_any_tensor(collective):
+        """Gloo refuses the type, and dies on no elements. So a float32 stands in for either."""
+
+        def call(*args, **kwargs):
+            copies = []
+
+            def widened(one):
+                if isinstance(one, list):
+                    return [widened(each) for each in one]
+                if torch.is_tensor(one) and not one.numel():
+                    return torch.zeros(1)
+                if not torch.is_tensor(one) or one.dtype != torch.bfloat16:
+                    return one
+                copies.append((one, one.detach().float()))
+                return copies[-1][1]
+
+            work = collective(*map(widened, args), **{k: widened(v) for k, v in kwargs.items()})
+            if copies and work is not None:
+                work.wait()
+            for narrow, wide in reversed(copies):  # an output last: it may overlap the input
+                narrow.data.copy_(wide)
+            return work
+
+        return call
+
+    for name in ("all_gather", "all_reduce", "broadcast", "reduce"):
+        setattr(dist, name, for_any_tensor(getattr(dist, name)))
     for namespace in (dist, dist.distributed_c10d):
         namespace.init_process_group = lambda backend, **options: real_init("gloo", **options)
         namespace._all_gather_base = all_gather_base

@@ -8,3 +8,10 @@ def _install(torch):
     import cuda_standin
 
     cuda_standin.install(torch)
+
+
+@wrapt.when_imported("deepspeed.accelerator.cuda_accelerator")
+def _name_the_cpu(module):
+    import cuda_standin
+
+    cuda_standin.name_the_cpu(module.CUDA_Accelerator)

@@ -40,10 +40,3 @@ def own_share(optimizer: Any, param_id: int, gradient: Any) -> Any:
     """The part of a parameter's whole gradient that this rank steps with."""
     _, offset, _, length = optimizer.grad_position[param_id]
     return gradient.data.view(-1).narrow(0, offset, length)
-
-
-def await_copies() -> None:
-    """Copies to the host do not block."""
-    from deepspeed.accelerator import get_accelerator
-
-    get_accelerator().synchronize()

@@ -5,14 +5,15 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
+from trainfix.patches.deepspeed import _device
+
 
 def agree(text: str, group: Any) -> bool:
     """Whether every rank passed the same text."""
     import torch
-    from deepspeed.accelerator import get_accelerator
 
     checksum = zlib.crc32(text.encode())
-    extremes = torch.tensor([checksum, -checksum], device=get_accelerator().current_device_name())
+    extremes = torch.tensor([checksum, -checksum], device=_device.current())
     torch.distributed.all_reduce(extremes, op=torch.distributed.ReduceOp.MAX, group=group)
     highest, lowest = extremes.abs().tolist()
     return bool(highest == lowest)

@@ -3,7 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator, TypeVar
+
+from trainfix.core.declaration import Patch, releases
+from trainfix.core.gate import Gate
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
+
+_Fix = TypeVar("_Fix", bound=Callable[..., Any])
+_HOMES = {
+    OLD_ZERO_2: releases("deepspeed", fixed="0.5.9"),
+    ZERO_1_AND_2: releases("deepspeed", since="0.5.9"),
+}
+
+
+def wrap_optimizer(patch: Patch, method: str, when: Gate | None = None) -> Callable[[_Fix], _Fix]:
+    """`patch.wrap` for a method of ZeRO-1 and ZeRO-2's optimizer, under either of its names."""
+
+    def register(fix: _Fix) -> _Fix:
+        for home, gate in _HOMES.items():
+            patch.wrap(f"{home}.{method}", when=gate & when if when else gate)(fix)
+        return fix
+
+    return register
 
 
 def at_boundary(optimizer: Any) -> bool:
@@ -26,17 +47,29 @@ def pretending(owner: Any, **attributes: Any) -> Iterator[None]:
 
 
 def has_peers(optimizer: Any) -> bool:
-    from deepspeed import comm
+    import torch
 
-    return bool(comm.get_world_size(group=optimizer.dp_process_group) > 1)
+    return bool(torch.distributed.get_world_size(optimizer.dp_process_group) > 1)
+
+
+def trained_groups(optimizer: Any) -> Any:
+    """The model's own parameters, by group. The attribute was renamed in 0.5.5."""
+    return optimizer.bit16_groups if hasattr(optimizer, "bit16_groups") else optimizer.fp16_groups
+
+
+def gradient_of(optimizer: Any, param: Any) -> Any:
+    """Where ZeRO-1 and ZeRO-2 look for this parameter's gradient."""
+    return param.grad_accum if sums_apart(optimizer) else param.grad
 
 
 def give_zero_gradient(optimizer: Any, param: Any) -> Any:
-    """Put zeros where ZeRO-1 and ZeRO-2 look for this parameter's gradient, and return them."""
-    if getattr(optimizer, "use_grad_accum_attribute", False):
+    """Put zeros where `gradient_of` finds them, and return them."""
+    if sums_apart(optimizer):
         param.grad_accum = param.new_zeros(param.shape, dtype=optimizer.gradient_accumulation_dtype)
         return param.grad_accum
     param.grad = param.new_zeros(param.shape)
+    if hasattr(optimizer, "use_grad_accum_for_reduction"):  # 0.10.1 reads both
+        param.grad_accum = param.grad
     return param.grad
 
 
@@ -44,3 +77,9 @@ def sums_in_own_buffer(optimizer: Any, group: int) -> bool:
     """From 0.19.8, ZeRO-1 and ZeRO-2 take a path of their own to sum half gradients in float32."""
     uses_buffer = getattr(optimizer, "_use_compact_grad_partition_buffer", None)
     return uses_buffer is not None and bool(uses_buffer(group))
+
+
+def sums_apart(optimizer: Any) -> bool:
+    """Whether ZeRO-1 sums gradients in a wider type, beside `.grad`. 0.10.2 renamed the flag."""
+    flags = vars(optimizer)
+    return bool(flags.get("use_grad_accum_attribute") or flags.get("use_grad_accum_for_reduction"))

@@ -16,7 +16,7 @@ patch = Patch(
     "setting for each of the original groups, and matches them to groups by position.",
     fix="Lets the scheduler go on seeing every original group. The optimizer and the checkpoint "
     "keep the layout that they have without the patch.",
-    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.3.13", open_through="0.20.3"),
     errors=["zip() argument 2 is longer", "lr_lambdas, but got", "value for max_lr, got"],
     unpatched="the groups after an empty one followed another group's learning rate.",
     limits="Your own code that indexes `optimizer.param_groups` after `deepspeed.initialize`, or "

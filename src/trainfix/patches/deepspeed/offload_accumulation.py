@@ -5,7 +5,13 @@ from typing import Any
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _offload
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import at_boundary, pretending, sums_in_own_buffer
+from trainfix.patches.deepspeed._zero import (
+    at_boundary,
+    gradient_of,
+    pretending,
+    sums_in_own_buffer,
+    wrap_optimizer,
+)
 
 TAKE_GRADIENT = f"{ZERO_1_AND_2}.copy_grads_in_partition"
 ACCUMULATE = f"{ZERO_1_AND_2}.async_accumulate_grad_in_cpu_via_gpu"
@@ -21,7 +27,7 @@ patch = Patch(
     "the first and the last micro-batch count.",
     fix="Keeps track of which parameters have a sum in this step, and stores the sum after "
     "every micro-batch but the last.",
-    affects=releases("deepspeed", since="0.14.4", fixed="0.20.2"),
+    affects=releases("deepspeed", since="0.4.4", fixed="0.20.2"),
     unpatched="offloaded gradients lacked some micro-batches, or included an earlier step's.",
     links=[
         "https://github.com/deepspeedai/DeepSpeed/pull/7967",
@@ -35,7 +41,7 @@ patch = Patch(
 )
 
 
-@patch.wrap(TAKE_GRADIENT, when=releases("deepspeed", fixed="0.19.0"))
+@wrap_optimizer(patch, "copy_grads_in_partition", when=releases("deepspeed", fixed="0.19.0"))
 def sum_whatever_the_config_says(original: Original, self: Any, param: Any) -> None:
     if not _offload.offloads(self):
         original(self, param)
@@ -75,7 +81,7 @@ def store_the_sum(original: Original, self: Any, param: Any) -> None:
             original(self, param)
 
 
-@patch.wrap(f"{ZERO_1_AND_2}.reset_cpu_buffers")
+@wrap_optimizer(patch, "reset_cpu_buffers")
 def end_the_step(original: Original, self: Any) -> None:
     _offload.ledger_of(self).accumulated.clear()
     original(self)
@@ -87,7 +93,7 @@ def _joins_a_sum(optimizer: Any, param: Any, param_id: int) -> bool:
     joins = param_id in ledger.accumulated
     if optimizer.norm_for_param_grads.pop(param_id, None) is not None:
         # The total so far is published, and the accumulator may lack its last part.
-        gradient = optimizer.get_param_gradient_attribute(param)
+        gradient = gradient_of(optimizer, param)
         total = _offload.published_share(optimizer, param_id).to(gradient.device)
         _offload.own_share(optimizer, param_id, gradient).add_(total)
         joins = False

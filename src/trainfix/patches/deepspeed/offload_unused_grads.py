@@ -3,9 +3,9 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed import _offload
+from trainfix.patches.deepspeed import _device, _offload
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import sums_in_own_buffer
+from trainfix.patches.deepspeed._zero import sums_in_own_buffer, wrap_optimizer
 
 patch = Patch(
     "deepspeed-offload-unused-grads",
@@ -15,7 +15,7 @@ patch = Patch(
     "micro-batch used. The others keep an earlier step's, and what they gathered in this one is "
     "lost.",
     fix="Before the step, gives each such parameter the sum of its micro-batches, or zeros.",
-    affects=releases("deepspeed", since="0.14.4", fixed="0.20.2"),
+    affects=releases("deepspeed", since="0.4.4", fixed="0.20.2"),
     unpatched="a layer that a step's last micro-batch skipped was stepped with an old gradient.",
     needs=["deepspeed-offload-accumulation"],
     fingerprint=Fingerprint(
@@ -26,7 +26,7 @@ patch = Patch(
 )
 
 
-@patch.wrap(f"{ZERO_1_AND_2}.step")
+@wrap_optimizer(patch, "step")
 def publish_every_gradient(original: Original, self: Any, closure: Any = None) -> Any:
     if _offload.offloads(self):
         ledger, published = _offload.ledger_of(self), self.norm_for_param_grads
@@ -35,7 +35,7 @@ def publish_every_gradient(original: Original, self: Any, closure: Any = None) -
         stale = ledger.published.difference(published, late)
         if late or stale:
             patch.trigger()
-            _offload.await_copies()
+            _device.synchronize()  # copies to the host do not block
         for param_id in stale:
             _offload.published_share(self, param_id).zero_()
         for param_id in late:

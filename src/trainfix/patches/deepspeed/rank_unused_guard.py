@@ -8,8 +8,10 @@ from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original
 from trainfix.core.errors import TrainfixError
 from trainfix.patches.deepspeed._ranks import agree, gather
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2, ZERO_3, ZERO_3_COORDINATOR
+from trainfix.patches.deepspeed._zero import wrap_optimizer
 
 EPILOGUE = "independent_gradient_partition_epilogue"
+GUARDS_ZERO_3 = releases("deepspeed", since="0.6.3")
 MOST_NAMES = 20
 
 patch = Patch(
@@ -20,12 +22,12 @@ patch = Patch(
     "layer's weights or gradients than its peers.",
     fix="Compares what the ranks are about to send. If it differs they all raise, before the "
     "optimizer steps.",
-    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.4.4", open_through="0.20.3"),
     default=False,
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers exchanged the wrong tensors, or hung.",
     limits="It adds a small collective and a device sync for each bucket, and under ZeRO-3 for "
-    "each module and each gradient.",
+    "each module and each gradient. It guards ZeRO-3 from 0.6.3 on.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],
     fingerprint=Fingerprint(
         f"{ZERO_1_AND_2}.reduce_ready_partitions_and_remove_grads",
@@ -47,16 +49,16 @@ class _Pass:
 _passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
 
 
-@patch.wrap(f"{ZERO_1_AND_2}.reduce_independent_p_g_buckets_and_remove_grads")
+@wrap_optimizer(patch, "reduce_independent_p_g_buckets_and_remove_grads")
 def note_the_order(original: Original, self: Any, param: Any, i: int) -> None:
     this = _passes.setdefault(self, _Pass())
-    this.names.append(self.param_names[param])
+    this.names.append(_name(self, param))
     if not this.differs:
         with contextlib.suppress(_RanksDiffer):
             original(self, param, i)
 
 
-@patch.wrap(f"{ZERO_1_AND_2}.reduce_ipg_grads")
+@wrap_optimizer(patch, "reduce_ipg_grads")
 def compare_buckets(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
     this = _passes.setdefault(self, _Pass())
     this.differs = this.differs or not agree(" ".join(this.names), self.dp_process_group)
@@ -65,7 +67,7 @@ def compare_buckets(original: Original, self: Any, *args: Any, **kwargs: Any) ->
     original(self, *args, **kwargs)
 
 
-@patch.wrap(f"{ZERO_1_AND_2}.{EPILOGUE}")
+@wrap_optimizer(patch, EPILOGUE)
 def report_the_difference(original: Original, self: Any) -> None:
     with contextlib.suppress(_RanksDiffer):
         original(self)
@@ -75,23 +77,32 @@ def report_the_difference(original: Original, self: Any) -> None:
         raise _error(difference, "turn on deepspeed-zero2-rank-unused")
 
 
-@patch.wrap(f"{ZERO_3_COORDINATOR}.fetch_sub_module")
-def compare_modules(original: Original, self: Any, current_submodule: Any, forward: bool) -> None:
+@patch.wrap(f"{ZERO_3_COORDINATOR}.fetch_sub_module", when=GUARDS_ZERO_3, optional=True)
+def compare_modules(
+    original: Original, self: Any, current_submodule: Any, *args: Any, **kw: Any
+) -> None:
     held = _zero3_names(current_submodule.parameters()) or type(current_submodule).__name__
+    forward = kw.get("forward", all(args))  # not told before 0.10.0
     _require_same(f"{'runs' if forward else 'runs backward through'} {held}")
-    original(self, current_submodule, forward)
+    original(self, current_submodule, *args, **kw)
 
 
-@patch.wrap(f"{ZERO_3}.reduce_ready_partitions_and_remove_grads")
-def compare_gradients(original: Original, self: Any, param: Any) -> None:
+@patch.wrap(f"{ZERO_3}.reduce_ready_partitions_and_remove_grads", when=GUARDS_ZERO_3, optional=True)
+def compare_gradients(original: Original, self: Any, param: Any, *args: Any) -> None:
     _require_same(f"has a gradient for {_zero3_names([param])}")
-    original(self, param)
+    original(self, param, *args)
 
 
-@patch.wrap(f"{ZERO_3}.{EPILOGUE}")
+@patch.wrap(f"{ZERO_3}.{EPILOGUE}", when=GUARDS_ZERO_3, optional=True)
 def compare_endings(original: Original, self: Any) -> None:
     _require_same("has finished its backward pass")
     original(self)
+
+
+def _name(optimizer: Any, param: Any) -> str:
+    from deepspeed.utils import debug
+
+    return str(getattr(optimizer, "param_names", debug.param_names)[param])
 
 
 def _zero3_names(params: Any) -> str:

@@ -14,7 +14,7 @@ patch = Patch(
     cause="Before 0.15.3 they set no rate until after the first step. From then on WarmupCosineLR "
     "sets only the first group's.",
     fix="Starts every group at the rate that later releases do.",
-    affects=releases("deepspeed", since="0.14.4", fixed="0.19.0"),
+    affects=releases("deepspeed", since="0.3.1", fixed="0.19.0"),
     unpatched="the first step of the warm-up was taken at the optimizer's full learning rate.",
     links=[
         "https://github.com/deepspeedai/DeepSpeed/pull/6597",
@@ -30,7 +30,7 @@ def start_at_the_minimum(original: Original, self: Any, *args: Any, **kwargs: An
     _start_at(self, self.min_lrs)
 
 
-@patch.wrap(f"{COSINE}.__init__")
+@patch.wrap(f"{COSINE}.__init__", when=releases("deepspeed", since="0.12.3"))
 def start_at_zero(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     _start_at(self, [0.0] * len(self.org_lrs))

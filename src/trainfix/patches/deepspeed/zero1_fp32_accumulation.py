@@ -4,7 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import has_peers
+from trainfix.patches.deepspeed._zero import has_peers, sums_apart
 
 patch = Patch(
     "deepspeed-zero1-fp32-accumulation",
@@ -13,7 +13,7 @@ patch = Patch(
     cause="What is reduced is a half-precision copy of the float32 sum, and the step reads the "
     "sum. Before 0.16.5, `overlap_comm` also reduces it before the last micro-batch is added.",
     fix="Completes the sum and replaces it with that copy, just before it is reduced.",
-    affects=releases("deepspeed", since="0.14.4", fixed="0.19.8"),
+    affects=releases("deepspeed", since="0.10.1", fixed="0.19.8"),
     errors=["'NoneType' object has no attribute 'view'"],
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     needs=["deepspeed-zero-repeated-backward"],
@@ -26,7 +26,7 @@ patch = Patch(
     when=releases("deepspeed", fixed="0.16.5"),
 )
 def add_the_last_micro_batch(original: Original, self: Any, param: Any, i: int) -> None:
-    if self.use_grad_accum_attribute and param.grad is not None:
+    if sums_apart(self) and param.grad is not None:
         if self.is_gradient_accumulation_boundary:
             patch.trigger()
         latest, param.grad = param.grad.to(self.gradient_accumulation_dtype), None
@@ -37,7 +37,7 @@ def add_the_last_micro_batch(original: Original, self: Any, param: Any, i: int) 
 @patch.wrap(f"{ZERO_1_AND_2}.get_gradient_for_reduction")
 def keep_the_copy(original: Original, self: Any, param: Any) -> Any:
     gradient = original(self, param)
-    if self.use_grad_accum_attribute and gradient is not param.grad_accum and has_peers(self):
+    if sums_apart(self) and gradient is not param.grad_accum and has_peers(self):
         patch.trigger()
         param.grad_accum = gradient
     return gradient

@@ -5,7 +5,13 @@ from typing import Any, Iterator
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import give_zero_gradient, has_peers
+from trainfix.patches.deepspeed._zero import (
+    give_zero_gradient,
+    gradient_of,
+    has_peers,
+    trained_groups,
+    wrap_optimizer,
+)
 
 REDUCE = f"{ZERO_1_AND_2}.reduce_gradients"
 
@@ -16,7 +22,7 @@ patch = Patch(
     cause="Each rank fills its buckets with the gradients that it has. If those differ, one "
     "layer's gradient is averaged with another's, or the collectives differ in size or number.",
     fix="Reduces zeros for a parameter without a gradient, so that all ranks send the same.",
-    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.4.4", open_through="0.20.3"),
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",
     limits="No rank can know what the others used, so a parameter that none used is reduced too, "
@@ -30,14 +36,14 @@ patch = Patch(
 _zeros: weakref.WeakKeyDictionary[Any, dict[int, Any]] = weakref.WeakKeyDictionary()
 
 
-@patch.wrap(REDUCE)
+@wrap_optimizer(patch, "reduce_gradients")
 def reduce_zeros_for_unused(original: Original, self: Any, pipeline_parallel: bool = False) -> None:
     if not self.overlap_comm and has_peers(self):
         _zeros[self] = {
             self.get_param_id(param): give_zero_gradient(self, param)
-            for group in self.bit16_groups
+            for group in trained_groups(self)
             for param in group
-            if self.get_param_gradient_attribute(param) is None
+            if gradient_of(self, param) is None
         }
     try:
         original(self, pipeline_parallel)
@@ -45,16 +51,27 @@ def reduce_zeros_for_unused(original: Original, self: Any, pipeline_parallel: bo
         _zeros.pop(self, None)
 
 
-@patch.wrap(f"{ZERO_1_AND_2}.allreduce_bucket")
+@wrap_optimizer(patch, "allreduce_bucket")
 def notice_the_bug(original: Original, self: Any, bucket: list[Any], *args: Any, **kw: Any) -> Any:
-    """Zeros that come back as something else show that another rank used the parameter."""
     reduced = original(self, bucket, *args, **kw)
-    if _zeros.get(self) and not patch.triggered:
-        waiting = [one for at, one in _zeros[self].items() if not self.params_already_reduced[at]]
-        changes = [reduced[span].any() for span in _spans(waiting, bucket)]
-        if sum(changes):
-            patch.trigger()
+    _notice(self, bucket, reduced)
     return reduced
+
+
+@wrap_optimizer(patch, "average_tensor", when=releases("deepspeed", fixed="0.12.6"))
+def notice_it_in_place(original: Original, self: Any, tensor: Any) -> None:
+    """These releases reduce contiguous gradients where they lie, to the rank that owns them."""
+    original(self, tensor)
+    _notice(self, [tensor], tensor)
+
+
+def _notice(optimizer: Any, pieces: list[Any], reduced: Any) -> None:
+    """Zeros that come back as something else show that another rank used the parameter."""
+    if _zeros.get(optimizer) and not patch.triggered:
+        done = optimizer.params_already_reduced
+        waiting = [one for at, one in _zeros[optimizer].items() if not done[at]]
+        if sum(reduced[span].any() for span in _spans(waiting, pieces)):
+            patch.trigger()
 
 
 def _spans(tensors: list[Any], pieces: list[Any]) -> Iterator[slice]:

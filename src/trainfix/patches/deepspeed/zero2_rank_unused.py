@@ -6,7 +6,14 @@ from typing import Any
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._ranks import agree
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import at_boundary, give_zero_gradient, has_peers
+from trainfix.patches.deepspeed._zero import (
+    at_boundary,
+    give_zero_gradient,
+    gradient_of,
+    has_peers,
+    trained_groups,
+    wrap_optimizer,
+)
 
 ON_GRADIENT = f"{ZERO_1_AND_2}.reduce_ready_partitions_and_remove_grads"
 
@@ -18,7 +25,7 @@ patch = Patch(
     "that differs, one layer's gradient is averaged with another's, or the collectives differ in "
     "size or number.",
     fix="Reduces after the backward pass, in one order, with zeros for what a rank did not use.",
-    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.4.4", open_through="0.20.3"),
     default=False,
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",
@@ -35,7 +42,7 @@ patch = Patch(
 _arrivals: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 
 
-@patch.wrap(ON_GRADIENT)
+@wrap_optimizer(patch, "reduce_ready_partitions_and_remove_grads")
 def hold_back(original: Original, self: Any, param: Any, i: int) -> None:
     if _reduces_during_backward(self):
         _arrivals.setdefault(self, []).append(self.get_param_id(param))
@@ -43,14 +50,14 @@ def hold_back(original: Original, self: Any, param: Any, i: int) -> None:
         original(self, param, i)
 
 
-@patch.wrap(f"{ZERO_1_AND_2}.independent_gradient_partition_epilogue")
+@wrap_optimizer(patch, "independent_gradient_partition_epilogue")
 def reduce_in_one_order(original: Original, self: Any) -> None:
     if _reduces_during_backward(self):
         if not agree(repr(_arrivals.pop(self, [])), self.dp_process_group):
             patch.trigger()
-        for group, params in enumerate(self.bit16_groups):
+        for group, params in enumerate(trained_groups(self)):
             for param in params:
-                if self.get_param_gradient_attribute(param) is None:
+                if gradient_of(self, param) is None:
                     give_zero_gradient(self, param)
                 self.reduce_independent_p_g_buckets_and_remove_grads(param, group)
     original(self)

@@ -15,7 +15,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Groups are numbered with the frozen ones left out, and looked up with them left in.",
     fix="Looks up the right group during the step. Checkpoints keep DeepSpeed's numbering.",
-    affects=releases("deepspeed", since="0.14.4", fixed="0.19.3"),
+    affects=releases("deepspeed", since="0.11.1", fixed="0.19.3"),
     unpatched="the groups after a frozen one used the learning rate and weight decay of another.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/4055"],
     fingerprint=Fingerprint(LIST_GROUPS, digests=["da9fcd877c80"]),

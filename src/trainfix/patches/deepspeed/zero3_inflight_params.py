@@ -13,12 +13,13 @@ patch = Patch(
     "a layer that then does not run, and the next reset finds them still in flight.",
     fix="Waits for them and releases them. On its own that would uncover a silent fault, which "
     "`deepspeed-zero3-unused-grads` removes.",
-    affects=releases("deepspeed", since="0.14.4", fixed="0.15.3"),
+    affects=releases("deepspeed", since="0.6.3", fixed="0.15.3"),
     errors=["still have inflight params", "still in flight"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/5828"],
     needs=["deepspeed-zero3-unused-grads"],
     fingerprint=Fingerprint(f"{ZERO_3_COORDINATOR}.reset_step", digests=["2f3cf394f206"]),
 )
+RELEASE_TAKES_A_DIRECTION = releases("deepspeed", since="0.10.0", fixed="0.13.2")
 
 
 @patch.wrap(f"{ZERO_3_COORDINATOR}.reset_step")
@@ -29,5 +30,6 @@ def release_unclaimed_prefetches(original: Original, self: Any, *args: Any, **kw
         patch.trigger()
         param, handle = in_flight.popitem()
         handle.wait()
-        self._PartitionedParameterCoordinator__release_param(param)
+        direction = {"backward": False} if RELEASE_TAKES_A_DIRECTION.covers_installed() else {}
+        self._PartitionedParameterCoordinator__release_param(param, **direction)
     original(self, *args, **kwargs)

@@ -7,6 +7,8 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.patches.deepspeed._targets import ZERO_3
 from trainfix.patches.deepspeed._zero import pretending
 
+OLD_PARTITION = "_DeepSpeedZeroOptimizer_Stage3__partition_grads"
+
 patch = Patch(
     "deepspeed-zero3-unused-grads",
     summary="ZeRO-3 steps a skipped layer with an old gradient",
@@ -16,7 +18,7 @@ patch = Patch(
     "micro-batches are counted by forward calls, so a second backward call overwrites the first.",
     fix="Keeps track of which parameters have a gradient in this step. It clears the buffers of "
     "the others, and with offload sends whatever the last micro-batch did not.",
-    affects=releases("deepspeed", since="0.14.4", fixed="0.20.2"),
+    affects=releases("deepspeed", since="0.6.3", fixed="0.20.2"),
     unpatched="ZeRO-3 stepped some layers with an old gradient, or with part of this step's.",
     fingerprint=Fingerprint(f"{ZERO_3}.partition_grads", digests=["ed277e0e7e2c", "29ce51223d55"]),
 )
@@ -33,7 +35,8 @@ class Buffers:
 _buffers: weakref.WeakKeyDictionary[Any, Buffers] = weakref.WeakKeyDictionary()
 
 
-@patch.wrap(f"{ZERO_3}.partition_grads")
+@patch.wrap(f"{ZERO_3}.partition_grads", when=releases("deepspeed", since="0.9.2"))
+@patch.wrap(f"{ZERO_3}.{OLD_PARTITION}", when=releases("deepspeed", fixed="0.9.2"))
 def sum_for_each_parameter(
     original: Original, self: Any, params_to_release: list[Any], grad_partitions: list[Any]
 ) -> Any:
@@ -72,14 +75,14 @@ def settle_unused_parameters(original: Original, self: Any, closure: Any = None)
 
 
 @patch.wrap(f"{ZERO_3}.zero_grad")
-def discard_this_steps_gradients(original: Original, self: Any, set_to_none: bool = True) -> None:
+def discard_this_steps_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
     buffers = _buffers.get(self)
     if buffers is not None and buffers.fresh:
         buffers.stale.update(buffers.fresh)
         buffers.fresh.clear()
         if self.offload_optimizer:
             self.reset_cpu_buffers()
-    original(self, set_to_none)
+    original(self, *args, **kwargs)
 
 
 def _buffer(optimizer: Any, ds_id: int) -> Any:
@@ -88,14 +91,15 @@ def _buffer(optimizer: Any, ds_id: int) -> Any:
 
 def _send_to_optimizer(optimizer: Any, param: Any) -> None:
     """Add zeros as the last micro-batch would have, so that DeepSpeed does the sending."""
-    from deepspeed import comm
+    import torch
     from deepspeed.runtime.zero.stage3 import DeepSpeedZeroOptimizer_Stage3
 
-    share = param.partition_numel()
-    if share * comm.get_rank(param.ds_process_group) >= param.ds_numel:
+    share = param.ds_tensor.ds_numel
+    if share * torch.distributed.get_rank(param.ds_process_group) >= param.ds_numel:
         return  # this rank holds only padding
     patch.trigger()
     param.grad = param.new_empty(param.shape)  # released by the call
     with pretending(optimizer, micro_step_id=1):
-        # Not a subclass's method: MiCS adds a collective to it.
-        DeepSpeedZeroOptimizer_Stage3.partition_grads(optimizer, [param], [param.new_zeros(share)])
+        methods = vars(DeepSpeedZeroOptimizer_Stage3)  # not a subclass's: MiCS adds a collective
+        partition = methods.get(OLD_PARTITION) or methods["partition_grads"]
+        partition(optimizer, [param], [param.new_zeros(share)])

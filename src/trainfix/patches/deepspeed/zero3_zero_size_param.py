@@ -15,7 +15,7 @@ patch = Patch(
     cause="A module with nothing else to gather skips the gather, and with it the step that marks "
     "the parameter as available. Gathered with others, it has no pieces to be joined from.",
     fix="Gives it its shape and marks it, with no collective.",
-    affects=releases("deepspeed", since="0.14.4", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.6.3", open_through="0.20.3"),
     errors=[
         "'status': 'NOT_AVAILABLE', 'numel': 0, 'ds_numel': 0",
         "expected a non-empty list of Tensors",
@@ -32,7 +32,7 @@ _empty: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary() 
 
 @patch.wrap(FETCH)
 def supply_for_the_module(
-    original: Original, self: Any, current_submodule: Any, forward: bool
+    original: Original, self: Any, current_submodule: Any, *args: Any, **kwargs: Any
 ) -> None:
     if current_submodule not in _empty:
         _empty[current_submodule] = [
@@ -40,22 +40,25 @@ def supply_for_the_module(
         ]
     for param in _empty[current_submodule]:
         _supply(param)
-    original(self, current_submodule, forward)
+    original(self, current_submodule, *args, **kwargs)
 
 
 @patch.wrap(f"{ZERO_3_COORDINATOR}._PartitionedParameterCoordinator__all_gather_params")
-def supply_when_prefetched(original: Original, self: Any, params: Any, forward: bool) -> None:
+def supply_when_prefetched(
+    original: Original, self: Any, params: Any, *args: Any, **kw: Any
+) -> None:
     for param in params:
         if not param.ds_numel:
             _supply(param)
-    original(self, params, forward)
+    original(self, params, *args, **kw)
 
 
 def _parameters(module: Any) -> Any:
+    from deepspeed import utils
     from deepspeed.runtime.zero.partitioned_param_coordinator import iter_params
-    from deepspeed.utils import z3_leaf_module
 
-    return iter_params(module, recurse=z3_leaf_module(module))
+    is_leaf = hasattr(utils, "z3_leaf_module") and utils.z3_leaf_module(module)
+    return iter_params(module, recurse=is_leaf)
 
 
 def _supply(param: Any) -> None:

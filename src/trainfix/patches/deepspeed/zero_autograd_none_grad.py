@@ -4,8 +4,14 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
+from trainfix.patches.deepspeed._zero import give_zero_gradient, gradient_of, wrap_optimizer
 
 ADD_TO_BUCKET = "reduce_independent_p_g_buckets_and_remove_grads"
+# From 0.16.6 the hook is of a kind that torch 2.1 to 2.7 do not run for a None.
+_RUNS_THE_HOOK = releases("torch", fixed="2.1") | releases("torch", since="2.8")
+AFFECTED = releases("deepspeed", since="0.3.1", fixed="0.16.6") | (
+    releases("deepspeed", since="0.16.6", fixed="0.20.2") & _RUNS_THE_HOOK
+)
 
 patch = Patch(
     "deepspeed-zero-autograd-none-grad",
@@ -15,10 +21,10 @@ patch = Patch(
     "the bucket to be reduced.",
     fix="Reduces zeros in its place, which is what ZeRO steps any unused weight with. Leaving the "
     "weight out would misalign the buckets when only some ranks get None.",
-    affects=releases("deepspeed", since="0.3.1", fixed="0.20.2"),
+    affects=AFFECTED,
     errors=["with None gradient", "'NoneType' object has no attribute 'view'"],
-    limits="From 0.20.2 DeepSpeed leaves such a weight out, which is right only if every rank "
-    "gets None at the same step.",
+    limits="The releases outside this range leave such a weight out, which is right only if every "
+    "rank gets None at the same step. Otherwise turn on `deepspeed-zero2-rank-unused`.",
     fingerprint=Fingerprint(
         f"{OLD_ZERO_2}.{ADD_TO_BUCKET}",
         f"{ZERO_1_AND_2}.{ADD_TO_BUCKET}",
@@ -27,14 +33,10 @@ patch = Patch(
 )
 
 
-@patch.wrap(f"{OLD_ZERO_2}.{ADD_TO_BUCKET}", when=releases("deepspeed", fixed="0.5.9"))
-@patch.wrap(f"{ZERO_1_AND_2}.{ADD_TO_BUCKET}", when=releases("deepspeed", since="0.5.9"))
+@wrap_optimizer(patch, ADD_TO_BUCKET)
 def reduce_zeros_for_none(original: Original, self: Any, param: Any, i: int) -> None:
-    if param.grad is None and getattr(param, "ds_grad_is_ready", True):
-        if not getattr(self, "use_grad_accum_attribute", False):
-            patch.trigger()
-            param.grad = param.new_zeros(param.shape)
-        elif param.grad_accum is None:
-            patch.trigger()
-            param.grad_accum = param.new_zeros(param.shape, dtype=self.gradient_accumulation_dtype)
+    lacks = param.grad is None and gradient_of(self, param) is None
+    if lacks and getattr(param, "ds_grad_is_ready", True):
+        patch.trigger()
+        give_zero_gradient(self, param)
     original(self, param, i)

@@ -39,7 +39,7 @@ def check(
     step = sgd(untrained).step
     want = training.train_plainly(untrained, step, STEPS, rank.world_size, accumulation)
     got = _start.full_weights(model)
-    training.require_close(got, want, 1e-5)
+    training.require_close(got, want, 2e-4 if _start.SENDS_FP16.covers_installed() else 1e-5)
     return training.digest(got)
 
 
@@ -50,11 +50,9 @@ def train(
     accumulation: int = 1,
     before_forward: Callable[[Any], object] = lambda engine: None,
 ) -> str:
-    deepspeed = _start.join(rank)
+    _start.join(rank)
     model = make_model()
-    engine = deepspeed.initialize(
-        model=model, optimizer=sgd(model), config=config(stage, accumulation)
-    )[0]
+    engine = _start.initialize(model, config(stage, accumulation), optimizer=sgd(model))
     for micro_step in range(STEPS * accumulation):
         before_forward(engine)
         engine.backward(engine(micro_step, rank.number))

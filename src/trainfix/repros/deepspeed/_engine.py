@@ -1,17 +1,17 @@
-"""Train a set-up under DeepSpeed, from 0.14.4 on, and hold it to plain PyTorch."""
+"""Train a set-up under DeepSpeed and hold it to plain PyTorch."""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
+import torch
+
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _optimizers, _reference, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import CLIP_NORM, STEPS, Setup
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases
-
-TENSOR_BACKWARD = releases("deepspeed", since="0.18.3")
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer
 
 
 def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
@@ -22,8 +22,8 @@ def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
 
 
 def add_case(repro: Reproducer, setup: Setup, **options: Any) -> None:
-    when = TENSOR_BACKWARD if setup.loop.startswith("tensor") else None
-    repro.case(str(setup), ranks=setup.ranks, when=when, **options)(partial(train, setup=setup))
+    declare = repro.case(str(setup), ranks=setup.ranks, when=setup.releases, **options)
+    declare(partial(train, setup=setup))
 
 
 def train(rank: Rank, setup: Setup) -> str:
@@ -42,7 +42,8 @@ def train(rank: Rank, setup: Setup) -> str:
 def start(setup: Setup) -> Any:
     import deepspeed
 
-    if "fp16" in setup.precision and not deepspeed.get_accelerator().is_fp16_supported():
+    on_cpu = not torch.cuda.is_available()
+    if "fp16" in setup.precision and on_cpu and not deepspeed.get_accelerator().is_fp16_supported():
         raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
     model = Model(setup)
     optimizer = _optimizers.optimizer_of(model, setup)
@@ -54,9 +55,7 @@ def start(setup: Setup) -> Any:
         inherits = _optimizers.INHERITS_RATES.covers_installed()
         rates = None if inherits else [group["lr"] for group in optimizer.param_groups]
         config["scheduler"] = _optimizers.deepspeed_schedule(setup.scheduler, rates)
-    return deepspeed.initialize(
-        model=model, optimizer=optimizer, lr_scheduler=scheduler, config=config
-    )[0]
+    return _start.initialize(model, config, optimizer=optimizer, lr_scheduler=scheduler)
 
 
 def config_of(setup: Setup) -> dict[str, Any]:
@@ -112,8 +111,10 @@ def advance(engine: Any, rank: Rank, steps: range) -> None:
                 engine.scale(loss).backward()
             elif setup.loop == "tensor-forwards-first":
                 engine.scale(loss / count).backward()
+            elif setup.loop == "trainer":
+                engine.backward(loss / count, scale_wrt_gas=False)
             else:
-                engine.backward(loss / count, scale_wrt_gas=setup.loop != "trainer")
+                engine.backward(loss / count)
             if done == count or setup.loop in ("engine", "tensor"):
                 engine.step()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from functools import partial
 
 import torch
@@ -20,13 +21,13 @@ def add_case(repro: Reproducer, wrapper: str, setup: Setup) -> None:
 
 def _train(rank: Rank, wrapper: str, setup: Setup) -> None:
     deepspeed = _start.join(rank)
-    model = Model(setup).to("cuda" if torch.cuda.is_available() else "cpu").half()
+    model = Model(setup).to(torch.device("cuda" if torch.cuda.is_available() else "cpu")).half()
     wrap = getattr(deepspeed.runtime.engine, wrapper)
     host = _engine.start(Setup(stage=0))  # they ask an engine about pipelines
-    optimizer = wrap(
-        _optimizers.optimizer_of(model, setup), deepspeed=host, static_loss_scale=128.0
-    )
-    optimizer.timers = deepspeed.utils.timer.NoopTimer()  # an engine would supply them
+    options = {"deepspeed": host} if "deepspeed" in inspect.signature(wrap).parameters else {}
+    optimizer = wrap(_optimizers.optimizer_of(model, setup), static_loss_scale=128.0, **options)
+    if hasattr(deepspeed.utils.timer, "NoopTimer"):
+        optimizer.timers = deepspeed.utils.timer.NoopTimer()  # an engine would supply them
     for step in range(STEPS):
         optimizer.zero_grad()
         optimizer.backward(model(step, rank.number))

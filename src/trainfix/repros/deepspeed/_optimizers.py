@@ -13,6 +13,7 @@ from trainfix.repros.kit.reproducer import releases
 
 WARMUP_STEPS, TOTAL_STEPS = 2, 8
 INHERITS_RATES = releases("deepspeed", since="0.17.2")  # WarmupLR, when given none
+WARMS_LINEARLY = releases("deepspeed", since="0.5.7")  # if asked to
 
 
 def optimizer_of(model: Model, setup: Setup) -> torch.optim.Optimizer:
@@ -44,7 +45,9 @@ def torch_scheduler(optimizer: torch.optim.Optimizer, groups: int) -> Any:
 
 def deepspeed_schedule(name: str, rates: list[float] | None) -> dict[str, Any]:
     """The config's entry for one of DeepSpeed's own schedulers."""
-    params: dict[str, Any] = {"warmup_num_steps": WARMUP_STEPS, "warmup_type": "linear"}
+    params: dict[str, Any] = {"warmup_num_steps": WARMUP_STEPS}
+    if WARMS_LINEARLY.covers_installed():
+        params.update(warmup_type="linear")
     if name == "WarmupCosineLR":
         params.update(total_num_steps=TOTAL_STEPS, cos_min_ratio=0.0)
     elif rates is not None:
@@ -60,7 +63,9 @@ def plain_scheduler(optimizer: torch.optim.Optimizer, name: str) -> Any:
     def share(step: int) -> float:
         count = step - 1  # DeepSpeed's schedulers count from -1
         if name != "none" and count < WARMUP_STEPS:
-            return max(count, 0) / WARMUP_STEPS
+            if WARMS_LINEARLY.covers_installed():
+                return max(count, 0) / WARMUP_STEPS
+            return math.log(max(count, 0) + 1, WARMUP_STEPS)
         if name == "WarmupCosineLR":
             return (
                 1 + math.cos(math.pi * (step - WARMUP_STEPS) / (TOTAL_STEPS - WARMUP_STEPS))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import gc
 import importlib
@@ -14,9 +15,9 @@ import torch
 from trainfix.repros import training
 from trainfix.repros.kit.reproducer import CannotRun, Rank, releases
 
-TRAINS_ON_CPU = releases("deepspeed", since="0.14.4")
+TRAINS_ON_CPU = releases("deepspeed", since="0.14.1")
 STARTS_ITS_OWN_GROUP = releases("deepspeed", since="0.6.6", fixed="0.7.0")  # even if there is one
-ZERO_STEPS_AT_START = releases("deepspeed", fixed="0.13.2")
+SENDS_FP16 = releases("deepspeed", since="0.5.8", fixed="0.9.0")  # under ZeRO, even in float32
 
 
 def prepare() -> None:
@@ -24,7 +25,7 @@ def prepare() -> None:
     if not torch.cuda.is_available():
         if not TRAINS_ON_CPU.covers_installed():
             raise CannotRun(
-                "DeepSpeed before 0.14.4 trains only on a CUDA GPU, and none is visible"
+                "DeepSpeed before 0.14.1 trains only on a CUDA GPU, and none is visible"
             )
         os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
@@ -58,13 +59,12 @@ def join(rank: Rank) -> Any:
     return deepspeed
 
 
-def start_as_zero_does(optimizer: torch.optim.Optimizer) -> None:
-    """For a reference: older ZeRO steps once on zero gradients, to create the optimizer's state."""
-    if ZERO_STEPS_AT_START.covers_installed():
-        for group in optimizer.param_groups:
-            for weight in group["params"]:
-                weight.grad = torch.zeros_like(weight) if weight.requires_grad else None
-        optimizer.step()
+def initialize(model: torch.nn.Module, config: dict[str, Any], **options: Any) -> Any:
+    """An engine, from the arguments that every release takes."""
+    import deepspeed
+
+    args = argparse.Namespace(local_rank=int(os.environ["LOCAL_RANK"]), deepspeed_config=None)
+    return deepspeed.initialize(args=args, model=model, config_params=config, **options)[0]
 
 
 def full_weights(model: torch.nn.Module) -> training.Weights:

@@ -10,15 +10,16 @@ repro = Reproducer(_start.prepare)
 BF16 = {"bf16": {"enabled": True}, "data_types": {"grad_accum_dtype": "fp32"}}
 
 
-@repro.case("a reference model")
+@repro.case("a reference model", when=releases("deepspeed", since="0.7.6"))
 def without_optimizer(rank: Rank) -> None:
     deepspeed = _start.join(rank)
     engine = deepspeed.initialize(model=training.Net(), config={**_custom.config(0), **BF16})[0]
     engine.destroy()
     error = abs(engine.module(0, 0).item() - training.Net()(0, 0).item())
     require(error < 1e-5, "the model changed")
-    names = deepspeed.utils.debug.param_names
-    require(not names, "the engine's own part of destroy did not run")
+    debug = deepspeed.utils.debug
+    if hasattr(debug, "debug_clear_module_and_param_names"):
+        require(not debug.param_names, "the engine's own part of destroy did not run")
 
 
 @repro.case("a model in training", healthy=True, when=releases("deepspeed", since="0.14.5"))

@@ -11,13 +11,16 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed import _reference, _start
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
 
+HAS_ZERO_3 = releases("deepspeed", since="0.4.0")  # one that runs a model this small
 STEPS = 4
 ADAM = {"lr": 0.001, "betas": [0.8, 0.999], "eps": 1e-3, "weight_decay": 0.01}
+# Before 0.3.12 the name is looked up in torch.optim, and the option is not known.
+IN_TORCH = {"torch_adam": True} if releases("deepspeed", since="0.3.12").covers_installed() else {}
 SCHEDULED_RATE = 0.02  # far from ADAM's, so that a missing scheduler shows in the weights
 
 
@@ -35,7 +38,7 @@ def config_for(stage: int) -> dict[str, Any]:
             "stage3_prefetch_bucket_size": 50,
             "stage3_param_persistence_threshold": 10,
         },
-        "optimizer": {"type": "AdamW", "params": {**ADAM, "torch_adam": True}},
+        "optimizer": {"type": "AdamW", "params": {**ADAM, **IN_TORCH}},
         "scheduler": {"type": "WarmupLR", "params": {**rates, "warmup_num_steps": 2}},
     }
 
@@ -48,37 +51,39 @@ def train(rank: Rank, stage: int, config_in_args: bool = False, explicit: bool =
         path = rank.scratch / f"config-{rank.number}.json"
         path.write_text(json.dumps(config_for(stage)))
         local_rank = int(os.environ["LOCAL_RANK"])
-        options["args"] = argparse.Namespace(deepspeed_config=str(path), local_rank=local_rank)
+        args = argparse.Namespace(deepspeed_config=str(path), local_rank=local_rank)
+        engine = deepspeed.initialize(args=args, model=model, **options)[0]
     else:
-        options["config"] = config_for(stage)
-    engine = deepspeed.initialize(model=model, **options)[0]
+        engine = _start.initialize(model, config_for(stage), **options)
+    first_rate = engine.optimizer.param_groups[0]["lr"]  # see deepspeed-warmup-first-step
     while engine.global_steps - engine.skipped_steps < STEPS:
         require(engine.skipped_steps < 40, "every step is skipped for overflow")
         engine.backward(engine(engine.global_steps - engine.skipped_steps, rank.number))
         engine.step()
     got = _start.full_weights(model)
-    training.require_close(got, plain_weights(rank.world_size), 2e-3)
+    training.require_close(got, plain_weights(rank.world_size, first_rate), 2e-3)
     return training.digest(got)
 
 
-def plain_weights(world_size: int) -> training.Weights:
+def plain_weights(world_size: int, first_rate: float) -> training.Weights:
     model = training.Net()
     optimizer = torch.optim.AdamW(model.parameters(), **ADAM)
-    _start.start_as_zero_does(optimizer)
+    plain_step = _reference.stepping_as_zero_does(optimizer)
+    optimizer.param_groups[0]["lr"] = first_rate
 
     def step() -> None:
-        optimizer.step()
+        plain_step()
         optimizer.param_groups[0]["lr"] = SCHEDULED_RATE
 
     return training.train_plainly(model, step, STEPS, world_size)
 
 
-repro.case("ZeRO-3", ranks=2)(partial(train, stage=3))
+repro.case("ZeRO-3", ranks=2, when=HAS_ZERO_3)(partial(train, stage=3))
 repro.case("ZeRO-2, with the config's path in args", ranks=2)(
     partial(train, stage=2, config_in_args=True)
 )
 repro.case("model_parameters is passed", ranks=2, healthy=True)(
-    partial(train, stage=3, explicit=True)
+    partial(train, stage=3 if HAS_ZERO_3.covers_installed() else 2, explicit=True)
 )
 
 

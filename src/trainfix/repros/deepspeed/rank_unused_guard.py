@@ -26,4 +26,4 @@ def refuses(rank: Rank, setup: Setup) -> None:
 
 
 for one in (Setup(weights="swapped-by-rank"), Setup(ranks=3, weights="reordered-by-rank")):
-    repro.case(str(one), ranks=one.ranks)(partial(refuses, setup=one))
+    repro.case(str(one), ranks=one.ranks, when=one.releases)(partial(refuses, setup=one))

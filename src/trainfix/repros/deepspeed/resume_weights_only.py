@@ -16,7 +16,9 @@ for stage in (1, 2, 3):
     repro.case(f"resume ZeRO-{stage}", ranks=2)(partial(_resume.resume, stage=stage))
 repro.case("resume without ZeRO", healthy=True)(partial(_resume.resume, stage=0))
 # From 0.16.0 DeepSpeed turns weights_only off, and refuses nothing.
-repro.case("a foreign class", when=releases("deepspeed", fixed="0.16.0"))(_resume.refuse_strangers)
+repro.case(
+    "a foreign class", when=releases("deepspeed", fixed="0.16.0") & releases("torch", since="2.6")
+)(_resume.refuse_strangers)
 
 
 @repro.case("zero_to_fp32, and its copy in the checkpoint", ranks=2)

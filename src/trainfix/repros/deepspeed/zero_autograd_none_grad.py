@@ -7,8 +7,9 @@ from typing import Callable
 
 import torch
 
+from trainfix.patches.deepspeed.zero_autograd_none_grad import AFFECTED
 from trainfix.repros.deepspeed import _start, _zero2
-from trainfix.repros.kit.reproducer import Reproducer, releases
+from trainfix.repros.kit.reproducer import Reproducer
 from trainfix.repros.training import Net
 
 repro = Reproducer(_start.prepare)
@@ -34,8 +35,8 @@ class Bypassed(Net):
 repro.case("on every rank", ranks=2)(
     partial(contiguous, make_model=lambda: Bypassed(lambda micro_step, rank: True))
 )
-# Upstream's fix leaves the weight out of the bucket, so from then on ranks must agree.
-repro.case("on one rank of three, in turn", ranks=3, when=releases("deepspeed", fixed="0.20.2"))(
+# The other releases leave the weight out of the bucket, so there the ranks must agree.
+repro.case("on one rank of three, in turn", ranks=3, when=AFFECTED)(
     partial(contiguous, make_model=lambda: Bypassed(lambda step, rank: step % 3 == rank))
 )
 repro.case("every weight has a gradient", ranks=2, healthy=True)(

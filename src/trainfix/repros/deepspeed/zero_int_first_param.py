@@ -6,5 +6,5 @@ from trainfix.repros.deepspeed._setup import Setup
 repro = reproducer(
     Setup(stage=3, weights="integer"),
     Setup(weights="integer"),
-    healthy=Setup(stage=3, weights="frozen"),
+    healthy=Setup(weights="frozen"),
 )
