@@ -5,23 +5,30 @@ python dev.py on tools -m tests.benchmarks.costs [NAME...]
 
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.measuring import ratio, timed
+from tests.benchmarks.measuring import interleaved, ratio, timed
 from tests.stacks.environment import ROOT, Environment
 
 HERE = Path(__file__).parent
 APPLY = "import trainfix; trainfix.apply()"
-MOST_PATCHED = Environment(pins=("deepspeed==0.18.3",))
+MOST_PATCHED = Environment(pins=("deepspeed==0.18.3",))  # 33 default patches
+STEP_PROCESSES, STEPS_EACH = 24, 8
 ON_CPU = {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def command(code, **variables):
-    python, env = Environment().python, Environment().variables(**ON_CPU, **variables)
+def compiled(environment, **variables):
+    env = environment.variables(**ON_CPU, **variables)
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled already
+    return env
+
+
+def command(code, **variables):
+    python, env = Environment().python, compiled(Environment(), **variables)
     return timed(
         lambda: subprocess.run([python, "-c", code], env=env, check=True, capture_output=True)
     )
@@ -40,45 +47,63 @@ def startup():
 
 def imports():
     patched, plain = command(f"{APPLY}; import deepspeed"), command("import deepspeed")
-    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 20):.3f}x"
+    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 40):.3f}x"
 
 
 class Stepper:
     """A process that takes one timed step whenever it is asked to."""
 
-    def __init__(self, environment, patched, stage, accumulation):
+    def __init__(self, environment, patched, stage, accumulation, **variables):
         self.process = subprocess.Popen(
             [environment.python, HERE / "zero_step.py", str(stage), str(accumulation)],
-            env=environment.variables(**ON_CPU, TRAINFIX_DEFAULTS=str(int(patched))),
+            env=compiled(environment, TRAINFIX_DEFAULTS=str(int(patched)), **variables),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
         )
 
-    def __call__(self):
-        print(file=self.process.stdin, flush=True)
+    def __call__(self, order="step"):
+        print(order, file=self.process.stdin, flush=True)
         self.last = json.loads(self.process.stdout.readline())
         return self.last["seconds"]
 
+    def end(self):
+        self.process.communicate()
 
-def compare_steps(patched, baseline, meets_bug):
-    time_ratio = ratio(patched, baseline, 100)
-    for stepper in (patched, baseline):
-        stepper.process.communicate()
-    assert patched.last["triggered"] == meets_bug
-    return (
-        f"{time_ratio:.3f}x time, {patched.last['peak'] / baseline.last['peak']:.3f}x peak memory"
-    )
+
+def compare_steps(environment, baseline, stage, accumulation, meets_bug):
+    """A process is a few percent faster than its twin, by where its memory lies. So pool many."""
+
+    def pair(**variables):
+        sides = ((environment, True), (baseline, False))
+        return [Stepper(*side, stage, accumulation, **variables) for side in sides]
+
+    steppers, times = pair(), ([], [])
+    for _ in range(STEP_PROCESSES):
+        for stepper in steppers:
+            stepper("start over")
+        for pooled, taken in zip(times, interleaved(*steppers, rounds=STEPS_EACH)):
+            pooled += taken
+    assert steppers[0].last["triggered"] == meets_bug
+    # Freed tensors go back to the system at once, so that the peak is not the allocator's whim.
+    weighed = pair(MALLOC_MMAP_THRESHOLD_="65536")
+    for stepper in weighed:
+        stepper("start over")
+    interleaved(*weighed, rounds=1)
+    for stepper in (*steppers, *weighed):
+        stepper.end()
+    time_ratio = statistics.median(times[0]) / statistics.median(times[1])
+    peak_ratio = weighed[0].last["peak"] / weighed[1].last["peak"]
+    return f"{time_ratio:.3f}x time, {peak_ratio:.3f}x peak memory"
 
 
 def steps():
     for stage in (2, 3):
-        pair = (Stepper(MOST_PATCHED, patched, stage, 1) for patched in (True, False))
-        yield f"a healthy ZeRO-{stage} step", compare_steps(*pair, meets_bug=False)
+        figure = compare_steps(MOST_PATCHED, MOST_PATCHED, stage, 1, meets_bug=False)
+        yield f"a healthy ZeRO-{stage} step", figure
     buggy, fixed = (Environment(pins=(f"deepspeed=={one}",)) for one in ("0.18.2", "0.18.3"))
-    pair = Stepper(buggy, True, 2, 4), Stepper(fixed, False, 2, 4)
-    yield "ZeRO-2 accumulation on 0.18.2, against 0.18.3", compare_steps(*pair, meets_bug=True)
+    yield "ZeRO-2 accumulation on 0.18.2, against 0.18.3", compare_steps(buggy, fixed, 2, 4, True)
 
 
 def histogram():

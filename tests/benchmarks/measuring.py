@@ -6,12 +6,18 @@ from pathlib import Path
 
 
 def ratio(measured, baseline, rounds):
-    """Of the medians of two functions that give seconds. They take turns to go first."""
+    """Of the medians of two functions that give seconds."""
+    ours, theirs = interleaved(measured, baseline, rounds)
+    return statistics.median(ours) / statistics.median(theirs)
+
+
+def interleaved(measured, baseline, rounds):
+    """The times of each, less two to warm up. They take turns to go first."""
     times = {measured: [], baseline: []}
     for number in range(rounds + 2):
         for run in (measured, baseline)[:: 1 if number % 2 else -1]:
             times[run].append(run())
-    return statistics.median(times[measured][2:]) / statistics.median(times[baseline][2:])
+    return times[measured][2:], times[baseline][2:]
 
 
 def timed(function):

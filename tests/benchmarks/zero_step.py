@@ -1,4 +1,7 @@
-"""One rank of ZeRO on 200 parameter tensors: a timed optimizer step for each line of stdin."""
+"""One rank of ZeRO on 200 parameter tensors, which answers each line of stdin.
+
+"step": time an optimizer step. "start over": go on in a new process, with a new engine.
+"""
 
 import json
 import os
@@ -8,42 +11,69 @@ from pathlib import Path
 
 import torch
 
-import trainfix
+import trainfix  # noqa: F401  (TRAINFIX_DEFAULTS says whether it patches)
 from tests.benchmarks.measuring import peak_megabytes, timed
 from trainfix.repros.deepspeed import _start
 from trainfix.repros.kit.reproducer import Rank
 
-answers = os.fdopen(os.dup(1), "w")
-os.dup2(2, 1)  # DeepSpeed logs to stdout
-stage, accumulation = map(int, sys.argv[1:])
-os.environ.update(
-    RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="1"
-)
-scratch = tempfile.TemporaryDirectory()
-_start.prepare()
-deepspeed = _start.join(Rank(0, 1, Path(scratch.name)))
-
-torch.manual_seed(0)
-model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(100)))
-config = {
-    "train_micro_batch_size_per_gpu": 64,
-    "gradient_accumulation_steps": accumulation,
-    "zero_optimization": {"stage": stage, "reduce_bucket_size": 1_000_000},
-}
-for layer in model:  # so that gradients do not fade into slow denormals
-    torch.nn.init.orthogonal_(layer.weight)
-optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
-engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
-inputs = torch.randn(64, 256)
+START_OVER = 3  # an exit code
 
 
-def step():
-    for _ in range(accumulation):
-        engine.backward(engine(inputs).pow(2).mean())
-        engine.step()
+def new_step(stage, accumulation, scratch):
+    deepspeed = _start.join(Rank(0, 1, scratch))
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(100)))
+    for layer in model:  # so that gradients neither fade into slow denormals nor overflow
+        torch.nn.init.normal_(layer.weight, std=1 / 16)
+    config = {
+        "train_micro_batch_size_per_gpu": 64,
+        "gradient_accumulation_steps": accumulation,
+        "zero_optimization": {"stage": stage, "reduce_bucket_size": 1_000_000},
+    }
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+    inputs = torch.randn(64, 256)
+
+    def step():
+        for _ in range(accumulation):
+            engine.backward(engine(inputs).pow(2).mean())
+            engine.step()
+
+    return timed(step)
 
 
-for _ in sys.stdin:
-    answer = {"seconds": timed(step)(), "peak": peak_megabytes()}
-    answer["triggered"] = any(entry.triggered for entry in trainfix.status())
-    print(json.dumps(answer), file=answers, flush=True)
+def loaded_patches():
+    """Not from status(), which would load them on the unpatched side too."""
+    modules = [one for name, one in sys.modules.items() if name.startswith("trainfix.patches.")]
+    return [module.patch for module in modules if hasattr(module, "patch")]
+
+
+def serve(orders, answers, step):
+    seconds = 0
+    while True:
+        triggered = any(patch.triggered for patch in loaded_patches())
+        answer = {"seconds": seconds, "peak": peak_megabytes(), "triggered": triggered}
+        print(json.dumps(answer), file=answers, flush=True)
+        order = orders.readline().strip()
+        if order != b"step":
+            os._exit(START_OVER if order else 0)
+        seconds = step()
+
+
+def main():
+    orders, answers = open(0, "rb", buffering=0), os.fdopen(os.dup(1), "w")  # noqa: SIM115
+    os.dup2(2, 1)  # DeepSpeed logs to stdout
+    os.environ.update(
+        RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="1"
+    )
+    _start.prepare()
+    status = START_OVER if orders.readline() else 0
+    while status == START_OVER:
+        with tempfile.TemporaryDirectory() as scratch:
+            if os.fork() == 0:
+                serve(orders, answers, new_step(*map(int, sys.argv[1:]), Path(scratch)))
+            status = os.waitstatus_to_exitcode(os.wait()[1])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,13 +1,18 @@
 """Run in a stack: training that meets no bug. Each case returns what a patch could harm."""
 
+import contextlib
 import copy
 import functools
 import gc
 import io
+import multiprocessing
+import os
 import pickle
 import weakref
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from trainfix.core import locate
 from trainfix.repros import training
@@ -18,22 +23,40 @@ repro = Reproducer(_start.prepare)
 STEPS = 3
 
 
+class Traffic(TorchDispatchMode):
+    """Each collective, in order and with its tensors, and the reads that would sync a device."""
+
+    def __init__(self):
+        super().__init__()
+        self.collectives, self.reads = [], 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if "c10d" in operator.namespace:
+            tensors = [one for one in tree_leaves(args) if torch.is_tensor(one)]
+            self.collectives.append(f"{operator} {[(one.dtype, one.shape) for one in tensors]}")
+        self.reads += operator is torch.ops.aten._local_scalar_dense.default
+        return operator(*args, **(kwargs or {}))
+
+
 def observed(name, **options):
     """Declare `train(rank) -> (model, weights)`, and record its collectives and what it leaks."""
 
     def declare(train):
         @repro.case(name, healthy=True, seconds=300, **options)
         def case(rank):
-            with torch.autograd.profiler.profile(record_shapes=True) as profile:
+            traffic = Traffic()
+            with traffic if rank.world_size > 1 else contextlib.nullcontext():
                 model, weights = train(rank)
-            # As they are issued. Gloo's own events come from other threads, and some are missed.
-            events = [one for one in profile.function_events if one.name.startswith("c10d::")]
-            collectives = sorted(f"{one.name} {one.input_shapes}" for one in events)
-            assert collectives or rank.world_size == 1, "the profiler saw no collective"
+            assert traffic.collectives or rank.world_size == 1, "no collective was seen"
             alive = weakref.ref(model)
             del model
             gc.collect()
-            return [training.digest(weights), collectives, alive() is not None]
+            return [
+                training.digest(weights),
+                traffic.collectives,
+                traffic.reads,
+                alive() is not None,
+            ]
 
         return train
 
@@ -70,6 +93,27 @@ def traced(rank):
     }.items():
         results[name] = tool(copy.deepcopy(model))(training.batch(0, 0)).detach()
     return model, results
+
+
+def train_a_copy(pickled):
+    model, train = pickle.loads(pickled)
+    train(model)
+    return training.digest(training.weights_of(model))
+
+
+def in_other_processes(rank):
+    """A closure that holds patched functions goes to a forked and to a spawned process."""
+    import cloudpickle
+    from deepspeed import DeepSpeedEngine
+
+    held = [DeepSpeedEngine.backward, DeepSpeedEngine._configure_zero_optimizer, torch.histc]
+    assert cloudpickle.loads(cloudpickle.dumps(held)) == held == pickle.loads(pickle.dumps(held))
+    pickled = cloudpickle.dumps((training.Net(), lambda one: held and train_with_adamw(one, rank)))
+    digests = []
+    for method in ("fork", "spawn"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            digests.append(pool.apply(train_a_copy, [pickled]))
+    return digests
 
 
 @observed("DDP", ranks=2)
@@ -151,8 +195,6 @@ def mixture_of_experts(rank):
 
 
 def as_one_process():
-    import os
-
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
         del os.environ[name]
 
@@ -194,3 +236,4 @@ def lightning(rank):
 if locate.version("pytorch_lightning"):
     observed("transformers' Trainer")(trainer)
     observed("Lightning")(lightning)
+    repro.case("cloudpickle, fork and spawn", healthy=True)(in_other_processes)

@@ -1,13 +1,16 @@
 """With every default patch on, a healthy run is the run that it was without trainfix."""
 
+import json
+
 import pytest
 
 from tests.real.support import all_right, on, reproduce
-from tests.stacks.environment import Environment
+from tests.stacks.environment import ROOT, Environment
 
 LIGHTNING = ("pytorch-lightning==2.6.6", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
+CLOUDPICKLE = ("cloudpickle==3.1.1",)
 ENVIRONMENTS = [
-    on(Environment(pins=LIGHTNING)),
+    on(Environment(pins=LIGHTNING + CLOUDPICKLE)),
     on(Environment(pins=("deepspeed==0.18.3",))),
     on(Environment("torch-2.6", ("deepspeed==0.15.2",))),
     on(Environment("torch-2.6", ("deepspeed==0.16.9",)), ci=False),
@@ -26,3 +29,11 @@ def test_same_weights_same_collectives_and_nothing_kept_alive(environment):
     assert {one.case: one.results for one in patched} == {
         one.case: one.results for one in unpatched
     }
+
+
+@pytest.mark.parametrize("environment", [on(Environment(pins=("deepspeed==0.18.3",)))])
+def test_no_patch_is_lost_to_compile_fork_or_spawn(environment):
+    done = environment.run(ROOT / "tests/real/patches_hold.py", DS_ACCELERATOR="cpu")
+    assert done.returncode == 0, done.stderr[-3000:]
+    outcomes = json.loads(done.stdout.splitlines()[-1])
+    assert outcomes == {way: [1001, True] for way in ("fork", "spawn", "compile")}

@@ -10,7 +10,12 @@ import pytest
 from tests.real.support import on
 from tests.stacks.environment import ROOT, Environment
 
-OLDEST, NEWEST = Environment("torch-1.4"), Environment("python-3.15")
+NEWEST = Environment("python-3.15")
+WITH_TORCH = [
+    on(Environment("torch-1.4"), id="python-3.7"),
+    on(Environment("torch-2.10"), id="python-3.14"),
+    on(Environment("torch-2.16"), id="python-3.15", ci=False),
+]
 BUILD = "from setuptools import build_meta as b; b.build_sdist('dist'); b.build_wheel('dist')"
 MAIN_JOB = """
 import trainfix
@@ -42,10 +47,10 @@ def install(environment, source, folder):
     return lambda *arguments: environment.run(*arguments, cwd=folder.parent, PYTHONPATH=str(folder))
 
 
-@pytest.mark.old_stack
+@pytest.mark.parametrize("environment", WITH_TORCH)
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
-def test_each_form_fixes_a_real_bug_on_python_3_7(sources, tmp_path, form):
-    done = install(OLDEST, sources[form], tmp_path / "site")("-c", MAIN_JOB)
+def test_each_form_fixes_a_real_bug(sources, tmp_path, form, environment):
+    done = install(environment, sources[form], tmp_path / "site")("-c", MAIN_JOB)
     assert done.stdout.split() == ["1001.0", str(tmp_path / "site/trainfix/__init__.py")], (
         done.stderr
     )

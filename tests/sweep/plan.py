@@ -1,12 +1,13 @@
 """Which patches the sweep examines in which environments."""
 
-import dataclasses
+from pathlib import Path
 
 from tests.proofs import all_proofs
-from tests.stacks.declaration import DEFAULT
+from tests.stacks.declaration import DEFAULT, read_toml
 from tests.stacks.environment import Environment
 from trainfix.core.gate import parse
 
+ENDS = Path(__file__).with_name("ends.toml")
 # The last release of each DeepSpeed series 0.N on PyPI, and the numbers that it skipped.
 LAST_OF_SERIES = {
     3: 16,
@@ -39,16 +40,18 @@ FAILS_ON_TORCH_2_6 = {"0.19.6"}
 
 
 def whole(patches):
-    """Each DeepSpeed release for each patch that names it, and every proof's environment."""
+    """Each DeepSpeed release for DeepSpeed's patches, then the ends of every other range."""
     wanted = {}
     for release in DEEPSPEED_RELEASES:
         own = [patch.id for patch in patches if patch.library == "deepspeed"]
         wanted[deepspeed_environment(release)] = own
-    for proof in all_proofs():
-        plainly = dataclasses.replace(proof.environment, standin="fp16_cpu")
-        if proof.patch not in wanted.get(plainly, ()):
-            ids = wanted.setdefault(proof.environment, [])
-            ids += [] if proof.patch in ids else [proof.patch]
+    ends = [(proof.patch, proof.environment) for proof in all_proofs()]
+    ends += [
+        (one, Environment.parse(text)) for one, texts in read_toml(ENDS).items() for text in texts
+    ]
+    for patch_id, environment in ends:
+        if not _repeats_a_release(patch_id, environment):
+            wanted.setdefault(environment, []).append(patch_id)
     return wanted
 
 
@@ -76,6 +79,13 @@ def deepspeed_environment(release):
         return Environment("torch-2.3", pins, "fp16_cpu")
     on_small_stack = release in DEEPSPEED_RELEASES and release not in FAILS_ON_TORCH_2_6
     return Environment("torch-2.6" if on_small_stack else DEFAULT, pins, "fp16_cpu")
+
+
+def _repeats_a_release(patch_id, environment):
+    """Most of DeepSpeed's proofs are runs that the release's own environment has already."""
+    if not patch_id.startswith("deepspeed-") or len(environment.pins) != 1:
+        return False
+    return str(environment) == str(deepspeed_environment(environment.pins[0].partition("==")[2]))
 
 
 def _environment_for(pins):

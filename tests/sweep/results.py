@@ -1,5 +1,6 @@
 """The sweep's data file: what each patch's reproducer showed in each environment."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -27,9 +28,9 @@ class Results:
     def of(self, patch_id):
         """The environments that gave each finding, in release order."""
         groups = {}
-        for one, environment in sorted(self.findings, key=lambda key: in_release_order(key[1])):
-            if one == patch_id:
-                groups.setdefault(self.findings[one, environment], []).append(environment)
+        for environment in sorted(self.versions, key=in_release_order):
+            if (patch_id, environment) in self.findings:
+                groups.setdefault(self.findings[patch_id, environment], []).append(environment)
         return groups
 
     def save(self):
@@ -57,6 +58,7 @@ def finding_of(verdict, unpatched, beside, detail):
     return Finding(verdict, tuple(unpatched), tuple(beside), detail)
 
 
+@functools.cache
 def in_release_order(text):
     return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 

@@ -8,13 +8,17 @@ import shutil
 import tempfile
 from typing import Iterator
 
+from trainfix.core.errors import TrainfixError
 from trainfix.repros.kit.processes import end_marked
 
 
 @contextlib.contextmanager
 def swept() -> Iterator[None]:
     """Each temporary folder made within is removed, with the processes marked by its name."""
-    root = tempfile.mkdtemp(prefix="trainfix-")
+    try:
+        root = tempfile.mkdtemp(prefix="trainfix-")
+    except OSError as error:
+        raise TrainfixError(f"set TMPDIR to a folder that can be written ({error})") from error
     watched, lifeline = os.pipe()
     sweeper = os.fork()
     if sweeper == 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import re
 from typing import Mapping, NamedTuple, Optional, Tuple
 
@@ -30,6 +31,7 @@ class Build(NamedTuple):
     approximate: bool
 
 
+@functools.lru_cache(maxsize=256)  # every patch asks about the same few versions
 def parse(version: str) -> Build | None:
     from packaging.version import InvalidVersion, Version
 
@@ -43,6 +45,7 @@ def parse(version: str) -> Build | None:
     return Build(release, parsed.is_prerelease or bool(_CHECKOUT.search(parsed.local or "")))
 
 
+@functools.lru_cache(maxsize=256)
 def release_of(bound: str) -> Release:
     return _trimmed(tuple(int(part) for part in bound.split(".")))
 

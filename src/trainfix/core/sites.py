@@ -7,6 +7,8 @@ unpatched code, and pickle refuses one.
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 import sys
 from types import FunctionType, ModuleType
 from typing import Any, Callable
@@ -105,7 +107,7 @@ def _rebind_aliases(old: object, new: object) -> None:
             continue
         # Not vars(): a lazy module would load on being asked.
         namespace = object.__getattribute__(module, "__dict__")
-        if id(old) in map(id, namespace.values()):
+        if any(map(operator.is_, namespace.values(), itertools.repeat(old))):
             for name, value in list(namespace.items()):
                 if value is old:
                     namespace[name] = new

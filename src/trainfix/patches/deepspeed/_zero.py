@@ -81,5 +81,5 @@ def sums_in_own_buffer(optimizer: Any, group: int) -> bool:
 
 def sums_apart(optimizer: Any) -> bool:
     """Whether ZeRO-1 sums gradients in a wider type, beside `.grad`. 0.10.2 renamed the flag."""
-    flags = vars(optimizer)
-    return bool(flags.get("use_grad_accum_attribute") or flags.get("use_grad_accum_for_reduction"))
+    flag = getattr(optimizer, "use_grad_accum_attribute", None)
+    return bool(getattr(optimizer, "use_grad_accum_for_reduction", False) if flag is None else flag)

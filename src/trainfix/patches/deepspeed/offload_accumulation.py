@@ -43,7 +43,7 @@ patch = Patch(
 
 @wrap_optimizer(patch, "copy_grads_in_partition", when=releases("deepspeed", fixed="0.19.0"))
 def sum_whatever_the_config_says(original: Original, self: Any, param: Any) -> None:
-    if not _offload.offloads(self):
+    if not self.cpu_offload or not _offload.offloads(self):  # the first test spares a call
         original(self, param)
         return
     param_id, last = self.get_param_id(param), at_boundary(self)

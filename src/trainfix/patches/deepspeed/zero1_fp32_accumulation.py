@@ -37,6 +37,8 @@ def add_the_last_micro_batch(original: Original, self: Any, param: Any, i: int) 
 @patch.wrap(f"{ZERO_1_AND_2}.get_gradient_for_reduction")
 def keep_the_copy(original: Original, self: Any, param: Any) -> Any:
     gradient = original(self, param)
+    if gradient is param.grad:  # the usual case, twice for each parameter, so it comes first
+        return gradient
     if sums_apart(self) and gradient is not param.grad_accum and has_peers(self):
         patch.trigger()
         param.grad_accum = gradient

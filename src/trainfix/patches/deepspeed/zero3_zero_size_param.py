@@ -34,11 +34,11 @@ _empty: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary() 
 def supply_for_the_module(
     original: Original, self: Any, current_submodule: Any, *args: Any, **kwargs: Any
 ) -> None:
-    if current_submodule not in _empty:
-        _empty[current_submodule] = [
-            one for one in _parameters(current_submodule) if not one.ds_numel
-        ]
-    for param in _empty[current_submodule]:
+    empty = _empty.get(current_submodule)
+    if empty is None:
+        empty = [one for one in _parameters(current_submodule) if not one.ds_numel]
+        _empty[current_submodule] = empty
+    for param in empty:
         _supply(param)
     original(self, current_submodule, *args, **kwargs)
 

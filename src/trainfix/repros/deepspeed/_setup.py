@@ -56,9 +56,15 @@ class Setup(NamedTuple):
         able = releases("deepspeed", since=first)
         if self.stage == 2 and self.offload:
             able &= _all_but(since="0.10.1", fixed="0.10.2")
+        if self.precision.startswith("bf16") and self._keeps_own_sums():
+            able &= _all_but(since="0.14.3", fixed="0.14.4")
         if self.stage == 0 and self.precision.startswith("bf16") and self.resume:
             able &= _all_but(since="0.10.1", fixed="0.11.1")
         return able
+
+    def _keeps_own_sums(self) -> bool:
+        """In bf16 these take BF16_Optimizer, on the releases before 0.17.6."""
+        return self.stage == 0 or (self.precision.endswith("sum") and not self.offload)
 
     def __str__(self) -> str:
         """The stage, and whatever differs from the defaults."""
