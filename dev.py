@@ -6,7 +6,7 @@ python dev.py test [ARGS]       pytest: what needs no old stack; --old-stacks ru
 python dev.py lint              ruff and mypy
 python dev.py stacks [NAME...]  build the named stacks, or all that CI uses
 python dev.py sweep [RELEASE]   check every gate on real releases, or look at a new release
-python dev.py catalogue         write docs/patches.md from the declarations and proofs
+python dev.py catalogue         write docs/patches.md from the declarations and the sweep
 python dev.py fingerprint ID    print the digests that a patch's Fingerprint should list
 python dev.py on STACK[+PIN...][+STANDIN] ARGS
                                 run a stack's Python: on torch-1.11+deepspeed==0.6.0+cuda x.py

@@ -1,9 +1,10 @@
-"""Write docs/patches.md from the patches' declarations and their proofs."""
+"""Write docs/patches.md from the patches' declarations and the sweep's results."""
 
 import itertools
 
-from tests.proofs import proofs_of
 from tests.stacks.environment import ROOT
+from tests.sweep import summary
+from tests.sweep.results import Results
 from trainfix.core.index import Index
 from trainfix.core.settings import variable
 
@@ -11,17 +12,15 @@ PAGE = ROOT / "docs/patches.md"
 HEAD = """\
 # Patch catalogue
 
-<!-- Written by `python dev.py catalogue` from the declarations and proofs. Do not edit. -->
+<!-- Written by `python dev.py catalogue` from the declarations and the sweep. Do not edit. -->
 
-Under each patch, **Run on** lists the real releases on which its reproducer was run, and how it
-ended without the patch. With the patch it was right on all of them; where it says *unaffected*,
-nothing was wrapped. Every other release in a range is gated from reading its source. All runs were
-on a CPU. [Testing](testing.md) describes the stacks, and the stand-ins for hardware.
+Under each patch, **Run on** gives what [the sweep](sweep.md) found on real releases of its library.
+"0.15.0 to 0.16.2" stands for every release between the two. All runs were on a CPU.
 """
 
 
 def render():
-    index = Index(plugins=False)
+    index, results = Index(plugins=False), Results()
     patches = [index.load(patch_id) for patch_id in index.ids]
     lines = [HEAD, "| patch | symptom | on by default |", "|---|---|---|"]
     for patch in patches:
@@ -30,11 +29,11 @@ def render():
     for library, group in itertools.groupby(patches, key=lambda patch: patch.library):
         lines += ["", f"## {library}"]
         for patch in group:
-            lines += ["", *section(patch)]
+            lines += ["", *section(patch, results)]
     return "\n".join(lines) + "\n"
 
 
-def section(patch):
+def section(patch, results):
     links = [f"[{link.rpartition('github.com/')[2]}]({link})" for link in patch.links]
     facts = {
         "Affects": f"`{patch.affects}`",
@@ -48,19 +47,11 @@ def section(patch):
         "Needs": ", ".join(f"[{need}](#{need})" for need in patch.needs),
         "Opt-in": not patch.default and f"`{variable(patch.id)}=1`",
         "Upstream": ", ".join(links),
-        "Run on": "".join(f"\n  - {run}" for run in runs(patch)),
+        "Run on": "".join(f"\n  - {run}" for run in summary.lines(patch, results)),
+        "Ends read from source only": ", ".join(summary.unreached_ends(patch, results)),
     }
     items = [f"- **{name}:** {text}".replace(" \n", "\n") for name, text in facts.items() if text]
     return [f"### {patch.id}", "", f"{patch.summary}.", "", *items]
-
-
-def runs(patch):
-    for proof in proofs_of(patch.id):
-        environment = proof.environment
-        stack = f"the {environment.stack} stack"
-        where = f"{', '.join(environment.pins)} on {stack}" if environment.pins else stack
-        where += f", with the `{environment.standin}` stand-in" if environment.standin else ""
-        yield f"{where}: {', '.join(proof.unpatched) or '*unaffected*'}"
 
 
 if __name__ == "__main__":

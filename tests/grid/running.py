@@ -5,11 +5,12 @@ import json
 
 from tests.stacks.declaration import DEFAULT
 from tests.stacks.environment import Environment
+from tests.sweep import plan
 from trainfix.core.gate import release_of
 from trainfix.repros.kit import runner
 
 LATEST = "0.20.3"  # the default stack's
-FIRST_ON_DEFAULT_STACK = (0, 17, 5)
+FIRST_ON_TORCH_2_6, FIRST_ON_DEFAULT_STACK = (0, 14, 4), (0, 17, 5)
 SECONDS = 60  # a case takes about one
 
 
@@ -18,6 +19,8 @@ class Stopped(Exception):
 
 
 def environment_of(release):
+    if release_of(release) < FIRST_ON_TORCH_2_6:
+        return plan.deepspeed_environment(release)
     if release == LATEST:
         return Environment()
     stack = DEFAULT if release_of(release) >= FIRST_ON_DEFAULT_STACK else "torch-2.6"
@@ -26,7 +29,8 @@ def environment_of(release):
 
 def run(release, setups, patched, opt_in=(), seconds=SECONDS):
     """One outcome for each set-up, in order."""
-    environment = dataclasses.replace(environment_of(release), standin="fp16_cpu")
+    environment = environment_of(release)
+    environment = dataclasses.replace(environment, standin=environment.standin or "fp16_cpu")
     env = environment.variables(GRID_SETUPS=json.dumps(setups), GRID_SECONDS=str(seconds))
     outcomes = runner.run(
         "tests.grid.cases", opt_in, defaults=patched, python=environment.python, env=env

@@ -86,14 +86,16 @@ EXCEPTIONS = {
 
 
 def supported(row, release):
-    """False for what this release refuses with an error that says so."""
+    """False for what this release lacks, or refuses with an error that says so."""
     number = release_of(release)
     stage, precision = row.get("stage"), row.get("precision")
+    if not Setup(**{"stage": 0, **row}).releases.covers({"deepspeed": release}):
+        return False
     if row.get("loop", "").startswith("tensor"):
         unsharded = stage == 0 or (
             (stage, precision) == (1, "bf16-fp32-sum") and number < (0, 18, 5)
         )
-        if unsharded or number < (0, 18, 3):
+        if unsharded:
             return False
     if stage == 0:
         return not row.get("offload") and (precision != "bf16-fp32-sum" or number < (0, 18, 5))

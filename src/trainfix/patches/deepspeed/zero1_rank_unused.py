@@ -43,7 +43,7 @@ def reduce_zeros_for_unused(original: Original, self: Any, pipeline_parallel: bo
             self.get_param_id(param): give_zero_gradient(self, param)
             for group in trained_groups(self)
             for param in group
-            if gradient_of(self, param) is None
+            if gradient_of(self, param) is None and param.requires_grad
         }
     try:
         original(self, pipeline_parallel)

@@ -56,7 +56,7 @@ def reduce_in_one_order(original: Original, self: Any) -> None:
         if not agree(repr(_arrivals.pop(self, [])), self.dp_process_group):
             patch.trigger()
         for group, params in enumerate(trained_groups(self)):
-            for param in params:
+            for param in (one for one in params if one.requires_grad):
                 if gradient_of(self, param) is None:
                     give_zero_gradient(self, param)
                 self.reduce_independent_p_g_buckets_and_remove_grads(param, group)

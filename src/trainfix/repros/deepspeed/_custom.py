@@ -39,7 +39,9 @@ def check(
     step = sgd(untrained).step
     want = training.train_plainly(untrained, step, STEPS, rank.world_size, accumulation)
     got = _start.full_weights(model)
-    training.require_close(got, want, 2e-4 if _start.SENDS_FP16.covers_installed() else 1e-5)
+    tolerance = 2e-4 if _start.SENDS_FP16.covers_installed() else 1e-5
+    half = any(weight.dtype == torch.float16 for weight in got.values())
+    training.require_close(got, want, 2e-3 if half else tolerance)
     return training.digest(got)
 
 
@@ -49,10 +51,15 @@ def train(
     stage: int = 3,
     accumulation: int = 1,
     before_forward: Callable[[Any], object] = lambda engine: None,
+    fp16: bool = False,
+    zero: dict[str, object] | None = None,
 ) -> str:
     _start.join(rank)
     model = make_model()
-    engine = _start.initialize(model, config(stage, accumulation), optimizer=sgd(model))
+    settings = {**config(stage, accumulation, **(zero or {})), "steps_per_print": 1000}
+    if fp16:
+        settings["fp16"] = {"enabled": True, "loss_scale": 128}
+    engine = _start.initialize(model, settings, optimizer=sgd(model))
     for micro_step in range(STEPS * accumulation):
         before_forward(engine)
         engine.backward(engine(micro_step, rank.number))

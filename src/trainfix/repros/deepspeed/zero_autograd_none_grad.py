@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Callable
+from typing import Any, Callable
 
 import torch
 
@@ -16,6 +16,18 @@ repro = Reproducer(_start.prepare)
 contiguous = partial(_zero2.train, overlap_comm=False, contiguous_gradients=True)
 
 
+class SkipsGradient(torch.autograd.Function):
+    """Takes a weight into the graph, and gives it None for a gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return hidden.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradient, None
+
+
 class Bypassed(Net):
     """Bypasses its third layer whenever `bypass(micro_step, rank)` says so."""
 
@@ -26,7 +38,7 @@ class Bypassed(Net):
     def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> torch.Tensor:
         for layer in self.layers:
             if layer is self.layers[2] and self.bypass(micro_step, rank):
-                hidden = _zero2.SkipsGradient.apply(hidden, layer.weight)
+                hidden = SkipsGradient.apply(hidden, layer.weight)
             else:
                 hidden = layer(hidden)
         return hidden
