@@ -11,7 +11,7 @@ from trainfix.patches.deepspeed._targets import ZERO_1_AND_2, ZERO_3, ZERO_3_COO
 from trainfix.patches.deepspeed._zero import wrap_optimizer
 
 EPILOGUE = "independent_gradient_partition_epilogue"
-GUARDS_ZERO_3 = releases("deepspeed", since="0.6.3")
+GUARDS_ZERO_3 = releases("deepspeed", since="0.6.4")
 MOST_NAMES = 20
 
 patch = Patch(
@@ -27,7 +27,7 @@ patch = Patch(
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers exchanged the wrong tensors, or hung.",
     limits="It adds a small collective and a device sync for each bucket, and under ZeRO-3 for "
-    "each module and each gradient. It guards ZeRO-3 from 0.6.3 on.",
+    "each module and each gradient. It guards ZeRO-3 from 0.6.4 on.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],
     fingerprint=Fingerprint(
         f"{ZERO_1_AND_2}.reduce_ready_partitions_and_remove_grads",

@@ -8,8 +8,6 @@ from trainfix.patches.deepspeed._zero import (
     at_boundary,
     gradient_of,
     has_peers,
-    trained_groups,
-    wrap_optimizer,
 )
 
 REDUCE = f"{ZERO_1_AND_2}.reduce_gradients"
@@ -27,11 +25,11 @@ patch = Patch(
 )
 
 
-@wrap_optimizer(patch, "reduce_gradients")
+@patch.wrap(REDUCE)
 def reduce_what_is_left(original: Original, self: Any, pipeline_parallel: bool = False) -> None:
     if self.overlap_comm and at_boundary(self) and (self.cpu_offload or has_peers(self)):
         waiting = _in_buckets(self)
-        for group, params in enumerate(trained_groups(self)):
+        for group, params in enumerate(self.bit16_groups):
             for param in params:
                 if gradient_of(self, param) is None or not param.numel():
                     continue

@@ -11,12 +11,13 @@ from trainfix.repros import training
 from trainfix.repros.deepspeed import _engine, _optimizers, _reference, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import STEPS, Setup
-from trainfix.repros.kit.reproducer import Rank, Reproducer
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 
 def add_case(repro: Reproducer, wrapper: str, setup: Setup) -> None:
     setup = setup._replace(stage=0, ranks=1, precision="fp16")
-    repro.case(f"{wrapper}: {setup}")(partial(_train, wrapper=wrapper, setup=setup))
+    when = None if torch.cuda.is_available() else releases("deepspeed", since="0.14.3")
+    repro.case(f"{wrapper}: {setup}", when=when)(partial(_train, wrapper=wrapper, setup=setup))
 
 
 def _train(rank: Rank, wrapper: str, setup: Setup) -> None:

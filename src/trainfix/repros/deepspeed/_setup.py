@@ -41,9 +41,11 @@ class Setup(NamedTuple):
             "0.5.1": self.scheduler == "factory",
             "0.5.8": self.loop == "manual",
             "0.6.1": self.stage > 0 and (frozen or (self.stage == 1 and self.offload)),
-            "0.6.3": self.stage == 3,
+            "0.6.4": self.stage == 3,
+            "0.6.7": self.weights == "integer",
             "0.7.0": self.loop == "trainer",
             "0.7.6": self.precision.startswith("bf16"),
+            "0.7.7": self.precision.startswith("bf16") and self.stage > 0,
             "0.8.0": self.stage == 3 and frozen,
             "0.8.3": self.precision.endswith("sum") and self.stage > 0,
             "0.9.1": frozen and self.precision.startswith("bf16"),
@@ -57,7 +59,7 @@ class Setup(NamedTuple):
         if self.stage == 2 and self.offload:
             able &= _all_but(since="0.10.1", fixed="0.10.2")
         if self.precision.startswith("bf16") and self._keeps_own_sums():
-            able &= _all_but(since="0.14.3", fixed="0.14.4")
+            able &= _all_but(since="0.14.1", fixed="0.14.4")
         if self.stage == 0 and self.precision.startswith("bf16") and self.resume:
             able &= _all_but(since="0.10.1", fixed="0.11.1")
         return able

@@ -16,6 +16,7 @@ from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
 
+TAKES_NO_PARAMETERS = releases("deepspeed", since="0.3.10")  # before, it says that it needs them
 HAS_ZERO_3 = releases("deepspeed", since="0.4.0")  # one that runs a model this small
 STEPS = 4
 ADAM = {"lr": 0.001, "betas": [0.8, 0.999], "eps": 1e-3, "weight_decay": 0.01}
@@ -79,7 +80,7 @@ def plain_weights(world_size: int, first_rate: float) -> training.Weights:
 
 
 repro.case("ZeRO-3", ranks=2, when=HAS_ZERO_3)(partial(train, stage=3))
-repro.case("ZeRO-2, with the config's path in args", ranks=2)(
+repro.case("ZeRO-2, with the config's path in args", ranks=2, when=TAKES_NO_PARAMETERS)(
     partial(train, stage=2, config_in_args=True)
 )
 repro.case("model_parameters is passed", ranks=2, healthy=True)(

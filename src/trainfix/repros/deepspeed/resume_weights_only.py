@@ -11,9 +11,12 @@ from trainfix.repros.deepspeed import _resume, _start
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 repro = Reproducer(_start.prepare)
+RESUMES_EXACTLY = releases("deepspeed", since="0.6.0")
 
 for stage in (1, 2, 3):
-    repro.case(f"resume ZeRO-{stage}", ranks=2)(partial(_resume.resume, stage=stage))
+    repro.case(f"resume ZeRO-{stage}", ranks=2, when=RESUMES_EXACTLY)(
+        partial(_resume.resume, stage=stage)
+    )
 repro.case("resume without ZeRO", healthy=True)(partial(_resume.resume, stage=0))
 # From 0.16.0 DeepSpeed turns weights_only off, and refuses nothing.
 repro.case(
@@ -21,7 +24,7 @@ repro.case(
 )(_resume.refuse_strangers)
 
 
-@repro.case("zero_to_fp32, and its copy in the checkpoint", ranks=2)
+@repro.case("zero_to_fp32, and its copy in the checkpoint", ranks=2, when=RESUMES_EXACTLY)
 def consolidate(rank: Rank) -> None:
     from deepspeed.utils import zero_to_fp32
 

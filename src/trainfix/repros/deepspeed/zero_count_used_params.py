@@ -6,9 +6,11 @@ from functools import partial
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
 repro = Reproducer(_start.prepare)
+FLOAT32_ZERO = Setup().releases
 GLOO_GATHERS = releases("torch", since="2.3")
 
 
@@ -20,7 +22,7 @@ def with_idle_weights() -> training.Net:
     return model
 
 
-for stage, when in ((1, None), (2, None), (3, GLOO_GATHERS)):
+for stage, when in ((1, FLOAT32_ZERO), (2, FLOAT32_ZERO), (3, GLOO_GATHERS)):
     repro.case(f"ZeRO-{stage}", when=when)(
         partial(_custom.train, make_model=with_idle_weights, stage=stage, accumulation=2)
     )
