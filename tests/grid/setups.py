@@ -1,10 +1,12 @@
 """The set-ups that the grid runs on a release."""
 
+import functools
 import itertools
 
 from tests.grid import pairwise
 from trainfix.core.gate import release_of
 from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed._support import able_to_run
 
 IDLE_GROUPS = [f"{kind}-{at}" for kind in ("empty", "frozen") for at in ("first", "middle", "last")]
 CHOICES = {
@@ -89,7 +91,7 @@ def supported(row, release):
     """False for what this release lacks, or refuses with an error that says so."""
     number = release_of(release)
     stage, precision = row.get("stage"), row.get("precision")
-    if not Setup(**{"stage": 0, **row}).releases.covers({"deepspeed": release}):
+    if not all(_has(release, field, value) for field, value in row.items()):
         return False
     if row.get("loop", "").startswith("tensor"):
         unsharded = stage == 0 or (
@@ -100,6 +102,15 @@ def supported(row, release):
     if stage == 0:
         return not row.get("offload") and (precision != "bf16-fp32-sum" or number < (0, 18, 5))
     return True
+
+
+@functools.cache
+def _has(release, field, value):
+    return any(_runs(Setup(**{"stage": one, field: value}), release) for one in CHOICES["stage"])
+
+
+def _runs(setup, release):
+    return able_to_run(setup).covers({"deepspeed": release})
 
 
 def coverable(row, release):
@@ -113,4 +124,5 @@ def coverable(row, release):
 def setups(release, seed=0):
     rows = pairwise.cover(CHOICES, lambda row: coverable(row, release), seed)
     named = [one for one in (*PATHS, *KEPT, *EXCEPTIONS) if supported(one._asdict(), release)]
-    return list(dict.fromkeys([*(Setup(**row) for row in rows), *named]))
+    chosen = dict.fromkeys([*(Setup(**row) for row in rows), *named])
+    return [one for one in chosen if _runs(one, release)]  # before 0.14.4, some mixes do not

@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed._targets import HALF_OPTIMIZER
+from trainfix.patches.deepspeed._targets import ENGINE, HALF_OPTIMIZER
 from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
@@ -11,7 +11,7 @@ patch = Patch(
     summary="Half precision without ZeRO applies weight decay to frozen parameters",
     symptoms=[SILENT],
     cause="Every parameter in the optimizer that has no gradient is given one of zeros, frozen or "
-    "not, and stepped.",
+    "not, and stepped. Before 0.10.0 the engine does that too, in any precision.",
     fix="Leaves frozen parameters out of the step.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.1"),
     unpatched="frozen parameters in a group with weight decay shrank at every step.",
@@ -38,3 +38,16 @@ def step_trainable_only(original: Original, self: Any, closure: Any = None) -> A
     # The inner optimizer keeps the others, and skips them for having no gradient.
     with pretending(self, fp16_groups=halves, fp32_groups=masters):
         return original(self, closure)
+
+
+@patch.wrap(f"{ENGINE}.buffered_allreduce_fallback", when=releases("deepspeed", fixed="0.10.0"))
+def take_back_the_zeros(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    frozen = [one for one in self.module.parameters() if not one.requires_grad and one.grad is None]
+    original(self, *args, **kwargs)
+    for param in frozen:
+        param.grad = None
+    if frozen and not patch.triggered:
+        groups = getattr(self.optimizer, "param_groups", [])
+        decayed = [group["params"] for group in groups if group.get("weight_decay")]
+        if any(not one.requires_grad for params in decayed for one in params):
+            patch.trigger()

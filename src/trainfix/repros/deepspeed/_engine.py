@@ -11,6 +11,7 @@ from trainfix.repros import training
 from trainfix.repros.deepspeed import _optimizers, _reference, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import CLIP_NORM, STEPS, Setup
+from trainfix.repros.deepspeed._support import able_to_run
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer
 
 
@@ -22,7 +23,7 @@ def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
 
 
 def add_case(repro: Reproducer, setup: Setup, **options: Any) -> None:
-    declare = repro.case(str(setup), ranks=setup.ranks, when=setup.releases, **options)
+    declare = repro.case(str(setup), ranks=setup.ranks, when=able_to_run(setup), **options)
     declare(partial(train, setup=setup))
 
 

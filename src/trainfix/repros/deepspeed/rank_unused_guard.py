@@ -7,6 +7,7 @@ from functools import partial
 from trainfix.core.errors import TrainfixError
 from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._setup import STEPS, Setup
+from trainfix.repros.deepspeed._support import able_to_run
 from trainfix.repros.kit.reproducer import Rank, require
 
 repro = _engine.reproducer(healthy=Setup(accumulation=2, weights="conditional"))
@@ -26,4 +27,4 @@ def refuses(rank: Rank, setup: Setup) -> None:
 
 
 for one in (Setup(weights="swapped-by-rank"), Setup(ranks=3, weights="reordered-by-rank")):
-    repro.case(str(one), ranks=one.ranks, when=one.releases)(partial(refuses, setup=one))
+    repro.case(str(one), ranks=one.ranks, when=able_to_run(one))(partial(refuses, setup=one))

@@ -1,11 +1,13 @@
 """Half precision without ZeRO, with a frozen layer in a group that has weight decay."""
 
 from trainfix.repros.deepspeed import _fp16
-from trainfix.repros.deepspeed._engine import reproducer
+from trainfix.repros.deepspeed._engine import add_case, reproducer
 from trainfix.repros.deepspeed._setup import Setup
 
 repro = reproducer(
     Setup(stage=0, precision="bf16", weights="frozen", groups="one"),
-    healthy=Setup(stage=0, precision="bf16", weights="frozen", groups="undecayed"),
+    Setup(stage=0, weights="frozen", groups="one"),
+    healthy=Setup(stage=0, weights="frozen", groups="undecayed"),
 )
+add_case(repro, Setup(0, precision="bf16", weights="frozen", groups="undecayed"), healthy=True)
 _fp16.add_case(repro, "FP16_UnfusedOptimizer", Setup(weights="frozen", groups="one"))

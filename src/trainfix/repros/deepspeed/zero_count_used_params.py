@@ -7,10 +7,11 @@ from functools import partial
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _custom, _start
 from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed._support import able_to_run
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
 repro = Reproducer(_start.prepare)
-FLOAT32_ZERO = Setup().releases
+FLOAT32_ZERO = able_to_run(Setup())
 GLOO_GATHERS = releases("torch", since="2.3")
 
 
