@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from functools import partial
+from unittest import mock
 
 from tests.sweep import findings, forking
 from trainfix.core import locate
@@ -44,17 +45,24 @@ def way_to_run(patch, due):
     return partial(in_fresh_process, module)
 
 
+def forcing(unplaced, run, patches, **options):
+    """The variable also selects its patch, so it is set only for the runs that should have it."""
+    forced = dict.fromkeys(map(variable, set(patches).intersection(unplaced)), FORCE)
+    with mock.patch.dict(os.environ, forced):
+        return run(patches, **options)
+
+
 def main(descriptor, *ids):
     placements = {patch.id: placement_of(patch) for patch in PATCHES.values()}
     due = {one: PATCHES[one] for one in PATCHES if placements[one] is not Placement.OUTSIDE}
     unplaced = [one for one in due if placements[one] is Placement.UNSURE]
-    os.environ.update(dict.fromkeys(map(variable, unplaced), FORCE))
     with open(int(descriptor), "w", buffering=1) as pipe:
         # Before anything is imported here, so that these import the library themselves.
         for patch_id in sorted(ids, key=lambda one: not acts_on_import(PATCHES[one])):
             patch = PATCHES[patch_id]
             versions = locate.versions(patch.affects.packages)
-            finding = findings.examine(patch, placements[patch_id], due, way_to_run(patch, due))
+            run = partial(forcing, unplaced, way_to_run(patch, due))
+            finding = findings.examine(patch, placements[patch_id], due, run)
             if finding.verdict == findings.STILL_OPEN and not _recognises_the_bug(patch):
                 finding = finding._replace(detail="unverified until its gate is widened")
             print(json.dumps([patch_id, versions, finding]), file=pipe)

@@ -22,6 +22,11 @@ def test_the_imported_package_outranks_its_metadata(world):
     assert locate.version("fakelib") == "1.5"
 
 
+def test_the_last_version_that_the_source_assigns_counts(world):
+    world.write("fakelib/__init__.py", "__version__ = 'dev'\n__version__ = '1.5'\n")
+    assert locate.version("fakelib") == "1.5"
+
+
 def test_metadata_of_a_shadowed_install_does_not_count_unless_it_is_editable(world):
     world.write("fakelib/__init__.py")
     metadata(world, "site/fakelib-9.0.dist-info", "9.0")

@@ -74,9 +74,9 @@ def _is_package(origin: str) -> bool:
 def _version_in_source(origin: str) -> str | None:
     beside = [os.path.join(os.path.dirname(origin), "version.py")] if _is_package(origin) else []
     for path in (origin, *beside):
-        literal = _VERSION_LITERAL.search(_read(path))
-        if literal:
-            return literal.group(1)
+        literals = list(_VERSION_LITERAL.finditer(_read(path)))
+        if literals:
+            return literals[-1].group(1)  # tensorboardX 2.5 says "dev" first
     return None
 
 

@@ -19,7 +19,9 @@ patch = Patch(
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     limits="These releases cannot reduce the sums of a mixture of experts, so the patch raises an "
     "error for one. Use ZeRO-2.",
-    fingerprint=Fingerprint(f"{ENGINE}.allreduce_gradients", digests=[]),
+    fingerprint=Fingerprint(
+        f"{ENGINE}.allreduce_gradients", digests=["dda46dcc9cbc", "b239388ea6ce"]
+    ),
 )
 
 

@@ -14,7 +14,7 @@ patch = Patch(
     fix="Takes the norm and clips, as the releases before and after do.",
     affects=releases("deepspeed", since="0.9.2", fixed="0.10.0"),
     unpatched="gradients were not clipped, though the config asked for it.",
-    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=[]),
+    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=["3e490f67b5e4"]),
 )
 
 # For each optimizer whose step is to be clipped, the norm of all its gradients.

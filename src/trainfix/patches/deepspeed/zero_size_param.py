@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._zero import wrap_optimizer
 
 ADD_TO_BUCKET = f"{ZERO_1_AND_2}.reduce_independent_p_g_buckets_and_remove_grads"
 
@@ -14,14 +15,18 @@ patch = Patch(
     cause="It is mapped to a piece of the master weights, which must not be empty. Its gradient "
     "is put into a bucket, though it may lie in no rank's partition, and searched for overflow.",
     fix="Leaves it out of all three.",
-    affects=releases("deepspeed", since="0.7.2", fixed="0.19.6"),
-    errors=["should be < fragment_end", "max(): Expected reduction dim"],
+    affects=releases("deepspeed", since="0.4.4", fixed="0.19.6"),
+    errors=[
+        "should be < fragment_end",
+        "self.param_to_partition_ids[i][param_id]",
+        "max(): Expected reduction dim",
+    ],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8280"],
     fingerprint=Fingerprint(ADD_TO_BUCKET, digests=["e85541144baf", "4a176c310d00"]),
 )
 
 
-@patch.wrap(ADD_TO_BUCKET)
+@wrap_optimizer(patch, "reduce_independent_p_g_buckets_and_remove_grads")
 def skip_empty_parameters(original: Original, self: Any, param: Any, i: int) -> None:
     if param.numel():
         original(self, param, i)
@@ -41,7 +46,7 @@ def map_no_empty_parameters(original: Original, *args: Any, **kwargs: Any) -> An
     return mapped
 
 
-@patch.wrap(f"{ZERO_1_AND_2}._has_inf_or_nan")
+@wrap_optimizer(patch, "_has_inf_or_nan")
 def find_no_overflow_in_nothing(original: Original, x: Any, j: Any = None) -> Any:
     if x.numel():
         return original(x, j)

@@ -6,6 +6,6 @@ from trainfix.repros.deepspeed._setup import Setup
 repro = reproducer(
     Setup(ranks=3, weights="zero-size", precision="bf16"),
     Setup(stage=1, weights="zero-size"),
-    Setup(ranks=3, weights="zero-size"),
+    Setup(weights="zero-size", offload=True),
     healthy=Setup(stage=1),
 )
