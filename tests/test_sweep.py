@@ -64,6 +64,9 @@ def test_results_survive_saving_and_a_span_has_no_gap(tmp_path):
     assert reread.findings == results.findings
     assert list(summary.lines(patch, reread)) == ["*silent, and cured*: 0.17.6 to 0.18.0, 0.18.2"]
     assert summary.unreached_ends(patch, reread) == ["deepspeed 0.18.3"]
+    reread.add(patch.id, "0.18.3", {"deepspeed": "0.18.3"}, Finding("cured", ("silent",)))
+    settled = [reread.is_settled(patch, number) for number in ("0.18.0", "0.18.1", "0.18.3")]
+    assert settled == [True, False, False]
 
 
 def test_a_damaged_data_file_is_named(tmp_path):
@@ -74,17 +77,10 @@ def test_a_damaged_data_file_is_named(tmp_path):
 
 def test_the_whole_sweep_is_recorded_and_agrees_with_the_gates():
     results = Results()
-    expected = {
-        INSIDE: {findings.CURED},
-        OUTSIDE: {findings.UNAFFECTED},
-        NEW: {findings.STILL_OPEN, findings.NOW_FIXED},
+    stale = {
+        patch_id
+        for environment, ids in plan.whole(PATCHES).items()
+        for patch_id in ids
+        if not results.is_settled(INDEX.load(patch_id), environment.spelled)
     }
-    stale = set()
-    for environment, ids in plan.whole(PATCHES).items():
-        for patch_id in ids:
-            finding = results.findings.get((patch_id, environment.spelled))
-            versions = results.versions.get(environment.spelled)
-            placement = finding and INDEX.load(patch_id).affects.place(versions)
-            if not finding or finding.verdict not in {*expected[placement], findings.NOT_RUN}:
-                stale.add(patch_id)
-    assert not stale, f"run `python dev.py sweep --again --patch ID` for {sorted(stale)}"
+    assert not stale, "run `python dev.py sweep`"

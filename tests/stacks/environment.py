@@ -37,8 +37,8 @@ class Environment:
 
     def variables(self, **extra):
         """The process environment, with whatever it needs built."""
-        path = [build.overlay(self.stack, pin) for pin in self.pins]
-        path += [ROOT / "src", ROOT]
+        path = [ROOT / "src", ROOT]  # first, since some releases ship a `tests` of their own
+        path += [build.overlay(self.stack, pin) for pin in self.pins]
         path += [ROOT / "tests/standins" / self.standin] if self.standin else []
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRAINFIX_")}
         return {

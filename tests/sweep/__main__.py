@@ -1,6 +1,7 @@
 """Run reproducers, unpatched and patched, over real releases, and report every inexact gate.
 
-Each result is saved as it comes, and a second call runs only what is missing or was a problem.
+Each result is saved as it comes, and a second call runs only what is missing, was a problem, or
+no longer suits its gate.
 The exit code is 1 if a problem is left.
 """
 
@@ -23,6 +24,7 @@ from trainfix.core.errors import UnknownPatchError
 from trainfix.core.index import Index
 from trainfix.repros.kit.runner import isolated
 
+INDEX = Index()
 _saving = threading.Lock()
 
 
@@ -59,8 +61,7 @@ def examine(environment, ids, results):
 
 def sweep(wanted, results, again, jobs):
     def is_due(patch_id, environment):
-        known = results.findings.get((patch_id, environment.spelled))
-        return again or known is None or known.verdict in PROBLEMS
+        return again or not results.is_settled(INDEX.load(patch_id), environment.spelled)
 
     due = {where: [one for one in ids if is_due(one, where)] for where, ids in wanted.items()}
     pool = ThreadPoolExecutor(jobs)
@@ -101,14 +102,14 @@ def arguments():
 
 
 def main():
-    options, index = arguments(), Index()
-    patches = [index.load(patch_id) for patch_id in index.ids]
+    options = arguments()
+    patches = [INDEX.load(patch_id) for patch_id in INDEX.ids]
     try:
-        index.require(options.patch or ())
+        INDEX.require(options.patch or ())
         wanted = {} if options.releases else plan.whole(patches)
         for release in options.releases:
             wanted.update(plan.one_release(patches, release))
-        chosen = options.patch or index.ids
+        chosen = options.patch or INDEX.ids
         wanted = {where: [one for one in ids if one in chosen] for where, ids in wanted.items()}
         if not any(wanted.values()):
             raise LookupError("none of the named patches is for the named releases")

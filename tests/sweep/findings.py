@@ -12,6 +12,11 @@ NOW_FIXED, STILL_OPEN, MISFIT = "fixed upstream", "still open", "no longer fits"
 OUTSIDE, UNSEEN = "shows outside its gate", "does not show inside its gate"
 NOT_CURED, HARMS = "not cured", "changes a healthy run"
 PROBLEMS = (OUTSIDE, UNSEEN, NOT_CURED, HARMS, MISFIT)
+EXPECTED = {
+    Placement.INSIDE: (CURED, NOT_RUN),
+    Placement.OUTSIDE: (UNAFFECTED, NOT_RUN),
+    Placement.UNSURE: (NOW_FIXED, STILL_OPEN, NOT_RUN),
+}
 
 
 class Finding(NamedTuple):

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from tests.sweep.findings import Finding
+from tests.sweep.findings import EXPECTED, Finding
 
 FILE = Path(__file__).with_name("results.json")
 
@@ -24,6 +24,14 @@ class Results:
     def add(self, patch_id, environment, versions, finding):
         self.versions.setdefault(environment, {}).update(versions)
         self.findings[patch_id, environment] = finding
+
+    def is_settled(self, patch, environment):
+        """Whether the run is recorded, with a verdict that suits the patch's gate of today."""
+        finding = self.findings.get((patch.id, environment))
+        versions = self.versions.get(environment, {})
+        if finding is None or not versions.keys() >= set(patch.affects.packages):
+            return False
+        return finding.verdict in EXPECTED[patch.affects.place(versions)]
 
     def of(self, patch_id):
         """The environments that gave each finding, in release order."""
