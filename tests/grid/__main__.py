@@ -14,8 +14,8 @@ VERDICTS = (RIGHT, *FAULTS)
 
 def release(text):
     build = parse(text)
-    if build is None or build.release < (0, 4, 4):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a DeepSpeed release from 0.4.4 on")
+    if build is None or build.release < (0, 4):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a DeepSpeed release from 0.4.0 on")
     return text
 
 

@@ -29,6 +29,7 @@ patch = Patch(
     ],
     limits="An engine meant only for inference should have no optimizer in its config: with one, "
     "it now gets the optimizer and its memory, as it does from 0.7.4.",
+    needs=["deepspeed-zero2-round-robin"],
     fingerprint=Fingerprint(
         f"{ENGINE}.__init__",
         digests=[

@@ -25,6 +25,7 @@ patch = Patch(
     errors=["with None gradient", "'NoneType' object has no attribute 'view'"],
     limits="The releases outside this range leave such a weight out, which is right only if every "
     "rank gets None at the same step. Otherwise turn on `deepspeed-zero2-rank-unused`.",
+    needs=["deepspeed-zero2-round-robin"],
     fingerprint=Fingerprint(
         f"{OLD_ZERO_2}.{ADD_TO_BUCKET}",
         f"{ZERO_1_AND_2}.{ADD_TO_BUCKET}",

@@ -15,13 +15,14 @@ patch = Patch(
     cause="It is mapped to a piece of the master weights, which must not be empty. Its gradient "
     "is put into a bucket, though it may lie in no rank's partition, and searched for overflow.",
     fix="Leaves it out of all three.",
-    affects=releases("deepspeed", since="0.4.4", fixed="0.19.6"),
+    affects=releases("deepspeed", since="0.4.0", fixed="0.19.6"),
     errors=[
         "should be < fragment_end",
         "self.param_to_partition_ids[i][param_id]",
         "max(): Expected reduction dim",
     ],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8280"],
+    needs=["deepspeed-zero2-round-robin"],
     fingerprint=Fingerprint(ADD_TO_BUCKET, digests=["e85541144baf", "4a176c310d00"]),
 )
 

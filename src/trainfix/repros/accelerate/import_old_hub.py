@@ -29,7 +29,8 @@ def train_and_save(rank: Rank) -> None:
     training.require_close(got, want, 0)
 
     try:
-        accelerator.save_model(model, "saved", safe_serialization=False)
+        # The size is a number, because huggingface_hub 0.21 does not take the default, "10GB".
+        accelerator.save_model(model, "saved", max_shard_size=10**9, safe_serialization=False)
     except ImportError as refusal:
         require(not can_split and "accelerate==0.31" in str(refusal), f"it said: {refusal}")
     else:

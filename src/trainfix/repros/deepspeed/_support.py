@@ -11,7 +11,7 @@ def able_to_run(setup: Setup) -> Gate:
     frozen = setup.weights in ("frozen", "integer") or setup.groups.startswith("frozen")
     uses_since = {
         "0.3.1": True,
-        "0.4.4": setup.stage > 0,  # ZeRO took only fp16, and from 0.4.0 is off for any model
+        "0.4.0": setup.stage > 0,  # before, ZeRO took only fp16
         "0.5.1": setup.scheduler == "factory",
         "0.5.8": setup.loop == "manual",
         "0.6.1": setup.stage > 0 and (frozen or (setup.stage == 1 and setup.offload)),

@@ -8,8 +8,9 @@ from trainfix.core.errors import TrainfixError
 from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._setup import STEPS, Setup
 from trainfix.repros.deepspeed._support import able_to_run
-from trainfix.repros.kit.reproducer import Rank, require
+from trainfix.repros.kit.reproducer import Rank, releases, require
 
+NAMES_PARAMETERS = releases("deepspeed", since="0.4.2")
 repro = _engine.reproducer(healthy=Setup(accumulation=2, weights="conditional"))
 
 
@@ -27,4 +28,6 @@ def refuses(rank: Rank, setup: Setup) -> None:
 
 
 for one in (Setup(weights="swapped-by-rank"), Setup(ranks=3, weights="reordered-by-rank")):
-    repro.case(str(one), ranks=one.ranks, when=able_to_run(one))(partial(refuses, setup=one))
+    repro.case(str(one), ranks=one.ranks, when=able_to_run(one) & NAMES_PARAMETERS)(
+        partial(refuses, setup=one)
+    )
