@@ -33,6 +33,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{ENGINE}.__init__",
         digests=[
+            "5089ea04d00c",
             "3240396b36c9",
             "227f95e8ade1",
             "799257bc0e24",

@@ -4,7 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _offload
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
     gradient_of,
@@ -36,7 +36,15 @@ patch = Patch(
     fingerprint=Fingerprint(
         TAKE_GRADIENT,
         ACCUMULATE,
-        digests=["227cdfac2efb", "5aec09621a2a", "214b08ce0bb6", "362be3cf6fcb", "b9baf5394632"],
+        f"{OLD_ZERO_2}.copy_grads_in_partition",
+        digests=[
+            "3aacf15f5edc",
+            "37f69e7ded4d",
+            "137432524db0",
+            "01f8f7fadad3",
+            "410d1c543ae9",
+            "90a31cb50e07",
+        ],
     ),
 )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device, _offload
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import sums_in_own_buffer, wrap_optimizer
 
 patch = Patch(
@@ -21,7 +21,8 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{ZERO_1_AND_2}.reset_cpu_buffers",
         f"{ZERO_1_AND_2}.copy_grads_in_partition",
-        digests=["6694cf32768b", "91a7dc0db77e"],
+        f"{OLD_ZERO_2}.copy_grads_in_partition",
+        digests=["3aacf15f5edc", "ca6f03bc8906", "ac0641c70a35"],
     ),
 )
 

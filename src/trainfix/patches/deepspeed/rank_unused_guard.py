@@ -7,7 +7,7 @@ from typing import Any
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
 from trainfix.patches.deepspeed._ranks import agree, gather
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2, ZERO_3, ZERO_3_COORDINATOR
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2, ZERO_3, ZERO_3_COORDINATOR
 from trainfix.patches.deepspeed._zero import wrap_optimizer
 
 EPILOGUE = "independent_gradient_partition_epilogue"
@@ -31,7 +31,8 @@ patch = Patch(
     links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],
     fingerprint=Fingerprint(
         f"{ZERO_1_AND_2}.reduce_ready_partitions_and_remove_grads",
-        digests=["309e2cd7c37b", "7931aa1dbf5c"],
+        f"{OLD_ZERO_2}.reduce_ready_partitions_and_remove_grads",
+        digests=["d8fff3ef86c8", "f8bd4f159051", "8f423e570a88"],
     ),
 )
 

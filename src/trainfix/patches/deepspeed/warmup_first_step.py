@@ -20,7 +20,11 @@ patch = Patch(
         "https://github.com/deepspeedai/DeepSpeed/pull/6597",
         "https://github.com/deepspeedai/DeepSpeed/pull/7969",
     ],
-    fingerprint=Fingerprint(f"{COSINE}.get_lr", digests=["1740d9bbecc3"]),
+    fingerprint=Fingerprint(
+        f"{COSINE}.get_lr",
+        f"{WARMUP}.get_lr",
+        digests=["7db4f5fd03d5", "10e4aab597ac", "d6f5610f7c92"],
+    ),
 )
 
 

@@ -18,7 +18,9 @@ patch = Patch(
     limits='FusedAdam, which `"type": "Adam"` in the config selects, and LAMB step a whole group '
     "at once and are not corrected. Give them only the parameters that require a gradient.",
     needs=["deepspeed-zero0-startup-step"],
-    fingerprint=Fingerprint(f"{HALF_OPTIMIZER}.__init__", digests=["e4aef8197254", "c82dfbc7fa9b"]),
+    fingerprint=Fingerprint(
+        f"{HALF_OPTIMIZER}.__init__", digests=["d4dbf5c0b56d", "e4aef8197254", "c82dfbc7fa9b"]
+    ),
 )
 
 

@@ -16,7 +16,8 @@ patch = Patch(
     affects=releases("deepspeed", since="0.3.1", open_through="0.20.3"),
     unpatched="an extra step at start-up decayed the weights or advanced the optimizer's count.",
     fingerprint=Fingerprint(
-        f"{HALF_OPTIMIZER}.initialize_optimizer_states", digests=["4b974de4ee9d", "dba5ee41317d"]
+        f"{HALF_OPTIMIZER}.initialize_optimizer_states",
+        digests=["af9083082f33", "4b974de4ee9d", "dba5ee41317d"],
     ),
 )
 

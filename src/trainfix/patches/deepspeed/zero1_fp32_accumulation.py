@@ -17,7 +17,9 @@ patch = Patch(
     errors=["'NoneType' object has no attribute 'view'"],
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     needs=["deepspeed-zero-repeated-backward"],
-    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.get_gradient_for_reduction", digests=["9225b8bc201e"]),
+    fingerprint=Fingerprint(
+        f"{ZERO_1_AND_2}.get_gradient_for_reduction", digests=["d45924f51b08", "9225b8bc201e"]
+    ),
 )
 
 

@@ -3,14 +3,16 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
     gradient_of,
     has_peers,
+    trained_groups,
+    wrap_optimizer,
 )
 
-REDUCE = f"{ZERO_1_AND_2}.reduce_gradients"
+REDUCE = "reduce_gradients"
 
 patch = Patch(
     "deepspeed-zero1-overlap-unused",
@@ -19,17 +21,23 @@ patch = Patch(
     cause="Gradients are reduced from hooks, during a step's last backward pass. A layer that only "
     "earlier micro-batches used has a gradient, but its hook does not run.",
     fix="Reduces the gradients that are left when that pass ends.",
-    affects=releases("deepspeed", since="0.13.1", open_through="0.20.3"),
+    # The releases between these two ranges ignore overlap_comm under ZeRO-1.
+    affects=releases("deepspeed", since="0.4.0", fixed="0.4.4")
+    | releases("deepspeed", since="0.13.1", open_through="0.20.3"),
     unpatched="a layer that a step's last micro-batch skipped got one rank's gradient, or none.",
-    fingerprint=Fingerprint(REDUCE, digests=["065799afb79c", "298c0e5c745f"]),
+    fingerprint=Fingerprint(
+        f"{ZERO_1_AND_2}.{REDUCE}",
+        f"{OLD_ZERO_2}.{REDUCE}",
+        digests=["371f602b7bb8", "cd4939e5b0f5"],
+    ),
 )
 
 
-@patch.wrap(REDUCE)
+@wrap_optimizer(patch, REDUCE)
 def reduce_what_is_left(original: Original, self: Any, pipeline_parallel: bool = False) -> None:
     if self.overlap_comm and at_boundary(self) and (self.cpu_offload or has_peers(self)):
         waiting = _in_buckets(self)
-        for group, params in enumerate(self.bit16_groups):
+        for group, params in enumerate(trained_groups(self)):
             for param in params:
                 if gradient_of(self, param) is None or not param.numel():
                     continue

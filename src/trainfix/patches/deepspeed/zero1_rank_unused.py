@@ -4,7 +4,7 @@ import weakref
 from typing import Any, Iterator
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     give_zero_gradient,
     gradient_of,
@@ -13,7 +13,7 @@ from trainfix.patches.deepspeed._zero import (
     wrap_optimizer,
 )
 
-REDUCE = f"{ZERO_1_AND_2}.reduce_gradients"
+REDUCE = "reduce_gradients"
 
 patch = Patch(
     "deepspeed-zero1-rank-unused",
@@ -29,14 +29,20 @@ patch = Patch(
     "and each bucket that holds one costs a device sync until the patch has triggered. "
     "For `overlap_comm` and for ZeRO-2, turn on `deepspeed-zero2-rank-unused`.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],
-    fingerprint=Fingerprint(REDUCE, digests=["065799afb79c", "298c0e5c745f"]),
+    needs=["deepspeed-zero2-round-robin"],
+    fingerprint=Fingerprint(
+        f"{ZERO_1_AND_2}.{REDUCE}",
+        f"{OLD_ZERO_2}.{REDUCE}",
+        digests=["bab3250a5e78", "371f602b7bb8", "cd4939e5b0f5"],
+    ),
 )
 
+REFUSES_NONE = releases("deepspeed", fixed="0.4.5")
 # For each optimizer that is reducing, the zeros that stand for gradients, by parameter id.
 _zeros: weakref.WeakKeyDictionary[Any, dict[int, Any]] = weakref.WeakKeyDictionary()
 
 
-@wrap_optimizer(patch, "reduce_gradients")
+@wrap_optimizer(patch, REDUCE)
 def reduce_zeros_for_unused(original: Original, self: Any, pipeline_parallel: bool = False) -> None:
     if not self.overlap_comm and has_peers(self):
         _zeros[self] = {
@@ -45,6 +51,8 @@ def reduce_zeros_for_unused(original: Original, self: Any, pipeline_parallel: bo
             for param in group
             if gradient_of(self, param) is None and param.requires_grad
         }
+        if _zeros[self] and REFUSES_NONE.covers_installed():
+            patch.trigger(changed_result=False)
     try:
         original(self, pipeline_parallel)
     finally:

@@ -5,7 +5,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._ranks import agree
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
     give_zero_gradient,
@@ -15,7 +15,7 @@ from trainfix.patches.deepspeed._zero import (
     wrap_optimizer,
 )
 
-ON_GRADIENT = f"{ZERO_1_AND_2}.reduce_ready_partitions_and_remove_grads"
+ON_GRADIENT = "reduce_ready_partitions_and_remove_grads"
 
 patch = Patch(
     "deepspeed-zero2-rank-unused",
@@ -35,14 +35,18 @@ patch = Patch(
     "by zero, or mark the module that chooses with `deepspeed.utils.set_z3_leaf_modules`.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],
     needs=["deepspeed-zero1-rank-unused"],
-    fingerprint=Fingerprint(ON_GRADIENT, digests=["309e2cd7c37b", "7931aa1dbf5c"]),
+    fingerprint=Fingerprint(
+        f"{ZERO_1_AND_2}.{ON_GRADIENT}",
+        f"{OLD_ZERO_2}.{ON_GRADIENT}",
+        digests=["d8fff3ef86c8", "f8bd4f159051", "8f423e570a88"],
+    ),
 )
 
 # For each optimizer, the ids of the parameters that this pass has given a gradient, in order.
 _arrivals: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 
 
-@wrap_optimizer(patch, "reduce_ready_partitions_and_remove_grads")
+@wrap_optimizer(patch, ON_GRADIENT)
 def hold_back(original: Original, self: Any, param: Any, i: int) -> None:
     if _reduces_during_backward(self):
         _arrivals.setdefault(self, []).append(self.get_param_id(param))

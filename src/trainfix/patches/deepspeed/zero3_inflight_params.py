@@ -17,7 +17,9 @@ patch = Patch(
     errors=["still have inflight params", "still in flight"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/5828"],
     needs=["deepspeed-zero3-unused-grads"],
-    fingerprint=Fingerprint(f"{ZERO_3_COORDINATOR}.reset_step", digests=["2f3cf394f206"]),
+    fingerprint=Fingerprint(
+        f"{ZERO_3_COORDINATOR}.reset_step", digests=["368dee0fe049", "2f3cf394f206"]
+    ),
 )
 RELEASE_TAKES_A_DIRECTION = releases("deepspeed", since="0.10.0", fixed="0.13.2")
 

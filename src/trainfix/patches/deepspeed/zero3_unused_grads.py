@@ -20,7 +20,11 @@ patch = Patch(
     "the others, and with offload sends whatever the last micro-batch did not.",
     affects=releases("deepspeed", since="0.6.4", fixed="0.20.2"),
     unpatched="ZeRO-3 stepped some layers with an old gradient, or with part of this step's.",
-    fingerprint=Fingerprint(f"{ZERO_3}.partition_grads", digests=["ed277e0e7e2c", "29ce51223d55"]),
+    fingerprint=Fingerprint(
+        f"{ZERO_3}.partition_grads",
+        f"{ZERO_3}.__partition_grads",
+        digests=["c9de309fe913", "f8295defd6c4", "7f76da30e4b5"],
+    ),
 )
 
 

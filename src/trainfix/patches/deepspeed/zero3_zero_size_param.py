@@ -23,7 +23,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         FETCH,
         f"{ZERO_3_COORDINATOR}._fetch_sub_module_impl",
-        digests=["5ec503240e3a", "016811c81d39"],
+        digests=["2f867c3a7444", "5ec503240e3a", "016811c81d39"],
     ),
 )
 

@@ -20,7 +20,9 @@ patch = Patch(
     errors=["Invalid data type torch.", "can't be cast to the desired output type"],
     unpatched="gradients were cast to the type of a frozen parameter.",
     fingerprint=Fingerprint(
-        CONVERT, f"{ZERO_1_AND_2}.__init__", digests=["95a76cc5b072", "7f6fc1fdc67f"]
+        CONVERT,
+        f"{ZERO_1_AND_2}.__init__",
+        digests=["9980db404061", "95a76cc5b072", "7f6fc1fdc67f"],
     ),
 )
 

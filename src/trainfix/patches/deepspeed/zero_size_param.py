@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import wrap_optimizer
 
-ADD_TO_BUCKET = f"{ZERO_1_AND_2}.reduce_independent_p_g_buckets_and_remove_grads"
+ADD_TO_BUCKET = "reduce_independent_p_g_buckets_and_remove_grads"
 
 patch = Patch(
     "deepspeed-zero-size-param",
@@ -15,7 +15,7 @@ patch = Patch(
     cause="It is mapped to a piece of the master weights, which must not be empty. Its gradient "
     "is put into a bucket, though it may lie in no rank's partition, and searched for overflow.",
     fix="Leaves it out of all three.",
-    affects=releases("deepspeed", since="0.4.0", fixed="0.19.6"),
+    affects=releases("deepspeed", since="0.4.4", fixed="0.19.6"),
     errors=[
         "should be < fragment_end",
         "self.param_to_partition_ids[i][param_id]",
@@ -23,11 +23,15 @@ patch = Patch(
     ],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8280"],
     needs=["deepspeed-zero2-round-robin"],
-    fingerprint=Fingerprint(ADD_TO_BUCKET, digests=["e85541144baf", "4a176c310d00"]),
+    fingerprint=Fingerprint(
+        f"{ZERO_1_AND_2}.{ADD_TO_BUCKET}",
+        f"{OLD_ZERO_2}.{ADD_TO_BUCKET}",
+        digests=["31ffe75a0091", "95723fa88452", "43517cf9bc4f"],
+    ),
 )
 
 
-@wrap_optimizer(patch, "reduce_independent_p_g_buckets_and_remove_grads")
+@wrap_optimizer(patch, ADD_TO_BUCKET)
 def skip_empty_parameters(original: Original, self: Any, param: Any, i: int) -> None:
     if param.numel():
         original(self, param, i)
