@@ -17,7 +17,9 @@ from tests.stacks.environment import ROOT, Environment
 HERE = Path(__file__).parent
 APPLY = "import trainfix; trainfix.apply()"
 MOST_PATCHED = Environment(pins=("deepspeed==0.18.3",))  # 33 default patches
-STEP_PROCESSES, STEPS_EACH = 24, 8
+STEP_PROCESSES, BATCHES_EACH = 10, 16
+# Else glibc hands memory back as its history suggests, and page faults differ by several percent.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 ON_CPU = {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
@@ -47,7 +49,7 @@ def startup():
 
 def imports():
     patched, plain = command(f"{APPLY}; import deepspeed"), command("import deepspeed")
-    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 40):.3f}x"
+    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 30):.3f}x"
 
 
 class Stepper:
@@ -79,11 +81,11 @@ def compare_steps(environment, baseline, stage, accumulation, meets_bug):
         sides = ((environment, True), (baseline, False))
         return [Stepper(*side, stage, accumulation, **variables) for side in sides]
 
-    steppers, times = pair(), ([], [])
+    steppers, times = pair(**KEEP_FREED_MEMORY), ([], [])
     for _ in range(STEP_PROCESSES):
         for stepper in steppers:
             stepper("start over")
-        for pooled, taken in zip(times, interleaved(*steppers, rounds=STEPS_EACH)):
+        for pooled, taken in zip(times, interleaved(*steppers, BATCHES_EACH // accumulation)):
             pooled += taken
     assert steppers[0].last["triggered"] == meets_bug
     # Freed tensors go back to the system at once, so that the peak is not the allocator's whim.

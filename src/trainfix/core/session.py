@@ -77,7 +77,7 @@ class Session:
                 self._watcher.watch(libraries)
             else:
                 self._watcher.stop()
-            for library in libraries.intersection(sys.modules):
+            for library in _imported(libraries):
                 self._wake(library)
         self._watcher.wait_for_other_threads()
         self._sync()
@@ -93,7 +93,7 @@ class Session:
 
     def _sync(self) -> None:
         with self._lock:
-            for library in self._selection.libraries().intersection(sys.modules):
+            for library in _imported(self._selection.libraries()):
                 self._wake(library)
             if self._installer is not None:
                 self._installer.sync(self._selection)
@@ -145,3 +145,7 @@ class Session:
             claim = object()
             if self._warned.setdefault(message, claim) is claim:
                 warn(message)
+
+
+def _imported(libraries: Iterable[str]) -> list[str]:
+    return [library for library in libraries if library in sys.modules]
