@@ -17,14 +17,21 @@ patch = Patch(
     cause="DeepSpeed imports `inf` from `torch._six`, which torch 2.0 removed.",
     fix="Supplies a module with that one name while the DeepSpeed modules that ask for it are "
     "imported, and then takes it back.",
-    affects=releases("deepspeed", since="0.5.7", fixed="0.8.2") & releases("torch", since="2.0"),
+    affects=releases("deepspeed", since="0.3.1", fixed="0.8.2") & releases("torch", since="2.0"),
     errors=["No module named 'torch._six'"],
     needs=["deepspeed-import-numpy-bufsize", "deepspeed-import-torch-elastic"],
-    limits="trainfix must be on before `import deepspeed`. Releases before 0.5.7 are not covered. "
-    "Those from 0.7.0 also need `pydantic<2`, and do not say so.",
+    limits="trainfix must be on before `import deepspeed`. Releases from 0.7.0 also need "
+    "`pydantic<2`, and do not say so.",
     fingerprint=Fingerprint(
         f"{RUNTIME}.utils",
-        digests=["5e9af868a281", "be8aaadfebbf", "22155037abc8", "f943d5e70f27", "1f543b15992c"],
+        digests=[
+            "1c22ba57c35a",
+            "5e9af868a281",
+            "be8aaadfebbf",
+            "22155037abc8",
+            "f943d5e70f27",
+            "1f543b15992c",
+        ],
     ),
 )
 
