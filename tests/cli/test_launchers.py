@@ -69,5 +69,7 @@ def test_variables_reach_the_ranks_of_deepspeeds_multi_node_launcher(toy, launch
     hosts = toy.write("hosts", "127.0.0.1 slots=1\nlocalhost slots=1")
     options = ["--hostfile", hosts, "--no_ssh_check", "--master_addr=127.0.0.1"]
     options += ["--launcher=mpich", "--launcher_args=-launcher fork"]
-    runner = ["env", path, "python", "-m", "deepspeed.launcher.runner"]
+    # This release spoils PYTHONPATH's last entry, which here would be the release itself.
+    runner = ["sh", "-c", 'PYTHONPATH="$PYTHONPATH:spare" exec env "$@"', "sh", path]
+    runner += ["python", "-m", "deepspeed.launcher.runner"]
     assert_patched(toy, [launch(stack, *runner, *options, TRAIN)])

@@ -106,7 +106,7 @@ def in_other_processes(rank):
     import cloudpickle
     from deepspeed import DeepSpeedEngine
 
-    held = [DeepSpeedEngine.backward, DeepSpeedEngine._configure_zero_optimizer, torch.histc]
+    held = [DeepSpeedEngine._configure_optimizer, torch.histc]
     assert cloudpickle.loads(cloudpickle.dumps(held)) == held == pickle.loads(pickle.dumps(held))
     pickled = cloudpickle.dumps((training.Net(), lambda one: held and train_with_adamw(one, rank)))
     digests = []

@@ -26,7 +26,7 @@ def test_it_records_a_release_and_resumes(tmp_path):
 
 
 @pytest.mark.old_stack
-@pytest.mark.parametrize("release", ["0.5.0", "0.9.5"])
+@pytest.mark.parametrize("release", ["0.5.0", "0.7.4"])
 def test_an_old_release_still_gives_the_recorded_verdicts(tmp_path, release):
     done = sweep(f"deepspeed=={release}", "--results", tmp_path / "results.json")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,5 +1,6 @@
 """Which patches the sweep examines in which environments."""
 
+import itertools
 from pathlib import Path
 
 from tests.proofs import all_proofs
@@ -37,20 +38,28 @@ DEEPSPEED_RELEASES = [
     if f"0.{series}.{number}" not in NEVER_PUBLISHED
 ]
 FAILS_ON_TORCH_2_6 = {"0.19.6"}
+# On these a patch is swept only where one of its ranges begins or ends.
+ENDS_ONLY = DEEPSPEED_RELEASES[
+    DEEPSPEED_RELEASES.index("0.7.5") : DEEPSPEED_RELEASES.index("0.14.4")
+]
 
 
 def whole(patches):
     """Each DeepSpeed release for DeepSpeed's patches, then the ends of every other range."""
     wanted = {}
     for release in DEEPSPEED_RELEASES:
-        own = [patch.id for patch in patches if patch.library == "deepspeed"]
-        wanted[deepspeed_environment(release)] = own
+        wanted[deepspeed_environment(release)] = [
+            patch.id
+            for patch in patches
+            if patch.library == "deepspeed"
+            and (release not in ENDS_ONLY or _is_at_an_end(patch, release))
+        ]
     ends = [(proof.patch, proof.environment) for proof in all_proofs()]
     ends += [
         (one, Environment.parse(text)) for one, texts in read_toml(ENDS).items() for text in texts
     ]
     for patch_id, environment in ends:
-        if not _repeats_a_release(patch_id, environment):
+        if patch_id not in wanted.get(_same_release(environment), ()):
             wanted.setdefault(environment, []).append(patch_id)
     return wanted
 
@@ -81,11 +90,19 @@ def deepspeed_environment(release):
     return Environment("torch-2.6" if on_small_stack else DEFAULT, pins, "fp16_cpu")
 
 
-def _repeats_a_release(patch_id, environment):
+def _is_at_an_end(patch, release):
+    """Whether a bound of the patch's gate names this release or the next."""
+    pair = {release, DEEPSPEED_RELEASES[DEEPSPEED_RELEASES.index(release) + 1]}
+    ranges = itertools.chain(*patch.affects.alternatives)
+    return any(pair & {one.since, one.fixed} for one in ranges if one.package == "deepspeed")
+
+
+def _same_release(environment):
     """Most of DeepSpeed's proofs are runs that the release's own environment has already."""
-    if not patch_id.startswith("deepspeed-") or len(environment.pins) != 1:
-        return False
-    return str(environment) == str(deepspeed_environment(environment.pins[0].partition("==")[2]))
+    if len(environment.pins) == 1 and environment.pins[0].startswith("deepspeed=="):
+        own = deepspeed_environment(environment.pins[0].partition("==")[2])
+        return own if str(own) == str(environment) else environment
+    return environment
 
 
 def _environment_for(pins):

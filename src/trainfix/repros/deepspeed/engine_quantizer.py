@@ -56,7 +56,9 @@ def train(rank: Rank, stage: int, config_in_args: bool = False, explicit: bool =
         engine = deepspeed.initialize(args=args, model=model, **options)[0]
     else:
         engine = _start.initialize(model, config_for(stage), **options)
-    first_rate = engine.optimizer.param_groups[0]["lr"]  # see deepspeed-warmup-first-step
+    # See deepspeed-warmup-first-step. With the bug there is no optimizer: let DeepSpeed fail.
+    groups = getattr(engine.optimizer, "param_groups", None) or [{}]
+    first_rate = groups[0].get("lr", 0.0)
     while engine.global_steps - engine.skipped_steps < STEPS:
         require(engine.skipped_steps < 40, "every step is skipped for overflow")
         engine.backward(engine(engine.global_steps - engine.skipped_steps, rank.number))
