@@ -31,11 +31,12 @@ LAST_OF_SERIES = {
     20: 3,
 }
 NEVER_PUBLISHED = {"0.3.0", "0.6.2", "0.20.0", "0.20.1"}
+UNINSTALLABLE = {"0.3.5"}  # its source archive lacks a file that setup.py reads
 DEEPSPEED_RELEASES = [
     f"0.{series}.{number}"
     for series, last in LAST_OF_SERIES.items()
     for number in range(last + 1)
-    if f"0.{series}.{number}" not in NEVER_PUBLISHED
+    if f"0.{series}.{number}" not in NEVER_PUBLISHED | UNINSTALLABLE
 ]
 FAILS_ON_TORCH_2_6 = {"0.19.6"}
 # On these a patch is swept only where one of its ranges begins or ends.
