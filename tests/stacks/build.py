@@ -9,6 +9,7 @@ from .declaration import declared
 # DeepSpeed ships only source. Its setup.py needs no torch from 0.8 on, and an old one before.
 OLD_DEEPSPEED_BUILDER = "torch-1.11"
 FIRST_TORCHLESS_DEEPSPEED = (0, 8)
+NEEDS_TORCH_AGAIN = {"0.13.0"}
 # The setup.py of DeepSpeed 0.3.1 to 0.3.3 splits torch.version.cuda, None on a CPU build.
 CUDA_VERSION_STANDIN = native.STANDINS / "cuda_version"
 
@@ -51,7 +52,8 @@ def overlay(stack_name, pin):
 
 def _build_deepspeed(pin, version, folder):
     series = tuple(map(int, version.split(".")[:2]))
-    builder = OLD_DEEPSPEED_BUILDER if series < FIRST_TORCHLESS_DEEPSPEED else "deepspeed-builder"
+    needs_torch = series < FIRST_TORCHLESS_DEEPSPEED or version in NEEDS_TORCH_AGAIN
+    builder = OLD_DEEPSPEED_BUILDER if needs_torch else "deepspeed-builder"
     env = {"DS_BUILD_OPS": "0"}
     if series == (0, 3):
         env["PYTHONPATH"] = str(CUDA_VERSION_STANDIN)
