@@ -49,7 +49,7 @@ def startup():
 
 def imports():
     patched, plain = command(f"{APPLY}; import deepspeed"), command("import deepspeed")
-    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 30):.3f}x"
+    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 24):.3f}x"
 
 
 class Stepper:
@@ -104,6 +104,9 @@ def steps():
     for stage in (2, 3):
         figure = compare_steps(MOST_PATCHED, MOST_PATCHED, stage, 1, meets_bug=False)
         yield f"a healthy ZeRO-{stage} step", figure
+
+
+def bug():
     buggy, fixed = (Environment(pins=(f"deepspeed=={one}",)) for one in ("0.18.2", "0.18.3"))
     yield "ZeRO-2 accumulation on 0.18.2, against 0.18.3", compare_steps(buggy, fixed, 2, 4, True)
 
@@ -125,7 +128,7 @@ def last_line(done):
     return done.stdout.splitlines()[-1]
 
 
-BENCHMARKS = {one.__name__: one for one in (startup, imports, steps, histogram, broadcast)}
+BENCHMARKS = {one.__name__: one for one in (startup, imports, steps, bug, histogram, broadcast)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

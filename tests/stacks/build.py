@@ -9,7 +9,7 @@ from .declaration import declared
 # DeepSpeed ships only source. Its setup.py needs no torch from 0.8 on, and an old one before.
 OLD_DEEPSPEED_BUILDER = "torch-1.11"
 FIRST_TORCHLESS_DEEPSPEED = (0, 8)
-NEEDS_TORCH_AGAIN = {"0.13.0"}
+NEEDS_TORCH_AGAIN = {"0.11.0", "0.13.0"}
 # The setup.py of DeepSpeed 0.3.1 to 0.3.3 splits torch.version.cuda, None on a CPU build.
 CUDA_VERSION_STANDIN = native.STANDINS / "cuda_version"
 

@@ -23,7 +23,7 @@ patch = Patch(
     fix="Reduces the gradients that are left when that pass ends.",
     # The releases between these two ranges ignore overlap_comm under ZeRO-1.
     affects=releases("deepspeed", since="0.4.0", fixed="0.4.4")
-    | releases("deepspeed", since="0.13.1", open_through="0.20.3"),
+    | releases("deepspeed", since="0.13.0", open_through="0.20.3"),
     unpatched="a layer that a step's last micro-batch skipped got one rank's gradient, or none.",
     fingerprint=Fingerprint(
         f"{ZERO_1_AND_2}.{REDUCE}",
