@@ -61,6 +61,7 @@ class Range(NamedTuple):
     since: str | None
     fixed: str | None
     open_through: str | None
+    untested_since: str | None = None
 
     def covers(self, release: Release) -> bool:
         started = self.since is None or release >= release_of(self.since)
@@ -82,7 +83,7 @@ class Range(NamedTuple):
         return Placement.INSIDE
 
     def __str__(self) -> str:
-        bounds = [f">={self.since}"] if self.since else []
+        bounds = [f">={self.since}"] if self.since and release_of(self.since) else []
         bounds += [f"<{self.fixed}"] if self.fixed else []
         bounds += [f"<={self.open_through} (not fixed upstream)"] if self.open_through else []
         return self.package + ",".join(bounds)
@@ -105,9 +106,28 @@ class Gate:
         return list(dict.fromkeys(one.package for ranges in self.alternatives for one in ranges))
 
     def place(self, versions: Versions) -> Placement:
-        return max(
-            min(one.place(versions[one.package]) for one in ranges) for ranges in self.alternatives
+        each = (min(r.place(versions[r.package]) for r in ranges) for ranges in self.alternatives)
+        return max(each, default=Placement.OUTSIDE)
+
+    @property
+    def untested(self) -> Gate:
+        """The releases before this gate's start that have the code, and were never run."""
+        return Gate(
+            tuple(
+                tuple(
+                    Range(one.package, one.untested_since, one.since, None) if one is cut else one
+                    for one in ranges
+                )
+                for ranges in self.alternatives
+                for cut in ranges
+                if cut.untested_since
+            )
         )
+
+    def is_untested(self, versions: Versions) -> bool:
+        """Whether these versions are outside only because no reproducer was run that far back."""
+        outside = Placement.OUTSIDE
+        return self.place(versions) is outside and self.untested.place(versions) is not outside
 
     def covers(self, versions: Versions) -> bool:
         """By release number alone. A build with no readable version counts as the newest."""
@@ -134,17 +154,23 @@ def releases(
     since: str | None = None,
     fixed: str | None = None,
     open_through: str | None = None,
+    untested_since: str | None = None,
 ) -> Gate:
     """The releases of `package`, by its import name, from `since` and before `fixed`.
 
     For a bug that upstream has not fixed, give `open_through`, the newest release seen to have
     it. Later releases are then patched only on evidence.
+
+    Where `since` is only the oldest release that was run, give `untested_since`, the first that has
+    the code at all ("0" for every one). Those between are left alone, and reported as not tested.
     """
     if fixed and open_through:
         raise ValueError(f"{package}: a bug is either fixed or open, not both")
-    for bound in (since, fixed, open_through):
+    for bound in (since, fixed, open_through, untested_since):
         if bound is not None and not re.fullmatch(r"\d+(\.\d+)*", bound):
             raise ValueError(f"{package}: {bound!r} is not a release number such as 1.12.0")
     if since and fixed and release_of(since) >= release_of(fixed):
         raise ValueError(f"{package}: no release is from {since} and before {fixed}")
-    return Gate(((Range(package, since, fixed, open_through),),))
+    if untested_since and not (since and release_of(untested_since) < release_of(since)):
+        raise ValueError(f"{package}: untested_since={untested_since!r} needs a later `since`")
+    return Gate(((Range(package, since, fixed, open_through, untested_since),),))

@@ -15,7 +15,7 @@ patch = Patch(
     cause="The engine reduces the bf16 gradients, and the optimizer steps with float32 sums that "
     "it took before that. Only the pipeline engine reduces the sums.",
     fix="Reduces the sums, as the pipeline engine does.",
-    affects=releases("deepspeed", since="0.7.6", fixed="0.13.3"),
+    affects=releases("deepspeed", since="0.7.6", fixed="0.13.3", untested_since="0.6.2"),
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     limits="These releases cannot reduce the sums of a mixture of experts, so the patch raises an "
     "error for one. Use ZeRO-2.",

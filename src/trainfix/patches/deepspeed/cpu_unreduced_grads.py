@@ -13,7 +13,7 @@ patch = Patch(
     cause="Gradients are sorted by names such as `torch.cpu.FloatTensor`, which no tensor has, so "
     "none is left to reduce.",
     fix="Sorts them by dtype when no name matches.",
-    affects=releases("deepspeed", since="0.14.1", fixed="0.19.8"),
+    affects=releases("deepspeed", since="0.14.1", fixed="0.19.8", untested_since="0.9.3"),
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     fingerprint=Fingerprint(SPLIT_BY_TYPE, digests=["4f44c9788b58"]),
 )

@@ -14,7 +14,7 @@ patch = Patch(
     "the run skips steps for overflow and never trains.",
     fix="When the config names an optimizer and the caller passes neither an optimizer nor "
     "parameters, passes the model's trainable parameters. `engine.quantizer` defaults to None.",
-    affects=releases("deepspeed", since="0.3.10", fixed="0.7.4"),
+    affects=releases("deepspeed", since="0.3.10", fixed="0.7.4", untested_since="0"),
     errors=[
         "'DeepSpeedEngine' object has no attribute 'quantizer'",
         "object has no attribute 'dp_process_group'",

@@ -12,7 +12,7 @@ patch = Patch(
     cause="Each group's trainable parameters are flattened into one tensor, and there are none. "
     "From 0.8.0 to 0.11.0, ZeRO-3 does the same.",
     fix="Removes the group, as DeepSpeed removes an empty one. Schedulers go on seeing it.",
-    affects=releases("deepspeed", since="0.6.1", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.6.1", open_through="0.20.3", untested_since="0"),
     errors=["list index out of range", "expected a non-empty list of Tensors"],
     limits="Unfreezing the group later does not train it: ZeRO fixes its parameters at the start. "
     "To load the checkpoint without trainfix, leave frozen parameters out of their groups.",

@@ -17,7 +17,8 @@ patch = Patch(
     cause="DeepSpeed imports `inf` from `torch._six`, which torch 2.0 removed.",
     fix="Supplies a module with that one name while the DeepSpeed modules that ask for it are "
     "imported, and then takes it back.",
-    affects=releases("deepspeed", since="0.3.1", fixed="0.8.2") & releases("torch", since="2.0"),
+    affects=releases("deepspeed", since="0.3.1", fixed="0.8.2", untested_since="0")
+    & releases("torch", since="2.0"),
     errors=["No module named 'torch._six'"],
     needs=["deepspeed-import-numpy-bufsize", "deepspeed-import-torch-elastic"],
     limits="trainfix must be on before `import deepspeed`. Releases from 0.7.0 also need "

@@ -27,7 +27,7 @@ patch = Patch(
     "the first and the last micro-batch count.",
     fix="Keeps track of which parameters have a sum in this step, and stores the sum after "
     "every micro-batch but the last.",
-    affects=releases("deepspeed", since="0.4.0", fixed="0.20.2"),
+    affects=releases("deepspeed", since="0.4.0", fixed="0.20.2", untested_since="0.3.0"),
     unpatched="offloaded gradients lacked some micro-batches, or included an earlier step's.",
     links=[
         "https://github.com/deepspeedai/DeepSpeed/pull/7967",

@@ -15,7 +15,7 @@ patch = Patch(
     "micro-batch used. The others keep an earlier step's, and what they gathered in this one is "
     "lost.",
     fix="Before the step, gives each such parameter the sum of its micro-batches, or zeros.",
-    affects=releases("deepspeed", since="0.4.0", fixed="0.20.2"),
+    affects=releases("deepspeed", since="0.4.0", fixed="0.20.2", untested_since="0.3.0"),
     unpatched="a layer that a step's last micro-batch skipped was stepped with an old gradient.",
     needs=["deepspeed-offload-accumulation"],
     fingerprint=Fingerprint(

@@ -22,7 +22,7 @@ patch = Patch(
     "layer's weights or gradients than its peers.",
     fix="Compares what the ranks are about to send. If it differs they all raise, before the "
     "optimizer steps.",
-    affects=releases("deepspeed", since="0.4.2", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.4.2", open_through="0.20.3", untested_since="0"),
     default=False,
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers exchanged the wrong tensors, or hung.",

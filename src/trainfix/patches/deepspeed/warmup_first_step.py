@@ -14,7 +14,7 @@ patch = Patch(
     cause="Before 0.15.3 they set no rate until after the first step. From then on WarmupCosineLR "
     "sets only the first group's.",
     fix="Starts every group at the rate that later releases do.",
-    affects=releases("deepspeed", since="0.3.1", fixed="0.19.0"),
+    affects=releases("deepspeed", since="0.3.1", fixed="0.19.0", untested_since="0"),
     unpatched="the first step of the warm-up was taken at the optimizer's full learning rate.",
     links=[
         "https://github.com/deepspeedai/DeepSpeed/pull/6597",

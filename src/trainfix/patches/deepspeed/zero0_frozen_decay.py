@@ -13,7 +13,7 @@ patch = Patch(
     cause="Every parameter in the optimizer that has no gradient is given one of zeros, frozen or "
     "not, and stepped. Before 0.10.0 the engine does that too, in any precision.",
     fix="Leaves frozen parameters out of the step.",
-    affects=releases("deepspeed", since="0.3.1", fixed="0.19.1"),
+    affects=releases("deepspeed", since="0.3.1", fixed="0.19.1", untested_since="0"),
     unpatched="frozen parameters in a group with weight decay shrank at every step.",
     limits='FusedAdam, which `"type": "Adam"` in the config selects, and LAMB step a whole group '
     "at once and are not corrected. Give them only the parameters that require a gradient.",

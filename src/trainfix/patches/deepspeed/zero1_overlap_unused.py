@@ -22,7 +22,7 @@ patch = Patch(
     "earlier micro-batches used has a gradient, but its hook does not run.",
     fix="Reduces the gradients that are left when that pass ends.",
     # The releases between these two ranges ignore overlap_comm under ZeRO-1.
-    affects=releases("deepspeed", since="0.4.0", fixed="0.4.4")
+    affects=releases("deepspeed", since="0.4.0", fixed="0.4.4", untested_since="0.2.0")
     | releases("deepspeed", since="0.13.0", open_through="0.20.3"),
     unpatched="a layer that a step's last micro-batch skipped got one rank's gradient, or none.",
     fingerprint=Fingerprint(

@@ -22,7 +22,7 @@ patch = Patch(
     cause="Each rank fills its buckets with the gradients that it has. If those differ, one "
     "layer's gradient is averaged with another's, or the collectives differ in size or number.",
     fix="Reduces zeros for a parameter without a gradient, so that all ranks send the same.",
-    affects=releases("deepspeed", since="0.4.0", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.4.0", open_through="0.20.3", untested_since="0"),
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",
     limits="No rank can know what the others used, so a parameter that none used is reduced too, "

@@ -17,7 +17,7 @@ patch = Patch(
     "0.3.12 skips the resulting None, so its ranks reduce buckets of different sizes.",
     fix="Empties the list when a backward pass ends. The bucket splitter also skips None. The "
     "other source of a None there is removed by `deepspeed-zero-autograd-none-grad`.",
-    affects=releases("deepspeed", since="0.3.1", fixed="0.3.13"),
+    affects=releases("deepspeed", since="0.3.1", fixed="0.3.13", untested_since="0.2.0"),
     errors=["'NoneType' object has no attribute 'type'", "op.preamble.length <= op.nbytes"],
     links=[
         "https://github.com/deepspeedai/DeepSpeed/issues/684",

@@ -25,7 +25,7 @@ patch = Patch(
     "that differs, one layer's gradient is averaged with another's, or the collectives differ in "
     "size or number.",
     fix="Reduces after the backward pass, in one order, with zeros for what a rank did not use.",
-    affects=releases("deepspeed", since="0.4.0", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.4.0", open_through="0.20.3", untested_since="0.2.0"),
     default=False,
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",

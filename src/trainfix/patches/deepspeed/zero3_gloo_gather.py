@@ -14,7 +14,7 @@ patch = Patch(
     cause="To gather several weights, as after loading a checkpoint, ZeRO-3 starts one collective "
     "for each and waits for the last. NCCL finishes them in order, and Gloo does not.",
     fix="Waits for each of them, over Gloo only.",
-    affects=releases("deepspeed", since="0.14.1", fixed="0.19.8"),
+    affects=releases("deepspeed", since="0.14.1", fixed="0.19.8", untested_since="0.5.5"),
     unpatched="ZeRO-3 could read weights that were only partly gathered, and train on or save "
     "whatever the memory held.",
     fingerprint=Fingerprint(

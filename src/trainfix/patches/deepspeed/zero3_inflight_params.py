@@ -13,7 +13,7 @@ patch = Patch(
     "a layer that then does not run, and the next reset finds them still in flight.",
     fix="Waits for them and releases them. On its own that would uncover a silent fault, which "
     "`deepspeed-zero3-unused-grads` removes.",
-    affects=releases("deepspeed", since="0.6.4", fixed="0.15.3"),
+    affects=releases("deepspeed", since="0.6.4", fixed="0.15.3", untested_since="0.3.12"),
     errors=["still have inflight params", "still in flight"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/5828"],
     needs=["deepspeed-zero3-unused-grads"],

@@ -18,7 +18,7 @@ patch = Patch(
     "micro-batches are counted by forward calls, so a second backward call overwrites the first.",
     fix="Keeps track of which parameters have a gradient in this step. It clears the buffers of "
     "the others, and with offload sends whatever the last micro-batch did not.",
-    affects=releases("deepspeed", since="0.6.4", fixed="0.20.2"),
+    affects=releases("deepspeed", since="0.6.4", fixed="0.20.2", untested_since="0.3.12"),
     unpatched="ZeRO-3 stepped some layers with an old gradient, or with part of this step's.",
     fingerprint=Fingerprint(
         f"{ZERO_3}.partition_grads",

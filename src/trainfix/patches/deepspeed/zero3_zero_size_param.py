@@ -15,7 +15,7 @@ patch = Patch(
     cause="A module with nothing else to gather skips the gather, and with it the step that marks "
     "the parameter as available. Gathered with others, it has no pieces to be joined from.",
     fix="Gives it its shape and marks it, with no collective.",
-    affects=releases("deepspeed", since="0.6.4", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.6.4", open_through="0.20.3", untested_since="0.3.12"),
     errors=[
         "'status': 'NOT_AVAILABLE', 'numel': 0, 'ds_numel': 0",
         "expected a non-empty list of Tensors",

@@ -16,7 +16,7 @@ patch = Patch(
     cause="ZeRO-3 checks the dtype of the model's first parameter. Every stage also gives its "
     "gradient buffers the dtype of the optimizer's first one, frozen or not.",
     fix="Uses the dtype of the parameters that are trained.",
-    affects=releases("deepspeed", since="0.6.7", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.6.7", open_through="0.20.3", untested_since="0"),
     errors=["Invalid data type torch.", "can't be cast to the desired output type"],
     unpatched="gradients were cast to the type of a frozen parameter.",
     fingerprint=Fingerprint(

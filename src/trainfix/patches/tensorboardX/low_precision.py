@@ -11,7 +11,7 @@ patch = Patch(
     symptoms=[CRASH],
     cause="Tensors go to NumPy, which has no bf16 or fp8.",
     fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly.",
-    affects=releases("tensorboardX", since="1.6", open_through="2.6.5"),
+    affects=releases("tensorboardX", since="1.6", open_through="2.6.5", untested_since="0"),
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
     fingerprint=Fingerprint("tensorboardX.x2num:prepare_pytorch", digests=["e4c802da59bc"]),
 )

@@ -15,7 +15,7 @@ patch = Patch(
     cause="Tensors go to NumPy, which has no bf16 or fp8. From torch 2.3 bf16 is first cast to "
     "fp16, whose range is far smaller: 3e-9 becomes 0, and 3e6 becomes inf.",
     fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly.",
-    affects=releases("torch", since="1.4.0", open_through="2.16.0"),
+    affects=releases("torch", since="1.4.0", open_through="2.16.0", untested_since="1.1"),
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
     unpatched="TensorBoard got bf16 values cast to fp16: rounded below 6e-5, 0 below 3e-8, and "
     "inf above 65504.",

@@ -14,7 +14,7 @@ patch = Patch(
     symptoms=[CRASH],
     cause=_prefetch_bucket.CAUSE,
     fix=_prefetch_bucket.FIX,
-    affects=releases("transformers", since="4.7", fixed="4.45")
+    affects=releases("transformers", since="4.7", fixed="4.45", untested_since="4.6")
     & _prefetch_bucket.REJECTS_FRACTIONS,
     errors=[_prefetch_bucket.ERROR],
     links=[_prefetch_bucket.LINK],

@@ -13,7 +13,7 @@ patch = Patch(
     "computes fp16's bin edges in fp16. Before 0.15.10 `wandb.watch` calls `histc` in the tensor's "
     "own type, which crashes on integers, and on bf16 crashes or stops counting at 256.",
     fix="Widens such tensors to float64, on the host, before they are binned.",
-    affects=releases("wandb", since="0.10.0", open_through="0.32.0"),
+    affects=releases("wandb", since="0.10.0", open_through="0.32.0", untested_since="0"),
     errors=[
         "\"histogram_cpu\" not implemented for 'BFloat16'",
         "\"histogram_cpu\" not implemented for 'Long'",
