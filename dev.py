@@ -6,6 +6,7 @@ python dev.py test [ARGS]       pytest: what needs no old stack; --old-stacks ru
 python dev.py lint              ruff and mypy
 python dev.py stacks [NAME...]  build the named stacks, or all that CI uses
 python dev.py sweep [RELEASE]   check every gate on real releases, or look at a new release
+python dev.py loops [RELEASE]   generated training loops: unpatched, patched and in plain PyTorch
 python dev.py catalogue         write docs/patches.md from the declarations and the sweep
 python dev.py fingerprint ID    print the digests that a patch's Fingerprint should list
 python dev.py on STACK[+PIN...][+STANDIN] ARGS
@@ -64,6 +65,10 @@ def sweep(*arguments):
     return call(TOOLS, "-m", "tests.sweep", *arguments, cwd=os.getcwd())
 
 
+def loops(*arguments):
+    return call(TOOLS, "-m", "tools.loops", *arguments, cwd=os.getcwd())
+
+
 def catalogue():
     return call(TOOLS, "-m", "tests.catalogue")
 
@@ -83,7 +88,8 @@ def on(described, *arguments):
 
 
 COMMANDS = {
-    one.__name__: one for one in (demo, test, lint, stacks, sweep, catalogue, fingerprint, on)
+    one.__name__: one
+    for one in (demo, test, lint, stacks, sweep, loops, catalogue, fingerprint, on)
 }
 
 if __name__ == "__main__":

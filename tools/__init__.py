@@ -1,0 +1,1 @@
+"""The project's own tools, behind dev.py. They are not part of the package."""

@@ -1,0 +1,1 @@
+"""Generates training loops, and runs each unpatched, patched and in plain PyTorch."""

@@ -1,0 +1,129 @@
+"""Run generated training loops unpatched, patched and in plain PyTorch. See docs/loops.md."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from tests.stacks.cache import BuildError
+from tools.loops import plan, report, sources
+from tools.loops.bench import Bench, BenchError, bench
+from tools.loops.generate import generate
+from tools.loops.loop import Loop, SpellingError
+from tools.loops.plan import Target
+from tools.loops.search import Group, Harvest, search
+from tools.loops.setups import DEEPSPEED, FRAMEWORKS
+from tools.loops.verdicts import NOTES, VIOLATIONS
+
+SHRINKS = 20
+_stopped = threading.Event()
+
+
+def parser() -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(prog="dev.py loops", description=__doc__)
+    add = found.add_argument
+    add("releases", nargs="*", help="of DeepSpeed, or each STACK[+PIN...]; default: the whole plan")
+    add("--framework", choices=FRAMEWORKS, help="default: all, or with releases, deepspeed")
+    add("--seed", default="0")
+    add("--count", type=_positive, default=150, help="loops in each environment (%(default)s)")
+    add("--jobs", type=_positive, default=os.cpu_count(), help="environments at a time")
+    add("--patch", action="append", default=[], metavar="ID", help="also apply this opt-in patch")
+    add("--source", default=str(sources.ROOT / "src"), help="the src folder or the commit to test")
+    add("--replay", action="append", metavar="LOOP", help="run this loop, not generated ones")
+    add("--having", metavar="TEXT", help="generate only loops whose spelling holds this")
+    add("--list", action="append", default=[], choices=NOTES, help="show these, as violations are")
+    add(
+        "--shrink", type=int, metavar="N", help=f"groups to shrink in each ({SHRINKS}; replayed: 0)"
+    )
+    add("--fresh", action="store_true", help="new ranks for every loop")
+    add("--traces", action="store_true", help="print the traceback of a crash")
+    add("--figures", type=Path, metavar="FILE", help="write the counts there, as JSON")
+    return found
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def targets_of(options: argparse.Namespace) -> list[Target]:
+    frameworks = [options.framework] if options.framework else []
+    if options.replay:
+        frameworks = list({Loop.parse(one).setup.framework: None for one in options.replay})
+    if options.releases:
+        chosen = frameworks or [DEEPSPEED]
+        return [Target.of(one, release) for one in chosen for release in options.releases]
+    return [target for one in frameworks or FRAMEWORKS for target in plan.default_targets(one)]
+
+
+def generated(options: argparse.Namespace, target: Target, on: Bench) -> Iterator[Loop]:
+    """A loop depends on the seed, its number and the environment, and on nothing else."""
+    given = 0
+    for number in range(1000 * options.count):
+        loop = generate(f"{options.seed}/{target}/{number}", target.framework, on.release)
+        if given == options.count or _stopped.is_set():
+            return
+        if (options.having or "") in str(loop):
+            given += 1
+            yield loop
+    if not given:
+        raise LookupError(f"no loop for {target} holds {options.having!r}")
+
+
+def examine(options: argparse.Namespace, target: Target, source: Path) -> Harvest:
+    def show(group: Group) -> None:
+        print(report.describe(target, group, options.traces), flush=True)
+
+    with bench(target.environment, target.framework, source, options.patch) as on:
+        if options.replay:
+            loops = map(Loop.parse, options.replay)
+            harvest = Harvest()
+            for loop in (one for one in loops if one.setup.framework == target.framework):
+                harvest += search(
+                    on, [loop], {*VIOLATIONS, *NOTES}, options.shrink or 0, True, show
+                )
+        else:
+            shrinks = SHRINKS if options.shrink is None else options.shrink
+            listed = {*VIOLATIONS, *options.list}
+            drawn = generated(options, target, on)
+            harvest = search(on, drawn, listed, shrinks, options.fresh, show)
+    for loop in harvest.unsteady:
+        print(f"unsteady, a violation only in ranks that had run other loops: {loop}")
+    print(report.summary(str(target), report.figures(harvest)), flush=True)
+    return harvest
+
+
+def run(options: argparse.Namespace) -> int:
+    targets = targets_of(options)
+    with sources.snapshot(options.source) as source, ThreadPoolExecutor(options.jobs) as pool:
+        try:
+            harvests = list(pool.map(lambda one: examine(options, one, source), targets))
+        finally:
+            _stopped.set()
+    total = report.figures(sum(harvests, Harvest()))
+    if len(targets) > 1:
+        print(report.summary(f"all {len(targets)} environments", total))
+    if options.figures:
+        each = {str(one): report.figures(harvest) for one, harvest in zip(targets, harvests)}
+        recorded = {"seed": options.seed, "patches": options.patch, **total, "environments": each}
+        options.figures.write_text(json.dumps(recorded, indent=1) + "\n")
+    return 1 if total["violations"] else 0
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        return run(parser().parse_intermixed_args(arguments))
+    except (BenchError, BuildError, LookupError, SpellingError) as error:
+        print(f"dev.py loops: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

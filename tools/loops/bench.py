@@ -1,0 +1,104 @@
+"""One release, imported twice: without trainfix and with it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+from tests.stacks.environment import Environment
+from tools.loops.loop import Loop
+from tools.loops.verdicts import Result, Trial
+from trainfix.core.gate import release_of
+from trainfix.repros.kit.outcome import RIGHT, SILENT
+from trainfix.repros.kit.processes import end_marked
+from trainfix.repros.kit.runner import isolated
+
+
+class BenchError(Exception):
+    """The tool failed, which says nothing about the loop."""
+
+
+class _Worker:
+    def __init__(self, process: subprocess.Popen[str], log: Path) -> None:
+        self._process, self._log = process, log
+
+    def ask(self, verb: str, **arguments: object) -> Any:
+        with contextlib.suppress(BrokenPipeError):  # the missing reply is reported
+            print(json.dumps([verb, arguments]), file=self._process.stdin, flush=True)
+        return self.reply()
+
+    def reply(self) -> Any:
+        line = self._process.stdout and self._process.stdout.readline()
+        if not line:
+            raise BenchError(f"a worker ended:\n{self._log.read_text(errors='replace')[-4000:]}")
+        return json.loads(line)
+
+
+class Bench:
+    def __init__(self, unpatched: _Worker, patched: _Worker) -> None:
+        self._unpatched, self._patched = unpatched, patched
+        self.release = tuple(release_of(unpatched.reply()))
+        patched.reply()
+
+    def try_loop(self, loop: Loop, fresh: bool = False) -> Trial:
+        """`fresh`: in new ranks, which no earlier loop can have left a trace in."""
+        before = self._run(self._unpatched, loop, fresh)
+        host = self._unpatched if loop.applies_late else self._patched
+        after = self._run(host, loop, fresh, loop.applies_late)
+        return Trial(self._judged(loop, before), self._judged(loop, after))
+
+    def _run(self, worker: _Worker, loop: Loop, fresh: bool, late: bool = False) -> Result:
+        return Result(**worker.ask("run", loop=str(loop), fresh=fresh, applies_late=late))
+
+    def _judged(self, loop: Loop, result: Result) -> Result:
+        if result.verdict != RIGHT:
+            return result
+        wrong = self._unpatched.ask("judge", loop=str(loop), readings=result.readings)
+        if not wrong:
+            return result
+        name = max(wrong)  # the final weights, if they are among them
+        return result._replace(verdict=SILENT, detail=f"{name}: {wrong[name]}", wrong=list(wrong))
+
+
+@contextlib.contextmanager
+def bench(
+    environment: Environment, framework: str, source: Path, patches: Sequence[str] = ()
+) -> Iterator[Bench]:
+    """`source` is a `sources.snapshot()`. `patches` are applied besides the default ones."""
+    with contextlib.ExitStack() as stack:
+        unpatched, patched = (
+            stack.enter_context(_worker(environment, source, [framework, side, *patches]))
+            for side in ("unpatched", "patched")
+        )
+        yield Bench(unpatched, patched)
+
+
+@contextlib.contextmanager
+def _worker(environment: Environment, source: Path, arguments: list[str]) -> Iterator[_Worker]:
+    variables = environment.variables(CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
+    variables["PYTHONPATH"] = f"{source}{os.pathsep}{variables['PYTHONPATH']}"
+    with tempfile.TemporaryDirectory(prefix="trainfix-loops-") as name:
+        folder, log = Path(name), Path(name, "worker.log")
+        with log.open("wb") as errors:
+            process = subprocess.Popen(
+                [environment.python, "-m", "tools.loops.inside.worker", *arguments],
+                env=isolated(variables, folder, patched=False),  # until it calls `ranks.apply`
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                start_new_session=True,
+            )
+        try:
+            yield _Worker(process, log)
+        finally:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=2)
+            end_marked(folder.name)
+            process.wait()

@@ -1,0 +1,76 @@
+"""Draw a loop: a few textbook steps, with one to three unusual operations among them."""
+
+from __future__ import annotations
+
+import random
+
+from tools.loops import setups
+from tools.loops.loop import Loop, Operation
+from tools.loops.registry import KINDS, Place
+from tools.loops.schedule import schedule
+from tools.loops.setups import CHOICES, Release, Setup
+
+
+def generate(seed: str, framework: str, release: Release) -> Loop:
+    dice = random.Random(seed)
+    setup = _setup(dice, framework, release)
+    steps = dice.choice((2, 2, 3, 3, 4))
+    textbook = Loop(setup, (Operation("step"),) * steps)
+    operations = [action.operation for action in schedule(textbook)]
+    for _ in range(dice.choice((1, 1, 2, 2, 3))):
+        unusual = _operation(dice, setup, release)
+        _insert(dice, operations, unusual)
+        if (
+            unusual.name == "load"
+            and Operation("save").fits(setup, release)
+            and dice.random() < 0.5
+        ):
+            operations.insert(dice.randint(0, operations.index(unusual)), Operation("save"))
+    return _abridged(Loop(setup, tuple(operations)))
+
+
+def _setup(dice: random.Random, framework: str, release: Release) -> Setup:
+    """Field by field, so that a value which rules out others is no rarer for that."""
+    setup = Setup(framework)
+    for field, often in CHOICES.items():
+        changed = setup._replace(**{field: dice.choices(list(often), list(often.values()))[0]})
+        if field != "framework" and setups.fits(changed, release):
+            setup = changed
+    return setup
+
+
+def _operation(dice: random.Random, setup: Setup, release: Release) -> Operation:
+    kinds = list(KINDS.values())
+    while True:
+        kind = dice.choices(kinds, [one.often for one in kinds])[0]
+        arguments = {name: dice.choice(values) for name, values in kind.choices.items()}
+        drawn = Operation.of(kind.name, arguments)
+        if drawn.fits(setup, release):
+            return drawn
+
+
+def _insert(dice: random.Random, operations: list[Operation], unusual: Operation) -> None:
+    def positions(*places: Place) -> list[int]:
+        return [at for at, one in enumerate(operations) if one.kind.place in places]
+
+    place = unusual.kind.place
+    if place is Place.BATCH:
+        operations[dice.choice(positions(Place.BATCH))] = unusual
+        return
+    possible = {
+        Place.BEFORE_BATCH: positions(Place.BATCH),
+        Place.BEFORE_STEP: positions(Place.STEP),
+        Place.BETWEEN_STEPS: [at + 1 for at in positions(Place.STEP)[:-1]],
+        Place.ANYWHERE: positions(Place.BATCH, Place.STEP),
+    }
+    operations.insert(dice.choice(possible[place]), unusual)
+
+
+def _abridged(loop: Loop) -> Loop:
+    """Without the plain micro-batches that the schedule would add anyway."""
+    whole = schedule(loop)
+    for at in reversed(range(len(loop.operations))):
+        shorter = Loop(loop.setup, loop.operations[:at] + loop.operations[at + 1 :])
+        if loop.operations[at].name == "batch" and schedule(shorter) == whole:
+            loop = shorter
+    return loop

@@ -1,0 +1,96 @@
+"""Forked ranks that stay alive from one request to the next."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+import traceback
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from typing import Any, Callable
+
+from tools.loops.inside.stillness import Stillness
+from trainfix.repros.kit.launchers import Job, TorchRanks
+from trainfix.repros.kit.processes import Children
+from trainfix.repros.kit.reproducer import Rank
+
+Serve = Callable[[Any], Any]
+GLANCE_SECONDS = 0.1
+LONGEST_SECONDS = 300  # for a hang that keeps the CPU busy
+
+
+class Crew:
+    """`start(rank)` runs once in each rank, and returns what answers its requests."""
+
+    def __init__(self, ranks: int, start: Callable[[Rank], Serve]) -> None:
+        self.served = 0
+        self._scratch = Path(tempfile.mkdtemp())
+        self._log = self._scratch / "output.log"
+        self._log.touch()
+        self._children, launcher = Children(self._log), TorchRanks()
+        ours, theirs = zip(*(Pipe() for _ in range(ranks)))
+        self._lines: tuple[Connection, ...] = ours
+
+        def in_fork() -> None:
+            number = launcher.rank_number()
+            _serve(theirs[number], Rank(number, ranks, self._scratch), start)
+
+        launcher.start(Job(ranks, self._scratch, (), in_fork), self._children)
+        try:
+            self._pids = self._collect(None)
+            if len(self._pids) < ranks:
+                raise RuntimeError(f"the ranks did not start:\n{self.output()}")
+        except BaseException:
+            self.end()
+            raise
+
+    def ask(self, request: object, gives_up: Callable[[Any], bool]) -> list[Any]:
+        """The answers, as they came: fewer than the ranks if one died, hung or `gives_up`."""
+        self.served += 1
+        for line in self._lines:
+            line.send(request)
+        return self._collect(Stillness(self._pids), gives_up)
+
+    @property
+    def death(self) -> str:
+        """How a rank's process ended, if one did."""
+        if not self._children.exits:
+            return ""
+        code = min(self._children.exits.values())
+        return f"signal {-code}" if code < 0 else f"exit code {code}"
+
+    def output(self) -> str:
+        return self._log.read_bytes()[-4000:].decode(errors="replace")
+
+    def end(self) -> None:
+        self._children.end()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _collect(
+        self, stillness: Stillness | None, gives_up: Callable[[Any], bool] = lambda answer: False
+    ) -> list[Any]:
+        answers: list[Any] = []
+        waiting, deadline = list(self._lines), time.monotonic() + LONGEST_SECONDS
+        while waiting and not any(map(gives_up, answers)) and time.monotonic() < deadline:
+            ready = wait(waiting, GLANCE_SECONDS)
+            for line in [one for one in waiting if one in ready]:
+                waiting.remove(line)
+                with contextlib.suppress(EOFError):
+                    answers.append(line.recv())
+            self._children.poll()
+            if self._children.exits or (not ready and stillness and stillness.has_lasted()):
+                break
+        return answers
+
+
+def _serve(line: Connection, rank: Rank, start: Callable[[Rank], Serve]) -> None:
+    try:
+        serve = start(rank)
+        line.send(os.getpid())
+        while True:
+            line.send(serve(line.recv()))
+    except BaseException:
+        os.write(2, traceback.format_exc().encode())

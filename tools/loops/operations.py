@@ -1,0 +1,278 @@
+"""What users do in a training loop. Each function is the user's code, whoever trains the model.
+
+A step's gradient is the sum of its backward calls, divided by its micro-batches and its ranks.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tools.loops.registry import Place, Situation, operation
+from tools.loops.setups import ACCELERATE, DEEPSPEED, TRAINER
+
+if TYPE_CHECKING:
+    from tools.loops.inside.script import Script
+
+ENGINE_ONLY, OWN_LOOP = (DEEPSPEED,), (DEEPSPEED, ACCELERATE)
+LAYERS = ("1", "2", "0", "3")
+
+
+@operation(Place.BATCH, often=0)
+def batch(script: Script) -> None:
+    for rank in script.micro_batch():
+        script.trainee.backward(script.loss(rank))
+
+
+@operation(Place.STEP, often=0)
+def step(script: Script) -> None:
+    script.step()
+
+
+# Several calls a micro-batch
+
+
+@operation(Place.BATCH, frameworks=OWN_LOOP)
+def two_forwards(script: Script) -> None:
+    """One backward through two forward calls, as with a pair of preferred and rejected texts."""
+    for rank in script.micro_batch():
+        script.trainee.backward(script.loss(rank) + script.loss(rank, part=1) / 2)
+
+
+@operation(
+    Place.BATCH,
+    often=3,
+    frameworks=OWN_LOOP,
+    fits=lambda at: at.arguments["first"] == "same" or at.setup.framework == DEEPSPEED,
+    order=("alternating", "forwards-first", "reversed", "retained"),
+    first=("same", "same", "tensor"),
+)
+def two_backwards(script: Script, order: str, first: str) -> None:
+    """Two losses with a backward each. "retained" takes both from one forward call."""
+    for rank in script.micro_batch():
+        one = script.loss(rank)
+        other = one.pow(2) / 4 if order == "retained" else None
+        if order in ("forwards-first", "reversed"):
+            other = script.loss(rank, part=1)
+            one, other = (other, one) if order == "reversed" else (one, other)
+        script.trainee.backward(one, by_tensor=first == "tensor", retain=order == "retained")
+        script.trainee.backward(script.loss(rank, part=1) if other is None else other)
+
+
+@operation(Place.BATCH, frameworks=ENGINE_ONLY, fits=lambda at: at.release >= (0, 18, 3))
+def tensor_backward(script: Script) -> None:
+    """`loss.backward()`, in a loop that may otherwise call `engine.backward()`."""
+    for rank in script.micro_batch():
+        script.trainee.backward(script.loss(rank), by_tensor=True)
+
+
+@operation(Place.BEFORE_BATCH, frameworks=OWN_LOOP)
+def idle_forward(script: Script) -> None:
+    """A forward call that builds a graph, and is only logged."""
+    for rank in script.trainee.ranks:
+        script.note(rank, {"loss": script.loss(rank, part=2)})
+
+
+def _allows_autograd_grad(at: Situation) -> bool:
+    return at.setup.weights != "recomputed"  # torch refuses it under a reentrant checkpoint
+
+
+@operation(
+    Place.BEFORE_BATCH,
+    often=2,
+    frameworks=OWN_LOOP,
+    fits=_allows_autograd_grad,
+    of=("inputs", "weights"),
+)
+def autograd_grad(script: Script, of: str) -> None:
+    """Look at a gradient without accumulating it, as adversarial training does."""
+    for rank in script.trainee.ranks:
+        script.note(rank, script.slopes(rank, of)[1])
+
+
+@operation(Place.BATCH, frameworks=OWN_LOOP, fits=_allows_autograd_grad)
+def penalty(script: Script) -> None:
+    """A gradient penalty: the loss holds the result of `autograd.grad`."""
+    for rank in script.micro_batch():
+        loss, slopes = script.slopes(rank, "inputs", create_graph=True)
+        script.trainee.backward(loss + slopes["inputs"].pow(2).sum())
+
+
+# Throwing gradients away
+
+
+@operation(
+    Place.BEFORE_BATCH,
+    often=4,
+    frameworks=ENGINE_ONLY,
+    loss=("finite", "nan"),
+    by=("engine", "optimizer"),
+)
+def discard(script: Script, loss: str, by: str) -> None:
+    """Backward, then `zero_grad()` and no step. The step's earlier micro-batches go too."""
+    for rank in script.micro_batch(counts=False):
+        script.trainee.backward(script.loss(rank, part=3) * float(1 if loss == "finite" else loss))
+    script.trainee.zero_grad(by)
+
+
+@operation(Place.BEFORE_BATCH, frameworks=OWN_LOOP, by=("engine", "optimizer"))
+def zero_grad(script: Script, by: str) -> None:
+    """Redundant at the start of a step. Later, it drops the micro-batches so far."""
+    script.trainee.zero_grad(by)
+
+
+@operation(Place.BATCH, often=4, frameworks=ENGINE_ONLY, fits=lambda at: at.setup.is_fp16)
+def overflow(script: Script) -> None:
+    """fp16 overflows, so the step is skipped, as under torch's GradScaler."""
+    for rank in script.micro_batch():
+        script.trainee.backward(script.loss(rank) * float("inf"))
+
+
+# Which weights take part
+
+
+def _ranks_may_differ(at: Situation) -> bool:
+    """ZeRO-3 gathers a layer from every rank, so all must run it."""
+    return at.arguments["on"] == "all" or (at.setup.ranks > 1 and at.setup.stage < 3)
+
+
+@operation(
+    Place.BEFORE_BATCH,
+    often=5,
+    fits=_ranks_may_differ,
+    layer=LAYERS,
+    on=("all", "all", "first", "others", "each"),
+    during=("batch", "step"),
+)
+def skip(script: Script, layer: str, on: str, during: str) -> None:
+    """Leave out a layer, on some ranks or on all. With "each", every rank omits another one."""
+    ranks = range(script.setup.ranks)
+    chosen = {"first": ranks[:1], "others": ranks[1:]}.get(on, ranks)
+    shift = on == "each"
+    script.skip({rank: (int(layer) + rank * shift) % len(LAYERS) for rank in chosen}, during)
+
+
+@operation(Place.BETWEEN_STEPS, often=1.5, layer=LAYERS[:2])
+def freeze(script: Script, layer: str) -> None:
+    script.trainee.set_frozen(int(layer), True)
+
+
+@operation(Place.BETWEEN_STEPS, often=0.5, layer=LAYERS[:2])
+def freeze_and_thaw(script: Script, layer: str) -> None:
+    """Freeze a layer for one step."""
+    script.trainee.set_frozen(int(layer), True)
+    script.after_step.append(lambda: script.trainee.set_frozen(int(layer), False))
+
+
+# Gradients by hand
+
+
+def _grads_are_plain(at: Situation) -> bool:
+    return at.setup.stage == 0 and not at.setup.is_half
+
+
+def _grads_can_be_read(at: Situation) -> bool:
+    return _grads_are_plain(at) or (at.setup.stage > 0 and at.release >= (0, 8, 3))
+
+
+def _grads_can_be_set(at: Situation) -> bool:
+    return _grads_are_plain(at) or (at.setup.stage > 0 and at.release >= (0, 15, 3))
+
+
+@operation(Place.BEFORE_STEP, often=2, frameworks=ENGINE_ONLY, fits=_grads_can_be_read)
+def read_grads(script: Script) -> None:
+    gradients = script.trainee.gradients()
+    for rank in script.trainee.ranks:
+        script.note(rank, gradients)
+
+
+@operation(Place.BEFORE_STEP, often=2, frameworks=ENGINE_ONLY, fits=_grads_can_be_set, layer=LAYERS)
+def set_grad(script: Script, layer: str) -> None:
+    name = f"layers.{layer}.weight"
+    weight = script.trainee.trainable().get(name)
+    if weight is not None:
+        script.trainee.set_gradient(name, script.constant_gradient())
+
+
+@operation(Place.BEFORE_STEP, often=1.5, frameworks=ENGINE_ONLY, fits=_grads_can_be_set)
+def clip_by_hand(script: Script) -> None:
+    gradients = script.trainee.gradients()
+    norm = sum(float(one.pow(2).sum()) for one in gradients.values()) ** 0.5
+    for name, gradient in gradients.items():
+        script.trainee.set_gradient(name, gradient / max(4 * norm, 1))
+
+
+@operation(Place.BATCH, frameworks=ENGINE_ONLY, how=("instead", "again"))
+def reduce_by_hand(script: Script, how: str) -> None:
+    """Call `engine.allreduce_gradients()`: instead of the engine, or after it."""
+    for rank in script.micro_batch():
+        with script.trainee.reducing_by_hand(instead=how == "instead"):
+            script.trainee.backward(script.loss(rank))
+
+
+# Two engines
+
+
+@operation(Place.ANYWHERE, frameworks=ENGINE_ONLY)
+def other_step(script: Script) -> None:
+    """A second engine takes a whole step of its own."""
+    script.train_other()
+
+
+@operation(Place.BATCH, often=2, frameworks=ENGINE_ONLY, role=("teacher", "reward", "critic"))
+def with_other(script: Script, role: str) -> None:
+    """The loss passes through a second engine.
+
+    A teacher gives a target, and a frozen reward model a gradient. A critic gets a gradient
+    too, which it clears before its own step, as in a GAN.
+    """
+    for rank in script.micro_batch():
+        script.trainee.backward(script.loss_with_other(rank, role))
+    if role == "critic":
+        script.other.zero_grad("engine")
+        script.train_other()
+
+
+# Around the training
+
+
+@operation(Place.ANYWHERE, often=2)
+def evaluate(script: Script) -> None:
+    for rank in script.trainee.ranks:
+        script.note(rank, {"loss": script.trainee.evaluate(script.data(rank, part=4))})
+
+
+@operation(Place.BETWEEN_STEPS)
+def halve_rate(script: Script) -> None:
+    for group in script.trainee.groups():
+        group["lr"] /= 2
+
+
+@operation(Place.ANYWHERE, often=0.5, frameworks=OWN_LOOP)
+def save(script: Script) -> None:
+    script.save()
+
+
+def _load_has_one_meaning(at: Situation) -> bool:
+    """In half precision a partial load may take the master weights, or the rounded ones."""
+    direct_in_fp32 = at.setup.framework == DEEPSPEED and not at.setup.is_half
+    if at.arguments["part"] != "all" and not (direct_in_fp32 and at.release >= (0, 4, 2)):
+        return False
+    return at.setup.framework != TRAINER or at.arguments["into"] == "new"
+
+
+@operation(
+    Place.BETWEEN_STEPS,
+    often=3,
+    fits=_load_has_one_meaning,
+    into=("new", "live"),
+    part=("all", "no-optimizer", "weights"),
+)
+def load(script: Script, into: str, part: str) -> None:
+    """Load the last `save`, or without one, a checkpoint written now."""
+    script.load(new=into == "new", part=part)
+
+
+@operation(Place.ANYWHERE, often=1.5)
+def apply(script: Script) -> None:
+    """The patched run calls `trainfix.apply()` only here."""
+    script.apply_late()

@@ -1,0 +1,42 @@
+"""Make any list of operations a whole loop, by adding the micro-batches and steps that it omits."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tools.loops.loop import Loop, Operation
+from tools.loops.registry import Place
+
+BATCH, STEP = Operation("batch"), Operation("step")
+
+
+class Action(NamedTuple):
+    operation: Operation
+    batch: int  # the micro-batches before it, in the whole loop
+    done: int  # and in this step
+
+
+def schedule(loop: Loop) -> list[Action]:
+    actions: list[Action] = []
+    size, batches, done = loop.setup.accumulation, 0, 0
+
+    def add(operation: Operation) -> None:
+        nonlocal batches, done
+        place = operation.kind.place
+        if done == size and place in (Place.BATCH, Place.BEFORE_BATCH):
+            add(STEP)
+        if done and place is Place.BETWEEN_STEPS:
+            add(STEP)
+        while done < size and place in (Place.BEFORE_STEP, Place.STEP):
+            add(BATCH)
+        actions.append(Action(operation, batches, done))
+        if place is Place.BATCH:
+            batches, done = batches + 1, done + 1
+        elif place is Place.STEP:
+            done = 0
+
+    for one in loop.operations:
+        add(one)
+    if done or not batches:
+        add(STEP)
+    return actions
