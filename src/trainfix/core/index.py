@@ -21,6 +21,7 @@ class Index:
     def __init__(self, package: str = "trainfix.patches", plugins: bool | None = None) -> None:
         """`plugins`: list other packages' patches too. By default, as TRAINFIX_PLUGINS says."""
         __import__(package)
+        self.package = package
         folder = sys.modules[package].__path__[0]
         self._modules: dict[str, str] = {}
         # The import name of the library whose import wakes each patch.

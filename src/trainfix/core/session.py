@@ -9,7 +9,7 @@ import sys
 from trainfix.core.errors import PatchError, SettingsError, warn
 from trainfix.core.importhook import ImportWatcher
 from trainfix.core.index import Index
-from trainfix.core.report import PROBLEMS, Entry, Report
+from trainfix.core.report import APPLIED, PROBLEMS, Entry, Report
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings, asks_for_plugins
 
@@ -28,6 +28,7 @@ class Session:
         self._watcher = ImportWatcher(self._run_body)
         self._installer: Installer | None = None
         self._warned: dict[str, object] = {}
+        self._lateness: dict[str, str] = {}  # by patch id
         self._renew_lock()
         if hasattr(os, "register_at_fork"):  # the thread that held it does not exist in the child
             os.register_at_fork(after_in_child=self._renew_lock)
@@ -71,6 +72,7 @@ class Session:
 
     def _select(self, change: Callable[[Selection], Selection]) -> None:
         with self._lock:
+            before = self._applied()
             self._selection = change(self._selection)
             libraries = self._selection.libraries()
             if libraries:
@@ -81,6 +83,17 @@ class Session:
                 self._wake(library)
         self._watcher.wait_for_other_threads()
         self._sync()
+        after = self._applied()
+        if after != before:  # so the library was imported already
+            from trainfix.core import lateness
+
+            kept = {one: note for one, note in self._lateness.items() if one in after}
+            self._lateness = {**kept, **lateness.notes(self.index, before, after)}
+
+    def _applied(self) -> list[str]:
+        with self._lock:
+            entries = self._installer.entries() if self._installer else {}
+        return sorted(entry.id for entry in entries.values() if entry.state == APPLIED)
 
     def _wake(self, library: str) -> Installer:
         """Load the library's patches, and watch the modules that they act on."""
@@ -122,6 +135,9 @@ class Session:
             selection, installer = self._selection, self._installer
             settled = installer.entries() if installer else {}
             problems = installer.problems() if installer else []
+        for patch_id, note in self._lateness.items():
+            if patch_id in settled:
+                settled[patch_id].reason += f", {note}"
 
         def entry_of(patch_id: str) -> Entry:
             from trainfix.core.judgement import forecast

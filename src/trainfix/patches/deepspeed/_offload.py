@@ -6,24 +6,48 @@ publishes it: this rank's share goes to the optimizer's gradient, and its norm i
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
+from trainfix.patches.deepspeed._window import Window, Windows
 
-class Ledger:
+MISSUMMED, UNPUBLISHED = "missummed", "unpublished"  # the faults that the two patches correct
+
+
+class Ledger(Window):
     """Parameters, by the optimizer's ids for them."""
 
-    def __init__(self) -> None:
+    def __init__(self, optimizer: Any) -> None:
+        super().__init__(optimizer)
         self.accumulated: set[int] = set()  # in this step
-        self.ever_accumulated: set[int] = set()
-        self.published: set[int] = set()  # in the step before
+        self.zeroed: set[int] = set()  # their share of the optimizer's gradient
+        # Those whose accumulator would, without the patch, hold this step's total, or anything.
+        self.whole_upstream: set[int] = set()
+        self.used_upstream: set[int] = set(getattr(optimizer, "accumulated_grads_in_cpu", ()))
+
+    def has_begun(self, optimizer: Any) -> bool:
+        """Some releases count the first step's passes from 1."""
+        if not offloads(optimizer) or optimizer.micro_step_id <= 0:
+            return False
+        return bool(optimizer.accumulated_grads_in_cpu or optimizer.norm_for_param_grads)
+
+    def discard(self, optimizer: Any, everything: bool) -> None:
+        if offloads(optimizer):
+            if everything:
+                self.whole_upstream.clear()
+            self.accumulated &= self.whole_upstream
+            for key in [key for key in self.corrections if key[0] == MISSUMMED]:
+                del self.corrections[key]
+            optimizer.reset_cpu_buffers()
+
+    def end_step(self) -> None:
+        if self.set_by_hand:
+            self.zeroed.clear()
+        self.accumulated.clear()
+        self.whole_upstream.clear()
+        super().end_step()
 
 
-_ledgers: weakref.WeakKeyDictionary[Any, Ledger] = weakref.WeakKeyDictionary()
-
-
-def ledger_of(optimizer: Any) -> Ledger:
-    return _ledgers.get(optimizer) or _ledgers.setdefault(optimizer, Ledger())
+ledgers = Windows(Ledger)
 
 
 def offloads(optimizer: Any) -> bool:

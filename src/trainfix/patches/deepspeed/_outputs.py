@@ -20,6 +20,7 @@ class Outputs:
 
     def __init__(self) -> None:
         self.loss_is_divided = False  # in this backward pass, so that no hook should divide
+        self.marked_at = -1  # the last micro-batch that had an output
         self._round: _Round | None = None
 
     def mark(self, tensor: Any) -> int:
@@ -57,6 +58,10 @@ class Outputs:
 
 
 _by_engine: weakref.WeakKeyDictionary[Any, Outputs] = weakref.WeakKeyDictionary()
+
+
+def other_engines(outputs: Outputs) -> list[Outputs]:
+    return [one for one in _by_engine.values() if one is not outputs]
 
 
 def outputs_of(engine: Any) -> Outputs:

@@ -1,9 +1,12 @@
 from __future__ import annotations
 
+import contextlib
+from functools import partial
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed._outputs import Outputs, outputs_of
+from trainfix.patches.deepspeed._late import came_in_this_micro_batch
+from trainfix.patches.deepspeed._outputs import Edge, Outputs, other_engines, outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
 from trainfix.patches.deepspeed._zero import pretending
 
@@ -14,7 +17,8 @@ patch = Patch(
     cause="`engine.backward` leaves the division to a hook on each of the model's outputs. A "
     "gradient that passes two, as from a loss to its logits, is divided twice. One that passes "
     "none, as from a penalty on the weights, is not divided at all.",
-    fix="Unless every path from the loss passes exactly one hook, divides the loss instead.",
+    fix="Unless every path from the loss to a weight passes exactly one hook, divides the loss "
+    "instead.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.19.6"),
     unpatched="gradients were divided by the accumulation steps twice, or some not at all.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/8224"],
@@ -30,29 +34,74 @@ def divide_exactly_once(
     steps = self.gradient_accumulation_steps()
     divides = scale_wrt_gas and steps > 1 and getattr(loss, "grad_fn", None) is not None
     outputs = outputs_of(self)
-    if not divides or self.pipeline_parallelism or _passes_one_hook(outputs, loss):
+    unmarked = outputs.marked_at != self.micro_steps and came_in_this_micro_batch(patch, self)
+    if not divides or self.pipeline_parallelism or unmarked:
         return original(self, loss, retain_graph, scale_wrt_gas)
-    patch.trigger()
-    try:
-        with pretending(outputs, loss_is_divided=True):
-            return original(self, loss / steps, retain_graph, False)
-    finally:
-        self._scale_wrt_gas = True  # the hooks go on reading it, in a later `loss.backward()`
+    bypasses = _bypasses(self, outputs, loss)
+    with contextlib.ExitStack() as undo:
+        if bypasses is not None:
+            for node, position in bypasses:
+                undo.callback(node.register_hook(partial(_divide, position, steps)).remove)
+            return original(self, loss, retain_graph, scale_wrt_gas)
+        patch.trigger()
+        for each in (outputs, *other_engines(outputs)):
+            undo.enter_context(pretending(each, loss_is_divided=True))
+        # The hooks go on reading it, in a later `loss.backward()`.
+        undo.callback(setattr, self, "_scale_wrt_gas", True)
+        return original(self, loss / steps, retain_graph, False)
 
 
-def _passes_one_hook(outputs: Outputs, loss: Any) -> bool:
-    """On every path from the loss to a weight."""
-    seen, queue = set(), [(loss.grad_fn, loss.output_nr)]
+def _bypasses(engine: Any, outputs: Outputs, loss: Any) -> list[tuple[Any, int]] | None:
+    """None unless each path from the loss to the engine's weights passes one hook, its own.
+
+    Otherwise, each (node, position) at which a gradient turns away from every hook, towards an
+    input or a critic's weights. Dividing it there leaves the engine's own gradients as they are.
+    """
+    others, weights = other_engines(outputs), None
+    takers: dict[Any, list[Any]] = {}  # for each node above the hooks, those that take it in
+    hooked: set[Edge] = set()
+    seen, queue = set(), [(None, (loss.grad_fn, loss.output_nr), False)]
     while queue:
-        node, _ = edge = queue.pop()
-        if node is None or edge in seen:
-            continue
-        seen.add(edge)
+        taker, edge, divided = queue.pop()  # divided: by another engine's hook
+        node = edge[0]
         hooks = outputs.hooks_on(edge)
-        if hooks > 1 or (hooks and any(outputs.feeding(node))):
-            return False
-        if not hooks:
-            if not node.next_functions:
-                return False
-            queue += node.next_functions
-    return True
+        if not divided:
+            takers.setdefault(node, []).append(taker)
+        if (edge, divided) in seen:
+            continue
+        seen.add((edge, divided))
+        if hooks and (divided or hooks > 1 or any(outputs.feeding(node))):
+            return None
+        if hooks or (not divided and any(other.hooks_on(edge) for other in others)):
+            hooked.add(edge)
+            divided = True
+        if hasattr(node, "variable"):
+            weights = weights or set(map(id, engine.module.parameters()))
+            if id(node.variable) in weights:
+                return None
+        elif hasattr(node, "run_function") and not divided:  # a checkpoint hides its weights
+            return None
+        elif not hooks:
+            queue += [(node, one, divided) for one in node.next_functions if one[0] is not None]
+    return _turnings(takers, hooked) if hooked else None
+
+
+def _turnings(takers: dict[Any, list[Any]], hooked: set[Edge]) -> list[tuple[Any, int]]:
+    above, queue = set(), [taker for node, _ in hooked for taker in takers[node]]
+    while queue:
+        node = queue.pop()
+        if node is not None and node not in above:
+            above.add(node)
+            queue += takers[node]
+    return [
+        (node, position)
+        for node in above
+        for position, edge in enumerate(node.next_functions)
+        if edge[0] is not None and edge[0] not in above and edge not in hooked
+    ]
+
+
+def _divide(position: int, steps: int, passed_on: tuple[Any, ...], _: Any) -> Any:
+    if passed_on[position] is None:
+        return None
+    return (*passed_on[:position], passed_on[position] / steps, *passed_on[position + 1 :])

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _offload
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
+from trainfix.patches.deepspeed._window import DISCARDS
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
     gradient_of,
@@ -26,9 +28,11 @@ patch = Patch(
     "nothing is summed unless the config asks for accumulation, and from 0.15.2 to 0.18.9 only "
     "the first and the last micro-batch count.",
     fix="Keeps track of which parameters have a sum in this step, and stores the sum after "
-    "every micro-batch but the last.",
+    "every micro-batch but the last. `zero_grad()` throws the sums away.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.20.2", untested_since="0.3.0"),
-    unpatched="offloaded gradients lacked some micro-batches, or included an earlier step's.",
+    unpatched="offloaded gradients lacked some micro-batches, or included an earlier step's or a "
+    "discarded one.",
+    limits=DISCARDS,
     links=[
         "https://github.com/deepspeedai/DeepSpeed/pull/7967",
         "https://github.com/deepspeedai/DeepSpeed/pull/7981",
@@ -49,65 +53,95 @@ patch = Patch(
 )
 
 
-@wrap_optimizer(patch, "copy_grads_in_partition", when=releases("deepspeed", fixed="0.19.0"))
+_offload.ledgers.follow(patch, partial(wrap_optimizer, patch))
+STORES_THE_FIRST_ONLY = releases("deepspeed", since="0.15.2", fixed="0.19.0")
+
+
+@wrap_optimizer(patch, "copy_grads_in_partition", when=releases("deepspeed", fixed="0.15.2"))
 def sum_whatever_the_config_says(original: Original, self: Any, param: Any) -> None:
-    if not self.cpu_offload or not _offload.offloads(self):  # the first test spares a call
-        original(self, param)
-        return
-    param_id, last = self.get_param_id(param), at_boundary(self)
-    if param_id in self.norm_for_param_grads or (
-        self.gradient_accumulation_steps == 1 and not last
-    ):
-        patch.trigger()
-    joins = _joins_a_sum(self, param, param_id)
-    steps = 2 if joins or not last else 1  # it sums only where there are several
-    with pretending(self, micro_step_id=int(joins), gradient_accumulation_steps=steps):
-        original(self, param)
+    _take(original, self, param, stores=not at_boundary(self))
+
+
+@patch.wrap(TAKE_GRADIENT, when=STORES_THE_FIRST_ONLY)
+def sum_every_micro_batch(original: Original, self: Any, param: Any) -> None:
+    _take(original, self, param, stores=self.micro_step_id <= 0)
+
+
+@patch.wrap(ACCUMULATE, when=STORES_THE_FIRST_ONLY)
+def store_the_sum(original: Original, self: Any, param: Any) -> None:
+    original(self, param)
+    if self.micro_step_id > 0 and _ledger_of(self) is not None and not at_boundary(self):
+        with pretending(self, micro_step_id=0):  # a first micro-batch is stored, and not added to
+            original(self, param)
 
 
 @patch.wrap(TAKE_GRADIENT, when=releases("deepspeed", since="0.19.0"))
 def sum_for_each_parameter(
     original: Original, self: Any, param: Any, *args: Any, **kw: Any
 ) -> None:
-    param_id = self.get_param_id(param)
-    if not _offload.offloads(self) or sums_in_own_buffer(self, self.grad_position[param_id][0]):
+    ledger = _note_arrival(self, param)
+    if ledger is None or sums_in_own_buffer(self, self.grad_position[self.get_param_id(param)][0]):
         original(self, param, *args, **kw)
         return
-    ledger = _offload.ledger_of(self)
-    if param_id in self.norm_for_param_grads and param_id not in ledger.accumulated:
-        patch.trigger()
-    with pretending(self, micro_step_id=int(_joins_a_sum(self, param, param_id))):
+    later = self.micro_step_id > 0
+    joins = _joins_a_sum(ledger, self, param, adds=later, stores=later or not at_boundary(self))
+    with pretending(self, micro_step_id=int(joins)):
         original(self, param, *args, **kw)
 
 
-@patch.wrap(ACCUMULATE, when=releases("deepspeed", since="0.15.2", fixed="0.19.0"))
-def store_the_sum(original: Original, self: Any, param: Any) -> None:
-    original(self, param)
-    if self.micro_step_id > 0 and _offload.offloads(self) and not at_boundary(self):
-        patch.trigger()
-        with pretending(self, micro_step_id=0):  # a first micro-batch is stored, and not added to
-            original(self, param)
+def _take(original: Original, optimizer: Any, param: Any, stores: bool) -> None:
+    """Before 0.19.0, DeepSpeed sums only where the config has several micro-batches."""
+    ledger = _note_arrival(optimizer, param)
+    if ledger is None:
+        original(optimizer, param)
+        return
+    sums = optimizer.gradient_accumulation_steps > 1
+    adds = sums and optimizer.micro_step_id > 0
+    joins = _joins_a_sum(ledger, optimizer, param, adds=adds, stores=sums and stores)
+    steps = 2 if joins or not at_boundary(optimizer) else 1
+    with pretending(optimizer, micro_step_id=int(joins), gradient_accumulation_steps=steps):
+        original(optimizer, param)
 
 
-@wrap_optimizer(patch, "reset_cpu_buffers")
-def end_the_step(original: Original, self: Any) -> None:
-    _offload.ledger_of(self).accumulated.clear()
-    original(self)
+def _ledger_of(optimizer: Any) -> _offload.Ledger | None:
+    if optimizer.cpu_offload and _offload.offloads(optimizer):  # the first test spares a call
+        return _offload.ledgers.in_pass(optimizer)
+    return None
 
 
-def _joins_a_sum(optimizer: Any, param: Any, param_id: int) -> bool:
-    """Note that a gradient has arrived. Say whether the accumulator is to be added to it."""
-    ledger = _offload.ledger_of(optimizer)
-    joins = param_id in ledger.accumulated
-    if optimizer.norm_for_param_grads.pop(param_id, None) is not None:
-        # The total so far is published, and the accumulator may lack its last part.
+def _note_arrival(optimizer: Any, param: Any) -> _offload.Ledger | None:
+    ledger = _ledger_of(optimizer)
+    if ledger is not None:
+        ledger.zeroed.discard(optimizer.get_param_id(param))
+        if at_boundary(optimizer):
+            ledger.retract(_offload.UNPUBLISHED, param)
+    return ledger
+
+
+def _joins_a_sum(
+    ledger: _offload.Ledger, optimizer: Any, param: Any, adds: bool, stores: bool
+) -> bool:
+    """Say whether the accumulator is to be added to this gradient.
+
+    Unpatched, DeepSpeed `adds` it or not, and then `stores` the result in it or not.
+    """
+    param_id = optimizer.get_param_id(param)
+    published = optimizer.norm_for_param_grads.pop(param_id, None) is not None
+    if published or param_id in ledger.accumulated:
+        right_upstream = adds and param_id in ledger.whole_upstream
+    else:
+        right_upstream = not (adds and param_id in ledger.used_upstream)
+    if not right_upstream:
+        ledger.correct(patch, _offload.MISSUMMED, param)
+    if stores:
+        ledger.used_upstream.add(param_id)
+    (ledger.whole_upstream.add if stores else ledger.whole_upstream.discard)(param_id)
+
+    joins = param_id in ledger.accumulated and not published
+    if published:  # the accumulator may lack the total's last part
         gradient = gradient_of(optimizer, param)
         total = _offload.published_share(optimizer, param_id).to(gradient.device)
         _offload.own_share(optimizer, param_id, gradient).add_(total)
-        joins = False
-    elif not joins and optimizer.micro_step_id > 0 and param_id in ledger.ever_accumulated:
-        patch.trigger()
     if not at_boundary(optimizer):
         ledger.accumulated.add(param_id)
-        ledger.ever_accumulated.add(param_id)
     return joins

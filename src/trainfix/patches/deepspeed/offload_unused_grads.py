@@ -5,7 +5,7 @@ from typing import Any
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device, _offload
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import sums_in_own_buffer, wrap_optimizer
+from trainfix.patches.deepspeed._zero import at_boundary, sums_in_own_buffer, wrap_optimizer
 
 patch = Patch(
     "deepspeed-offload-unused-grads",
@@ -14,7 +14,8 @@ patch = Patch(
     cause="The optimizer's gradient is overwritten only for the parameters that a step's last "
     "micro-batch used. The others keep an earlier step's, and what they gathered in this one is "
     "lost.",
-    fix="Before the step, gives each such parameter the sum of its micro-batches, or zeros.",
+    fix="When the last micro-batch ends, gives each such parameter the sum of its micro-batches, "
+    "or zeros.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.20.2", untested_since="0.3.0"),
     unpatched="a layer that a step's last micro-batch skipped was stepped with an old gradient.",
     needs=["deepspeed-offload-accumulation"],
@@ -27,22 +28,45 @@ patch = Patch(
 )
 
 
+@wrap_optimizer(patch, "independent_gradient_partition_epilogue")
+def publish_every_gradient(original: Original, self: Any) -> None:
+    """Before the loop can read or replace them."""
+    original(self)
+    if at_boundary(self):
+        _settle(self)
+
+
 @wrap_optimizer(patch, "step")
-def publish_every_gradient(original: Original, self: Any, closure: Any = None) -> Any:
-    if _offload.offloads(self):
-        ledger, published = _offload.ledger_of(self), self.norm_for_param_grads
-        _publish_from_own_buffers(self)
-        late = ledger.accumulated.difference(published)
-        stale = ledger.published.difference(published, late)
-        if late or stale:
-            patch.trigger()
-            _device.synchronize()  # copies to the host do not block
-        for param_id in stale:
-            _offload.published_share(self, param_id).zero_()
-        for param_id in late:
-            _publish(self, param_id)
-        ledger.published = set(published)
+def publish_for_an_unannounced_step(original: Original, self: Any, closure: Any = None) -> Any:
+    _settle(self)
     return original(self, closure)
+
+
+def _settle(optimizer: Any) -> None:
+    ledger = _offload.ledgers.get(optimizer)
+    if ledger is None or ledger.settled or not _offload.offloads(optimizer):
+        return
+    missing = [
+        param_id
+        for param_id in optimizer.grad_position.keys() - optimizer.norm_for_param_grads.keys()
+        if param_id not in ledger.zeroed
+        and id(optimizer.param_dict[param_id]) not in ledger.set_by_hand
+    ]
+    if missing:
+        _device.synchronize()  # copies to the host do not block
+    for param_id in sorted(missing):
+        param, share = optimizer.param_dict[param_id], _offload.published_share(optimizer, param_id)
+        if _waits_in_own_buffer(optimizer, param_id):
+            optimizer.copy_grads_in_partition(param)
+        elif param_id in ledger.accumulated:
+            _publish(optimizer, param_id)
+        else:
+            ledger.zeroed.add(param_id)
+            if not share.bool().any():
+                continue
+            share.zero_()
+        ledger.correct(patch, _offload.UNPUBLISHED, param)
+    ledger.settled = True
 
 
 def _publish(optimizer: Any, param_id: int) -> None:
@@ -55,10 +79,7 @@ def _publish(optimizer: Any, param_id: int) -> None:
         optimizer.local_overflow = True
 
 
-def _publish_from_own_buffers(optimizer: Any) -> None:
+def _waits_in_own_buffer(optimizer: Any, param_id: int) -> bool:
     """There the sums are DeepSpeed's to track, and its own method publishes them."""
-    summed: set[int] = getattr(optimizer, "_offload_accumulated_param_ids", set())
-    for param_id in summed.difference(optimizer.norm_for_param_grads):
-        if sums_in_own_buffer(optimizer, optimizer.grad_position[param_id][0]):
-            patch.trigger()
-            optimizer.copy_grads_in_partition(optimizer.param_dict[param_id])
+    summed = param_id in getattr(optimizer, "_offload_accumulated_param_ids", ())
+    return summed and sums_in_own_buffer(optimizer, optimizer.grad_position[param_id][0])

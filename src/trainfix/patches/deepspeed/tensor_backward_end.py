@@ -12,7 +12,7 @@ patch = Patch(
     symptoms=[SILENT, CRASH],
     cause="The end of a pass is found by counting gradient hooks. Reentrant checkpointing hides "
     "some from the count, and ZeRO-1 without `contiguous_gradients` may have none.",
-    fix="Finishes the pass when autograd does.",
+    fix="Finishes the pass when autograd does, if it has reached any weight.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.18.5"),
     errors=["KeyError: 0", "unknown parameter type"],
     unpatched="`loss.backward()` reduced gradients before it had made them all, or not at all.",
@@ -32,7 +32,8 @@ def finish_with_autograd(original: Original, self: Any) -> None:
     original(self)
     if not self._running_engine_backward and not self.pipeline_parallelism:
         _endings[self] = 0
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: _finish(self))
+        before = _progress(self)
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: _finish(self, before))
 
 
 @patch.wrap(f"{ENGINE}._backward_post_hook")
@@ -43,9 +44,19 @@ def hold_back(original: Original, self: Any) -> None:
         original(self)
 
 
-def _finish(engine: Any) -> None:
+def _finish(engine: Any, before: object) -> None:
     endings = _endings.pop(engine, None)
-    if endings is not None:  # else the callback of another forward call has run
+    if endings is None:  # the callback of another forward call has run
+        return
+    # `autograd.grad`, or a pass through a frozen model, leaves nothing to reduce.
+    if endings or _progress(engine) != before:
         if endings != 1:
             patch.trigger()
         engine._backward_post_hook()
+
+
+def _progress(engine: Any) -> object:
+    """Changes when a weight gets a gradient, whether or not it has a hook to count it."""
+    gradients = (weight.grad for weight in engine.module.parameters())
+    versions = [(id(gradient), gradient._version) for gradient in gradients if gradient is not None]
+    return getattr(engine.optimizer, "_remaining_grad_acc_hooks", 0), versions

@@ -34,7 +34,9 @@ def mark_the_output(original: Original, self: Any, tensor: Any) -> Any:
     engine = getattr(self.preprocess_per_tensor_fn, "__self__", None)
     if engine is None or engine.gradient_accumulation_steps() == 1 or engine.pipeline_parallelism:
         return hook
-    return partial(_divide_once, hook, engine, outputs_of(engine).mark(tensor) > 1)
+    outputs = outputs_of(engine)
+    outputs.marked_at = engine.micro_steps
+    return partial(_divide_once, hook, engine, outputs.mark(tensor) > 1)
 
 
 def _divide_once(hook: Original, engine: Any, repeated: bool, grad: Any) -> Any:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
@@ -25,6 +26,10 @@ patch = Patch(
 )
 
 
+# For each engine after a step: a weight, the zeros left as its gradient, and their version.
+_baits: weakref.WeakKeyDictionary[Any, tuple[Any, Any, int]] = weakref.WeakKeyDictionary()
+
+
 @patch.wrap(f"{ENGINE}._configure_fp16_optimizer")
 def scale_by_one(original: Original, self: Any, optimizer: Any, low_precision_dtype: Any) -> Any:
     wrapped = original(self, optimizer, low_precision_dtype)
@@ -35,8 +40,9 @@ def scale_by_one(original: Original, self: Any, optimizer: Any, low_precision_dt
 
 @patch.wrap(f"{ENGINE}._backward_epilogue", when=releases("deepspeed", since="0.18.3"))
 def notice_the_missing_scale(original: Original, self: Any) -> None:
-    if not patch.triggered and borrows_fp16_optimizer(self):
+    if borrows_fp16_optimizer(self):
         patch.trigger()
+        _stop_scaling(self.optimizer)  # the engine may be older than the patch
     original(self)
 
 
@@ -44,8 +50,25 @@ def notice_the_missing_scale(original: Original, self: Any) -> None:
 def clear_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     if borrows_fp16_optimizer(self) and not self.zero_optimization():
-        patch.trigger()
+        used = (
+            [] if patch.triggered else [p for p in self.module.parameters() if p.grad is not None]
+        )
         self.optimizer.zero_grad()
+        if used:
+            weight = min(used, key=lambda one: one.numel())
+            weight.grad = weight.new_zeros(weight.shape)
+            _baits[self] = weight, weight.grad, weight.grad._version
+
+
+@patch.wrap(f"{ENGINE}.backward")
+def notice_uncleared_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """A loop that clears its gradients itself, in whatever way, takes the bait with them."""
+    if self in _baits:
+        weight, zeros, version = _baits.pop(self)
+        if weight.grad is zeros and zeros._version == version:
+            patch.trigger()
+            weight.grad = None
+    return original(self, *args, **kwargs)
 
 
 @patch.wrap(f"{ENGINE}.load_checkpoint")

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
@@ -21,9 +22,13 @@ patch = Patch(
 )
 
 
+_dropped: weakref.WeakSet[Any] = weakref.WeakSet()  # optimizers whose last pass left sums
+
+
 @patch.wrap(EPILOGUE)
 def drop_the_reduced_sums(original: Original, self: Any) -> None:
-    follows_another = self._epilogue_ran_this_backward
+    follows_another = self._epilogue_ran_this_backward and self in _dropped
+    _dropped.discard(self)
     original(self)
     if not self.use_grad_accum_attribute:
         return
@@ -32,4 +37,6 @@ def drop_the_reduced_sums(original: Original, self: Any) -> None:
             if follows_another and has_peers(self):
                 patch.trigger()
             for param in params:
+                if param.grad_accum is not None:
+                    _dropped.add(self)
                 param.grad_accum = None

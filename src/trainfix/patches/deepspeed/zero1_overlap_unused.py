@@ -3,16 +3,20 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed import _ranks
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
+    give_zero_gradient,
     gradient_of,
     has_peers,
+    held_back,
     trained_groups,
     wrap_optimizer,
 )
 
 REDUCE = "reduce_gradients"
+UNUSED, LEFT, REDUCED = range(3)  # what has become of a parameter's gradient on a rank
 
 patch = Patch(
     "deepspeed-zero1-overlap-unused",
@@ -20,11 +24,14 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Gradients are reduced from hooks, during a step's last backward pass. A layer that only "
     "earlier micro-batches used has a gradient, but its hook does not run.",
-    fix="Reduces the gradients that are left when that pass ends.",
+    fix="Reduces the gradients that are left when that pass ends, with zeros on the ranks that "
+    "have none.",
     # The releases between these two ranges ignore overlap_comm under ZeRO-1.
     affects=releases("deepspeed", since="0.4.0", fixed="0.4.4", untested_since="0.2.0")
     | releases("deepspeed", since="0.13.0", open_through="0.20.3"),
     unpatched="a layer that a step's last micro-batch skipped got one rank's gradient, or none.",
+    limits="Where the last micro-batch skips a layer, the ranks agree on what is left by one "
+    "all-reduce of a byte a parameter, and a device sync.",
     fingerprint=Fingerprint(
         f"{ZERO_1_AND_2}.{REDUCE}",
         f"{OLD_ZERO_2}.{REDUCE}",
@@ -36,16 +43,32 @@ patch = Patch(
 @wrap_optimizer(patch, REDUCE)
 def reduce_what_is_left(original: Original, self: Any, pipeline_parallel: bool = False) -> None:
     if self.overlap_comm and at_boundary(self) and (self.cpu_offload or has_peers(self)):
-        waiting = _in_buckets(self)
-        for group, params in enumerate(trained_groups(self)):
-            for param in params:
-                if gradient_of(self, param) is None or not param.numel():
-                    continue
-                param_id = self.get_param_id(param)
-                if not self.params_already_reduced[param_id] and param_id not in waiting:
-                    patch.trigger()
-                    self.reduce_ready_partitions_and_remove_grads(param, group)
+        for group, param in _left_over(self):
+            patch.trigger()
+            if gradient_of(self, param) is None:
+                give_zero_gradient(self, param)
+            self.reduce_ready_partitions_and_remove_grads(param, group)
     original(self, pipeline_parallel)
+
+
+def _left_over(optimizer: Any) -> list[tuple[int, Any]]:
+    """The same on every rank: each parameter, with its group, that is left over on any."""
+    waiting = _in_buckets(optimizer).union(held_back.get(optimizer, ()))
+
+    def fate(param: Any) -> int:
+        param_id = optimizer.get_param_id(param)
+        if optimizer.params_already_reduced[param_id] or param_id in waiting or not param.numel():
+            return REDUCED
+        return UNUSED if gradient_of(optimizer, param) is None else LEFT
+
+    groups = enumerate(trained_groups(optimizer))
+    params = [(group, param) for group, members in groups for param in members]
+    fates = [fate(param) for _, param in params]
+    # The ranks' hooks have reduced the same parameters, so all of them ask or none does. But
+    # where gradients are held back the ranks may differ, and that patch supplies the zeros.
+    if set(fates) != {REDUCED} and has_peers(optimizer) and optimizer not in held_back:
+        fates = _ranks.highest(fates, optimizer.dp_process_group)
+    return [entry for entry, one in zip(params, fates) if one == LEFT]
 
 
 def _in_buckets(optimizer: Any) -> set[int]:

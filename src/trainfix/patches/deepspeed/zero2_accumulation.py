@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
 
 EPILOGUE = f"{ZERO_1_AND_2}.independent_gradient_partition_epilogue"
 
@@ -17,20 +18,38 @@ patch = Patch(
     fix="Shows the running sum under both names while a micro-batch is added to it.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.18.3"),
     unpatched="ZeRO-2 discarded every micro-batch of a step but the last.",
+    limits=DISCARDS,
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7718"],
     fingerprint=Fingerprint(EPILOGUE, digests=["c8bf19e806cc"]),
 )
 
 
+class RunningSums(Window):
+    def has_begun(self, optimizer: Any) -> bool:
+        return any(total is not None for total in optimizer.all_grad_tensors.values())
+
+    def discard(self, optimizer: Any, everything: bool) -> None:
+        optimizer.all_grad_tensors.update(dict.fromkeys(optimizer.all_grad_tensors))
+        self.corrections.clear()
+
+
+windows = Windows(RunningSums)
+windows.follow(patch, lambda method: patch.wrap(f"{ZERO_1_AND_2}.{method}"))
+
+
 @patch.wrap(EPILOGUE)
 def add_to_the_running_sum(original: Original, self: Any) -> None:
+    window = windows.in_pass(self)
+    if window is None:
+        original(self)
+        return
     begun = {
         group: total
         for group, total in self.all_grad_tensors.items()
         if total is not None and self.averaged_gradients.get(group) is None
     }
     if begun:
-        patch.trigger()
+        window.correct(patch, "lost")
     self.averaged_gradients.update(begun)
     original(self)
     for group, total in begun.items():

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
@@ -11,6 +10,7 @@ from trainfix.patches.deepspeed._zero import (
     give_zero_gradient,
     gradient_of,
     has_peers,
+    held_back,
     trained_groups,
     wrap_optimizer,
 )
@@ -42,14 +42,11 @@ patch = Patch(
     ),
 )
 
-# For each optimizer, the ids of the parameters that this pass has given a gradient, in order.
-_arrivals: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
-
 
 @wrap_optimizer(patch, ON_GRADIENT)
 def hold_back(original: Original, self: Any, param: Any, i: int) -> None:
     if _reduces_during_backward(self):
-        _arrivals.setdefault(self, []).append(self.get_param_id(param))
+        held_back.setdefault(self, []).append(self.get_param_id(param))
     else:
         original(self, param, i)
 
@@ -57,7 +54,7 @@ def hold_back(original: Original, self: Any, param: Any, i: int) -> None:
 @wrap_optimizer(patch, "independent_gradient_partition_epilogue")
 def reduce_in_one_order(original: Original, self: Any) -> None:
     if _reduces_during_backward(self):
-        if not agree(repr(_arrivals.pop(self, [])), self.dp_process_group):
+        if not agree(repr(held_back.pop(self, [])), self.dp_process_group):
             patch.trigger()
         for group, params in enumerate(trained_groups(self)):
             for param in (one for one in params if one.requires_grad):

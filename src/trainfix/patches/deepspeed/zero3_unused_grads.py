@@ -1,11 +1,12 @@
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._targets import ZERO_3
-from trainfix.patches.deepspeed._zero import pretending
+from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
+from trainfix.patches.deepspeed._zero import at_boundary, pretending
 
 OLD_PARTITION = "_DeepSpeedZeroOptimizer_Stage3__partition_grads"
 
@@ -17,9 +18,12 @@ patch = Patch(
     "them all, and with offload its last one to send them all to the optimizer. From 0.18.5 "
     "micro-batches are counted by forward calls, so a second backward call overwrites the first.",
     fix="Keeps track of which parameters have a gradient in this step. It clears the buffers of "
-    "the others, and with offload sends whatever the last micro-batch did not.",
+    "the others, and with offload sends whatever the last micro-batch did not. `zero_grad()` "
+    "throws this step's gradients away.",
     affects=releases("deepspeed", since="0.6.4", fixed="0.20.2", untested_since="0.3.12"),
-    unpatched="ZeRO-3 stepped some layers with an old gradient, or with part of this step's.",
+    unpatched="ZeRO-3 stepped some layers with an old or a discarded gradient, or with part of "
+    "this step's.",
+    limits=DISCARDS,
     fingerprint=Fingerprint(
         f"{ZERO_3}.partition_grads",
         f"{ZERO_3}.__partition_grads",
@@ -28,15 +32,37 @@ patch = Patch(
 )
 
 
-class Buffers:
-    """The parameters whose gradient buffer is in use, by `ds_id`."""
-
-    def __init__(self) -> None:
-        self.fresh: dict[int, Any] = {}  # written in this step
-        self.stale: dict[int, Any] = {}  # still holding an earlier step's gradient
+SPOILED, UNSENT = "spoiled", "unsent"  # a buffer; the offloaded optimizer's copy of it
 
 
-_buffers: weakref.WeakKeyDictionary[Any, Buffers] = weakref.WeakKeyDictionary()
+class Buffers(Window):
+    """The parameters whose gradient buffer is in use, by id()."""
+
+    def __init__(self, optimizer: Any) -> None:
+        super().__init__(optimizer)
+        self.fresh: set[int] = set()  # written in this step
+        self.stale: set[int] = set()  # still holding an earlier step's gradient
+        self.had_hooks = bool(getattr(optimizer, "_grad_acc_hooks", None))
+
+    def has_begun(self, optimizer: Any) -> bool:
+        return bool(optimizer.micro_step_id or getattr(optimizer, "_epilogue_ran_this_backward", 0))
+
+    def discard(self, optimizer: Any, everything: bool) -> None:
+        if everything or optimizer.micro_step_id == 0:
+            if self.fresh and optimizer.offload_optimizer:
+                optimizer.reset_cpu_buffers()
+            self.age()
+
+    def age(self) -> None:
+        if self.fresh or self.stale:  # else a subclass fills the buffers, unseen
+            self.stale |= self.fresh | self.set_by_hand
+        self.fresh.clear()
+        self.set_by_hand.clear()
+        self.settled = False
+
+
+windows = Windows(Buffers)
+windows.follow(patch, lambda method: patch.wrap(f"{ZERO_3}.{method}"))
 
 
 @patch.wrap(f"{ZERO_3}.partition_grads", when=releases("deepspeed", since="0.9.2"))
@@ -44,66 +70,109 @@ _buffers: weakref.WeakKeyDictionary[Any, Buffers] = weakref.WeakKeyDictionary()
 def sum_for_each_parameter(
     original: Original, self: Any, params_to_release: list[Any], grad_partitions: list[Any]
 ) -> Any:
-    buffers = _buffers.get(self) or _buffers.setdefault(self, Buffers())
-    arrived = {param.ds_id: param for param in params_to_release}
-    overwrites = self.micro_step_id == 0
-    if overwrites and not buffers.fresh.keys().isdisjoint(arrived):
-        patch.trigger()
-        overwrites = False
-    for ds_id in arrived:
-        if buffers.stale.pop(ds_id, None) is not None and not overwrites:
-            patch.trigger()
-            _buffer(self, ds_id).zero_()
-    buffers.fresh.update(arrived)
-    if overwrites or self.micro_step_id:
+    buffers = windows.in_pass(self)
+    if buffers is None:
+        return original(self, params_to_release, grad_partitions)
+    arrived = set(map(id, params_to_release))
+    first = self.micro_step_id == 0  # DeepSpeed then overwrites, and otherwise adds
+    adds = not first or not buffers.fresh.isdisjoint(arrived)
+    if buffers.corrections or (adds and (first or buffers.stale)):
+        for param in params_to_release:
+            _prepare(buffers, self, param, first, adds)
+    buffers.stale -= arrived
+    buffers.fresh |= arrived
+    if not (first and adds):
         return original(self, params_to_release, grad_partitions)
     with pretending(self, micro_step_id=1):
         return original(self, params_to_release, grad_partitions)
 
 
+@patch.wrap(f"{ZERO_3}.independent_gradient_partition_epilogue")
+def settle_unused_parameters(original: Original, self: Any) -> None:
+    """Before the loop can read or replace their gradients."""
+    original(self)
+    if at_boundary(self):
+        _settle(self)
+
+
 @patch.wrap(f"{ZERO_3}.step")
-def settle_unused_parameters(original: Original, self: Any, closure: Any = None) -> Any:
-    buffers = _buffers.get(self)
-    if buffers is None:
-        return original(self, closure)
-    used, unused = dict(buffers.fresh), dict(buffers.stale)
-    for ds_id in unused:
-        patch.trigger()
-        _buffer(self, ds_id).zero_()
-    if self.offload_optimizer:
-        for param in (*unused.values(), *used.values()):
-            if self.get_param_id(param) not in self.norm_for_param_grads:
-                _send_to_optimizer(self, param)
-    buffers.stale, buffers.fresh = used, {}
+def settle_for_an_unannounced_step(original: Original, self: Any, closure: Any = None) -> Any:
+    _settle(self)
+    buffers = windows.get(self)
+    if buffers is not None:
+        buffers.age()
     return original(self, closure)
 
 
 @patch.wrap(f"{ZERO_3}.zero_grad")
 def discard_this_steps_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
-    buffers = _buffers.get(self)
-    if buffers is not None and buffers.fresh:
-        buffers.stale.update(buffers.fresh)
-        buffers.fresh.clear()
-        if self.offload_optimizer:
-            self.reset_cpu_buffers()
+    """DeepSpeed honours this one, whenever it is called."""
+    buffers = windows.get(self)
+    if buffers is not None:
+        buffers.discard(self, everything=True)
     original(self, *args, **kwargs)
+
+
+def _prepare(buffers: Buffers, optimizer: Any, param: Any, first: bool, adds: bool) -> None:
+    """Make this parameter's buffer fit to take its gradient."""
+    supplied = id(param) in buffers.set_by_hand and not optimizer.offload_optimizer
+    if adds and id(param) in buffers.stale and (first or not supplied):
+        _clear(buffers, optimizer, param)
+    if first and id(param) in buffers.fresh:
+        buffers.correct(patch, SPOILED, param)
+    elif first:
+        buffers.retract(SPOILED, param)
+    if at_boundary(optimizer):
+        buffers.retract(UNSENT, param)
+
+
+def _clear(buffers: Buffers, optimizer: Any, param: Any) -> None:
+    buffer = _buffer(optimizer, param.ds_id)
+    counts = param.requires_grad or optimizer.offload_optimizer  # else DeepSpeed takes zeros
+    if counts and not patch.triggered and buffer.bool().any():
+        buffers.correct(patch, SPOILED, param)
+    buffer.zero_()
+
+
+def _settle(optimizer: Any) -> None:
+    buffers = windows.get(optimizer)
+    if buffers is None or buffers.settled:
+        return
+    if buffers.had_hooks and not optimizer._grad_acc_hooks:  # DeepCompile fills the buffers now
+        buffers.stale.clear()
+    unused, used = buffers.stale - buffers.set_by_hand, buffers.fresh - buffers.set_by_hand
+    offloads = optimizer.offload_optimizer
+    if unused or offloads:
+        params = [param for group in optimizer.fp16_groups for param in group]
+        for param in (one for one in params if id(one) in unused):
+            _clear(buffers, optimizer, param)
+        buffers.stale -= unused
+        for param in (one for one in params if offloads and (id(one) in used or id(one) in unused)):
+            if optimizer.get_param_id(param) not in optimizer.norm_for_param_grads:
+                with pretending(buffers, blind=True, in_pass=True):  # it is no backward pass
+                    sent = _send_to_optimizer(optimizer, param)
+                if sent and id(param) in used:
+                    buffers.correct(patch, UNSENT, param)
+    if unused:
+        _device.synchronize()  # the search for an overflow reads the buffers on another stream
+    buffers.settled = True
 
 
 def _buffer(optimizer: Any, ds_id: int) -> Any:
     return optimizer._DeepSpeedZeroOptimizer_Stage3__param_id_to_grad_partition[ds_id]
 
 
-def _send_to_optimizer(optimizer: Any, param: Any) -> None:
+def _send_to_optimizer(optimizer: Any, param: Any) -> bool:
     """Add zeros as the last micro-batch would have, so that DeepSpeed does the sending."""
     import torch
     from deepspeed.runtime.zero.stage3 import DeepSpeedZeroOptimizer_Stage3
 
     share = param.ds_tensor.ds_numel
     if share * torch.distributed.get_rank(param.ds_process_group) >= param.ds_numel:
-        return  # this rank holds only padding
-    patch.trigger()
+        return False  # this rank holds only padding
     param.grad = param.new_empty(param.shape)  # released by the call
     with pretending(optimizer, micro_step_id=1):
         methods = vars(DeepSpeedZeroOptimizer_Stage3)  # not a subclass's: MiCS adds a collective
         partition = methods.get(OLD_PARTITION) or methods["partition_grads"]
         partition(optimizer, [param], [param.new_zeros(share)])
+    return True

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
 from trainfix.patches.deepspeed._zero import sums_in_own_buffer
 
 EPILOGUE = f"{ZERO_1_AND_2}.independent_gradient_partition_epilogue"
@@ -15,24 +16,43 @@ patch = Patch(
     cause="A backward call that ends a step's accumulation hands over the summed gradients and "
     "forgets the sum. Without accumulation every call does. A further call before `step()` fails "
     "on the missing sum, or from 0.18.3 replaces what was handed over.",
-    fix="Adds what was handed over earlier in the step to what replaces it.",
+    fix="Adds what was handed over earlier in the step to what replaces it, unless the loop "
+    "has thrown it away with `zero_grad()`.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.20.2"),
     errors=["'NoneType' object is not iterable"],
-    unpatched="only the last backward call before each step counted.",
+    unpatched="only the last backward call before a step counted, or one that `zero_grad()` had "
+    "thrown away did.",
+    limits=DISCARDS,
     needs=["deepspeed-zero2-accumulation"],
     fingerprint=Fingerprint(EPILOGUE, digests=["c8bf19e806cc", "ba56d2c648b5", "27f121fc87f2"]),
 )
 
 
+class HandedOver(Window):
+    def has_begun(self, optimizer: Any) -> bool:
+        sums = (*optimizer.averaged_gradients.values(), *optimizer.all_grad_tensors.values())
+        return not optimizer.cpu_offload and any(one is not None for one in sums)
+
+    def discard(self, optimizer: Any, everything: bool) -> None:
+        optimizer.averaged_gradients.update(dict.fromkeys(_handed_over(optimizer)))
+        self.retract("lost")
+        for group, total in optimizer.all_grad_tensors.items():
+            if everything and total is not None:
+                optimizer.all_grad_tensors[group] = None
+                self.correct(patch, "kept")
+
+
+windows = Windows(HandedOver)
+windows.follow(patch, lambda method: patch.wrap(f"{ZERO_1_AND_2}.{method}"))
+
+
 @patch.wrap(EPILOGUE)
 def keep_earlier_gradients(original: Original, self: Any) -> None:
-    earlier = {
-        group: gradients
-        for group, gradients in self.averaged_gradients.items()
-        if gradients is not None
-        and gradients is not self.all_grad_tensors.get(group)
-        and not sums_in_own_buffer(self, group)
-    }
+    window = windows.in_pass(self)
+    if window is None:
+        original(self)
+        return
+    earlier = _handed_over(self)
     for group in earlier:
         if self.all_grad_tensors.get(group) is None:
             self.averaged_gradients[group] = None
@@ -42,7 +62,9 @@ def keep_earlier_gradients(original: Original, self: Any) -> None:
         if latest is None:
             self.averaged_gradients[group] = gradients
         elif latest is not gradients:
-            patch.trigger()
+            # A pass that reached no weight, such as `autograd.grad`'s, hands over zeros.
+            if not patch.triggered and any(gradient.any() for gradient in gradients):
+                window.correct(patch, "lost")
             for total, gradient in zip(latest, gradients):
                 total.add_(gradient)
 
@@ -50,6 +72,19 @@ def keep_earlier_gradients(original: Original, self: Any) -> None:
 @patch.wrap(EPILOGUE, when=releases("deepspeed", since="0.18.5", fixed="0.19.8"))
 def drop_the_reduced_sums(original: Original, self: Any) -> None:
     """ZeRO-1's float32 sums last until the next forward call, and would be counted again."""
+    window = windows.in_pass(self)
     original(self)
-    if self.use_grad_accum_attribute:
-        self.zero_grad()
+    if window is not None and self.use_grad_accum_attribute:
+        for group in self.bit16_groups:
+            for param in group:
+                param.grad_accum = None
+
+
+def _handed_over(optimizer: Any) -> dict[int, Any]:
+    return {
+        group: gradients
+        for group, gradients in optimizer.averaged_gradients.items()
+        if gradients is not None
+        and gradients is not optimizer.all_grad_tensors.get(group)
+        and not sums_in_own_buffer(optimizer, group)
+    }
