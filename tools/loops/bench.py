@@ -14,7 +14,7 @@ from tests.stacks.environment import Environment
 from tools.loops.loop import Loop
 from tools.loops.verdicts import Result, Trial
 from trainfix.core.gate import release_of
-from trainfix.repros.kit.outcome import RIGHT, SILENT
+from trainfix.repros.kit.outcome import CANNOT_RUN, RIGHT, SILENT
 from trainfix.repros.kit.processes import end_marked
 from trainfix.repros.kit.runner import isolated
 
@@ -56,6 +56,8 @@ class Bench:
         return Result(**worker.ask("run", loop=str(loop), fresh=fresh, applies_late=late))
 
     def _judged(self, loop: Loop, result: Result) -> Result:
+        if result.verdict == CANNOT_RUN:
+            raise BenchError(f"cannot run '{loop}': {result.detail}")
         if result.verdict != RIGHT:
             return result
         wrong = self._unpatched.ask("judge", loop=str(loop), readings=result.readings)
@@ -82,6 +84,7 @@ def bench(
 def _worker(environment: Environment, source: Path, arguments: list[str]) -> Iterator[_Worker]:
     variables = environment.variables(CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
     variables["PYTHONPATH"] = f"{source}{os.pathsep}{variables['PYTHONPATH']}"
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # else every fork compiles what it imports
     with tempfile.TemporaryDirectory(prefix="trainfix-loops-") as name:
         folder, log = Path(name), Path(name, "worker.log")
         with log.open("wb") as errors:

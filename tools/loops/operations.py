@@ -114,7 +114,7 @@ def discard(script: Script, loss: str, by: str) -> None:
     script.trainee.zero_grad(by)
 
 
-@operation(Place.BEFORE_BATCH, frameworks=OWN_LOOP, by=("engine", "optimizer"))
+@operation(Place.BEFORE_BATCH, frameworks=ENGINE_ONLY, by=("engine", "optimizer"))
 def zero_grad(script: Script, by: str) -> None:
     """Redundant at the start of a step. Later, it drops the micro-batches so far."""
     script.trainee.zero_grad(by)
@@ -151,12 +151,17 @@ def skip(script: Script, layer: str, on: str, during: str) -> None:
     script.skip({rank: (int(layer) + rank * shift) % len(LAYERS) for rank in chosen}, during)
 
 
-@operation(Place.BETWEEN_STEPS, often=1.5, layer=LAYERS[:2])
+def _frozen_is_unused(at: Situation) -> bool:
+    """By design, momentum and decay go on moving a weight that stays in a flat buffer."""
+    return at.setup.keeps_torch_grads or not (at.setup.momentum or at.setup.decay)
+
+
+@operation(Place.BETWEEN_STEPS, often=2, fits=_frozen_is_unused, layer=LAYERS[:2])
 def freeze(script: Script, layer: str) -> None:
     script.trainee.set_frozen(int(layer), True)
 
 
-@operation(Place.BETWEEN_STEPS, often=0.5, layer=LAYERS[:2])
+@operation(Place.BETWEEN_STEPS, fits=_frozen_is_unused, layer=LAYERS[:2])
 def freeze_and_thaw(script: Script, layer: str) -> None:
     """Freeze a layer for one step."""
     script.trainee.set_frozen(int(layer), True)
@@ -166,16 +171,12 @@ def freeze_and_thaw(script: Script, layer: str) -> None:
 # Gradients by hand
 
 
-def _grads_are_plain(at: Situation) -> bool:
-    return at.setup.stage == 0 and not at.setup.is_half
-
-
 def _grads_can_be_read(at: Situation) -> bool:
-    return _grads_are_plain(at) or (at.setup.stage > 0 and at.release >= (0, 8, 3))
+    return at.setup.keeps_torch_grads or (at.setup.stage > 0 and at.release >= (0, 8, 3))
 
 
 def _grads_can_be_set(at: Situation) -> bool:
-    return _grads_are_plain(at) or (at.setup.stage > 0 and at.release >= (0, 15, 3))
+    return at.setup.keeps_torch_grads or (at.setup.stage > 0 and at.release >= (0, 15, 3))
 
 
 @operation(Place.BEFORE_STEP, often=2, frameworks=ENGINE_ONLY, fits=_grads_can_be_read)
@@ -188,8 +189,7 @@ def read_grads(script: Script) -> None:
 @operation(Place.BEFORE_STEP, often=2, frameworks=ENGINE_ONLY, fits=_grads_can_be_set, layer=LAYERS)
 def set_grad(script: Script, layer: str) -> None:
     name = f"layers.{layer}.weight"
-    weight = script.trainee.trainable().get(name)
-    if weight is not None:
+    if name in script.trainee.trainable():
         script.trainee.set_gradient(name, script.constant_gradient())
 
 
@@ -237,8 +237,9 @@ def with_other(script: Script, role: str) -> None:
 
 @operation(Place.ANYWHERE, often=2)
 def evaluate(script: Script) -> None:
+    loss = script.trainee.evaluate(script.data(0, part=4))  # every rank has the same data
     for rank in script.trainee.ranks:
-        script.note(rank, {"loss": script.trainee.evaluate(script.data(rank, part=4))})
+        script.note(rank, {"loss": loss})
 
 
 @operation(Place.BETWEEN_STEPS)
@@ -247,7 +248,7 @@ def halve_rate(script: Script) -> None:
         group["lr"] /= 2
 
 
-@operation(Place.ANYWHERE, often=0.5, frameworks=OWN_LOOP)
+@operation(Place.ANYWHERE, often=0.5, frameworks=ENGINE_ONLY)
 def save(script: Script) -> None:
     script.save()
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tools.loops.loop import Loop, Operation
 from tools.loops.registry import Place
+from tools.loops.setups import DEEPSPEED
 
 BATCH, STEP = Operation("batch"), Operation("step")
 
@@ -19,11 +20,14 @@ class Action(NamedTuple):
 def schedule(loop: Loop) -> list[Action]:
     actions: list[Action] = []
     size, batches, done = loop.setup.accumulation, 0, 0
+    between_backward_and_step = {Place.BEFORE_STEP, Place.STEP}
+    if loop.setup.framework == DEEPSPEED:  # the others step within the last backward
+        between_backward_and_step.add(Place.ANYWHERE)
 
     def add(operation: Operation) -> None:
         nonlocal batches, done
         place = operation.kind.place
-        if done == size and place in (Place.BATCH, Place.BEFORE_BATCH):
+        if done == size and place not in between_backward_and_step:
             add(STEP)
         if done and place is Place.BETWEEN_STEPS:
             add(STEP)

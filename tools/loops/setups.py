@@ -45,6 +45,11 @@ class Setup(NamedTuple):
         return self.precision != "fp32"
 
     @property
+    def keeps_torch_grads(self) -> bool:
+        """Whether the user's optimizer steps the model's own weights, on their `.grad`."""
+        return self.stage == 0 and not self.is_half
+
+    @property
     def is_fp16(self) -> bool:
         return self.precision.startswith("fp16")
 
@@ -77,9 +82,14 @@ CHOICES: dict[str, dict[Any, float]] = {
     "groups": {"one": 12, "two": 10, "empty": 1, "frozen": 1},  # the last two add an idle group
     "weights": {"plain": 10, "unused": 3, "tied": 1, "shared": 1, "frozen": 1, "recomputed": 1},
     "output": {"loss": 6, "logits": 2, "tuple": 1, "dict": 1, "side-loss": 1},
-    # Who computes Trainer's loss. A "count" divides a sum by num_items_in_batch.
+    # Who computes Trainer's loss. A "count" divides a sum by num_items_in_batch, and
+    # "divided" divides a mean by the accumulation steps.
     "loss": dict.fromkeys(
-        ("model", "model-count", "func-mean", "func-count", "method-mean", "method-count"), 1
+        (
+            *("model", "model-count", "func-mean", "func-count"),
+            *("method-mean", "method-count", "method-divided"),
+        ),
+        1,
     ),
 }
 _OF_THE_ENGINE = {"stage", "ranks", "precision", "offload", "overlap", "contiguous", "bucket"}
@@ -98,12 +108,13 @@ def _means_something(setup: Setup) -> bool:
     changed = setup.changes().keys()
     senseless = [
         setup.stage == 0 and changed & {"offload", "overlap", "contiguous", "bucket"},
-        setup.stage == 0 and setup.precision == "fp16-fp32-sum",
+        setup.stage == 0 and (setup.precision.endswith("sum") or setup.backward == "tensor"),
         not setup.engine and (setup.framework == DEEPSPEED or changed & _OF_THE_ENGINE),
         setup.framework != TRAINER and "loss" in changed,
-        setup.framework == TRAINER and changed & {"style", "output"},
+        setup.framework == TRAINER and changed & {"style", "output", "precision"},
         setup.framework != DEEPSPEED and (setup.backward != "engine" or setup.is_fp16),
-        setup.framework != DEEPSPEED and setup.scheduler == "warmup",
+        setup.framework == TRAINER and setup.scheduler == "warmup",
+        setup.framework == ACCELERATE and "scheduler" in changed,
         setup.framework == ACCELERATE and setup.style not in ("counted", "repeated", "no-sync"),
         setup.framework == DEEPSPEED and setup.style == "no-sync" and setup.stage > 1,
         setup.style == "prescaled" and setup.backward == "tensor",

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Iterator
 
 ROOT = Path(__file__).resolve().parents[2]
+REPROS = "trainfix/repros"  # the judge and the supervisor: always those of this checkout
 
 
 @contextlib.contextmanager
@@ -24,6 +25,8 @@ def snapshot(source: str = str(ROOT / "src")) -> Iterator[Path]:
             shutil.copytree(Path(source, "trainfix"), folder / "trainfix")
         else:
             _export(source, folder)
+        shutil.rmtree(folder / REPROS, ignore_errors=True)
+        shutil.copytree(ROOT / "src" / REPROS, folder / REPROS)
         yield folder
 
 

@@ -8,6 +8,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT, SILENT
 
 REFUSAL = "refusal"  # a TrainfixError
+NOT_FINITE = "is not finite"
 VIOLATIONS = {
     "spoilt": "what was right is no longer",
     "other-bits": "a right result has other bits",
@@ -76,5 +77,5 @@ class Trial(NamedTuple):
     def signature(self) -> tuple[str, ...]:
         """What shrinking keeps, so that it does not slip from one fault to another."""
         before, after = self
-        not_finite = "not finite" if " nan" in after.detail and after.verdict == SILENT else ""
+        not_finite = NOT_FINITE if after.detail.endswith(NOT_FINITE) else ""
         return self.finding, before.verdict, after.verdict, after.error or not_finite

@@ -55,12 +55,8 @@ class Crew:
         return self._collect(Stillness(self._pids), gives_up)
 
     @property
-    def death(self) -> str:
-        """How a rank's process ended, if one did."""
-        if not self._children.exits:
-            return ""
-        code = min(self._children.exits.values())
-        return f"signal {-code}" if code < 0 else f"exit code {code}"
+    def has_lost_a_rank(self) -> bool:
+        return bool(self._children.exits)
 
     def output(self) -> str:
         return self._log.read_bytes()[-4000:].decode(errors="replace")

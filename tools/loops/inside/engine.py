@@ -99,12 +99,6 @@ class Engine(Trainee):
     def load(self, folder: Path, part: str) -> None:
         self.engine.load_checkpoint(str(folder), tag="loop", **_LOAD_OPTIONS[part])
 
-    def weights(self) -> Weights:
-        return _start.full_weights(self.model)
-
-    def masters(self) -> Weights:
-        return zero.master_weights(self.engine) if self.setup.is_half else {}
-
     def _loss_scale(self) -> Any:
         if not self.setup.is_fp16:
             return 1

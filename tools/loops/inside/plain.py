@@ -14,7 +14,9 @@ from tools.loops.inside.trainee import Trainee
 from tools.loops.setups import TRAINER, Setup
 from trainfix.repros.training import Weights, weights_of
 
-HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+def dtype_of(setup: Setup) -> torch.dtype:
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(setup.precision[:4], torch.float32)
 
 
 class Plain(Trainee):
@@ -94,9 +96,8 @@ class Plain(Trainee):
         return self.weights()
 
     def _round_into_model(self) -> None:
-        half = HALF_TYPES.get(self.setup.precision[:4], torch.float32)
         for weight, master in zip(self.model.parameters(), self._master.parameters()):
-            weight.data.copy_(master.data.to(half))
+            weight.data.copy_(master.data.to(dtype_of(self.setup)))
 
     def _follow_schedule(self) -> None:
         """The schedules that are a function of the steps taken."""

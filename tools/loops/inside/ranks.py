@@ -21,8 +21,8 @@ from tools.loops.verdicts import REFUSAL
 from trainfix.core.errors import describe
 from trainfix.core.settings import DISABLE
 from trainfix.repros.deepspeed import _start
-from trainfix.repros.kit.outcome import CRASH
-from trainfix.repros.kit.reproducer import Rank
+from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH
+from trainfix.repros.kit.reproducer import CannotRun, Rank
 
 _triggers: dict[str, bool] = {}  # by id: whether it said "corrected this run"
 
@@ -68,7 +68,8 @@ def serve(rank: Rank, patches: Sequence[str], joins: bool) -> Callable[[Any], An
             readings = script(loop, trainee, [rank.number], folder, late).run()
             answer["readings"] = judge.encode(readings)
         except Exception as error:
-            answer["verdict"] = REFUSAL if isinstance(error, trainfix.TrainfixError) else CRASH
+            kinds = {CANNOT_RUN: CannotRun, REFUSAL: trainfix.TrainfixError, CRASH: Exception}
+            answer["verdict"] = next(name for name in kinds if isinstance(error, kinds[name]))
             answer.update(detail=describe(error), trace=traceback.format_exc(), at=time.time())
         gc.collect()
         gc.freeze()  # some engines are never freed, and DeepSpeed would walk them again and again

@@ -15,7 +15,7 @@ from tools.loops.setups import Setup
 from trainfix.repros import training
 from trainfix.repros.training import Weights
 
-FINAL, MASTERS = "weights", "in float32"  # in the names of the readings at a loop's end
+FINAL = "weights"  # how the names of the readings at a loop's end begin
 
 
 class Script:
@@ -42,11 +42,9 @@ class Script:
         self.perform_all()
         for whose, trainee in (("", self.trainee), (" of the other engine", self._other)):
             if trainee is not None:
-                weights, masters = trainee.weights(), trainee.masters()
+                weights = trainee.masters() if self.setup.is_half else trainee.weights()
                 for rank in trainee.ranks:
                     self.readings[f"{FINAL}{whose} on rank {rank}"] = weights
-                    if masters:
-                        self.readings[f"{FINAL}{whose} {MASTERS} on rank {rank}"] = masters
         return self.readings
 
     def perform_all(self) -> None:
@@ -145,5 +143,6 @@ class Script:
         folder = self._saved or self.save()
         self._saved = None
         if new:
-            self.trainee.restart()
+            self.trainee.start()
+            self.trainee.freeze_again()
         self.trainee.load(folder, part)

@@ -10,6 +10,8 @@ import torch
 
 from tools.loops.inside.model import Data, Model
 from tools.loops.setups import Setup
+from trainfix.repros.deepspeed import _masters, _start
+from trainfix.repros.kit.reproducer import Wrong
 from trainfix.repros.training import Weights
 
 
@@ -30,8 +32,8 @@ class Trainee:
         """Build a new model, and all that trains it."""
         raise NotImplementedError
 
-    def restart(self) -> None:
-        self.start()
+    def freeze_again(self) -> None:
+        """After a new start, as the script would."""
         for layer, frozen in self._frozen.items():
             self.set_frozen(layer, frozen)
 
@@ -66,11 +68,18 @@ class Trainee:
 
     def weights(self) -> Weights:
         """Whole copies of the model's weights."""
-        raise NotImplementedError
+        return _start.full_weights(self.model)
 
     def masters(self) -> Weights:
-        """In half precision: the optimizer's float32 copies, where they can be had."""
-        return {}
+        """In half precision: the optimizer's float32 copies, or none if the model has others."""
+        engine: Any = self.call
+        weights = self.weights()
+        if not all(torch.isfinite(one).all() for one in weights.values()):
+            return weights
+        try:
+            return _masters.master_weights(self.model, engine.optimizer)
+        except Wrong:
+            return {}
 
     def groups(self) -> list[dict[str, Any]]:
         return list(self.optimizer.param_groups)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 import sys
 from typing import Any, Sequence
 
@@ -16,6 +17,7 @@ from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT
 from trainfix.repros.kit.processes import MARK
 
 LOOPS_A_CREW = 100
+LOST_A_PEER = re.compile("Connection (reset|closed) by peer|Broken pipe")
 
 
 class Worker:
@@ -59,12 +61,11 @@ def _joint_result(answers: list[dict[str, Any]], size: int, crew: Crew) -> dict[
         "corrected": sorted({patch for patch, claims in triggers if claims}),
     }
     failures = [answer for answer in answers if "verdict" in answer]
-    if failures:
-        first = min(failures, key=lambda answer: answer["at"])
+    first = min(failures, key=lambda answer: answer["at"], default=None)
+    if first and not LOST_A_PEER.search(first["detail"]):
         return {**result, **{key: first[key] for key in ("verdict", "detail", "trace")}}
-    if crew.death:
-        detail = f"a process ended with {crew.death}"
-        return {**result, "verdict": CRASH, "detail": detail, "trace": crew.output()}
+    if first or crew.has_lost_a_rank:
+        return {**result, "verdict": CRASH, "detail": "a rank died", "trace": crew.output()}
     if len(answers) < size:
         return {**result, "verdict": HANG, "detail": f"{size - len(answers)} of {size} ranks wait"}
     readings = {name: one for answer in answers for name, one in answer["readings"].items()}

@@ -1,13 +1,11 @@
-"""DeepSpeed's config for a set-up, and its float32 weights."""
+"""DeepSpeed's config for a set-up."""
 
 from __future__ import annotations
 
-from itertools import chain
 from typing import Any
 
 from tools.loops.inside.model import CLIP_NORM
 from tools.loops.setups import Setup
-from trainfix.repros.training import Weights
 
 
 def config(setup: Setup, accumulation: int) -> dict[str, Any]:
@@ -30,7 +28,8 @@ def config(setup: Setup, accumulation: int) -> dict[str, Any]:
         "zero_force_ds_cpu_optimizer": False,
         "zero_optimization": zero,
         "bf16": {"enabled": setup.precision.startswith("bf16")},
-        "fp16": {"enabled": setup.is_fp16, "initial_scale_power": 7, "hysteresis": 1},
+        # A small scale, because a stale gradient is divided by it again, and could go unseen.
+        "fp16": {"enabled": setup.is_fp16, "initial_scale_power": 3, "hysteresis": 1},
         "data_types": {"grad_accum_dtype": "fp32"} if setup.precision.endswith("sum") else {},
     }
 
@@ -40,18 +39,3 @@ def warmup(rates: list[float]) -> dict[str, Any]:
     lowest = [rate / 4 for rate in rates]
     params = {"warmup_min_lr": lowest, "warmup_max_lr": rates, "warmup_num_steps": 2}
     return {"type": "WarmupLR", "params": params}
-
-
-def master_weights(engine: Any) -> Weights:
-    """Those of the trainable weights that have one, as far as this release lets them be read."""
-    import deepspeed.utils
-
-    optimizer = engine.optimizer
-    trainable = {name: one for name, one in engine.module.named_parameters() if one.requires_grad}
-    if hasattr(optimizer, "fp32_groups"):  # without ZeRO, a copy of each weight
-        pairs = zip(chain(*optimizer.fp16_groups), chain(*optimizer.fp32_groups))
-        read = dict(pairs).get
-    else:
-        read = getattr(deepspeed.utils, "safe_get_full_fp32_param", lambda weight: None)
-    masters = {name: read(weight) for name, weight in trainable.items()}
-    return {name: one.detach().clone() for name, one in masters.items() if one is not None}

@@ -1,0 +1,131 @@
+"""A model trained by transformers' Trainer. It owns the loop, so operations run in a callback."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import Trainer, TrainerCallback, TrainingArguments
+
+from tools.loops.inside import trainer_losses, zero
+from tools.loops.inside.accelerate_loop import forget_accelerators, require_ranks
+from tools.loops.inside.model import CLIP_NORM, Data, decaying, sgd
+from tools.loops.inside.script import Script
+from tools.loops.inside.trainee import Trainee
+from trainfix.repros import training
+
+transformers.logging.set_verbosity_error()
+
+
+class InOrder(Trainer):
+    def _get_train_sampler(self, *_: Any) -> Any:
+        return torch.utils.data.SequentialSampler(self.train_dataset)
+
+    def create_optimizer(self, *_: Any) -> Any:
+        self.optimizer: Any = self.optimizer or sgd(self.model)
+        return self.optimizer
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if self.model.setup.scheduler == "lambda" and self.lr_scheduler is None:
+            self.lr_scheduler: Any = decaying(optimizer or self.optimizer)
+        return super().create_scheduler(num_training_steps, optimizer)
+
+
+class WithOwnLoss(trainer_losses.OwnComputeLoss, InOrder):
+    pass
+
+
+class Trained(Trainee):
+    def start(self) -> None:
+        plain = self.setup.loss == "model" or self.setup.loss in trainer_losses.FUNCTIONS
+        self.model = (trainer_losses.MeanModel if plain else trainer_losses.CountingModel)(
+            self.setup
+        )
+
+    def train(self, folder: Path, batches: int, callback: Any, resume: bool) -> None:
+        setup = self.setup
+        forget_accelerators(setup)
+        arguments = TrainingArguments(
+            str(folder),
+            deepspeed=zero.config(setup, setup.accumulation) if setup.engine else None,
+            per_device_train_batch_size=1,
+            per_device_eval_batch_size=1,
+            gradient_accumulation_steps=setup.accumulation,
+            max_steps=batches // setup.accumulation,
+            max_grad_norm=CLIP_NORM if setup.clipping else 0.0,
+            lr_scheduler_type="constant",
+            label_names=["labels"],
+            save_strategy="no",
+            report_to=[],
+            disable_tqdm=True,
+        )
+        places = [(batch, rank) for batch in range(batches) for rank in range(setup.ranks)]
+        rows = [_row(Data(*training.batch(*place))) for place in places]
+        function = trainer_losses.FUNCTIONS.get(setup.loss)
+        options = {"compute_loss_func": function} if function else {}
+        kind = WithOwnLoss if setup.loss.startswith("method") else InOrder
+        self.trainer = kind(
+            self.model, arguments, train_dataset=rows, callbacks=[callback], **options
+        )
+        require_ranks(self.trainer.accelerator, setup)
+        self.trainer.train(resume_from_checkpoint=resume or None)
+        self.trainer.accelerator.wait_for_everyone()
+
+    def step(self) -> None:
+        """Trainer has taken it."""
+
+    def groups(self) -> list[dict[str, Any]]:
+        return list(self.trainer.optimizer.param_groups)
+
+    def evaluate(self, data: Data) -> Any:
+        return torch.tensor(self.trainer.evaluate([_row(data)] * self.setup.ranks)["eval_loss"])
+
+
+def _row(data: Data) -> dict[str, torch.Tensor]:
+    return {"inputs": data.inputs, "labels": data.targets}
+
+
+class TrainerScript(Script, TrainerCallback):
+    """`load` stops Trainer at a checkpoint, and resumes in a new one."""
+
+    trainee: Trained
+
+    def perform_all(self) -> None:
+        batches = sum(action.operation.name == "batch" for action in self.actions)
+        self.trainee.train(self.folder, batches, self, resume=False)
+        while self._is_at("load"):
+            self.trainee.start()
+            self.trainee.train(self.folder, batches, self, resume=True)
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.trainee.freeze_again()
+        self._advance(may_stop=False)
+
+    def on_substep_end(self, *_: Any, **__: Any) -> None:
+        self._leave_batch(may_stop=False)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._leave_batch(may_stop=state.global_step < state.max_steps)
+        if self._is_at("load"):
+            control.should_save = control.should_training_stop = True
+
+    def _leave_batch(self, may_stop: bool) -> None:
+        self.end_micro_batch()
+        self.position += 1
+        self._advance(may_stop)
+
+    def _advance(self, may_stop: bool) -> None:
+        """Up to the next micro-batch, or to a `load` that has something to resume."""
+        while self.position < len(self.actions) and not self._is_at("batch"):
+            if not self._is_at("load"):
+                self.perform_next()
+            elif may_stop:
+                return
+            else:
+                self.position += 1
+        self.trainee.model.skipped = self.skipped(self.trainee.ranks[0])
+
+    def _is_at(self, name: str) -> bool:
+        return self.position < len(self.actions) and self.action.operation.name == name
