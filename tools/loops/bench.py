@@ -12,6 +12,7 @@ from typing import Any, Iterator, Sequence
 
 from tests.stacks.environment import Environment
 from tools.loops.loop import Loop
+from tools.loops.setups import plainer
 from tools.loops.verdicts import Result, Trial
 from trainfix.core.gate import release_of
 from trainfix.repros.kit.outcome import CANNOT_RUN, RIGHT, SILENT
@@ -50,7 +51,11 @@ class Bench:
         before = self._run(self._unpatched, loop, fresh)
         host = self._unpatched if loop.applies_late else self._patched
         after = self._run(host, loop, fresh, loop.applies_late)
-        return Trial(self._judged(loop, before), self._judged(loop, after))
+        trial = Trial(self._judged(loop, before), self._judged(loop, after))
+        control = Loop(plainer(loop.setup), loop.operations)
+        if trial.finding == "silenced" and control != loop:
+            return trial._replace(control=self.try_loop(control, fresh))
+        return trial
 
     def _run(self, worker: _Worker, loop: Loop, fresh: bool, late: bool = False) -> Result:
         return Result(**worker.ask("run", loop=str(loop), fresh=fresh, applies_late=late))

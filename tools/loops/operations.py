@@ -271,6 +271,8 @@ def _load_has_one_meaning(at: Situation) -> bool:
 def load(script: Script, into: str, part: str) -> None:
     """Load the last `save`, or without one, a checkpoint written now."""
     script.load(new=into == "new", part=part)
+    if script.setup.framework == DEEPSPEED:
+        script.note_rate()
 
 
 @operation(Place.ANYWHERE, often=1.5)

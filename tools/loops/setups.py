@@ -79,7 +79,13 @@ CHOICES: dict[str, dict[Any, float]] = {
     "momentum": {False: 1, True: 1},
     "decay": {False: 6, True: 1},
     "scheduler": {"none": 6, "lambda": 1, "warmup": 1},
-    "groups": {"one": 12, "two": 10, "empty": 1, "frozen": 1},  # the last two add an idle group
+    "groups": {
+        "one": 12,
+        "two": 10,
+        "empty": 1,  # two, and an empty one
+        "frozen": 1,  # two, and one that holds only a frozen layer
+        "outside": 1,  # two, and that layer in no group
+    },
     "weights": {"plain": 10, "unused": 3, "tied": 1, "shared": 1, "frozen": 1, "recomputed": 1},
     "output": {"loss": 6, "logits": 2, "tuple": 1, "dict": 1, "side-loss": 1},
     # Who computes Trainer's loss. A "count" divides a sum by num_items_in_batch, and
@@ -97,6 +103,12 @@ _OF_THE_ENGINE = {"stage", "ranks", "precision", "offload", "overlap", "contiguo
 
 def spell(value: object) -> str:
     return {"True": "yes", "False": "no"}.get(str(value), str(value))
+
+
+def plainer(setup: Setup) -> Setup:
+    """The same training, asked for without an idle group and without `loss.backward()`."""
+    groups = {"empty": "two", "frozen": "outside"}.get(setup.groups, setup.groups)
+    return setup._replace(groups=groups, backward="engine")
 
 
 def fits(setup: Setup, release: Release) -> bool:
@@ -132,7 +144,7 @@ def _first_release(setup: Setup) -> Release:
         (0, 6, 4): setup.stage == 3,
         (0, 7, 0): setup.style == "prescaled",
         (0, 7, 7): setup.precision.startswith("bf16"),
-        (0, 8, 3): setup.precision.endswith("sum"),
+        (0, 10, 1): setup.precision.endswith("sum"),
         (0, 16, 0): direct and setup.style == "no-sync",
         (0, 18, 3): setup.backward == "tensor",
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 from tools.loops.loop import Loop, Operation
 from tools.loops.registry import Place
@@ -35,7 +35,8 @@ def _simpler(loop: Loop) -> Iterator[Loop]:
     for at in reversed(range(len(operations) if len(operations) > 1 else 0)):
         yield Loop(setup, operations[:at] + operations[at + 1 :])
     for field, default in defaults.items():
-        for value in range(default, changes[field]) if field in _COUNTS else [default]:
+        values: Iterable[Any] = range(default, changes[field]) if field in _COUNTS else [default]
+        for value in values:
             yield Loop(setup._replace(**{field: value}), operations)
     for at, one in enumerate(operations):
         plainer = [Operation(one.name, tuple(sorted({*one.changes} - {c}))) for c in one.changes]

@@ -23,10 +23,13 @@ LONGEST_SECONDS = 300  # for a hang that keeps the CPU busy
 
 
 class Crew:
-    """`start(rank)` runs once in each rank, and returns what answers its requests."""
+    """`start(rank)` runs once in each rank, and returns what answers its requests.
 
-    def __init__(self, ranks: int, start: Callable[[Rank], Serve]) -> None:
-        self.served = 0
+    patience: the glances for which all must sleep before that counts as a hang.
+    """
+
+    def __init__(self, ranks: int, start: Callable[[Rank], Serve], patience: int = 8) -> None:
+        self.served, self._patience = 0, patience
         self._scratch = Path(tempfile.mkdtemp())
         self._log = self._scratch / "output.log"
         self._log.touch()
@@ -52,7 +55,7 @@ class Crew:
         self.served += 1
         for line in self._lines:
             line.send(request)
-        return self._collect(Stillness(self._pids), gives_up)
+        return self._collect(Stillness(self._pids, self._patience), gives_up)
 
     @property
     def has_lost_a_rank(self) -> bool:

@@ -37,7 +37,8 @@ class Model(torch.nn.Module):
         self.skipped: Collection[int] = ()
         self.layers = torch.nn.ModuleList(map(Layer, range(4 + (setup.weights == "unused"))))
         self.bias = Bias()
-        self.fixed = Layer(5).requires_grad_(False) if setup.groups == "frozen" else None
+        has_fixed = setup.groups in ("frozen", "outside")
+        self.fixed = Layer(5).requires_grad_(False) if has_fixed else None
         if setup.weights == "tied":
             self.layers[3].weight = self.layers[0].weight
         if setup.weights == "frozen":

@@ -64,6 +64,10 @@ class Script:
         name = f"{self.action.operation.name} #{self.position} on rank {rank}"
         self.readings[name] = {key: one.detach().clone() for key, one in values.items()}
 
+    def note_rate(self) -> None:
+        for rank in self.trainee.ranks:
+            self.note(rank, {"rate": torch.tensor(self.trainee.groups()[0]["lr"])})
+
     def micro_batch(self, counts: bool = True) -> Iterator[int]:
         """Yield each rank that this process works for, inside the micro-batch."""
         last = self.action.done + 1 == self.setup.accumulation

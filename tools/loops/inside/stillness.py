@@ -4,28 +4,42 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, NamedTuple, Sequence
 
-GLANCES = 8  # at which no thread could run, since a main thread last used the CPU
+ASLEEP = "S"
+
+
+class Thread(NamedTuple):
+    is_main: bool
+    state: str
+    ticks: int  # of CPU time
 
 
 class Stillness:
-    def __init__(self, pids: Sequence[int]) -> None:
-        self._pids = pids
-        self._progress: list[list[str]] = []
+    def __init__(self, pids: Sequence[int], glances: int) -> None:
+        self._pids, self._glances = pids, glances
+        self._progress: list[int] = []
         self._still = 0
 
     def has_lasted(self) -> bool:
         """Take one more glance. Gloo's own threads wake now and then even in a hang."""
-        threads = {}
-        for pid in self._pids:
-            for stat in Path(f"/proc/{pid}/task").glob("*/stat"):
-                with contextlib.suppress(OSError):  # a thread may end at any time
-                    threads[int(stat.parent.name)] = stat.read_text().rpartition(")")[2].split()
-        mains = [threads[pid] for pid in self._pids if pid in threads]
-        progress = [fields[11:13] for fields in mains]  # clock ticks in user and kernel mode
-        if progress != self._progress or any(fields[0] != "S" for fields in mains):
+        threads = [thread for pid in self._pids for thread in _threads(pid)]
+        mains = [thread for thread in threads if thread.is_main]
+        progress = [thread.ticks for thread in mains]
+        if progress != self._progress or any(thread.state != ASLEEP for thread in mains):
             self._progress, self._still = progress, 0
-        elif all(fields[0] == "S" for fields in threads.values()):
+        elif all(thread.state == ASLEEP for thread in threads):
             self._still += 1
-        return self._still >= GLANCES
+        return self._still >= self._glances
+
+
+def _threads(pid: int) -> Iterator[Thread]:
+    """Those of a process and of its descendants. Any of them may end while it is read."""
+    with contextlib.suppress(OSError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                state, *fields = (task / "stat").read_text().rpartition(")")[2].split()
+                if state != "Z":
+                    yield Thread(task.name == str(pid), state, int(fields[10]) + int(fields[11]))
+                for child in (task / "children").read_text().split():
+                    yield from _threads(int(child))

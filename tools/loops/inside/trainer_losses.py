@@ -27,7 +27,9 @@ class MeanModel(Model):
 class CountingModel(MeanModel):
     """Trainer takes a model with keyword arguments for one that divides by the count."""
 
-    def forward(self, inputs: torch.Tensor, labels: Any = None, **options: Any) -> Any:
+    def forward(  # type: ignore[override]
+        self, inputs: torch.Tensor, labels: Any = None, **options: Any
+    ) -> Any:
         return self.outputs(inputs, labels, options.get("num_items_in_batch"))
 
 

@@ -31,7 +31,8 @@ class Worker:
         setup = Loop.parse(loop).setup
         reusable = setup.framework == DEEPSPEED and not fresh and not applies_late
         start = functools.partial(ranks.serve, patches=self._patches, joins=setup.engine)
-        crew = (reusable and self._crews.pop(setup.ranks, None)) or Crew(setup.ranks, start)
+        waiting = self._crews.pop(setup.ranks, None) if reusable else None
+        crew = waiting or Crew(setup.ranks, start)
         request = {"loop": loop, "applies_late": applies_late}
         answers = crew.ask(request, gives_up=lambda answer: "verdict" in answer)
         result = _joint_result(answers, setup.ranks, crew)
