@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-import contextlib
-import inspect
+from functools import partial
 from typing import Any
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches.accelerate._no_sync import NO_SYNC, accumulates_by_itself
+from trainfix.patches.accelerate import _no_sync
+from trainfix.patches.accelerate._no_sync import NO_SYNC
 
 patch = Patch(
     "accelerate-deepspeed-no-sync",
@@ -29,23 +29,19 @@ patch = Patch(
         "transformers-deepspeed-loss-scale",
     ],
     limits="The error stays for `engine.no_sync()`, and for `accelerator.no_sync` on an engine "
-    "with `gradient_accumulation_steps` of 1, which would step at every micro-batch. Set that "
-    "option and use `accumulate`.",
+    "with `gradient_accumulation_steps` of 1, which would step at every micro-batch. Before "
+    "accelerate 1.8 it also stays where your loop's steps are of another length than that option. "
+    "Set the option and use `accumulate`.",
     fingerprint=Fingerprint(NO_SYNC, digests=["4880054321ee", "045b94062686", "ce0d0afd0cb9"]),
 )
 
 
 @patch.wrap(NO_SYNC)
 def leave_it_to_the_engine(original: Original, self: Any, model: Any) -> Any:
-    if accumulates_by_itself(self, model) and (
-        model.zero_optimization_partition_gradients() or _steps_after_every_backward()
+    if _no_sync.accumulates_by_itself(self, model) and (
+        model.zero_optimization_partition_gradients() or _no_sync.steps_after_every_backward()
     ):
         patch.trigger()
-        return contextlib.nullcontext()
+        by_hand = _no_sync.called_by_hand(self)
+        return _no_sync.accumulating(self, model, by_hand, partial(original, self, model))
     return original(self, model)
-
-
-def _steps_after_every_backward() -> bool:
-    from accelerate.utils import DeepSpeedEngineWrapper
-
-    return "sync_gradients" not in inspect.signature(DeepSpeedEngineWrapper.backward).parameters

@@ -1,10 +1,11 @@
 from __future__ import annotations
 
-import contextlib
+from functools import partial
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.accelerate._no_sync import NO_SYNC, accumulates_by_itself
+from trainfix.patches.accelerate import _no_sync
+from trainfix.patches.accelerate._no_sync import NO_SYNC
 
 patch = Patch(
     "accelerate-no-sync-loss-scale",
@@ -12,11 +13,14 @@ patch = Patch(
     symptoms=[SILENT],
     cause="accelerate leaves it to DeepSpeed to divide the loss by the accumulation steps. Inside "
     "`no_sync`, which `accumulate` enters, DeepSpeed does not.",
-    fix="Stays out of `no_sync`. The engine reduces only at the last micro-batch anyway.",
+    fix="Stays out of `no_sync`. The engine reduces only at the last micro-batch anyway. Inside "
+    "an `accelerator.no_sync` of your own, under any stage, it keeps the engine from stepping.",
     affects=releases("accelerate", since="1.8")
     & releases("deepspeed", since="0.16.0", fixed="0.18.3"),
     unpatched="the gradients of every micro-batch but the last were too large, by a factor of "
-    "the accumulation steps.",
+    "the accumulation steps; or ZeRO-2 or ZeRO-3 took a step inside `no_sync`.",
+    limits="Outside `no_sync` and `accumulate`, each `accelerator.backward` takes a step, as it "
+    "does without the patch.",
     needs=["transformers-deepspeed-loss-scale"],
     fingerprint=Fingerprint(
         "deepspeed.runtime.engine:DeepSpeedEngine.backward",
@@ -24,11 +28,22 @@ patch = Patch(
         digests=["f479d80467ac", "9f3f28cac057", "45c27a1c0140", "55d43ca82824", "180278d9ae5d"],
     ),
 )
+IGNORES_NO_SYNC_FROM_ZERO_2 = releases("accelerate", since="1.9")
 
 
 @patch.wrap(NO_SYNC)
 def keep_the_scaling(original: Original, self: Any, model: Any) -> Any:
-    if accumulates_by_itself(self, model) and not model.zero_optimization_partition_gradients():
-        patch.trigger()
-        return contextlib.nullcontext()
-    return original(self, model)
+    if not _no_sync.accumulates_by_itself(self, model):
+        return original(self, model)
+    by_hand = _no_sync.called_by_hand(self)
+    partitions = model.zero_optimization_partition_gradients()
+    if partitions and not (by_hand and IGNORES_NO_SYNC_FROM_ZERO_2.covers_installed()):
+        return original(self, model)
+
+    def notice(divides: bool) -> None:
+        if self.sync_gradients:  # it would have stepped, which ZeRO-0 and ZeRO-1 refuse
+            patch.trigger(changed_result=partitions)
+        elif divides:
+            patch.trigger()
+
+    return _no_sync.accumulating(self, model, by_hand, partial(original, self, model), notice)
