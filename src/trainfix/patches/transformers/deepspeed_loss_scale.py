@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
@@ -18,15 +19,17 @@ patch = Patch(
     unpatched="gradients were too small by a factor of the accumulation steps. That scales SGD's "
     "learning rate, and with Adam it moves the point where clipping starts.",
     needs=["deepspeed-scale-wrt-gas"],
-    limits="A model that uses `num_items_in_batch` in a loss function of its own, as Liger's "
-    "fused one does, is still divided twice.",
+    limits="A model that uses `num_items_in_batch` inside a fused loss of its own, as Liger's "
+    "does, is still divided twice. A `compute_loss_func` that ends by dividing a mean by a number "
+    "equal to the accumulation steps is taken to be dividing by them.",
     fingerprint=Fingerprint(
         STEP, digests=["d19227e9b139", "500f81cc26d7", "0156c426b2f2", "efa87f07e885"]
     ),
 )
 
 # Not every model that accepts the count of tokens uses it, so the loss function has to tell.
-_seen = {"count": False}
+_counted_losses: list[Any] = []
+_watch = {"on": False}
 
 
 @patch.wrap("transformers.loss.loss_utils:fixed_cross_entropy", optional=True)
@@ -38,9 +41,10 @@ def note_the_count(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    if num_items_in_batch is not None:
-        _seen["count"] = True
-    return original(source, target, num_items_in_batch, *args, **kwargs)
+    loss = original(source, target, num_items_in_batch, *args, **kwargs)
+    if num_items_in_batch is not None and _watch["on"]:
+        _counted_losses.append(loss)
+    return loss
 
 
 @patch.wrap(STEP)
@@ -49,22 +53,22 @@ def divide_once(
 ) -> Any:
     if not self.is_deepspeed_enabled or self.args.gradient_accumulation_steps == 1:
         return original(self, model, inputs, num_items_in_batch)
-    compute_loss, backward = self.compute_loss, self.accelerator.backward
-    computed = []
-    # Dividing by the count is what a compute_loss_func is for.
-    _seen["count"] = self.compute_loss_func is not None and num_items_in_batch is not None
+    from trainfix.patches.transformers._divided_loss import Evidence
 
-    def remember_loss(*args: Any, **kwargs: Any) -> Any:
-        computed.append(compute_loss(*args, **kwargs))
-        return computed[-1]
+    engine = self.accelerator.deepspeed_engine_wrapped.engine
+    evidence, backward = Evidence(self, num_items_in_batch, _counted_losses), engine.backward
 
     def backward_undivided(loss: Any, **options: Any) -> Any:
-        divided_by_trainer = loss is not computed[-1]
-        if _seen["count"] or divided_by_trainer:
+        decided = "scale_wrt_gas" in options or getattr(engine, "scale_wrt_gas", None) is not None
+        if not decided and evidence.shows_divided(loss):
             patch.trigger()
             options["scale_wrt_gas"] = False
         return backward(loss, **options)
 
-    watching = lent(vars(self), "compute_loss", remember_loss)
-    with watching, lent(vars(self.accelerator), "backward", backward_undivided):
+    with contextlib.ExitStack() as loans:
+        loans.callback(_counted_losses.clear)
+        loans.enter_context(lent(_watch, "on", True))
+        loans.enter_context(lent(vars(engine), "backward", backward_undivided))
+        for name, watcher in evidence.watchers().items():
+            loans.enter_context(lent(vars(self), name, watcher))
         return original(self, model, inputs, num_items_in_batch)
