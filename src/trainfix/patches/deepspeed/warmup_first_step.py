@@ -3,6 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed import _start_rates
+from trainfix.patches.deepspeed._targets import ENGINE
 
 WARMUP = "deepspeed.runtime.lr_schedules:WarmupLR"
 COSINE = "deepspeed.runtime.lr_schedules:WarmupCosineLR"
@@ -13,9 +15,11 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Before 0.15.3 they set no rate until after the first step. From then on WarmupCosineLR "
     "sets only the first group's.",
-    fix="Starts every group at the rate that later releases do.",
+    fix="Starts every group at the rate that later releases do, or on a resume at the schedule's.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.0", untested_since="0"),
     unpatched="the first step of the warm-up was taken at the optimizer's full learning rate.",
+    limits="Your own code that reads a group's rate before the first step sees the warm-up's, as "
+    "it does on later releases. Another scheduler that you build sees the optimizer's own.",
     links=[
         "https://github.com/deepspeedai/DeepSpeed/pull/6597",
         "https://github.com/deepspeedai/DeepSpeed/pull/7969",
@@ -26,26 +30,70 @@ patch = Patch(
         digests=["7db4f5fd03d5", "10e4aab597ac", "d6f5610f7c92"],
     ),
 )
+HAS_COSINE = releases("deepspeed", since="0.12.3")
+TORCH = "torch.optim.lr_scheduler"
 
 
-@patch.wrap(f"{WARMUP}.__init__", when=releases("deepspeed", fixed="0.15.3"))
-def start_at_the_minimum(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
-    original(self, *args, **kwargs)
-    _start_at(self, self.min_lrs)
+@patch.wrap(f"{WARMUP}.__init__")
+def start_at_the_minimum(
+    original: Original, self: Any, optimizer: Any, *args: Any, **kwargs: Any
+) -> None:
+    _start_rates.take_back(optimizer)
+    original(self, optimizer, *args, **kwargs)
+    if self.last_batch_iteration == -1:
+        _set_rates(self, self.min_lrs)
 
 
-@patch.wrap(f"{COSINE}.__init__", when=releases("deepspeed", since="0.12.3"))
-def start_at_zero(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
-    original(self, *args, **kwargs)
-    _start_at(self, [0.0] * len(self.org_lrs))
+@patch.wrap(f"{COSINE}.__init__", when=HAS_COSINE)
+def start_at_zero(original: Original, self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+    _start_rates.take_back(optimizer)
+    original(self, optimizer, *args, **kwargs)
+    if self.last_batch_iteration == -1:
+        _set_rates(self, [0.0] * len(self.org_lrs))
 
 
-def _start_at(scheduler: Any, rates: list[float]) -> None:
-    if scheduler.last_batch_iteration != -1:  # it resumes
-        return
-    groups = scheduler.optimizer.param_groups
-    for group, rate in zip(groups, rates):
-        if group["lr"] != rate:
-            patch.trigger()
-            group["lr"] = group["lr"] * 0 + rate  # a tensor stays one
-            scheduler._last_lr = [one["lr"] for one in groups]
+@patch.wrap(f"{TORCH}:_LRScheduler.__init__", when=releases("torch", fixed="2.0"))
+@patch.wrap(f"{TORCH}:LRScheduler.__init__", when=releases("torch", since="2.0"))
+def show_the_base_rates(
+    original: Original, self: Any, optimizer: Any, *args: Any, **kwargs: Any
+) -> None:
+    """A scheduler takes the rates that it finds for those to scale."""
+    _start_rates.take_back(optimizer)
+    original(self, optimizer, *args, **kwargs)
+
+
+@patch.wrap(f"{WARMUP}.load_state_dict")
+@patch.wrap(f"{COSINE}.load_state_dict", when=HAS_COSINE)
+def leave_the_start(original: Original, self: Any, sd: Any) -> None:
+    """Loading sets no rate, and the optimizer's own state may not be loaded at all."""
+    original(self, sd)
+    started = [group for group, _ in _start_rates.in_force(self.optimizer)]
+    if started and self.last_batch_iteration >= 0:
+        _start_rates.take_back(self.optimizer)
+        # Another group is at the start if its rate is still the one that was set last.
+        groups = zip(self.optimizer.param_groups, self.get_lr(), self._last_lr)
+        _set_rates(
+            self,
+            [
+                rate if group["lr"] is last or any(group is one for one in started) else group["lr"]
+                for group, rate, last in groups
+            ],
+        )
+
+
+@patch.wrap(f"{ENGINE}._take_model_step")
+def notice_the_step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only now is it known that nothing has set the rates since."""
+    if not _start_rates.in_force(self.optimizer):
+        return original(self, *args, **kwargs)
+    skipped = self.skipped_steps
+    result = original(self, *args, **kwargs)
+    if self.skipped_steps == skipped:
+        patch.trigger()
+    return result
+
+
+def _set_rates(scheduler: Any, rates: list[Any]) -> None:
+    _start_rates.give(scheduler.optimizer, rates)
+    if _start_rates.in_force(scheduler.optimizer) or hasattr(scheduler, "_last_lr"):
+        scheduler._last_lr = [group["lr"] for group in scheduler.optimizer.param_groups]

@@ -15,6 +15,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.17.2", fixed="0.19.4"),
     unpatched="every parameter group warmed up to the first group's learning rate.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8171"],
+    needs=["deepspeed-empty-param-group"],  # else removing a group would shift these rates
     fingerprint=Fingerprint(BUILD, digests=["8e6342f6e293", "5a00739ae109"]),
 )
 
@@ -32,8 +33,14 @@ def inherit_each_rate(
     from deepspeed.runtime.lr_schedules import get_torch_optimizer
 
     if warmup_max_lr is None:
-        rates = [group["lr"] for group in get_torch_optimizer(optimizer).param_groups]
-        if any(rate != rates[0] for rate in rates):
+        groups = get_torch_optimizer(optimizer).param_groups
+        rates = [group["lr"] for group in groups]
+        if any(group["lr"] != rates[0] for group in _trained(groups)):
             patch.trigger()
             warmup_max_lr = rates
     original(self, optimizer, warmup_min_lr, warmup_max_lr, *args, **kwargs)
+
+
+def _trained(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    live = [group for group in groups if any(one.requires_grad for one in group["params"])]
+    return live or [group for group in groups if not group["params"]]  # ZeRO-3 empties those

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
@@ -21,6 +22,8 @@ patch = Patch(
     ),
 )
 
+_spared: weakref.WeakSet[Any] = weakref.WeakSet()  # optimizers that the step would have changed
+
 
 @patch.wrap(f"{FUSED_HALF_OPTIMIZER}.initialize_optimizer_states")
 @patch.wrap(f"{HALF_OPTIMIZER}.initialize_optimizer_states")
@@ -30,11 +33,32 @@ def skip_the_step(original: Original, self: Any) -> None:
     if sets_up or _ignores_zero_gradients(self.optimizer):
         original(self)
     else:
+        _spared.add(self)
+
+
+@patch.wrap(f"{FUSED_HALF_OPTIMIZER}.load_state_dict")
+@patch.wrap(f"{HALF_OPTIMIZER}.load_state_dict")
+def note_the_resume(
+    original: Original, self: Any, state_dict: Any, load_optimizer_states: bool = True
+) -> Any:
+    """A whole checkpoint would have overwritten all that the step did."""
+    if load_optimizer_states:
+        _spared.discard(self)
+    return original(self, state_dict, load_optimizer_states)
+
+
+@patch.wrap(f"{FUSED_HALF_OPTIMIZER}.step")
+@patch.wrap(f"{HALF_OPTIMIZER}.step")
+def notice_the_training(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if self in _spared:
         patch.trigger()
+    return original(self, *args, **kwargs)
 
 
 def _ignores_zero_gradients(optimizer: Any) -> bool:
     """Most optimizers count their steps. Dampening spares only the very first one."""
     counts = type(optimizer).__name__ not in ("SGD", "RMSprop", "Adadelta")
     groups = optimizer.param_groups
+    if type(optimizer).__name__ == "SGD":  # with neither, as when a warm-up starts, it does nothing
+        groups = [one for one in groups if one["lr"] or one.get("momentum")]
     return not counts and not any(one.get("weight_decay") or one.get("dampening") for one in groups)

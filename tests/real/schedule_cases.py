@@ -1,0 +1,155 @@
+"""Run in a stack: DeepSpeed's warm-ups when a run resumes, or when others set or read the rate."""
+
+import math
+from functools import partial
+
+import torch
+
+from trainfix.patches.deepspeed._checkpoints import saved_by_deepspeed
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.kit.reproducer import Reproducer, releases, require
+
+RATES, WARMUP_STEPS, LONG = [0.25, 0.125], 4, 10**6
+HAS_COSINE = releases("deepspeed", since="0.12.3")
+SETS_NO_RATE = releases("deepspeed", fixed="0.15.3")  # later ones start at 0 by themselves
+SETTINGS = {
+    "WarmupLR": {"warmup_max_lr": RATES},
+    "WarmupDecayLR": {"warmup_max_lr": RATES, "total_num_steps": LONG},
+    "WarmupCosineLR": {"total_num_steps": LONG},
+}
+
+
+def prepare():
+    _start.prepare()
+    if releases("torch", since="2.6").covers_installed():  # so that the unpatched side can resume
+        torch.serialization.add_safe_globals(list(saved_by_deepspeed().values()))
+
+
+repro = Reproducer(prepare)
+
+
+def optimizer_of(model):
+    weights = list(model.parameters())
+    groups = [{"params": weights[at::2], "lr": rate} for at, rate in enumerate(RATES)]
+    return torch.optim.SGD(groups, lr=1)
+
+
+def engine_with(name, stage=0):
+    model = training.Net()
+    params = {"warmup_num_steps": WARMUP_STEPS, "warmup_type": "linear", **SETTINGS[name]}
+    config = {**_custom.config(stage), "scheduler": {"type": name, "params": params}}
+    return _start.initialize(model, config, optimizer=optimizer_of(model))
+
+
+def train(engine, steps):
+    for step in steps:
+        engine.backward(engine(step, 0))
+        engine.step()
+    return training.digest(_start.full_weights(engine.module))
+
+
+def require_rates(optimizer, want):
+    got = [group["lr"] for group in optimizer.param_groups]
+    require(all(map(math.isclose, got, want)), f"the rates are {got}, not {want}")
+    return got
+
+
+def resume(rank, name, stage, done, **options):
+    """The run that is saved has stepped its scheduler first, so it too is right unpatched."""
+    _start.join(rank)
+    unbroken = engine_with(name, stage)
+    unbroken.lr_scheduler.step()
+    train(unbroken, range(done))
+    unbroken.save_checkpoint(str(rank.scratch))
+    resumed = engine_with(name, stage)
+    resumed.load_checkpoint(str(rank.scratch), **options)
+    require_rates(resumed.optimizer, [group["lr"] for group in unbroken.optimizer.param_groups])
+    want, got = (train(engine, range(done, done + 2)) for engine in (unbroken, resumed))
+    require(got == want, "the resumed run differs")
+    return got
+
+
+for name in SETTINGS:
+    has_it = HAS_COSINE if name == "WarmupCosineLR" else None
+    repro.case(f"{name}: all of a checkpoint", healthy=True, when=has_it)(
+        partial(resume, name=name, stage=2, done=2)
+    )
+    gave_the_rate = has_it or SETS_NO_RATE
+    repro.case(f"{name}: no optimizer, within the warm-up", when=gave_the_rate)(
+        partial(resume, name=name, stage=0, done=2, load_optimizer_states=False)
+    )
+for stage in (0, 1):
+    repro.case(f"no optimizer, past the warm-up, ZeRO-{stage}", healthy=True, when=SETS_NO_RATE)(
+        partial(resume, name="WarmupLR", stage=stage, done=5, load_optimizer_states=False)
+    )
+
+
+@repro.case("a rate set by hand outlasts a load, in a new or a live engine", healthy=True)
+def set_by_hand(rank):
+    _start.join(rank)
+    engine = engine_with("WarmupLR")
+    for rate in (0.0, 0.5):
+        for group in engine.optimizer.param_groups:
+            group["lr"] = rate
+        engine.lr_scheduler.load_state_dict({"last_batch_iteration": 2})
+        require_rates(engine.optimizer, [rate, rate])
+        digest = train(engine, range(2))
+    return digest
+
+
+@repro.case("a later scheduler finds the optimizer's own rates", healthy=True, when=SETS_NO_RATE)
+def later_scheduler(rank):
+    from deepspeed.runtime import lr_schedules
+
+    optimizer = optimizer_of(training.Net())
+    lr_schedules.WarmupLR(optimizer, warmup_max_lr=RATES)
+    if HAS_COSINE.covers_installed():
+        cosine = lr_schedules.WarmupCosineLR(optimizer, LONG)
+        require(cosine.org_lrs == RATES, f"it scales {cosine.org_lrs}")
+    torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.5)
+    return require_rates(optimizer, [rate / 2 for rate in RATES])
+
+
+@repro.case("an empty group among equal schedules", healthy=True)
+def equal_schedules(rank):
+    _start.join(rank)
+    model = training.Net()
+    optimizer = torch.optim.SGD([{"params": []}, {"params": list(model.parameters())}], lr=0.5)
+    halving = torch.optim.lr_scheduler.LambdaLR(optimizer, [lambda n: 0.5**n for _ in range(2)])
+    engine = _start.initialize(model, _custom.config(1), optimizer=optimizer, lr_scheduler=halving)
+    digest = train(engine, range(2))
+    require_rates(optimizer, [0.125])
+    return digest
+
+
+@repro.case(
+    "a rate of its own on an empty last group",
+    healthy=True,
+    when=releases("deepspeed", since="0.17.2"),
+)
+def idle_rate(rank):
+    from deepspeed.runtime.lr_schedules import WarmupLR
+
+    groups = [{"params": list(training.Net().parameters())}, {"params": [], "lr": 0.1}]
+    optimizer = torch.optim.SGD(groups, lr=0.5)
+    WarmupLR(optimizer, warmup_num_steps=2).step(2)
+    return require_rates(optimizer, [0.5])
+
+
+@repro.case(
+    "half precision, resumed before its first step",
+    healthy=True,
+    when=releases("deepspeed", since="0.18.5"),
+)
+def resumed_at_once(rank):
+    _start.join(rank)
+    model, plain = training.Net(), training.Net()
+    config = {**_custom.config(0), "bf16": {"enabled": True}}
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.125)
+    engine = _start.initialize(model, config, optimizer=optimizer)
+    masters = [list(plain.parameters())]
+    fresh = torch.optim.AdamW(masters[0], lr=0.125).state_dict()
+    state = {"optimizer_state_dict": fresh, "fp32_groups": masters}
+    engine.optimizer.load_state_dict({**engine.optimizer.state_dict(), **state})
+    return train(engine, range(2))
