@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import gc
+from types import FunctionType
 from typing import Any
+
+VIEW = "_trainfix_all_groups"  # on the engine, between the two steps of its set-up
 
 
 class AllGroups:
@@ -30,7 +33,8 @@ class AllGroups:
         """Whether, by position alone, a remaining group would get a setting unlike its own."""
         kept = [at for at in range(len(self._groups)) if at not in self._removed]
         return any(
-            settings[old] is not settings[new] and settings[old] != settings[new]
+            settings[old] is not settings[new]
+            and _meaning(settings[old]) != _meaning(settings[new])
             for settings in vars(scheduler).values()
             if isinstance(settings, list) and len(settings) == len(self._groups)
             for new, old in enumerate(kept)
@@ -40,6 +44,16 @@ class AllGroups:
         if name == "optimizer":  # a copy is asked for attributes before it has any
             raise AttributeError(name)
         return getattr(self.optimizer, name)
+
+
+def _meaning(setting: Any) -> Any:
+    """Functions made by one expression, over the same objects, are one schedule."""
+    if not isinstance(setting, FunctionType):
+        return setting
+    captured = [cell.cell_contents for cell in setting.__closure__ or ()]
+    defaults = [*(setting.__defaults__ or ()), *(setting.__kwdefaults__ or {}).values()]
+    code = setting.__code__
+    return code.co_code, code.co_consts, code.co_names, list(map(id, captured + defaults))
 
 
 def schedulers_of(optimizer: Any, known: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed._groups import AllGroups, schedulers_of
+from trainfix.patches.deepspeed._groups import VIEW, AllGroups, schedulers_of
 from trainfix.patches.deepspeed._targets import ENGINE
 from trainfix.patches.deepspeed._zero import pretending
 
@@ -27,7 +27,7 @@ patch = Patch(
     ),
 )
 
-VIEW = "_trainfix_all_groups"  # on the engine, between the two steps of its set-up
+TORCH_CHECKS_LENGTHS = releases("torch", since="2.10")
 SCALE_CURRENT_RATES = ("StepLR", "MultiStepLR", "ExponentialLR")  # so positions do not matter
 
 
@@ -81,6 +81,4 @@ def build_over_every_group(original: Original, self: Any, *args: Any) -> None:
 
 
 def _torch_checks_lengths(scheduler: Any) -> bool:
-    import torch
-
-    return hasattr(scheduler, "base_lrs") and torch.__version__ >= (2, 10)
+    return hasattr(scheduler, "base_lrs") and TORCH_CHECKS_LENGTHS.covers_installed()
