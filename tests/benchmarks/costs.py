@@ -115,6 +115,14 @@ def histogram():
     yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tests.benchmarks.histc"))
 
 
+def histogram_memory():
+    variables = {**ON_CPU, "MALLOC_MMAP_THRESHOLD_": "65536"}  # else freed memory would hide some
+    done = Environment().run("-m", "tests.benchmarks.histogram_memory", **variables)
+    assert done.returncode == 0, done.stderr
+    for what, share in json.loads(done.stdout.splitlines()[-1]).items():
+        yield f"{what} of 100M bf16 values", f"{share:.3f}x the input in extra memory"
+
+
 def broadcast():
     stack = Environment("torch-2.1")
     ranks = ["mpiexec", "-launcher", "fork", "-host", "127.0.0.1", "-n", "2"]
@@ -128,7 +136,10 @@ def last_line(done):
     return done.stdout.splitlines()[-1]
 
 
-BENCHMARKS = {one.__name__: one for one in (startup, imports, steps, bug, histogram, broadcast)}
+BENCHMARKS = {
+    one.__name__: one
+    for one in (startup, imports, steps, bug, histogram, histogram_memory, broadcast)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

@@ -87,6 +87,26 @@ def histogram_options(rank):
         require_equal("histogramdd's edges", got.bin_edges[2], want[1][2])
 
 
+@repro.case("tensors that are binned in pieces", when=WITH_HISTOGRAM)
+def in_pieces(rank):
+    values = narrow_values(900_000)[0].view(3, 1000, 300).transpose(1, 2)
+    weights = narrow_values(900_000, seed=1)[0].abs().view(3, 300, 1000)
+    for weight, density in itertools.product((None, weights), (False, True)):
+        options = {"density": density, "weights": None if weight is None else exactly(weight)}
+        want = numpy.histogram(exactly(values), 17, **options)
+        for one, wanted in zip(values.histogram(17, weight=weight, density=density), want):
+            require_equal("histogram", one, wanted)
+    points = values.permute(1, 2, 0)
+    rows = exactly(points).reshape(-1, 3)
+    for weight, density in itertools.product((None, weights[0]), (False, True)):
+        options = {
+            "density": density,
+            "weights": None if weight is None else exactly(weight).ravel(),
+        }
+        got = torch.histogramdd(points, [3, 4, 5], weight=weight, density=density)
+        require_equal("histogramdd", got.hist, numpy.histogramdd(rows, [3, 4, 5], **options)[0])
+
+
 def by_function(values):
     return torch.histc(values, 2, 0, 1) + 1
 

@@ -27,6 +27,14 @@ def test_every_form_is_exact_and_float32_callers_cannot_tell(environment):
     all_right(reproduce(environment, "tests.real.histogram_cases", [PATCH]))
 
 
+@pytest.mark.parametrize("environment", [on(Environment("torch-1.11")), on(Environment())])
+def test_loggers_bin_large_tensors_exactly_and_without_a_copy(environment):
+    run = reproduce(environment, "tests.real.logger_cases", defaults=True)
+    all_right(run)
+    claims = {outcome.case for outcome in run if "corrected this run" in outcome.output}
+    assert claims == {outcome.case for outcome in run if outcome.case.startswith("miscounted")}
+
+
 @pytest.mark.parametrize("environment", [on(Environment("torch-2.1")), on(Environment())])
 def test_revert_takes_the_kernels_out(environment):
     done = environment.run("-c", REVERTED, OMP_NUM_THREADS="1")

@@ -10,9 +10,11 @@ patch = Patch(
     summary="tensorboardX crashes on bf16 and fp8 tensors",
     symptoms=[CRASH],
     cause="Tensors go to NumPy, which has no bf16 or fp8.",
-    fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly.",
+    fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly. A "
+    "large tensor's histogram is made from a count of each distinct value, with no copy.",
     affects=releases("tensorboardX", since="1.6", open_through="2.6.5", untested_since="0"),
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
+    limits='A histogram whose `bins` names a rule, such as "auto", copies the whole tensor.',
     fingerprint=Fingerprint("tensorboardX.x2num:prepare_pytorch", digests=["e4c802da59bc"]),
 )
 
@@ -24,3 +26,22 @@ def widen(original: Original, x: Any) -> Any:
     if not is_half(x if is_narrow(x) else x[0]):
         patch.trigger()
     return original(x.detach().cpu().float() if is_narrow(x) else widened(x))
+
+
+@patch.wrap("tensorboardX.summary:histogram")
+def bin_distinct_values(
+    original: Original, name: Any, values: Any, bins: Any, *rest: Any, **options: Any
+) -> Any:
+    def histogram(array: Any) -> Any:
+        return original(name, array, bins, *rest, **options)
+
+    if not holds_narrow(values):
+        return histogram(values)
+    from trainfix.patches._repeated import summarize, tally_for
+
+    tallied = tally_for(values, bins)
+    if tallied is None:
+        return histogram(values)
+    if not is_half(tallied.values):
+        patch.trigger()
+    return summarize(histogram, *tallied)

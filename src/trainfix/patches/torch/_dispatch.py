@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 import torch
 
@@ -31,7 +31,7 @@ OPERATORS: dict[str, Original] = {
 
 
 @contextlib.contextmanager
-def intercepting(trigger: Callable[[], None]) -> Iterator[None]:
+def intercepting(trigger: Original) -> Iterator[None]:
     library = torch.library.Library("aten", "IMPL")
     try:
         for name, fix in OPERATORS.items():
@@ -46,7 +46,7 @@ def intercepting(trigger: Callable[[], None]) -> Iterator[None]:
         del library
 
 
-def _kernel(op: Any, fix: Original, trigger: Callable[[], None]) -> Original:
+def _kernel(op: Any, fix: Original, trigger: Original) -> Original:
     def kernel(values: torch.Tensor, *arguments: Any, **options: Any) -> Any:
         if not is_narrow(values) or values.layout != torch.strided:
             return _pass_on(op, values, *arguments, **options)
@@ -56,9 +56,13 @@ def _kernel(op: Any, fix: Original, trigger: Callable[[], None]) -> Original:
             if outputs:
                 return real(values, *arguments, **options)
             return exact.in_count_type(real, values, *arguments, **options)
-        trigger()
         out = [options.pop(name) for name in outputs]
         results = fix(values, *arguments, **options)
+        if fix is exact.histc:
+            histc = functools.partial(_pass_on, torch.ops.aten.histc.default)
+            exact.report(trigger, lambda one: histc(one, *arguments, **options), values, results)
+        else:
+            trigger(changed_result=False)
         return exact.fill(out[0] if len(out) == 1 else out, results) if out else results
 
     return kernel

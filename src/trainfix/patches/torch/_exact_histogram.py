@@ -5,14 +5,13 @@ Each takes the arguments of the operator that it stands for, and leaves their ch
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any
 
 import torch
 
 from trainfix.core.declaration import Original
+from trainfix.patches._tally import CHUNK, blocks, tally
 
-PATTERNS = 2**16
-CHUNK = 2**18  # values widened at a time: this bounds the extra memory
 LARGEST_EXACT_FLOAT32 = 2**24
 
 
@@ -24,14 +23,12 @@ def histc(values: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0)
     low, high = min, max
     if values.numel() == 0:
         return torch.histc(values.float(), bins, low, high)
-    tallied = _tally_patterns(values)
-
-    def pieces() -> Iterator[tuple[torch.Tensor, torch.Tensor | None]]:
-        return iter([tallied]) if tallied else ((one.double(), None) for one in _chunks(values))
-
+    tallied = tally(values)
+    distinct = (tallied.values if tallied else values.detach().reshape(-1)).double()
+    repeats = tallied.repeats.double() if tallied else torch.ones_like(distinct)
     ends = torch.zeros(1, dtype=torch.float64, device=values.device)
     if low == high:  # torch's way to ask for the data's own range
-        ends = torch.stack([end for piece, _ in pieces() for end in (piece.min(), piece.max())])
+        ends = torch.stack([distinct.min(), distinct.max()])
     # torch raises its own errors: for bad bins, a bad range, or data that is not finite.
     checked = torch.zeros_like(ends) if torch.isfinite(ends).all() else ends
     counts = torch.histc(checked, bins, low, high).zero_()
@@ -40,22 +37,26 @@ def histc(values: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0)
     if low == high:
         counts[bins // 2] = values.numel()
     else:
-        for piece, repeats in pieces():
-            _add_to_bins(counts, piece, repeats, float(low), float(high))
+        _add_to_bins(counts, distinct, repeats, float(low), float(high))
     return counts.to(count_type(values))
 
 
 def histogram(values: torch.Tensor, bins: Any = 100, *, range: Any = None, **options: Any) -> Any:
+    dtype = count_type(values)
+    tallied = tally(values) if options.get("weight") is None else None
+    if tallied:
+        values, options["weight"] = tallied.values, tallied.repeats.double()
     if not torch.is_tensor(bins):
-        extremes = _extremes(values.reshape(-1, 1))
+        extremes = _extremes(values.unsqueeze(-1) if values.dim() else values.view(1, 1))
         bins = _respaced(torch.histogram(extremes, bins, range=range)[1])
-    return _in_float64(torch.histogram, values, bins, options)
+    return _as(dtype, _in_float64(torch.histogram, values, values.shape, bins, **options))
 
 
 def histogramdd(values: torch.Tensor, bins: Any, *, range: Any = None, **options: Any) -> Any:
     if isinstance(bins, int) or not any(map(torch.is_tensor, bins)):
         bins = _edges_of_each_dimension(values, bins, range)
-    return _in_float64(torch.histogramdd, values, bins, options)
+    results = _in_float64(torch.histogramdd, values, values.shape[:-1], bins, **options)
+    return _as(count_type(values), results)
 
 
 def histogramdd_counts(values: torch.Tensor, bins: Any, **options: Any) -> Any:
@@ -80,9 +81,48 @@ def fill(out: Any, results: Any) -> Any:
     return _like(results, [fill(one, result) for one, result in zip(out, results)])
 
 
-def _in_float64(function: Original, values: torch.Tensor, bins: Any, options: Any) -> Any:
-    wide = {name: _as(torch.float64, option) for name, option in options.items()}
-    return _as(count_type(values), function(values.double(), _as(torch.float64, bins), **wide))
+def report(trigger: Original, unpatched: Original, values: torch.Tensor, counts: Any) -> None:
+    """Trigger for histc, unless `unpatched(values)` gives these very counts."""
+    try:
+        if torch.equal(counts.to(values.dtype).to(counts.dtype), counts):
+            wrong = not torch.equal(unpatched(values).to(counts.dtype), counts)
+        else:  # it cannot, and whether it runs at all shows on a single value
+            unpatched(values.new_zeros(1))
+            wrong = True
+    except RuntimeError:
+        trigger(changed_result=False)
+        return
+    if wrong:
+        trigger()
+
+
+def _in_float64(
+    function: Original,
+    values: torch.Tensor,
+    points: torch.Size,
+    bins: Any,
+    weight: Any = None,
+    density: bool = False,
+) -> Any:
+    """`points` is the shape that `weight` must have."""
+    bins = _as(torch.float64, bins)
+    if values.numel() <= CHUNK or (weight is not None and weight.shape != points):
+        return function(values.double(), bins, weight=_as(torch.float64, weight), density=density)
+    total = None
+    for place in blocks(points, max(CHUNK * points.numel() // values.numel(), 1)):
+        weights = None if weight is None else _as(torch.float64, weight[place])
+        part = function(values[place].double(), bins, weight=weights)
+        if total is None:
+            total = part
+        else:
+            total[0].add_(part[0])
+    assert total is not None
+    if density:
+        counts, edges = total
+        counts /= counts.sum()
+        for axis, one in enumerate([edges] if torch.is_tensor(edges) else edges):
+            counts.transpose(axis, -1).div_(one[1:] - one[:-1])
+    return total
 
 
 def _edges_of_each_dimension(points: torch.Tensor, bins: Any, ends: Any) -> list[torch.Tensor]:
@@ -94,8 +134,12 @@ def _extremes(points: torch.Tensor) -> torch.Tensor:
     """Two points that span the same range as all of them."""
     if points.numel() == 0 or points.dim() < 2:
         return points.double()
-    rows = points.detach().reshape(-1, points.shape[-1]).float()
-    return torch.stack([rows.min(0)[0], rows.max(0)[0]]).double()
+    width = points.shape[-1]
+    ends = points.new_zeros(0, width, dtype=torch.float32)
+    for place in blocks(points.shape[:-1], max(CHUNK // width, 1)):
+        rows = torch.cat([ends, points.detach()[place].reshape(-1, width).float()])
+        ends = torch.stack([rows.min(0)[0], rows.max(0)[0]])
+    return ends.double()
 
 
 def _respaced(edges: torch.Tensor) -> torch.Tensor:
@@ -120,33 +164,6 @@ def _like(sequence: Any, items: list[Any]) -> Any:
     return getattr(sequence, "_make", type(sequence))(items)
 
 
-def _chunks(values: torch.Tensor) -> Iterator[torch.Tensor]:
-    values = values.detach()
-    if values.numel() <= CHUNK or values.is_contiguous():
-        yield from values.reshape(-1).split(CHUNK)
-    elif len(values) == 1:
-        yield from _chunks(values[0])
-    else:  # flattening would copy all of it
-        for half in values.chunk(2):
-            yield from _chunks(half)
-
-
-def _tally_patterns(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
-    """The distinct values, and how often each occurs: a 16-bit type has only 65,536."""
-    if values.element_size() != 2 or values.numel() < PATTERNS:
-        return None
-    try:
-        every = torch.arange(PATTERNS, device=values.device).short().view(values.dtype)
-    except (RuntimeError, TypeError):  # an old torch cannot reinterpret bits
-        return None
-    repeats = torch.zeros(PATTERNS, dtype=torch.int64, device=values.device)
-    for chunk in _chunks(values):
-        patterns = chunk.view(torch.int16).int().bitwise_and_(PATTERNS - 1)
-        repeats += torch.bincount(patterns, minlength=PATTERNS)
-    seen = repeats > 0
-    return every.double()[seen], repeats[seen].double()
-
-
 def _add_to_bins(
     counts: torch.Tensor, values: torch.Tensor, repeats: Any, low: float, high: float
 ) -> None:
@@ -158,4 +175,4 @@ def _add_to_bins(
     edges = _spaced(low, high, bins, values.device)
     guess -= (values < edges[guess]).long()
     guess += ((values >= edges[guess + 1]) & (guess < bins - 1)).long()
-    counts.index_add_(0, guess, torch.ones_like(values) if repeats is None else repeats[inside])
+    counts.index_add_(0, guess, repeats[inside])

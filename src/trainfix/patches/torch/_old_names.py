@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 import torch
 
@@ -17,7 +17,7 @@ from trainfix.patches.torch import _exact_histogram
 def call(
     target: str,
     original: Original,
-    trigger: Callable[[], None],
+    trigger: Original,
     arguments: tuple[Any, ...],
     options: dict[str, Any],
 ) -> Any:
@@ -31,11 +31,17 @@ def call(
     if not is_narrow(arguments[0] if arguments else options.get("input")):
         return original(*arguments, **options)
     out = options.pop("out", None)
-    trigger()
+    values, *rest = arguments or [options.pop("input")]
     exact = getattr(_exact_histogram, path.rpartition(".")[2])
     if torch._C._get_tracing_state():
         exact = functools.partial(_exact_histogram.in_count_type, original)
-    results = exact(*(arguments or [options.pop("input")]), **options)
+    results = exact(values, *rest, **options)
+    if exact is _exact_histogram.histc:
+        _exact_histogram.report(
+            trigger, lambda one: original(one, *rest, **options), values, results
+        )
+    else:
+        trigger(changed_result=False)
     return results if out is None else _exact_histogram.fill(out, results)
 
 

@@ -37,9 +37,11 @@ patch = Patch(
         "\"aminmax_cpu\" not implemented for 'Half'",
         "_th_histc not supported on CPUType for",
     ],
-    unpatched="a histogram of a bf16 or fp16 tensor crashed, or was binned in that type, whose "
+    unpatched="`histc` miscounted a bf16 or fp16 tensor: it bins and counts in that type, whose "
     "counts stop at 256 (bf16) or 2048 (fp16) a thread.",
-    limits="An `out=` tensor keeps its type, so a bf16 or fp16 one gets rounded counts: pass "
+    limits="`histc` returns float32 even where the input's type would have held the counts, so "
+    "cast them before an operation, such as `@`, that needs bf16 or fp16. "
+    "An `out=` tensor keeps its type, so a bf16 or fp16 one gets rounded counts: pass "
     "float32. Before torch 2.0, TorchScript code still calls the unpatched operators.",
     probe=miscounts,
 )

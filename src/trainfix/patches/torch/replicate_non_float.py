@@ -56,6 +56,7 @@ def copy_non_float_detached(
 def repoint_rnn_weights(
     original: Original, network: Any, devices: Sequence[Any], detach: bool = False
 ) -> Any:
+    from torch import is_grad_enabled
     from torch.nn import RNNBase
 
     replicas = original(network, devices, detach)
@@ -67,6 +68,6 @@ def repoint_rnn_weights(
                 weight = rnn._parameters.get(name)
                 if weight is not None:
                     rnn._flat_weights[position] = weight
-                    if weight.requires_grad or detach:
+                    if is_grad_enabled() and (weight.requires_grad or detach):
                         patch.trigger()
     return replicas

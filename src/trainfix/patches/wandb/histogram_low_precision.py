@@ -12,7 +12,10 @@ patch = Patch(
     cause="`wandb.Histogram` and `wandb.log` hand tensors to NumPy, which has no bf16 or fp8 and "
     "computes fp16's bin edges in fp16. Before 0.15.10 `wandb.watch` calls `histc` in the tensor's "
     "own type, which crashes on integers, and on bf16 crashes or stops counting at 256.",
-    fix="Widens such tensors to float64, on the host, before they are binned.",
+    fix="Widens such tensors to float64, on the host, before they are binned. A large "
+    "one is binned from a count of each distinct value, with no copy.",
+    limits="These still copy the whole tensor: `wandb.watch` before 0.15.10, a value put in the "
+    'summary or the config, and a `num_bins` that names a rule, such as "auto".',
     affects=releases("wandb", since="0.10.0", open_through="0.32.0", untested_since="0"),
     errors=[
         "\"histogram_cpu\" not implemented for 'BFloat16'",
@@ -20,7 +23,7 @@ patch = Patch(
         "Got unsupported ScalarType BFloat16",
         "Got unsupported ScalarType Float8",
     ],
-    unpatched="wandb's histograms of low-precision tensors had wrong counts or bin edges.",
+    unpatched="wandb's histograms of low-precision tensors had wrong counts.",
     fingerprint=Fingerprint(
         "wandb.util:json_friendly",
         "wandb.sdk.data_types.histogram:Histogram.__init__",
@@ -29,23 +32,54 @@ patch = Patch(
 )
 
 LONGEST_LOGGED_AS_LIST = 32  # wandb.log turns a longer array into a histogram
+LOGGED_BINS = 32
 HISTC_MISCOUNTS = releases("torch", since="1.12.0")
 
 
 @patch.wrap("wandb:Histogram.__init__")
 def widen_sequence(
-    original: Original, self: Any, sequence: Any = None, *rest: Any, **options: Any
+    original: Original,
+    self: Any,
+    sequence: Any = None,
+    np_histogram: Any = None,
+    num_bins: Any = 64,
 ) -> None:
-    if holds_narrow(sequence):
-        patch.trigger(changed_result=is_half(sequence if is_narrow(sequence) else sequence[0]))
-        sequence = widened(sequence)
-    original(self, sequence, *rest, **options)
+    if np_histogram or not holds_narrow(sequence):
+        original(self, sequence, np_histogram, num_bins)
+        return
+    import numpy
+
+    from trainfix.patches._repeated import repeated, tally_for
+
+    tallied = tally_for(sequence, num_bins)
+    wide = repeated(widened(tallied.values), tallied.repeats) if tallied else widened(sequence)
+    original(self, wide, None, num_bins)
+    if not is_half(sequence if is_narrow(sequence) else sequence[0]):
+        patch.trigger(changed_result=False)
+        return
+    try:
+        with numpy.errstate(all="ignore"):
+            counts, edges = numpy.histogram(repeated(*tallied) if tallied else sequence, num_bins)
+    except (ValueError, IndexError, TypeError, RuntimeError):
+        patch.trigger(changed_result=False)
+        return
+    if (counts.tolist(), edges.tolist()) != (self.histogram, self.bins):
+        patch.trigger(changed_result=counts.tolist() != self.histogram)
+
+
+@patch.wrap("wandb.util:WandBHistoryJSONEncoder.default")
+def bin_logged_tensor(original: Original, self: Any, obj: Any) -> Any:
+    if not is_narrow(obj) or obj.numel() <= LONGEST_LOGGED_AS_LIST:
+        return original(self, obj)
+    import wandb
+
+    return wandb.Histogram(obj.detach(), num_bins=LOGGED_BINS).to_json()
 
 
 @patch.wrap("wandb.util:json_friendly")
-def widen_logged_value(original: Original, obj: Any, *rest: Any, **options: Any) -> Any:
+def widen_other_value(original: Original, obj: Any, *rest: Any, **options: Any) -> Any:
     if is_narrow(obj) and obj.dim() and (not is_half(obj) or obj.numel() > LONGEST_LOGGED_AS_LIST):
-        patch.trigger(changed_result=is_half(obj))
+        patch.trigger(changed_result=False)
         obj = widened(obj)
     return original(obj, *rest, **options)
 
@@ -54,19 +88,28 @@ def widen_logged_value(original: Original, obj: Any, *rest: Any, **options: Any)
     "wandb.wandb_torch:TorchHistory.log_tensor_stats", when=releases("wandb", fixed="0.15.10")
 )
 def widen_watched_tensor(original: Original, self: Any, tensor: Any, name: str) -> Any:
-    return original(self, _fit_for_histc(tensor), name)
+    return original(self, _fit_for_histc(tensor, self._num_bins), name)
 
 
-def _fit_for_histc(value: Any) -> Any:
+def _fit_for_histc(value: Any, bins: int) -> Any:
     if isinstance(value, (list, tuple)):
-        return [_fit_for_histc(item) for item in value]
+        return [_fit_for_histc(item, bins) for item in value]
     if not is_tensor(value):
         return value
     if is_narrow(value) and not is_half(value):  # wandb widens fp16 itself
         miscounts = not value.is_cuda and HISTC_MISCOUNTS.covers_installed()
-        patch.trigger(changed_result=miscounts and value.element_size() == 2)
+        patch.trigger(changed_result=miscounts and _overflows_a_bin(value, bins))
     elif value.is_floating_point() or (value.is_cuda and str(value.dtype) != "torch.bool"):
         return value
     else:
         patch.trigger(changed_result=False)
     return widened(value)
+
+
+def _overflows_a_bin(tensor: Any, bins: int) -> bool:
+    """Whether some count is one that bf16 cannot hold."""
+    if tensor.element_size() != 2 or tensor.is_sparse:
+        return False
+    wide = tensor.detach().float()
+    counts = wide[wide.isfinite()].histc(bins)
+    return bool(counts.bfloat16().float().ne(counts).any())
