@@ -55,6 +55,40 @@ def harder_optimizers(rank):
         shared.check(rank, build, root, broadcast)
 
 
+def odd_entries_on_the_receiver(root):
+    optimizer = shared.momentum(root)
+    weight = optimizer.param_groups[0]["params"][0]
+    state, plain = optimizer.state[weight], torch.arange(64.0).view(8, 8)
+    state["in a graph"] = plain.clone() if root else weight.clone()
+    state["part of a weight"] = plain[1].clone() if root else weight.data[1]
+    state["windows"] = plain[:3, :2].clone() if root else torch.zeros(4).unfold(0, 2, 1)
+    shared_memory = torch.zeros(6)
+    state["front"] = torch.ones(4) if root else shared_memory[:4]
+    state["back"] = -torch.ones(4) if root else shared_memory[2:]
+    if hasattr(torch, "resolve_neg"):
+        lazy = torch.tensor([5j]).conj()
+        state["conjugate here"] = torch.tensor([2j]) if root else lazy
+        state["negative here"] = torch.tensor([2.0]) if root else torch.tensor([5j]).conj().imag
+        state["conjugate there"] = lazy if root else torch.tensor([2j])
+        state["negative there"] = lazy.imag if root else torch.tensor([2.0])
+        state["compressed"] = torch.eye(2) if root else torch.eye(2).to_sparse_csr()
+        with torch.inference_mode(not root):
+            state["for inference"] = torch.ones(2) * root
+    return optimizer
+
+
+@repro.case("entries that cannot be written in place", ranks=2)
+def odd_entries(rank):
+    library = launching.start()
+    rank.must_end_within(60)
+    broadcast = lambda one: library.broadcast_optimizer_state(one, 0)  # noqa: E731
+    shared.check(rank, odd_entries_on_the_receiver, 0, broadcast)
+    optimizer = shared.momentum(rank.number == 0)
+    optimizer.param_groups[0]["too long to print"] = 0 if rank.number else 10**5000
+    broadcast(optimizer)
+    require(optimizer.param_groups[0]["too long to print"] == 10**5000, "the integer was lost")
+
+
 @repro.case("large state arrives in place, and is never pickled", ranks=2)
 def large_state(rank):
     from trainfix.patches._broadcast import outline
@@ -111,4 +145,7 @@ def refusals(rank):
     locked = shared.momentum(rank.number == 0)
     locked.param_groups[0]["lock"] = threading.Lock()
     refused(locked, 0, "lock")
+    packed = shared.momentum(rank.number == 0)
+    packed.param_groups[0]["packed"] = torch.quantize_per_tensor(torch.ones(2), 1, 0, torch.qint8)
+    refused(packed, 0, "neither dense nor sparse")
     shared.check(rank, shared.momentum, 0, lambda one: library.broadcast_optimizer_state(one, 0))

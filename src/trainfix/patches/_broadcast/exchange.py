@@ -21,7 +21,7 @@ def broadcast_state(transport: Transport, optimizer: Any, root: int) -> Hazards:
     rows = transport.gather([root, zlib.crc32(repr(shapes).encode()), len(message)])
     _require_agreement(rows, root)
 
-    letter = torch.zeros(rows[root][2], dtype=torch.uint8)
+    letter = torch.zeros(rows[root][2], dtype=torch.uint8, device="cpu")
     if message:
         letter = torch.ByteTensor(torch.ByteStorage.from_buffer(message))
     transport.start_broadcast(letter, root, "outline")()

@@ -21,11 +21,22 @@ def hazards_of(optimizer: Any, root_groups: Sequence[Any], root_state: Any) -> H
     own = places_of(optimizer.param_groups, optimizer.state)
     roots = places_of(root_groups, root_state)
     scalars = {place: value for place, value in roots.items() if not torch.is_tensor(value)}
-    unequal = any(repr(value) != repr(own.get(place)) for place, value in scalars.items())
+    unequal = any(not _alike(value, own.get(place)) for place, value in scalars.items())
     retyped = any(type(value) is not type(own.get(place)) for place, value in scalars.items())
     stepped = not optimizer.state and (unequal or _zero_step_has_effect(optimizer))
     inexact = retyped or not optimizer.state or not all(map(_survives_float32, scalars.values()))
     return Hazards(stepped or set(own) != set(roots), inexact, unequal)
+
+
+def _alike(first: object, second: object) -> bool:
+    if first is second:
+        return True
+    try:
+        return (
+            first == second if type(first) is type(second) is int else repr(first) == repr(second)
+        )
+    except Exception:  # any object may be in the state, and this only words a report
+        return False
 
 
 def _zero_step_has_effect(optimizer: Any) -> bool:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
+from trainfix.patches._broadcast.memory import Memory, overlaps_itself
+
 try:  # as Horovod does, so that an option may be a lambda
     from cloudpickle import CloudPickler as Pickler  # type: ignore[import-not-found]
 except ImportError:
@@ -60,6 +62,7 @@ def describe(optimizer: Any) -> tuple[Outline, list[torch.Tensor]]:
             if id(value) not in known:
                 if value.is_sparse:
                     return "sparse", value._indices(), value._values(), tuple(value.shape)
+                _require_dense(value)
                 known[id(value)] = ("slot", len(tensors))
                 tensors.append(value)
             return (*known[id(value)], isinstance(value, torch.nn.Parameter), value.requires_grad)
@@ -69,7 +72,25 @@ def describe(optimizer: Any) -> tuple[Outline, list[torch.Tensor]]:
     held = places_of(optimizer.param_groups, optimizer.state)
     place_of = {id(value): place for place, value in held.items()}
     slots = [_slot(tensor, place_of.get(id(tensor))) for tensor in tensors]
-    return Outline(skeleton.getvalue(), slots, [str(one.device) for one in parameters]), tensors
+    devices = [str(one.device) for one in parameters]
+    return Outline(skeleton.getvalue(), slots, devices), list(map(_resolved, tensors))
+
+
+def _require_dense(tensor: torch.Tensor) -> None:
+    """Else one rank would fail while the others wait for the tensor."""
+    if not _is_dense(tensor):
+        kind = f"{tensor.layout}, {tensor.dtype}, on {tensor.device}"
+        raise TypeError(f"it holds a tensor ({kind}) that is neither dense nor sparse COO")
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    odd = any(getattr(tensor, flag, False) for flag in ("is_quantized", "is_nested", "is_meta"))
+    return tensor.layout == torch.strided and not odd
+
+
+def _resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """With its values in its memory: a lazy conjugate or negative holds others."""
+    return tensor.resolve_conj().resolve_neg() if hasattr(tensor, "resolve_neg") else tensor
 
 
 def _slot(tensor: torch.Tensor, place: tuple[Any, ...] | None) -> Slot:
@@ -83,22 +104,29 @@ def room_for(outline: Outline, optimizer: Any) -> list[torch.Tensor]:
     devices = {theirs: own.device for theirs, own in zip(outline.parameter_devices, parameters)}
     devices["cpu"] = torch.device("cpu")
     held = places_of(optimizer.param_groups, optimizer.state)
-    taken = {parameter.data_ptr() for parameter in parameters}  # state may alias a weight
+    # State may be a view of a weight, of a gradient or of other state.
+    taken = Memory([*parameters, *(one.grad for one in parameters if one.is_leaf)])
     tensors = []
     for slot in outline.slots:
         dtype = getattr(torch, slot.dtype.rpartition(".")[2])
         device = devices.get(slot.device) or torch.device(slot.device.partition(":")[0])
         own: Any = held.get(slot.place or ())
-        usable = torch.is_tensor(own) and not own.is_sparse and own.data_ptr() not in taken
-        fits = usable and (own.shape, own.dtype, own.device) == (slot.shape, dtype, device)
-        if fits and 0 not in own.stride():
-            taken.add(own.data_ptr())
+        fits = _is_plain(own) and (own.shape, own.dtype, own.device) == (slot.shape, dtype, device)
+        if fits and taken.claim(own):
             tensors.append(own)
         else:
             order = slot.dimension_order
             fresh = torch.empty([slot.shape[one] for one in order], dtype=dtype, device=device)
             tensors.append(fresh.permute([order.index(one) for one in range(len(order))]))
     return tensors
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether writing to its memory sets its values, and does nothing else."""
+    if type(value) not in (torch.Tensor, torch.nn.Parameter) or not _is_dense(value):
+        return False
+    odd = any(getattr(value, flag, bool)() for flag in ("is_conj", "is_neg", "is_inference"))
+    return value.is_leaf and not odd and not overlaps_itself(value)
 
 
 def rebuild(outline: Outline, optimizer: Any, tensors: list[torch.Tensor]) -> Any:
