@@ -29,22 +29,23 @@ def check_ranks(session: Session, timeout: float) -> None:
         raise RanksError("call check_ranks() after torch.distributed.init_process_group()")
     if dist.get_backend() == "mpi":
         raise RanksError("check_ranks() needs the process group's store, and MPI groups have none")
-    world_size = dist.get_world_size()
+
+    def blame(absent: Iterable[int]) -> str:
+        return (
+            f"check_ranks() timed out: {_name(absent)} did not call it within {timeout:g} s. "
+            "Every rank must call it; pass a larger timeout= if some are slow to get there."
+        )
 
     def complaint(facts: Mapping[int, Any]) -> str:
-        absent = [rank for rank in range(world_size) if rank not in facts]
-        if absent:
-            return (
-                f"check_ranks() timed out: {_name(absent)} did not call it within {timeout:g} s. "
-                "Every rank must call it; pass a larger timeout= if some are slow to get there."
-            )
         lines = _differences(facts)
         return "\n  ".join(["the ranks are not in step:", *lines]) if lines else ""
 
     mine = _facts(session)
-    meeting = Meeting(dist.distributed_c10d._get_default_store(), dist.get_rank(), world_size)
+    meeting = Meeting(
+        dist.distributed_c10d._get_default_store(), dist.get_rank(), dist.get_world_size()
+    )
     try:
-        verdict = meeting.hold(mine, complaint, timeout)
+        verdict = meeting.hold(mine, complaint, blame, timeout)
     except RuntimeError as error:
         raise RanksError(
             "check_ranks() lost the process group's store: rank 0, or the launcher that hosts the "

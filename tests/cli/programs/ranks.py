@@ -1,9 +1,12 @@
 """Fork three gloo ranks for each scenario, and print what check_ranks() did on each."""
 
+import contextlib
 import json
 import multiprocessing
 import os
 import sys
+import time
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -62,6 +65,32 @@ def one_never_calls(rank):
 
 def the_stores_host_exits(rank):
     return check() if rank else None
+
+
+def one_missed_an_earlier_meeting(rank):
+    if rank != 1:
+        check(timeout=0.2)
+    dist.barrier()
+    return [check(), check()]
+
+
+def rank_0_died_in_an_earlier_attempt(rank):
+    """It left its entry, which the others must not pass against: the new rank 0 differs."""
+    store = dist.distributed_c10d._get_default_store()
+    if rank == 0:
+        with mock.patch("time.sleep", side_effect=SystemExit), contextlib.suppress(SystemExit):
+            check()
+        trainfix.apply("toylib-wrong-median")
+    dist.barrier()
+    while rank == 0 and store.add("trainfix/round/1/arrived", 0) < RANKS:
+        time.sleep(0.01)
+    return check()
+
+
+def rank_0_never_calls(rank):
+    outcome = check(timeout=0.2) if rank else None
+    dist.barrier()
+    return outcome
 
 
 def run_rank(scenario, rank, port, pipe, started):
