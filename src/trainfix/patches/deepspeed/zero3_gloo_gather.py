@@ -6,6 +6,8 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.patches._lending import lent
 
 GATHER = "deepspeed.runtime.zero.partition_parameters:Init._allgather_params_coalesced"
+# A smaller gather that lags may well end before anything reads it, so nothing is claimed for it.
+SLOW_ELEMENTS = 2**18
 
 patch = Patch(
     "deepspeed-zero3-gloo-gather",
@@ -25,20 +27,46 @@ patch = Patch(
 
 @patch.wrap(GATHER)
 def wait_for_each(original: Original, self: Any, param_list: Any, *args: Any, **kwargs: Any) -> Any:
-    import torch
     from deepspeed import comm
 
     races = len(param_list) > 1 and self.num_partitions > 1
-    if not races or torch.distributed.get_backend(self.ds_process_group) != "gloo":
+    if not races or not _uses_gloo(self.ds_process_group, self.local_device):
         return original(self, param_list, *args, **kwargs)
-    patch.trigger()
+    patch.trigger(changed_result=False)
     name = "all_gather_into_tensor" if self.use_all_gather_into_tensor else "all_gather"
     start = getattr(comm, name)
 
-    def start_and_wait(*args: Any, **kwargs: Any) -> Any:
-        handle = start(*args, **kwargs)
-        handle.wait()
-        return handle
+    started: list[_Gather] = []
 
-    with lent(vars(comm), name, start_and_wait):
+    def start_in_order(output: Any, own_part: Any, *args: Any, **kwargs: Any) -> _Gather:
+        started.append(_Gather(start(output, own_part, *args, **kwargs), own_part, started))
+        return started[-1]
+
+    with lent(vars(comm), name, start_in_order):
         return original(self, param_list, *args, **kwargs)
+
+
+class _Gather:
+    """A handle that, as under NCCL, is done only when those started before it are."""
+
+    def __init__(self, handle: Any, own_part: Any, started: list[_Gather]) -> None:
+        self._handle, self._started = handle, started
+        self._is_slow = own_part.numel() >= SLOW_ELEMENTS
+
+    def wait(self) -> None:
+        self._handle.wait()
+        while self._started:
+            other = self._started.pop()
+            if other._is_slow and not other._handle.is_completed():
+                patch.trigger()
+            other._handle.wait()
+
+
+def _uses_gloo(group: Any, device: Any) -> bool:
+    """A backend is one name, a list such as "cpu:gloo,cuda:nccl", or left for torch to choose."""
+    import torch
+
+    backend, kind = str(torch.distributed.get_backend(group)), torch.device(device).type
+    if backend == "undefined":
+        return bool(kind == "cpu")
+    return not {"gloo", f"{kind}:gloo"}.isdisjoint(backend.lower().split(","))

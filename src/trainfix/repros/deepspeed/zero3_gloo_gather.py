@@ -7,18 +7,24 @@ from functools import partial
 import torch
 
 from trainfix.repros.deepspeed import _custom, _start
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
 
 LARGE, ROUNDS = 4_000_000, 20
 repro = Reproducer(_start.prepare)
 
 
-def gather(rank: Rank, sizes: list[int]) -> str:
+def gather(rank: Rank, sizes: list[int], by_device: bool = False) -> str:
     deepspeed = _start.join(rank)
     if torch.distributed.get_backend() != "gloo":
         raise CannotRun("this needs Gloo: hide the GPUs with CUDA_VISIBLE_DEVICES=")
     model = torch.nn.ParameterList(torch.nn.Parameter(torch.zeros(size)) for size in sizes)
-    deepspeed.zero.Init(module=model, config_dict_or_path=_custom.config(3), dtype=torch.float32)
+    group = torch.distributed.new_group(backend="cpu:gloo") if by_device else None
+    deepspeed.zero.Init(
+        module=model,
+        data_parallel_group=group,
+        config_dict_or_path=_custom.config(3),
+        dtype=torch.float32,
+    )
     weights = list(model)
     for value in range(1, ROUNDS + 1):  # a new value each time, since memory is reused
         for weight in weights:
@@ -30,4 +36,7 @@ def gather(rank: Rank, sizes: list[int]) -> str:
 
 
 repro.case("two weights", ranks=2)(partial(gather, sizes=[LARGE, 2]))
+repro.case('a backend named "cpu:gloo"', ranks=2, when=releases("torch", since="2.1"))(
+    partial(gather, sizes=[LARGE, 2], by_device=True)
+)
 repro.case("one weight", ranks=2, healthy=True)(partial(gather, sizes=[2]))
