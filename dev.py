@@ -7,6 +7,8 @@ python dev.py lint              ruff and mypy
 python dev.py stacks [NAME...]  build the named stacks, or all that CI uses
 python dev.py sweep [RELEASE]   check every gate on real releases, or look at a new release
 python dev.py loops [RELEASE]   generated training loops: unpatched, patched and in plain PyTorch
+python dev.py upstream RELEASE CHECKOUT
+                                DeepSpeed's own tests, without trainfix and with it
 python dev.py catalogue         write docs/patches.md from the declarations and the sweep
 python dev.py fingerprint ID    print the digests that a patch's Fingerprint should list
 python dev.py on STACK[+PIN...][+STANDIN] ARGS
@@ -69,6 +71,10 @@ def loops(*arguments):
     return call(TOOLS, "-m", "tools.loops", *arguments, cwd=os.getcwd())
 
 
+def upstream(*arguments):
+    return call(TOOLS, "-m", "tools.upstream_tests", *arguments, cwd=os.getcwd())
+
+
 def catalogue():
     return call(TOOLS, "-m", "tests.catalogue")
 
@@ -89,7 +95,7 @@ def on(described, *arguments):
 
 COMMANDS = {
     one.__name__: one
-    for one in (demo, test, lint, stacks, sweep, loops, catalogue, fingerprint, on)
+    for one in (demo, test, lint, stacks, sweep, loops, upstream, catalogue, fingerprint, on)
 }
 
 if __name__ == "__main__":

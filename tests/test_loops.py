@@ -1,0 +1,197 @@
+"""The parts of the loop generator that need no framework."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tools.loops import __main__ as command
+from tools.loops.generate import generate
+from tools.loops.inside.stillness import Stillness
+from tools.loops.loop import Loop, SpellingError
+from tools.loops.registry import KINDS, Place
+from tools.loops.schedule import schedule
+from tools.loops.search import search
+from tools.loops.setups import CHOICES, FRAMEWORKS
+from tools.loops.shrink import shrink
+from tools.loops.verdicts import VIOLATIONS, Result, Trial
+
+NEWEST = (0, 20, 3)
+RIGHT = Result("right", readings={"weights": [1.0]})
+WRONG = Result("silent", readings={"weights": [2.0]}, wrong=["weights"])
+CRASH, HANG = Result("crash", "IndexError: 3"), Result("hang")
+REFUSAL = Result("refusal", "use engine.backward")
+
+
+@pytest.fixture(scope="module")
+def loops():
+    return [generate(str(seed), one, NEWEST) for one in FRAMEWORKS for seed in range(400)]
+
+
+def test_a_seed_always_gives_the_same_loop(loops):
+    assert loops[:50] == [generate(str(seed), FRAMEWORKS[0], NEWEST) for seed in range(50)]
+    assert len(set(loops)) > 0.99 * len(loops)
+
+
+def test_a_loop_is_read_back_from_its_spelling(loops):
+    assert [Loop.parse(str(loop)) for loop in loops] == loops
+
+
+def test_every_choice_is_drawn(loops):
+    for field, values in CHOICES.items():
+        assert {getattr(loop.setup, field) for loop in loops} == set(values)
+    for kind in KINDS.values():
+        drawn = [one for loop in loops for one in loop.operations if one.name == kind.name]
+        assert drawn, kind.name
+        for name, values in kind.choices.items():
+            assert {one.arguments[name] for one in drawn} == set(values), kind.name
+
+
+def test_an_old_release_gets_only_what_it_has():
+    spelt = " ".join(str(generate(str(seed), "deepspeed", (0, 4, 0))) for seed in range(300))
+    assert "stage=2" in spelt
+    assert not [new for new in ("stage=3", "bf16", "no-sync", "backward=tensor") if new in spelt]
+
+
+def test_every_step_has_all_its_micro_batches(loops):
+    for loop in loops:
+        for cut in range(len(loop.operations)):
+            actions = schedule(Loop(loop.setup, loop.operations[:cut] + loop.operations[cut + 1 :]))
+            letters = {Place.BATCH: "b", Place.STEP: "s"}
+            shape = "".join(letters.get(action.operation.kind.place, "") for action in actions)
+            assert shape == ("b" * loop.setup.accumulation + "s") * max(shape.count("s"), 1)
+
+
+@pytest.mark.parametrize(
+    "short, whole",
+    [
+        (": discard", "discard batch step"),
+        ("accumulation=2 : batch evaluate read-grads", "batch evaluate batch read-grads step"),
+        ("accumulation=2 : batch freeze penalty", "batch batch step freeze penalty batch step"),
+        (": batch evaluate", "batch evaluate step"),
+        ("framework=accelerate : batch evaluate", "batch step evaluate"),
+    ],
+)
+def test_what_a_loop_omits_is_filled_in(short, whole):
+    assert " ".join(str(action.operation) for action in schedule(Loop.parse(short))) == whole
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("stage=2 step", "not spelt like"),
+        ("stage=2 :", "not spelt like"),
+        ("stag=2 : step", "no 'stag'"),
+        ("stage=4 : step", "it can be 0, 1, 2, 3"),
+        (": stride", "no operation"),
+        (": discard(loss=inf)", "it can be finite, nan"),
+        (": step(twice=yes)", "it has none"),
+    ],
+)
+def test_a_misspelt_loop_is_refused(text, cause):
+    with pytest.raises(SpellingError, match=cause):
+        Loop.parse(text)
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        (["0.18.2", "--source", "no-such-commit"], "neither a folder"),
+        (["0.18.2", "--replay", ": stride"], "no operation"),
+        (["0.18.2", "--figures", "no/such/folder.json"], "no folder"),
+    ],
+)
+def test_the_command_refuses_bad_input_before_it_starts(arguments, cause, capsys):
+    assert command.main(arguments) == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "unpatched, patched, finding, violates",
+    [
+        (RIGHT, RIGHT, "unchanged", False),
+        (RIGHT, RIGHT._replace(triggered=["a"]), "unchanged", False),
+        (RIGHT, RIGHT._replace(corrected=["a"]), "false-claim", True),
+        (RIGHT, RIGHT._replace(readings={"weights": [1.0 + 2e-16]}), "other-bits", True),
+        *[(RIGHT, after, "spoilt", True) for after in (WRONG, CRASH, HANG, REFUSAL)],
+        *[(before, RIGHT, "cured", False) for before in (WRONG, CRASH, HANG)],
+        *[(before, REFUSAL, "refused", False) for before in (WRONG, CRASH, HANG)],
+        (WRONG, WRONG, "wrong", False),
+        (WRONG, WRONG._replace(corrected=["a"]), "claimed", False),
+        (WRONG._replace(wrong=["evaluate"]), WRONG, "spoilt", True),
+        (WRONG, CRASH, "new-crash", True),
+        (WRONG, HANG, "new-hang", True),
+        (CRASH, WRONG, "silenced", True),
+        (CRASH, HANG, "new-hang", True),
+        (CRASH, Result("crash", "IndexError: 4"), "same-failure", False),
+        (CRASH, Result("crash", "KeyError: 3"), "other-failure", False),
+        (HANG, WRONG, "silenced", True),
+        (HANG, HANG, "same-failure", False),
+        (HANG, CRASH, "other-failure", False),
+    ],
+)
+def test_the_table_of_verdicts(unpatched, patched, finding, violates):
+    assert Trial(unpatched, patched).finding == finding
+    assert (finding in VIOLATIONS) == violates
+
+
+def test_a_fault_is_uncovered_only_with_the_bits_of_a_control_that_has_it_unpatched():
+    assert Trial(CRASH, WRONG, Trial(WRONG, WRONG)).finding == "uncovered"
+    assert Trial(CRASH, WRONG, Trial(RIGHT, WRONG)).finding == "silenced"
+    other = WRONG._replace(readings={"weights": [3.0]})
+    assert Trial(CRASH, WRONG, Trial(other, other)).finding == "silenced"
+
+
+def discards_nan_under_zero(loop):
+    nans = [one for one in loop.operations if one.arguments.get("loss") == "nan"]
+    return bool(nans and loop.setup.stage)
+
+
+def test_shrinking_keeps_only_what_matters():
+    long = "stage=3 ranks=3 offload=yes : step penalty discard(by=optimizer,loss=nan) load step"
+    short = shrink(Loop.parse(long), NEWEST, discards_nan_under_zero)
+    assert str(short) == "stage=1 : discard(loss=nan)"
+
+
+class MadeUpBench:
+    release = NEWEST
+
+    def try_loop(self, loop, fresh=False):
+        polluted = not fresh and loop.setup.clipping
+        return Trial(RIGHT, WRONG if discards_nan_under_zero(loop) or polluted else RIGHT)
+
+
+def test_a_search_groups_violations_and_trusts_only_fresh_ranks():
+    spelt = [
+        "stage=1 momentum=yes : step discard(loss=nan)",
+        "stage=2 : discard(by=optimizer,loss=nan) evaluate",
+        "stage=2 : discard",
+        "clipping=yes : step",
+    ]
+    harvest = search(MadeUpBench(), map(Loop.parse, spelt))
+    assert harvest.findings == {"spoilt": 2, "unchanged": 2}
+    (group,) = harvest.groups
+    assert str(group.loop) == "stage=1 : discard(loss=nan)"
+    assert list(map(str, group.members)) == spelt[:2]
+    assert list(map(str, harvest.unsteady)) == spelt[3:]
+
+
+@pytest.mark.parametrize(
+    "program, hangs",
+    [
+        ("print(flush=True); input()", True),
+        ("print(flush=True)\nwhile not select([0], [], [], 0)[0]: pass", False),
+        ("if fork(): wait()\nprint(flush=True)\nwhile not select([0], [], [], 0)[0]: pass", False),
+    ],
+    ids=["asleep", "busy", "waiting for a busy child"],
+)
+def test_only_a_process_that_sleeps_counts_as_hung(program, hangs):
+    imports = "from os import fork, wait; from select import select\n"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", imports + program], **pipes) as child:
+        child.stdout.readline()
+        stillness = Stillness([child.pid], glances=3)
+        glances = (time.sleep(0.02) or stillness.has_lasted() for _ in range(500 if hangs else 15))
+        assert any(glances) == hangs
+        child.communicate(b"\n")
