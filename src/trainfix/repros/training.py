@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-from typing import Any, Callable, Dict, Mapping
+from typing import Any, Callable, Dict, Iterator, Mapping
 
 import torch
 
@@ -11,6 +12,9 @@ from trainfix.repros.kit.reproducer import Rank, require
 
 WIDTH, BATCH_SIZE = 8, 4
 Weights = Dict[str, torch.Tensor]
+HALF_TYPES = (torch.float16, torch.bfloat16)
+# For `require_same_update` on float32 weights, by the type that their gradients were rounded to.
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 
 
 class Layer(torch.nn.Module):
@@ -60,19 +64,33 @@ def train_plainly(
     world_size: int,
     accumulation: int = 1,
     loss: Callable[[int, int], torch.Tensor] | None = None,
+    dtype: torch.dtype = torch.float32,
 ) -> Weights:
     """Train in one process on every rank's batches, calling `step` to update the weights.
 
-    `loss(micro_step, rank)` is for a model that does not return its loss.
+    `loss(micro_step, rank)` is for a model that does not return its loss. With a half `dtype` the
+    model computes with its weights rounded to that, and the float32 ones are stepped.
     """
     loss_of = loss or model
     for first in range(0, steps * accumulation, accumulation):
         model.zero_grad()
-        for micro_step in range(first, first + accumulation):
-            for rank in range(world_size):
-                (loss_of(micro_step, rank) / (world_size * accumulation)).backward()
+        with _rounded_weights(model, dtype):
+            for micro_step in range(first, first + accumulation):
+                for rank in range(world_size):
+                    (loss_of(micro_step, rank) / (world_size * accumulation)).backward()
         step()
     return weights_of(model)
+
+
+@contextlib.contextmanager
+def _rounded_weights(model: torch.nn.Module, dtype: torch.dtype) -> Iterator[None]:
+    weights = model.parameters() if dtype in HALF_TYPES else ()
+    masters = [(weight, weight.data) for weight in weights if weight.is_floating_point()]
+    for weight, master in masters:
+        weight.data = master.to(dtype).to(master.dtype)
+    yield
+    for weight, master in masters:
+        weight.data = master
 
 
 def weights_of(model: torch.nn.Module) -> Weights:
@@ -88,17 +106,31 @@ def require_close(got: Weights, want: Weights, tolerance: float) -> None:
 
 
 def require_same_update(got: Weights, want: Weights, start: Weights, tolerance: float) -> None:
-    """Hold each weight's change to a share of its size, allowing for the rounding of its type."""
+    """Hold each weight's change to a share of its size. Pass float32 master weights.
+
+    A half-precision weight shows only roughly what was stepped, so it is given the benefit of the
+    doubt: it stands for the nearest value that rounds to it, and a small error can go unseen.
+    """
     require(set(got) == set(want), f"the weights are {sorted(got)}, not {sorted(want)}")
     for name, wanted in want.items():
         update = (wanted.double() - start[name].double()).norm().item()
-        error = (got[name].double() - wanted.double()).norm().item()
+        errors = (got[name].double() - wanted.double()).abs()
         if not update:
-            require(error == 0, f"{name} moved by {error:.2g}, and plain PyTorch leaves it alone")
+            moved = errors.norm().item()
+            require(moved == 0, f"{name} moved by {moved:.2g}, and plain PyTorch leaves it alone")
             continue
-        rounding = torch.finfo(got[name].dtype).eps / 2 * wanted.norm().item()
-        off = f"the update of {name} is {error / update:.1%} away from plain PyTorch's"
-        require(error <= tolerance * update + rounding, off)
+        if got[name].dtype in HALF_TYPES:
+            errors = (errors - _spacing(got[name]) / 2).clamp(min=0)
+        share = errors.norm().item() / update
+        require(
+            share <= tolerance, f"the update of {name} is {share:.2%} away from plain PyTorch's"
+        )
+
+
+def _spacing(values: torch.Tensor) -> torch.Tensor:
+    """The distance from each value to the next larger one of its type."""
+    limits = torch.finfo(values.dtype)
+    return 2 ** values.double().abs().clamp(min=limits.tiny).log2().floor() * limits.eps
 
 
 def digest(tensors: Mapping[str, torch.Tensor]) -> str:

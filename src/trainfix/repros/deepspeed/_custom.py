@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed import _masters, _reference, _start
 from trainfix.repros.kit.reproducer import Rank
 
 STEPS = 4
@@ -34,14 +34,21 @@ def sgd(model: torch.nn.Module) -> torch.optim.Optimizer:
 
 
 def check(
-    model: torch.nn.Module, untrained: torch.nn.Module, rank: Rank, accumulation: int = 1
+    model: torch.nn.Module,
+    untrained: torch.nn.Module,
+    rank: Rank,
+    accumulation: int = 1,
+    optimizer: Any = None,
 ) -> str:
-    step = sgd(untrained).step
-    want = training.train_plainly(untrained, step, STEPS, rank.world_size, accumulation)
-    got = _start.full_weights(model)
-    tolerance = 2e-4 if _start.SENDS_FP16.covers_installed() else 1e-5
-    half = any(weight.dtype == torch.float16 for weight in got.values())
-    training.require_close(got, want, 2e-3 if half else tolerance)
+    """In half precision, give the engine's `optimizer`, which holds the master weights."""
+    start, step = training.weights_of(untrained), sgd(untrained).step
+    types = {weight.dtype for weight in model.parameters()}
+    dtype = next((one for one in training.HALF_TYPES if one in types), torch.float32)
+    want = training.train_plainly(
+        untrained, step, STEPS, rank.world_size, accumulation, None, dtype
+    )
+    got = _masters.master_weights(model, optimizer)
+    training.require_same_update(got, want, start, _reference.tolerance(dtype, sharded=True))
     return training.digest(got)
 
 
@@ -64,4 +71,4 @@ def train(
         before_forward(engine)
         engine.backward(engine(micro_step, rank.number))
         engine.step()
-    return check(model, make_model(), rank, accumulation)
+    return check(model, make_model(), rank, accumulation, engine.optimizer)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _optimizers, _reference, _start
+from trainfix.repros.deepspeed import _masters, _optimizers, _reference, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import CLIP_NORM, STEPS, Setup
 from trainfix.repros.deepspeed._support import able_to_run
@@ -19,6 +19,11 @@ def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
     repro = Reproducer(_start.prepare)
     for setup in (*faulty, healthy):
         add_case(repro, setup, healthy=setup is healthy)
+    if not able_to_run(healthy).covers_installed():  # an older release needs a control too
+        stages = [one.stage for one in faulty if able_to_run(one).covers_installed()]
+        plain = Setup(stage=min(stages, default=0))
+        if plain not in faulty:
+            add_case(repro, plain, healthy=True)
     return repro
 
 
@@ -56,7 +61,8 @@ def start(setup: Setup) -> Any:
         inherits = _optimizers.INHERITS_RATES.covers_installed()
         rates = None if inherits else [group["lr"] for group in optimizer.param_groups]
         config["scheduler"] = _optimizers.deepspeed_schedule(setup.scheduler, rates)
-    return _start.initialize(model, config, optimizer=optimizer, lr_scheduler=scheduler)
+    with _optimizers.starting_up(optimizer, setup):
+        return _start.initialize(model, config, optimizer=optimizer, lr_scheduler=scheduler)
 
 
 def config_of(setup: Setup) -> dict[str, Any]:
@@ -121,6 +127,6 @@ def advance(engine: Any, rank: Rank, steps: range) -> None:
 
 
 def check(engine: Any) -> str:
-    got = _start.full_weights(engine.module)
+    got = _masters.master_weights(engine.module, engine.optimizer)
     _reference.require_plain_weights(got, engine.module.setup)
     return training.digest(got)

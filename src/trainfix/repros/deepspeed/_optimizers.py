@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed._support import avoids_startup_step
 from trainfix.repros.kit.reproducer import releases
 
 WARMUP_STEPS, TOTAL_STEPS = 2, 8
@@ -33,8 +35,21 @@ def optimizer_of(model: Model, setup: Setup) -> torch.optim.Optimizer:
         groups.insert(("first", "middle", "last").index(place), idle)
     if setup.optimizer == "sgd":
         return torch.optim.SGD(groups, lr=1, momentum=0.5)
+    betas = (0.0, 0.0) if avoids_startup_step(setup) else (0.9, 0.999)
     # With the usual eps, Adam would hide a gradient of the wrong size.
-    return torch.optim.AdamW(groups, eps=0.1)
+    return torch.optim.AdamW(groups, betas=betas, eps=0.1)
+
+
+@contextlib.contextmanager
+def starting_up(optimizer: torch.optim.Optimizer, setup: Setup) -> Iterator[None]:
+    """Where it must, hold weight decay back while the engine is built."""
+    groups = optimizer.param_groups if avoids_startup_step(setup) else []
+    decays = [(group, group["weight_decay"]) for group in groups]
+    for group, _ in decays:
+        group["weight_decay"] = 0.0
+    yield
+    for group, decay in decays:
+        group["weight_decay"] = decay
 
 
 def torch_scheduler(optimizer: torch.optim.Optimizer, groups: int) -> Any:
@@ -56,7 +71,7 @@ def deepspeed_schedule(name: str, rates: list[float] | None) -> dict[str, Any]:
 
 
 def plain_scheduler(optimizer: torch.optim.Optimizer, name: str) -> Any:
-    """The same schedule in plain PyTorch."""
+    """The same schedule in plain PyTorch. A warm-up is written out as DeepSpeed defines it."""
     if name in ("lambda", "factory"):
         return torch_scheduler(optimizer, len(optimizer.param_groups))
 

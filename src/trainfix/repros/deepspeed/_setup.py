@@ -28,6 +28,7 @@ class Setup(NamedTuple):
     loop: str = "engine"
     resume: bool = False
     overflow: bool = False  # fp16 overflows in the second step, which is therefore skipped
+    startup_step: bool = False  # do not avoid this known fault: see `_support.avoids_startup_step`
 
     def __str__(self) -> str:
         """The stage, and whatever differs from the defaults."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from trainfix.core.gate import Gate, release_of, releases
 from trainfix.repros.deepspeed._setup import Setup
 
+STEPS_AT_START = releases("deepspeed", fixed="0.13.2")  # ZeRO, and BF16_Optimizer
+
 
 def able_to_run(setup: Setup) -> Gate:
     """Those that have every feature that it uses, and do not crash on one for any model."""
@@ -39,6 +41,15 @@ def able_to_run(setup: Setup) -> Gate:
     if _has_bf16_optimizer(setup) and setup.resume:
         able &= _all_but(since="0.10.1", fixed="0.11.1")
     return able
+
+
+def avoids_startup_step(setup: Setup) -> bool:
+    """Whether to train so that a step on zero gradients at start-up changes nothing.
+
+    No patch corrects that step. So weight decay begins after it, and Adam keeps no averages.
+    """
+    steps = setup.stage > 0 or _has_bf16_optimizer(setup)
+    return steps and not setup.startup_step and STEPS_AT_START.covers_installed()
 
 
 def _has_bf16_optimizer(setup: Setup) -> bool:

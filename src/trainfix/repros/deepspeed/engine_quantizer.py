@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _reference, _start
+from trainfix.repros.deepspeed import _masters, _start
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
@@ -19,14 +19,17 @@ repro = Reproducer(_start.prepare)
 TAKES_NO_PARAMETERS = releases("deepspeed", since="0.3.10")  # before, it says that it needs them
 HAS_ZERO_3 = releases("deepspeed", since="0.4.0")  # one that runs a model this small
 STEPS = 4
-ADAM = {"lr": 0.001, "betas": [0.8, 0.999], "eps": 1e-3, "weight_decay": 0.01}
+# With no averages and no decay, the step that older ZeRO takes at start-up changes nothing.
+ADAM = {"lr": 0.01, "betas": [0.0, 0.0], "eps": 0.1, "weight_decay": 0.0}
 # Before 0.3.12 the name is looked up in torch.optim, and the option is not known.
 IN_TORCH = {"torch_adam": True} if releases("deepspeed", since="0.3.12").covers_installed() else {}
-SCHEDULED_RATE = 0.02  # far from ADAM's, so that a missing scheduler shows in the weights
+# The warm-up starts at ADAM's own rate, so deepspeed-warmup-first-step does not come into it. It
+# ends far from there, so a missing scheduler shows in the weights.
+RATES = [0.01, 0.01, 0.1, 0.1]
 
 
 def config_for(stage: int) -> dict[str, Any]:
-    rates = {"warmup_min_lr": SCHEDULED_RATE, "warmup_max_lr": SCHEDULED_RATE}
+    rates = {"warmup_min_lr": RATES[0], "warmup_max_lr": RATES[-1]}
     return {
         "train_micro_batch_size_per_gpu": training.BATCH_SIZE,
         "steps_per_print": 1000,
@@ -56,29 +59,26 @@ def train(rank: Rank, stage: int, config_in_args: bool = False, explicit: bool =
         engine = deepspeed.initialize(args=args, model=model, **options)[0]
     else:
         engine = _start.initialize(model, config_for(stage), **options)
-    # See deepspeed-warmup-first-step. With the bug there is no optimizer: let DeepSpeed fail.
-    groups = getattr(engine.optimizer, "param_groups", None) or [{}]
-    first_rate = groups[0].get("lr", 0.0)
     while engine.global_steps - engine.skipped_steps < STEPS:
         require(engine.skipped_steps < 40, "every step is skipped for overflow")
         engine.backward(engine(engine.global_steps - engine.skipped_steps, rank.number))
         engine.step()
-    got = _start.full_weights(model)
-    training.require_close(got, plain_weights(rank.world_size, first_rate), 2e-3)
+    got = _masters.master_weights(model, engine.optimizer)
+    want, start = plain_weights(rank.world_size), training.weights_of(training.Net())
+    training.require_same_update(got, want, start, training.TOLERANCES[torch.float16])
     return training.digest(got)
 
 
-def plain_weights(world_size: int, first_rate: float) -> training.Weights:
+def plain_weights(world_size: int) -> training.Weights:
     model = training.Net()
     optimizer = torch.optim.AdamW(model.parameters(), **ADAM)
-    plain_step = _reference.stepping_as_zero_does(optimizer)
-    optimizer.param_groups[0]["lr"] = first_rate
+    rates = iter(RATES)
 
     def step() -> None:
-        plain_step()
-        optimizer.param_groups[0]["lr"] = SCHEDULED_RATE
+        optimizer.param_groups[0]["lr"] = next(rates)
+        optimizer.step()
 
-    return training.train_plainly(model, step, STEPS, world_size)
+    return training.train_plainly(model, step, STEPS, world_size, dtype=torch.float16)
 
 
 repro.case("ZeRO-3", ranks=2, when=HAS_ZERO_3)(partial(train, stage=3))
