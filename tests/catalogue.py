@@ -1,10 +1,11 @@
-"""Write docs/patches.md from the patches' declarations and the sweep's results."""
+"""Write docs/patches.md and docs/faults.md from the declarations and the sweep's results."""
 
 import itertools
 
 from tests.stacks.environment import ROOT
 from tests.sweep import summary
 from tests.sweep.results import Results
+from trainfix.core.faults import known_faults
 from trainfix.core.index import Index
 from trainfix.core.settings import variable
 
@@ -17,6 +18,27 @@ HEAD = """\
 Under each patch, **Run on** gives what [the sweep](sweep.md) found on real releases of its library.
 "0.15.0 to 0.16.2" stands for every release between the two. All runs were on a CPU.
 """
+FAULTS_PAGE = ROOT / "docs/faults.md"
+FAULTS_HEAD = """\
+# Faults that no patch corrects
+
+<!-- Written by `python dev.py catalogue` from each library's `_faults.py`. Do not edit. -->
+
+`trainfix status` and `trainfix audit` warn of those that your versions have. The reproducers avoid
+them, so a patch is not proved in combination with one. Faults of DeepSpeed before 0.14.1 were seen
+under the `cuda` [stand-in](testing.md#stand-ins-for-hardware), from 0.4.0 on.
+
+| fault | releases | symptom | what happens | short of an upgrade |
+|---|---|---|---|---|
+"""
+
+
+def render_faults():
+    rows = [
+        f"| `{one.id}` | `{one.affects}` | {one.symptom} | {one.summary}. | {one.advice} |\n"
+        for one in known_faults()
+    ]
+    return FAULTS_HEAD + "".join(rows)
 
 
 def render():
@@ -35,8 +57,10 @@ def render():
 
 def section(patch, results):
     links = [f"[{link.rpartition('github.com/')[2]}]({link})" for link in patch.links]
+    untested = str(patch.affects.untested)
     facts = {
         "Affects": f"`{patch.affects}`",
+        "Not tested": untested and f"`{untested}` may have the bug, and is left alone",
         "Errors": ", ".join(
             f"`` {error} ``" if "`" in error else f"`{error}`" for error in patch.errors
         ),
@@ -56,3 +80,4 @@ def section(patch, results):
 
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    FAULTS_PAGE.write_text(render_faults(), encoding="utf-8")

@@ -157,6 +157,8 @@ def test_pins_without_a_known_bug_exit_0(write):
     assert done.returncode == 0
     assert json.loads(done.stdout) == {
         "findings": [],
+        "faults": [],
+        "not_tested": [],
         "unpinned": [],
         "unlisted": [],
         "packages": 2,

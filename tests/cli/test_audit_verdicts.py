@@ -71,7 +71,7 @@ def audit(patches, *files):
     ids=str,
 )
 def test_verdict(gate, pins, expected):
-    assert [finding.certain for finding in audit([declare(gate)], pins)] == expected
+    assert [finding.exposure.certain for finding in audit([declare(gate)], pins)] == expected
 
 
 def test_a_range_that_allows_an_affected_release_is_always_reported():
@@ -105,7 +105,7 @@ def test_a_range_that_allows_an_affected_release_is_always_reported():
 )
 def test_the_nearest_fix_is_a_later_release_without_the_bug(gate, expected):
     [finding] = audit([declare(gate)], "deepspeed==1.3\ntrl==0.15")
-    assert finding.fixed_in == expected
+    assert finding.exposure.fixed_in == expected
 
 
 def test_silent_bugs_come_first():
@@ -115,7 +115,9 @@ def test_silent_bugs_come_first():
 
 def test_files_are_one_environment_unless_they_contradict_each_other():
     patches = [declare(WITH_TORCH)]
-    assert [one.certain for one in audit(patches, "deepspeed==1.3", "torch==2.6")] == AFFECTED
+    assert [
+        one.exposure.certain for one in audit(patches, "deepspeed==1.3", "torch==2.6")
+    ] == AFFECTED
     assert audit(patches, "deepspeed==1.3\ntorch==2.5", "deepspeed==1.5\ntorch==2.6") == CLEAN
 
 

@@ -9,6 +9,7 @@ from tests.cli.support import assert_none_left, wait_until
 from tests.cli.toy import MEAN, SIDE, finish
 from tests.real.support import on
 from tests.stacks.environment import Environment
+from trainfix.core.settings import variable
 
 
 def verify(toy, *ids, **variables):
@@ -36,7 +37,8 @@ def test_it_shows_both_outcomes_with_progress(toy, stack):
 @pytest.mark.parametrize(
     ("behaviour", "code", "verdict", "reason"),
     [
-        ("bad fix", 1, "wrong", ""),
+        ("bad fix", 1, "wrong", "it rounded down"),
+        ("no trigger", 0, "not-reproduced", "did not trigger"),
         ("no bug", 0, "not-reproduced", "even without the patch"),
         ("no device", 2, "cannot-run", "there is no device"),
         ("no device at first", 2, "cannot-run", "without the patch, there is no device"),
@@ -46,6 +48,19 @@ def test_verdicts(toy, behaviour, code, verdict, reason):
     found, results = verify(toy, TOY=behaviour)
     assert (found, results[MEAN]["verdict"]) == (code, verdict)
     assert reason in results[MEAN]["reason"]
+
+
+def test_a_patch_is_not_credited_with_another_patchs_cure(toy):
+    toy.install_sidelib()
+    for variables in ({}, {"TRAINFIX_TOYLIB_WRONG_MEAN": "force"}):
+        code, results = verify(toy, MEAN, TOY="another bug", **variables)
+        assert (code, results[MEAN]["verdict"]) == (0, "not-reproduced")
+        assert results[MEAN]["reason"].endswith(f"even without the patch, given {SIDE}")
+
+
+def test_a_forced_patch_is_off_in_the_run_without_it(toy):
+    toy.install_sidelib()
+    assert verify(toy, MEAN, TRAINFIX_TOYLIB_WRONG_MEAN="force")[1][MEAN]["verdict"] == "fixed"
 
 
 def test_cannot_run_is_never_counted_as_passed(toy):
@@ -110,3 +125,24 @@ def test_it_leaves_nothing_behind(toy, ending, moment):
     assert_none_left("TOY_HANGING", hanging)
     assert done.returncode in (128 + ending, -signal.SIGKILL) and "Traceback" not in done.stderr
     assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("environment", "patch"),
+    [
+        on(
+            Environment(), Environment(standin="fp16_cpu"), "deepspeed-zero0-frozen-decay", ci=False
+        ),
+        on(
+            Environment("trainer-4"),
+            Environment("trainer-4", ("deepspeed==0.16.9",)),
+            "transformers-deepspeed-loss-scale",
+            ci=False,
+        ),
+    ],
+)
+def test_on_real_releases_another_bugs_failure_is_not_this_patchs(environment, patch):
+    done = environment.run(
+        "-m", "trainfix", "verify", "--json", patch, **{variable(patch): "force"}
+    )
+    assert json.loads(done.stdout)["patches"][0]["verdict"] == "not-reproduced", done.stdout

@@ -5,6 +5,9 @@ import pytest
 from tests.cli.support import assert_diagnosed
 from tests.proofs import all_proofs, evidence
 from tests.real.support import INDEX, all_right, each, reproduce, story
+from trainfix.core.hooks import AroundImport
+from trainfix.repros.kit.comparison import CURED, NO_CONTROL, compare
+from trainfix.repros.kit.outcome import START_UP
 
 AFFECTED = [proof for proof in all_proofs() if proof.unpatched]
 UNAFFECTED = [proof for proof in all_proofs() if not proof.unpatched]
@@ -38,12 +41,12 @@ def test_red_unpatched_and_green_patched(proof):
     warnings = [outcome.output.count(f"{proof.patch} corrected this run") for outcome in patched]
     assert any(warnings) or "silent" not in proof.unpatched
 
-    before = {outcome.case: outcome for outcome in unpatched}
-    for outcome in patched:
-        if outcome.healthy and outcome.case in before:
-            assert proof.patch not in outcome.triggered, outcome.case
-            assert None not in outcome.results, f"{outcome.case} returns no digest"
-            assert outcome.results == before[outcome.case].results, outcome.case
+    assert [one.case for one in patched if one.healthy and proof.patch in one.triggered] == []
+    # Where the import itself fails, no run is healthy.
+    acts_on_import = any(isinstance(hook, AroundImport) for hook in patch.hooks)
+    allowed = ["", NO_CONTROL] if acts_on_import or unpatched[0].case == START_UP else [""]
+    verdict, detail = compare(proof.patch, unpatched, patched)
+    assert verdict == CURED and detail in allowed, detail
 
 
 @pytest.mark.parametrize("proof", each(UNAFFECTED))

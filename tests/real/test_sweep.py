@@ -31,7 +31,7 @@ def test_an_old_release_still_gives_the_recorded_verdicts(tmp_path, release):
     done = sweep(f"deepspeed=={release}", "--results", tmp_path / "results.json")
     assert done.returncode == 0, done.stdout + done.stderr
     found, recorded = Results(tmp_path / "results.json").findings, Results().findings
-    assert {key: found[key].verdict for key in found} == {
+    assert found and {key: found[key].verdict for key in found} == {
         key: recorded[key].verdict for key in found
     }
 

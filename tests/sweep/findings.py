@@ -3,15 +3,25 @@
 from typing import NamedTuple
 
 from trainfix.core.gate import Placement
-from trainfix.core.report import FAILED
+from trainfix.repros.kit.comparison import (
+    CURED,
+    HARMS,
+    NOT_CURED,
+    UNCHECKED,
+    UNSEEN,
+    compare,
+    faults,
+    first_fault,
+    triggered,
+    with_needs,
+    without,
+)
 from trainfix.repros.kit.outcome import CANNOT_RUN, FAULTS, RIGHT
 
-CURED, UNAFFECTED, NOT_RUN = "cured", "unaffected", "not run"
+UNAFFECTED, NOT_RUN, OUTSIDE = "unaffected", "not run", "shows outside its gate"
 # On a release newer than any that the gate knows.
 NOW_FIXED, STILL_OPEN, MISFIT = "fixed upstream", "still open", "no longer fits"
-OUTSIDE, UNSEEN = "shows outside its gate", "does not show inside its gate"
-NOT_CURED, HARMS = "not cured", "changes a healthy run"
-PROBLEMS = (OUTSIDE, UNSEEN, NOT_CURED, HARMS, MISFIT)
+PROBLEMS = (OUTSIDE, UNSEEN, NOT_CURED, HARMS, UNCHECKED, MISFIT)
 EXPECTED = {
     Placement.INSIDE: (CURED, NOT_RUN),
     Placement.OUTSIDE: (UNAFFECTED, NOT_RUN),
@@ -34,20 +44,24 @@ def examine(patch, placement, due, run):
     defaults = {one.id for one in due.values() if one.default}
     if placement is Placement.OUTSIDE:
         return _outside(run, defaults)
-    needed = _with_needs({patch.id}, due)
+
+    def needs(one):
+        return [need for need in due[one].needs if need in due]
+
+    needed = with_needs([patch.id], needs)
     for selected in (needed, needed | defaults):  # alone, unless another bug is in the way
         patched = run(selected, healthy=True)
-        if not _faults(patched):
+        if not faults(patched):
             break
-    others = {one for one in selected if patch.id not in _with_needs({one}, due)}
+    others = without(patch.id, selected, needs)
     unpatched = run(others, healthy=True)
     if _all_controls_fail(unpatched) and _all_controls_fail(patched):
         return BROKEN
     if placement is Placement.INSIDE:
         return _inside(patch, unpatched, patched)
-    if _faults(unpatched) and not _faults(run(others | defaults - {patch.id}, healthy=False)):
+    if faults(unpatched) and not faults(run(others | defaults - {patch.id}, healthy=False)):
         unpatched = []
-    if not _faults(unpatched):
+    if not faults(unpatched):
         return _unless_hindered(unpatched or patched, Finding(NOW_FIXED))
     finding = _inside(patch, unpatched, patched)
     return finding._replace(verdict=STILL_OPEN if finding.verdict == CURED else MISFIT)
@@ -55,30 +69,20 @@ def examine(patch, placement, due, run):
 
 def _outside(run, defaults):
     outcomes = run(set(), healthy=False)
-    if _faults(outcomes):
-        outcomes = run(defaults, healthy=False, only=[one.case for one in _faults(outcomes)])
-    if _faults(outcomes):
+    if faults(outcomes):
+        outcomes = run(defaults, healthy=False, only=[one.case for one in faults(outcomes)])
+    if faults(outcomes):
         if _all_controls_fail(run(defaults, healthy=True)):
             return BROKEN
-        return Finding(OUTSIDE, _kinds(outcomes), detail=_first_fault(outcomes))
-    return _unless_hindered(outcomes, Finding(UNAFFECTED, beside=_triggered(outcomes)))
+        return Finding(OUTSIDE, _kinds(outcomes), detail=first_fault(outcomes))
+    return _unless_hindered(outcomes, Finding(UNAFFECTED, beside=triggered(outcomes)))
 
 
 def _inside(patch, unpatched, patched):
-    beside = tuple(one for one in _triggered(patched) if one != patch.id)
-    finding = Finding(CURED, _kinds(unpatched), beside)
-    states = [entry for one in patched for entry in one.states if entry[0] == patch.id]
-    failures = [reason for _, state, reason in states if state == FAILED]
-    if _faults(patched):
-        detail = "the patch is failed: " + failures[0] if failures else _first_fault(patched)
-        return finding._replace(verdict=NOT_CURED, detail=detail)
-    if not _faults(unpatched) or patch.id not in _triggered(patched):
-        return _unless_hindered(patched, finding._replace(verdict=UNSEEN))
-    before = {one.case: one.results for one in unpatched if one.verdict == RIGHT}
-    for one in patched:
-        if one.healthy and before.get(one.case, one.results) != one.results:
-            return finding._replace(verdict=HARMS, detail=one.case)
-    return finding
+    verdict, detail = compare(patch.id, unpatched, patched)
+    beside = tuple(one for one in triggered(patched) if one != patch.id)
+    finding = Finding(verdict, _kinds(unpatched), beside, detail)
+    return _unless_hindered(patched, finding) if verdict == UNSEEN else finding
 
 
 def _unless_hindered(outcomes, finding):
@@ -91,26 +95,8 @@ def _unless_hindered(outcomes, finding):
 
 def _all_controls_fail(outcomes):
     controls = [one for one in outcomes if one.healthy]
-    return bool(controls) and len(_faults(controls)) == len(controls)
-
-
-def _with_needs(ids, due):
-    more = {need for one in ids for need in due[one].needs if need in due} - ids
-    return _with_needs(ids | more, due) if more else ids
-
-
-def _faults(outcomes):
-    return [one for one in outcomes if one.verdict in FAULTS]
+    return bool(controls) and len(faults(controls)) == len(controls)
 
 
 def _kinds(outcomes):
     return tuple(kind for kind in FAULTS if any(one.verdict == kind for one in outcomes))
-
-
-def _first_fault(outcomes):
-    first = _faults(outcomes)[0]
-    return f"{first.case}: {first.detail}"[:200]
-
-
-def _triggered(outcomes):
-    return tuple(sorted({patch for one in outcomes for patch in one.triggered}))

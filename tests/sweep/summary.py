@@ -5,6 +5,7 @@ import itertools
 from tests.sweep.findings import CURED, NOT_RUN, STILL_OPEN, UNAFFECTED
 from tests.sweep.plan import DEEPSPEED_RELEASES
 from tests.sweep.results import in_release_order
+from trainfix.repros.kit.comparison import NO_CONTROL
 
 ORDER = (CURED, STILL_OPEN, UNAFFECTED, NOT_RUN)
 
@@ -14,7 +15,11 @@ def lines(patch, results):
     groups = {}
     for finding, environments in results.of(patch.id).items():
         rank = ORDER.index(finding.verdict) if finding.verdict in ORDER else len(ORDER)
-        groups.setdefault((rank, _label(finding)), []).extend(environments)
+        for environment in environments:
+            # There the reproducer cannot run, or its stand-in for hardware hides the bug.
+            untested = patch.affects.is_untested(results.versions[environment])
+            if not (untested and finding.verdict in (UNAFFECTED, NOT_RUN)):
+                groups.setdefault((rank, _label(finding)), []).append(environment)
     for (_, label), environments in sorted(groups.items()):
         versions = [results.versions[environment] for environment in environments]
         yield f"{label}: {_releases(patch, versions)}"
@@ -44,6 +49,8 @@ def unreached_ends(patch, results):
 def _label(finding):
     faults = " or ".join(finding.unpatched)
     label = f"{faults}, and {finding.verdict}" if faults else finding.verdict
+    if finding.detail == NO_CONTROL:
+        return f"*{label}*, with no healthy run to compare"
     return f"*{label}*, as {finding.detail}" if finding.verdict == NOT_RUN else f"*{label}*"
 
 

@@ -81,7 +81,19 @@ def test_gates_over_several_packages_follow_three_valued_logic(seed):
         assert (a & b | c).place(versions) is max(min(in_a, in_b), in_c)
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "untested"),
+    [("1.5", "3", True), ("1.5", "2", False), ("0.9", "3", False), ("2", "3", False)],
+)
+def test_untested_is_only_what_would_otherwise_be_inside(a, b, untested):
+    gate = releases("a", since="2", fixed="4", untested_since="1") & releases("b", since="3")
+    assert gate.is_untested({"a": a, "b": b}) is untested
+    assert not (gate | releases("a", fixed="1.6")).is_untested({"a": a, "b": b})
+
+
 def test_a_malformed_gate_is_refused():
+    with pytest.raises(ValueError, match="needs a later `since`"):
+        releases("a", since="1", untested_since="1.0")
     with pytest.raises(ValueError, match="not a release number"):
         releases("a", since=">=1.0")
     with pytest.raises(ValueError, match="either fixed or open"):

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import trainfix
+from trainfix.core.faults import known_faults
 from trainfix.core.index import Index
 
 INDEX = Index(plugins=False)
@@ -44,6 +45,13 @@ def test_each_declaration_agrees_with_its_place_and_its_needs(patch_id):
     assert patch.errors or "crash" not in patch.symptoms
     for need in patch.needs:
         assert INDEX.load(need).default or not patch.default
+
+
+def test_each_fault_has_an_id_of_its_own():
+    faults = known_faults()
+    ids = [*INDEX.ids, *(fault.id for fault in faults)]
+    assert faults and len(set(ids)) == len(ids)
+    assert all(fault.id.startswith(f"{fault.affects.packages[0].lower()}-") for fault in faults)
 
 
 def test_every_source_file_compiles_on_this_python():

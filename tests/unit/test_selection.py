@@ -141,3 +141,11 @@ def test_triggering_is_recorded_and_warns_once(world, caplog, capsys):
         "trainfix: fakelib-bug corrected this run. Without trainfix, it subtracted."
     ]
     assert capsys.readouterr().out == ""
+
+
+def test_a_release_that_was_not_tested_neither_raises_nor_blocks(world, caplog):
+    world.patch("old", affects='releases("fakelib", since="1.8", untested_since="1.2")')
+    world.patch("needy", options='needs=["fakelib-old"]')
+    report = world.apply(strict=True)
+    assert (report["fakelib-old"].state, world.load().add(3, 2)) == ("not-tested", [1, "needy"])
+    assert "may have the bug" in world.entry("old").reason and not caplog.records

@@ -11,26 +11,46 @@ from trainfix.core.declaration import SYMPTOMS, Patch
 from trainfix.core.gate import Gate, Placement, Range, Versions, parse, release_of
 
 
-class Finding(NamedTuple):
-    patch: Patch
+class Exposure(NamedTuple):
+    """How a set of pins stands to a gate that it is, or may be, inside."""
+
     certain: bool  # affected, where False means that it may be
     reason: str  # why it is not certain
     pins: Sequence[Pin]
     fixed_in: dict[str, str]  # upgrading any one of these packages this far ends the bug
 
 
+class Finding(NamedTuple):
+    patch: Patch
+    exposure: Exposure
+
+
 def findings(patches: Iterable[Patch], environments: Sequence[Environment]) -> list[Finding]:
     """Silent bugs first, and within a symptom the certain ones."""
-    found = (_finding(patch, one) for patch in patches for one in environments)
+    found = [Finding(one, it) for one in patches for it in exposures(one.affects, environments)]
     return sorted(
-        filter(None, found),
-        key=lambda one: (SYMPTOMS.index(one.patch.symptoms[0]), not one.certain, one.patch.id),
+        found,
+        key=lambda f: (SYMPTOMS.index(f.patch.symptoms[0]), not f.exposure.certain, f.patch.id),
     )
 
 
-def _finding(patch: Patch, environment: Environment) -> Finding | None:
-    gate = patch.affects
-    if not environment.pins_of(patch.library):
+def untested(patches: Iterable[Patch], environments: Sequence[Environment]) -> list[Finding]:
+    """The patches that were never tested on releases as old as these."""
+    return [
+        Finding(patch, exposure)
+        for patch in patches
+        for one in environments
+        if patch.affects.untested.alternatives and not exposures(patch.affects, [one])
+        for exposure in exposures(patch.affects.untested, [one])
+    ]
+
+
+def exposures(gate: Gate, environments: Sequence[Environment]) -> list[Exposure]:
+    return list(filter(None, (_exposure(gate, one) for one in environments)))
+
+
+def _exposure(gate: Gate, environment: Environment) -> Exposure | None:
+    if not environment.pins_of(gate.packages[0]):
         return None
     choices = [environment.versions(name, _edges(gate, name)) for name in gate.packages]
     stacks = [dict(zip(gate.packages, versions)) for versions in itertools.product(*choices)]
@@ -45,7 +65,7 @@ def _finding(patch: Patch, environment: Environment) -> Finding | None:
         doubts.append(f"the version alone does not place it against {gate}")
     reason = "; ".join(filter(None, doubts))
     pins = [pin for name in involved for pin in environment.pins_of(name)]
-    return Finding(patch, not reason, reason, pins, _nearest_fixes(gate, involved, exposed))
+    return Exposure(not reason, reason, pins, _nearest_fixes(gate, involved, exposed))
 
 
 def _ranges(gate: Gate, package: str) -> list[Range]:

@@ -10,7 +10,7 @@ from trainfix.core.declaration import SILENT, Patch
 from trainfix.core.errors import describe
 from trainfix.core.index import Index
 from trainfix.core.judgement import judge
-from trainfix.core.report import FAILED, NOT_NEEDED, PENDING, Entry
+from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED, PENDING, Entry
 from trainfix.core.settings import Settings, variable
 
 _APPLIES = {PENDING: True, NOT_NEEDED: False}
@@ -42,7 +42,8 @@ def applies(entry: Entry) -> bool | None:
 
 
 def show_applies(entry: Entry) -> None:
-    show(f"applies here: {_ANSWERS[applies(entry)]} ({entry.reason})", indent=2)
+    answer = "not tested" if entry.state == NOT_TESTED else _ANSWERS[applies(entry)]
+    show(f"applies here: {answer} ({entry.reason})", indent=2)
 
 
 def show_heading(patch: Patch, style: str = "") -> None:

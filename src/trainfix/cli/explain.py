@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         fields = ("cause", "fix", "errors", "unpatched", "limits", "needs", "links")
         declared = {field: getattr(patch, field) for field in fields}
+        declared["not_tested"] = str(patch.affects.untested) or None
         show_json({**outline(patch), **declared, "applies": applies(here), "reason": here.reason})
         return FINE
     show_heading(patch, BOLD)
@@ -54,6 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _sections(patch: Patch) -> dict[str, list[str]]:
     symptoms = [f"{symptom}: {_SYMPTOMS[symptom]}" for symptom in patch.symptoms]
     unpatched = [f"Without trainfix, {patch.unpatched}"] if patch.unpatched else []
+    untested = str(patch.affects.untested)
     usual = "On by default; =0 turns it off" if patch.default else "Opt-in; =1 turns it on"
     return {
         "Symptom": [*symptoms, *unpatched],
@@ -62,6 +64,7 @@ def _sections(patch: Patch) -> dict[str, list[str]]:
         "Fix": [patch.fix],
         "Limits": [patch.limits] if patch.limits else [],
         "Affected versions": [str(patch.affects)],
+        "Not tested": [f"{untested}: may have the bug, and is left alone."] if untested else [],
         "Needs": list(patch.needs),
         "Upstream": list(patch.links),
         "Variable": [variable(patch.id), f"{usual}, and =force applies it on any version."],

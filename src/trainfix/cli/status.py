@@ -15,7 +15,7 @@ import os
 import platform
 
 import trainfix
-from trainfix.cli import _trial
+from trainfix.cli import _faults, _trial
 from trainfix.cli._patches import declarations, placed_here
 from trainfix.cli._terminal import (
     BOLD,
@@ -23,20 +23,33 @@ from trainfix.cli._terminal import (
     FINE,
     GREEN,
     RED,
+    YELLOW,
     add_json_option,
     show,
     show_json,
     tell,
 )
 from trainfix.core import locate
+from trainfix.core.faults import Fault, known_faults
+from trainfix.core.gate import Placement, Versions
 from trainfix.core.index import Index
 from trainfix.core.judgement import forecast
-from trainfix.core.report import APPLIED, NOT_NEEDED, OFF, PENDING, PROBLEMS, Entry, Report
+from trainfix.core.report import (
+    APPLIED,
+    NOT_NEEDED,
+    NOT_TESTED,
+    OFF,
+    PENDING,
+    PROBLEMS,
+    Entry,
+    Report,
+)
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings
 from trainfix.inputs import InputError
 
-_STYLES = {**dict.fromkeys(PROBLEMS, RED), APPLIED: GREEN}
+_STYLES = {**dict.fromkeys(PROBLEMS, RED), APPLIED: GREEN, NOT_TESTED: YELLOW}
+_VERDICTS = {Placement.INSIDE: "affected", Placement.UNSURE: "may-be-affected"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -73,12 +86,16 @@ def run(arguments: argparse.Namespace) -> int:
         found.update(_trial.install(index, pending, arguments.timeout))
     report = Report(index, found.__getitem__)
     entries = sorted(report, key=lambda entry: not _matters_here(index, entry))
-    packages = {name for patch in declarations(index) for name in patch.affects.packages}
+    known = known_faults()
+    gates = [*(patch.affects for patch in declarations(index)), *(one.affects for one in known)]
+    packages = {name for gate in gates for name in gate.packages}
     versions = locate.versions(sorted(packages, key=str.lower))
+    faults = [one for one in known if one.affects.place(versions) is not Placement.OUTSIDE]
     if arguments.json:
-        show_json(_as_json(versions, entries, settings))
+        show_json(_as_json(versions, entries, faults, settings))
     else:
         _show(versions, entries)
+        _show_faults(versions, faults)
     troubled = settings.problems or any(entry.state in PROBLEMS for entry in entries)
     strict = arguments.strict or arguments.check or settings.strict
     return FINDINGS if troubled and strict else FINE
@@ -88,7 +105,9 @@ def _matters_here(index: Index, entry: Entry) -> bool:
     return (placed_here(index, entry.id) if entry.state == OFF else entry).state != NOT_NEEDED
 
 
-def _as_json(versions: dict[str, str | None], entries: list[Entry], settings: Settings) -> object:
+def _as_json(
+    versions: Versions, entries: list[Entry], faults: list[Fault], settings: Settings
+) -> object:
     return {
         "trainfix": trainfix.__version__,
         "python": platform.python_version(),
@@ -97,11 +116,15 @@ def _as_json(versions: dict[str, str | None], entries: list[Entry], settings: Se
             {"id": one.id, "state": one.state, "reason": one.reason, "triggered": one.triggered}
             for one in entries
         ],
+        "faults": [
+            {**_faults.outline(one), "verdict": _VERDICTS[one.affects.place(versions)]}
+            for one in faults
+        ],
         "bad_variables": settings.problems,
     }
 
 
-def _show(versions: dict[str, str | None], entries: list[Entry]) -> None:
+def _show(versions: Versions, entries: list[Entry]) -> None:
     show(f"trainfix {trainfix.__version__} on Python {platform.python_version()}")
     for package, version in versions.items():
         if version is not None:
@@ -111,3 +134,14 @@ def _show(versions: dict[str, str | None], entries: list[Entry]) -> None:
         show(state, style=_STYLES.get(state, BOLD))
         for entry in group:
             show(f"{entry.id}: {entry.reason}", indent=2)
+
+
+def _show_faults(versions: Versions, faults: list[Fault]) -> None:
+    """Last, where the long list of patches that are not needed cannot push them out of sight."""
+    if faults:
+        show()
+        show("known faults that no patch corrects", style=BOLD)
+    for fault in faults:
+        _faults.show_fault(fault, indent=2)
+        if fault.affects.place(versions) is Placement.UNSURE:
+            show(f"may not apply: this build cannot be placed against {fault.affects}", indent=4)

@@ -1,5 +1,6 @@
-"""Run each applicable patch's reproducer here, without trainfix and with it.
+"""Run each applicable patch's reproducer here, without that patch and with it.
 
+The other default patches are on in both runs, so a difference is this patch's doing.
 Each runs in fresh processes, on loopback, under a time limit, on GPUs where there are some.
 The exit code is 1 if a patched run is wrong. It is 2 if a reproducer that you named cannot run
 here, or if none can.
@@ -12,11 +13,12 @@ from __future__ import annotations
 
 import argparse
 import collections
+import os
 import signal
 import sys
 from typing import NamedTuple
 
-from trainfix.cli._patches import child_environment, placed_here
+from trainfix.cli._patches import child_environment, declarations, placed_here
 from trainfix.cli._sweeper import swept
 from trainfix.cli._terminal import (
     FINDINGS,
@@ -31,19 +33,26 @@ from trainfix.cli._terminal import (
 )
 from trainfix.core.declaration import Patch
 from trainfix.core.index import Index
-from trainfix.core.report import APPLIED, FAILED, NOT_NEEDED
+from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED
+from trainfix.core.settings import Settings, variable
 from trainfix.inputs import InputError
-from trainfix.repros.kit import runner
-from trainfix.repros.kit.driver import START_UP
-from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, FAULTS, RIGHT, Outcome, Run
+from trainfix.repros.kit import comparison, runner
+from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, RIGHT, START_UP, Outcome, Run
 
 FIXED, NOT_SEEN, WRONG = "fixed", "not-reproduced", "wrong"
-_STYLES = {FIXED: GREEN, WRONG: RED, CANNOT_RUN: YELLOW}
+_STYLES = {FIXED: GREEN, WRONG: RED, CANNOT_RUN: YELLOW, NOT_TESTED: YELLOW}
+_VERDICTS = {
+    comparison.CURED: FIXED,
+    comparison.UNCHECKED: FIXED,
+    comparison.UNSEEN: NOT_SEEN,
+    comparison.NOT_CURED: WRONG,
+    comparison.HARMS: WRONG,
+}
 
 
 class Result(NamedTuple):
     id: str
-    verdict: str  # one of the three above, cannot-run or not-needed
+    verdict: str  # one of the three above, cannot-run, not-needed or not-tested
     reason: str = ""
     unpatched: Run = ()
     patched: Run = ()
@@ -62,14 +71,15 @@ def run(arguments: argparse.Namespace) -> int:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so cleanup runs
     entries = [placed_here(index, one) for one in dict.fromkeys(arguments.ids or index.ids)]
     entries = [entry for entry in entries if arguments.ids or entry.state != NOT_NEEDED]
+    usual = _usual_patches(index)
     results = []
     for position, entry in enumerate(entries, 1):
-        if entry.state in (NOT_NEEDED, FAILED):
-            verdict = WRONG if entry.state == FAILED else NOT_NEEDED
+        if entry.state in (NOT_NEEDED, NOT_TESTED, FAILED):
+            verdict = WRONG if entry.state == FAILED else entry.state
             results.append(Result(entry.id, verdict, entry.reason))
         else:
             with swept():
-                results.append(_verify(index, entry.id, f"[{position}/{len(entries)}]"))
+                results.append(_verify(index, entry.id, usual, f"[{position}/{len(entries)}]"))
         if not arguments.json:
             _show(results[-1])
     counts = collections.Counter(result.verdict for result in results)
@@ -81,42 +91,54 @@ def run(arguments: argparse.Namespace) -> int:
     if counts[WRONG]:
         return FINDINGS
     unproved = [result.id for result in results if result.verdict == CANNOT_RUN]
-    if unproved and (arguments.ids or len(unproved) == len(results)):
+    if unproved and (arguments.ids or len(unproved) == len(results) - counts[NOT_TESTED]):
         raise InputError(f"not verified, since it cannot run here: {', '.join(unproved)}")
     return FINE
 
 
-def _verify(index: Index, patch_id: str, progress: str) -> Result:
-    def reproduce(mode: str, patches: list[str]) -> Run:
-        tell(f"{progress} {patch_id}, {mode}")
-        return runner.run(
-            index.reproducer(patch_id),
-            patches,
-            defaults=bool(patches),
-            env=child_environment(),
-            starting=lambda case: tell(f"  {case}"),
-        )
+def _usual_patches(index: Index) -> set[str]:
+    """Those that `apply()` would try here."""
+    forced = Settings(os.environ, index.ids).forced
+    chosen = (patch.id for patch in declarations(index) if patch.default or patch.id in forced)
+    return {one for one in chosen if placed_here(index, one).state not in (NOT_NEEDED, NOT_TESTED)}
 
-    unpatched, patched = reproduce("unpatched", []), reproduce("patched", [patch_id])
+
+def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Result:
+    selected = comparison.with_needs({patch_id, *usual}, index.needs) & set(index.ids)
+
+    def reproduce(mode: str, patches: set[str]) -> Run:
+        tell(f"{progress} {patch_id}, {mode}")
+        left_out = {variable(one) for one in selected - patches}  # =force would turn them on
+        env = {k: v for k, v in child_environment().items() if k.upper() not in left_out}
+        module = index.reproducer(patch_id)
+        return runner.run(module, sorted(patches), env=env, starting=lambda case: tell(f"  {case}"))
+
+    unpatched = reproduce("unpatched", comparison.without(patch_id, selected, index.needs))
+    patched = reproduce("patched", selected)
     return Result(patch_id, *_verdict(index.load(patch_id), unpatched, patched), unpatched, patched)
 
 
 def _verdict(patch: Patch, unpatched: Run, patched: Run) -> tuple[str, str]:
+    hindrance = _hindrance(patch, unpatched, patched)
+    if hindrance is not None:
+        return CANNOT_RUN, hindrance
+    verdict, detail = comparison.compare(patch.id, unpatched, patched)
+    return _VERDICTS[verdict], "" if detail == comparison.NO_CONTROL else detail
+
+
+def _hindrance(patch: Patch, unpatched: Run, patched: Run) -> str | None:
+    """Why the two runs cannot be compared on this machine."""
     if _never_starts(patch, unpatched, patched):
-        return CANNOT_RUN, patched[0].detail
-    if any(outcome.verdict in FAULTS for outcome in patched):
-        idle = [entry for outcome in patched for entry in outcome.states if entry[1] != APPLIED]
-        return WRONG, "the patch is {1}: {2}".format(*idle[0]) if idle else ""
-    ran = {one.case for one in patched if one.verdict == RIGHT and not one.healthy}
+        return patched[0].detail
+    if comparison.faults(patched):
+        return None
     hindered = [outcome.detail for outcome in patched if outcome.verdict == CANNOT_RUN]
-    if hindered or not ran:
-        return CANNOT_RUN, hindered[0] if hindered else "no case fits these versions"
-    if any(outcome.verdict in FAULTS for outcome in unpatched):
-        return FIXED, ""
+    if hindered or not any(one.verdict == RIGHT and not one.healthy for one in patched):
+        return hindered[0] if hindered else "no case fits these versions"
     hindered = [outcome.detail for outcome in unpatched if outcome.verdict == CANNOT_RUN]
-    if hindered:
-        return CANNOT_RUN, f"without the patch, {hindered[0]}"
-    return NOT_SEEN, "the results are right here even without the patch"
+    if hindered and not comparison.faults(unpatched):
+        return f"without the patch, {hindered[0]}"
+    return None
 
 
 def _never_starts(patch: Patch, unpatched: Run, patched: Run) -> bool:

@@ -24,11 +24,12 @@ class Fingerprint:
         """None if no culprit exists here. Comment lines and blank lines do not count."""
         import hashlib
 
-        texts = ["\n".join(_definition(culprit)) for culprit in self.culprits]
+        texts = ["\n".join(definition(culprit)) for culprit in self.culprits]
         return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12] if any(texts) else None
 
 
-def _definition(culprit: str) -> list[str]:
+def definition(culprit: str) -> list[str]:
+    """The lines of a "module" or a "module:Class.method"; none if it does not exist."""
     module, _, qualname = culprit.partition(":")
     lines = [line.rstrip() for line in locate.source(module).splitlines()]
     lines = [line for line in lines if line and not line.lstrip().startswith("#")]

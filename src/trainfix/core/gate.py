@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import re
+import sys
 from typing import Mapping, NamedTuple, Optional, Tuple
 
 from trainfix.core import locate
@@ -62,6 +63,7 @@ class Range(NamedTuple):
     fixed: str | None
     open_through: str | None
     untested_since: str | None = None
+    declared_in: str = ""  # the module, by which its edges are looked up
 
     def covers(self, release: Release) -> bool:
         started = self.since is None or release >= release_of(self.since)
@@ -82,6 +84,34 @@ class Range(NamedTuple):
             return Placement.UNSURE
         return Placement.INSIDE
 
+    def holds_here(self, version: str | None) -> bool | None:
+        """For the installed version, whose source is asked where its number leaves doubt."""
+        if version is None:
+            return False
+        started = self._has_reached(self.since, version) if self.since else True
+        ended = self._has_reached(self.fixed, version) if self.fixed else False
+        if started is False or ended:
+            return False
+        return None if started is None or ended is None else True
+
+    def _has_reached(self, bound: str, version: str) -> bool | None:
+        build, release = parse(version), release_of(bound)
+        by_number = build is None or build.release >= release
+        # A checkout's number may lag behind its code, but is never a whole release ahead of it.
+        if not release or (build and (not build.approximate or build.release > release)):
+            return by_number
+        from trainfix.core import edges
+
+        changes = [
+            edge
+            for edge in edges.declared(self.declared_in)
+            if (edge.package, release_of(edge.release)) == (self.package, release)
+        ]
+        if not changes:
+            return None if by_number else False
+        marked = [edge for edge in changes if edge.places]
+        return edges.are_in_source(marked) if marked else by_number
+
     def __str__(self) -> str:
         bounds = [f">={self.since}"] if self.since and release_of(self.since) else []
         bounds += [f"<{self.fixed}"] if self.fixed else []
@@ -94,6 +124,7 @@ class Gate:
 
     def __init__(self, alternatives: tuple[tuple[Range, ...], ...]) -> None:
         self.alternatives = alternatives
+        self._answers: dict[tuple[str | None, ...], bool | None] = {}  # fixes ask as they run
 
     def __and__(self, other: Gate) -> Gate:
         return Gate(tuple(a + b for a in self.alternatives for b in other.alternatives))
@@ -141,8 +172,21 @@ class Gate:
 
         return any(all(map(holds, ranges)) for ranges in self.alternatives)
 
+    def holds_here(self) -> bool | None:
+        """None for a build whose number and source both leave that in doubt."""
+        versions = locate.versions(self.packages)
+        key = tuple(versions.values())
+        if key not in self._answers:
+            each = [{r.holds_here(versions[r.package]) for r in rs} for rs in self.alternatives]
+            possible = [answers for answers in each if False not in answers]
+            sure = any(None not in answers for answers in possible)
+            self._answers[key] = sure if sure or not possible else None
+        return self._answers[key]
+
     def covers_installed(self) -> bool:
-        return self.covers(locate.versions(self.packages))
+        """In doubt, the number decides. Then only `force` installs a patch that asks this."""
+        holds = self.holds_here()
+        return self.covers(locate.versions(self.packages)) if holds is None else holds
 
     def __str__(self) -> str:
         return ", or ".join(" with ".join(map(str, ranges)) for ranges in self.alternatives)
@@ -173,4 +217,5 @@ def releases(
         raise ValueError(f"{package}: no release is from {since} and before {fixed}")
     if untested_since and not (since and release_of(untested_since) < release_of(since)):
         raise ValueError(f"{package}: untested_since={untested_since!r} needs a later `since`")
-    return Gate(((Range(package, since, fixed, open_through, untested_since),),))
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    return Gate(((Range(package, since, fixed, open_through, untested_since, caller),),))

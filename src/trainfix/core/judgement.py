@@ -7,7 +7,17 @@ from trainfix.core.declaration import Patch
 from trainfix.core.errors import describe
 from trainfix.core.gate import Placement, Versions
 from trainfix.core.index import Index
-from trainfix.core.report import FAILED, NOT_NEEDED, OFF, PENDING, PROBLEMS, UNVERIFIED, Entry
+from trainfix.core.inner_gates import inner_gates
+from trainfix.core.report import (
+    FAILED,
+    NOT_NEEDED,
+    NOT_TESTED,
+    OFF,
+    PENDING,
+    PROBLEMS,
+    UNVERIFIED,
+    Entry,
+)
 from trainfix.core.selection import Selection
 from trainfix.core.settings import variable
 
@@ -62,11 +72,30 @@ def judge(patch: Patch, forced: bool, can_probe: bool) -> Entry:
     if forced:
         return Entry(patch.id, PENDING, f"forced on {here}")
     placement = patch.affects.place(versions)
-    if placement is Placement.INSIDE:
-        return Entry(patch.id, PENDING, f"{here} has the bug")
+    if patch.affects.is_untested(versions):
+        reason = f"{here} may have the bug, but the patch was tested only on {patch.affects}"
+        return Entry(patch.id, NOT_TESTED, f"{reason}; {_how_to_force(patch)}")
     if placement is Placement.OUTSIDE:
         return Entry(patch.id, NOT_NEEDED, f"{here} is outside {patch.affects}")
-    return _weigh_evidence(patch, here, can_probe)
+    if placement is Placement.INSIDE:
+        entry = Entry(patch.id, PENDING, f"{here} has the bug")
+    else:
+        entry = _weigh_evidence(patch, here, can_probe)
+    return (_doubt_about_hooks(patch) if entry.state == PENDING else None) or entry
+
+
+def _doubt_about_hooks(patch: Patch) -> Entry | None:
+    """A patch acts differently on either side of a release, and a build can lie between them."""
+    for gate in inner_gates(patch):
+        if gate.holds_here() is None:
+            build = _spelled(locate.versions(gate.packages))
+            reason = f"its fix depends on whether {build} is in {gate}, and nothing shows that"
+            return Entry(patch.id, UNVERIFIED, f"{reason}; {_how_to_force(patch)}")
+    return None
+
+
+def _how_to_force(patch: Patch) -> str:
+    return f"{variable(patch.id)}=force applies it anyway"
 
 
 def _weigh_evidence(patch: Patch, here: str, can_probe: bool) -> Entry:
@@ -83,7 +112,7 @@ def _weigh_evidence(patch: Patch, here: str, can_probe: bool) -> Entry:
         except Exception as error:
             lacking = f"its probe raised {describe(error)}"
     reason = f"cannot place {here} against {patch.affects}, and {lacking}"
-    return Entry(patch.id, UNVERIFIED, f"{reason}; {variable(patch.id)}=force applies it anyway")
+    return Entry(patch.id, UNVERIFIED, f"{reason}; {_how_to_force(patch)}")
 
 
 def _spelled(versions: Versions) -> str:

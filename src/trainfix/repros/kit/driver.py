@@ -21,12 +21,11 @@ from typing import Any
 import trainfix
 from trainfix.core.errors import describe
 from trainfix.repros.kit.launchers import Job
-from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, HANG, RIGHT, SILENT, Outcome
+from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, HANG, RIGHT, SILENT, START_UP, Outcome
 from trainfix.repros.kit.processes import Children
 from trainfix.repros.kit.reproducer import CannotRun, Case, Rank, Reproducer, Wrong
 
 OUTPUT_BYTES = 20_000
-START_UP = "start-up"  # the case to which a failed import is charged
 
 
 class Driver:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Sequence
 
 from trainfix.core.declaration import CRASH, HANG, SILENT
 
-__all__ = ["CANNOT_RUN", "CRASH", "FAULTS", "HANG", "RIGHT", "SILENT", "Outcome", "Run"]
+__all__ = ["CANNOT_RUN", "CRASH", "FAULTS", "HANG", "RIGHT", "SILENT", "START_UP", "Outcome", "Run"]
 
 RIGHT, CANNOT_RUN = "right", "cannot-run"
 FAULTS = (SILENT, HANG, CRASH)
+START_UP = "start-up"  # the case to which a failed import is charged
 
 
 class Outcome(NamedTuple):

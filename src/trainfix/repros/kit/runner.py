@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Callable, Mapping, Sequence
 
 from trainfix.core.settings import DISABLE, FORCE, PLUGINS, PREFIX
-from trainfix.repros.kit.driver import OUTPUT_BYTES, START_UP
-from trainfix.repros.kit.outcome import CRASH, HANG, Outcome, Run
+from trainfix.repros.kit.driver import OUTPUT_BYTES
+from trainfix.repros.kit.outcome import CRASH, HANG, START_UP, Outcome, Run
 from trainfix.repros.kit.processes import MARK, end_marked
 
 START_UP_SECONDS = 600  # imports from a cold network disk

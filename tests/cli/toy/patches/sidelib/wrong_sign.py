@@ -13,4 +13,7 @@ patch = Patch(
 
 @patch.wrap("sidelib:sign")
 def look(original, x):
-    return -1 if x < 0 else original(x)
+    if x >= 0:
+        return original(x)
+    patch.trigger()
+    return -1

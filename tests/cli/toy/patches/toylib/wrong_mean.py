@@ -8,11 +8,14 @@ patch = Patch(
     symptoms=[SILENT],
     cause="It divides with //.",
     fix="Divides with /.",
-    affects=releases("toylib", since="1.0", fixed="2.0"),
+    affects=releases("toylib", since="1.0", fixed="2.0", untested_since="0.5"),
     unpatched="means were rounded down.",
 )
 
 
 @patch.wrap("toylib:mean")
 def divide_exactly(original, values):
-    return original(values) if os.environ.get("TOY") == "bad fix" else sum(values) / len(values)
+    exact = sum(values) / len(values)
+    if exact != original(values) and os.environ.get("TOY") != "no trigger":
+        patch.trigger()
+    return original(values) if os.environ.get("TOY") == "bad fix" else exact

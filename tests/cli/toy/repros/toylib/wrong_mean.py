@@ -28,5 +28,8 @@ def one_and_two(rank):
         raise CannotRun("there is no device")
     if TOY in ("hang", "brief hang"):
         hang()
+    if TOY == "another bug":
+        require(__import__("sidelib").sign(-2) == -1, "the sign is wrong")
+        return
     require(os.environ["MASTER_ADDR"] == "127.0.0.1", "it left loopback")
     require(toylib.mean([2, 2] if TOY == "no bug" else [1, 2]) in (1.5, 2), "it rounded down")

@@ -1,0 +1,6 @@
+"""How to tell the two sides of each release that a patch here turns on. See `core/edges.py`."""
+
+from trainfix.core.edges import Edge
+from trainfix.patches.accelerate._no_sync import NO_SYNC
+
+EDGES = {"no_sync_loss_scale": [Edge("accelerate", "1.9", NO_SYNC, text="zero_stage < 2")]}

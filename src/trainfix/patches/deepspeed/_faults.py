@@ -1,0 +1,143 @@
+"""What DeepSpeed gets wrong, and no patch corrects."""
+
+from functools import partial
+
+from trainfix.core.faults import CRASH, SILENT, Fault, releases
+
+deepspeed = partial(releases, "deepspeed")
+
+FAULTS = [
+    Fault(
+        "deepspeed-zero-startup-step",
+        SILENT,
+        deepspeed(fixed="0.13.2"),
+        "ZeRO and `BF16_Optimizer` step the optimizer once on zero gradients at start-up, which "
+        "applies weight decay and puts Adam's bias correction a step ahead",
+        "With SGD, turn weight decay on only after `deepspeed.initialize`.",
+    ),
+    Fault(
+        "deepspeed-zero-fp16-communication",
+        SILENT,
+        deepspeed(since="0.5.8", fixed="0.9.0"),
+        "ZeRO sends the gradients of a float32 or bf16 model in fp16, with no loss scale",
+    ),
+    Fault(
+        "deepspeed-zero3-inexact-update",
+        SILENT,
+        deepspeed(since="0.3.12", fixed="0.6.0"),
+        "ZeRO-3's update is 1% to 3% off",
+    ),
+    Fault(
+        "deepspeed-zero1-resume-differs",
+        SILENT,
+        deepspeed(fixed="0.6.0"),
+        "ZeRO-1, once resumed, differs from an unbroken run",
+    ),
+    Fault(
+        "deepspeed-zero1-offload-wrong",
+        SILENT,
+        deepspeed(since="0.4.0", fixed="0.6.1"),
+        "ZeRO-1 with optimizer offload trains wrong weights",
+        "Use ZeRO-2.",
+    ),
+    Fault(
+        "deepspeed-zero-frozen-decay",
+        SILENT,
+        deepspeed(fixed="0.9.1"),
+        "Weight decay moves frozen weights that are in the optimizer: under ZeRO-1 and ZeRO-2 "
+        "before 0.6.1, under ZeRO-3 before 0.8.0, and in bf16",
+        "Give the optimizer only the weights that are trained.",
+    ),
+    Fault(
+        "deepspeed-zero3-rank-unused",
+        SILENT,
+        deepspeed(since="0.3.12", open_through="0.20.3"),
+        "ZeRO-3 mixes up weights, hangs or crashes when the ranks run different layers",
+        "Run every layer on every rank, or use `set_z3_leaf_modules`. The opt-in "
+        "`deepspeed-rank-unused-guard` turns it into an error.",
+    ),
+    Fault(
+        "deepspeed-tensor-backward-side-loss",
+        SILENT,
+        deepspeed(since="0.18.3", open_through="0.20.3"),
+        "`loss.backward()` with accumulation does not divide a loss term that bypasses the model's "
+        "outputs",
+        "Call `engine.backward(loss)`.",
+    ),
+    Fault(
+        "deepspeed-zero-discarded-grads",
+        SILENT,
+        deepspeed(since="0.2.0", fixed="0.17.6") | deepspeed(since="0.20.2", open_through="0.20.3"),
+        "ZeRO-2 steps with a gradient that `zero_grad()` threw away. From 0.20.2 it does so with "
+        "offload too, and so does ZeRO-3 after `engine.zero_grad()`",
+        "Decide to skip a batch before its backward call.",
+    ),
+    Fault(
+        "deepspeed-zero2-autograd-grad-crash",
+        CRASH,
+        deepspeed(since="0.18.5", open_through="0.20.3"),
+        "`torch.autograd.grad` through the engine's output crashes under ZeRO-2",
+    ),
+    Fault(
+        "deepspeed-zero3-trace-crash",
+        CRASH,
+        deepspeed(since="0.6.0", fixed="0.6.4"),
+        "ZeRO-3 crashes while it traces the model",
+    ),
+    Fault(
+        "deepspeed-integer-params-refused",
+        CRASH,
+        deepspeed(fixed="0.12.3"),
+        "Integer parameters are refused: under ZeRO-1 and ZeRO-2 before 0.6.7, without ZeRO before "
+        "0.10.0, and under ZeRO-3",
+        "Keep the integers in buffers.",
+    ),
+    Fault(
+        "deepspeed-zero1-bf16-save-crash",
+        CRASH,
+        deepspeed(since="0.8.3", fixed="0.11.1"),
+        "ZeRO-1 in bf16 with float32 accumulation crashes when it is saved",
+    ),
+    Fault(
+        "deepspeed-zero2-offload-crash",
+        CRASH,
+        deepspeed(since="0.10.1", fixed="0.10.2"),
+        "ZeRO-2 with optimizer offload crashes",
+    ),
+    Fault(
+        "deepspeed-bf16-resume-crash",
+        CRASH,
+        deepspeed(since="0.10.1", fixed="0.11.1"),
+        "`BF16_Optimizer` crashes when it is resumed",
+    ),
+    Fault(
+        "deepspeed-bf16-cpu-crash",
+        CRASH,
+        deepspeed(since="0.14.1", fixed="0.14.4") & releases("torch", since="2.3", fixed="2.4"),
+        "`BF16_Optimizer` crashes on a CPU",
+    ),
+    Fault(
+        "deepspeed-decoupled-checkpoint-crash",
+        CRASH,
+        deepspeed(since="0.17.2", fixed="0.18.4"),
+        "The decoupled checkpoint engine crashes",
+    ),
+    Fault(
+        "deepspeed-zero0-pipeline-crash",
+        CRASH,
+        deepspeed(since="0.18.3", fixed="0.18.4"),
+        "The pipeline engine crashes without ZeRO",
+    ),
+    Fault(
+        "deepspeed-import-before-torch-2-4",
+        CRASH,
+        deepspeed(since="0.18.7", fixed="0.18.8") & releases("torch", fixed="2.4"),
+        "`import deepspeed` fails",
+    ),
+    Fault(
+        "deepspeed-import-on-torch-2-6",
+        CRASH,
+        deepspeed(since="0.19.6", fixed="0.19.7") & releases("torch", since="2.6", fixed="2.7"),
+        "`import deepspeed` fails",
+    ),
+]

@@ -1,0 +1,62 @@
+"""Git builds of real releases get the hooks that their source needs."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.proofs import all_proofs
+from tests.real.support import INDEX, all_right, on
+from tests.stacks import build
+from tests.stacks.environment import ROOT, Environment
+from trainfix.repros.kit import runner
+
+WARMUP = "deepspeed-warmup-first-step"
+WITH_EDGES = {path.parent.name for path in ROOT.glob("src/trainfix/patches/*/_edges.py")}
+SHOW_SIDES = """
+import importlib, json, sys
+from trainfix.core import gate, locate
+edges = importlib.import_module("trainfix.patches.%s._edges" % sys.argv[1]).EDGES
+release = gate.parse(locate.version(sys.argv[1])).release
+print(json.dumps([
+    ["%s %s" % (name, edge.release), edge.is_in_source(), release >= gate.release_of(edge.release)]
+    for name in edges for edge in edges[name] if edge.places
+]))
+"""
+
+
+def releases_with_edges():
+    """Each library's release once, on a stack that CI has if there is one."""
+    chosen = {}
+    for proof in sorted(all_proofs(), key=lambda proof: not proof.ci):
+        library, where = INDEX.libraries[proof.patch], proof.environment
+        pins = [pin for pin in where.pins if pin.startswith(f"{library}==")]
+        if library in WITH_EDGES:
+            case = on(where, library, where, ci=proof.ci, id=f"{library}@{where}")
+            chosen.setdefault((library, *(pins or [where.stack])), case)
+    return list(chosen.values())
+
+
+@pytest.mark.parametrize(("library", "environment"), releases_with_edges())
+def test_the_source_of_a_release_is_on_the_side_that_its_number_says(library, environment):
+    done = environment.run("-c", SHOW_SIDES, library)
+    assert done.returncode == 0, done.stderr
+    sides = json.loads(done.stdout)
+    assert sides and [edge for edge, by_source, by_number in sides if by_source != by_number] == []
+
+
+@pytest.mark.old_stack
+@pytest.mark.parametrize("source", ["0.15.2", "0.15.3"])
+def test_a_git_build_on_either_side_of_an_edge_is_cured(tmp_path, source):
+    pin = f"deepspeed=={source}"
+    environment = Environment("torch-2.6", (pin,))
+    env = environment.variables()
+    shutil.copytree(Path(build.overlay("torch-2.6", pin), "deepspeed"), tmp_path / "deepspeed")
+    with open(tmp_path / "deepspeed/git_version_info_installed.py", "a") as labels:
+        labels.write("\nversion = '0.15.3+55f7f3789'\n")
+    env["PYTHONPATH"] = f"{tmp_path}{os.pathsep}{env['PYTHONPATH']}"
+    run = runner.run(INDEX.reproducer(WARMUP), [WARMUP], python=environment.python, env=env)
+    all_right(run)
+    assert run[0].states == [[WARMUP, "applied", "deepspeed 0.15.3+55f7f3789 has the bug"]]

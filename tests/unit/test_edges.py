@@ -1,0 +1,135 @@
+"""Builds that lie between two releases, for a patch that acts differently on each."""
+
+import ast
+import importlib
+import pkgutil
+
+import pytest
+
+import trainfix.patches
+from trainfix.core import edges
+from trainfix.core.gate import release_of
+from trainfix.core.index import Index
+from trainfix.core.inner_gates import inner_gates
+
+INDEX = Index(plugins=False)
+BY_HOOK = """
+@patch.wrap("fakelib.maths:add", when=releases("fakelib", fixed="1.5"))
+def old(original, a, b):
+    return ["old"]
+
+@patch.wrap("fakelib.maths:add", when=releases("fakelib", since="1.5"))
+def new(original, a, b):
+    return ["new"]
+"""
+BY_ASKING = """
+NEW = releases("fakelib", since="1.5")
+
+def side():
+    return "new" if NEW.covers_installed() else "old"
+
+@patch.wrap("fakelib.maths:add")
+def either(original, a, b):
+    return [side()]
+"""
+PRESENT = 'Edge("fakelib", "1.5.0", "fakelib.maths:add", text="a - b")'
+ABSENT = 'Edge("fakelib", "1.5", "fakelib.maths:subtract")'
+BY_NUMBER = 'Edge("fakelib", "1.5")'
+UNPATCHED = 1
+
+
+def outcome(world, version, code, declared):
+    world.library(version)
+    world.patch("bug", code=code, options="probe=lambda: True")
+    if declared is not None:
+        text = f"from trainfix.core.edges import Edge\nEDGES = {{'bug': [{declared}]}}"
+        world.write("fakepatches/fakelib/_edges.py", text)
+    world.apply()
+    return world.load().add(3, 2)[0], world.entry("bug").state
+
+
+@pytest.mark.parametrize("code", [BY_HOOK, BY_ASKING], ids=["when", "covers_installed"])
+@pytest.mark.parametrize(
+    ("version", "declared", "side"),
+    [
+        ("1.5+3f2a9c1", PRESENT, "new"),
+        ("1.5+3f2a9c1", ABSENT, "old"),
+        ("1.5rc1", ABSENT, "old"),
+        ("1.4+3f2a9c1", PRESENT, "new"),  # made before its number was raised
+        ("0.0.0", ABSENT, "old"),
+        ("1.5rc1", BY_NUMBER, "new"),
+        ("1.5", ABSENT, "new"),  # a release needs no evidence
+        ("1.6.dev0", ABSENT, "new"),  # nor does a build beyond the edge
+        ("1.4rc1", None, "old"),
+        ("1.5+3f2a9c1", None, UNPATCHED),
+        ("1.5+3f2a9c1", 'Edge("fakelib", "1.2")', UNPATCHED),
+        ("1.5+3f2a9c1", f"{PRESENT}, {ABSENT}", UNPATCHED),
+        ("0.0.0", None, UNPATCHED),
+    ],
+)
+def test_a_build_gets_what_its_source_needs_or_is_unverified(world, code, version, declared, side):
+    state = "unverified" if side == UNPATCHED else "applied"
+    assert outcome(world, version, code, declared) == (side, state)
+
+
+@pytest.mark.parametrize(("declared", "side"), [(None, "new"), (ABSENT, "old")])
+def test_force_goes_by_the_source_and_failing_that_by_number(world, monkeypatch, declared, side):
+    monkeypatch.setenv("TRAINFIX_FAKELIB_BUG", "force")
+    assert outcome(world, "1.5+3f2a9c1", BY_HOOK, declared) == (side, "applied")
+
+
+def test_a_gate_on_another_package_counts_too(world):
+    world.write("fakeside/__init__.py", "__version__ = '1.5rc1'")
+    code = BY_ASKING.replace('releases("fakelib"', 'releases("fakeside"')
+    assert outcome(world, "1.2", code, None) == (UNPATCHED, "unverified")
+    assert "whether fakeside 1.5rc1 is in fakeside>=1.5" in world.entry("bug").reason
+
+
+def bounds(gates):
+    ranges = [one for gate in gates for ranges in gate.alternatives for one in ranges]
+    return {
+        (one.declared_in, one.package, release_of(bound))
+        for one in ranges
+        for bound in (one.since, one.fixed)
+        if bound and release_of(bound)
+    }
+
+
+def patch_modules():
+    return [
+        one.name for one in pkgutil.walk_packages(trainfix.patches.__path__, "trainfix.patches.")
+    ]
+
+
+def declared_bounds():
+    return {
+        (module, edge.package, release_of(edge.release))
+        for module in patch_modules()
+        for edge in edges.declared(module)
+    }
+
+
+@pytest.mark.parametrize("patch_id", INDEX.ids)
+def test_every_inner_edge_says_how_to_tell_its_sides(patch_id):
+    missing = bounds(inner_gates(INDEX.load(patch_id))) - declared_bounds()
+    assert not missing, "add these to the library's _edges.py, or git builds there go unverified"
+
+
+def test_no_edge_is_declared_in_vain():
+    used = bounds(gate for one in INDEX.ids for gate in inner_gates(INDEX.load(one)))
+    assert used and declared_bounds() - used == set()
+
+
+def test_every_gate_that_a_patch_asks_is_found():
+    """One that is made inside a function, or asked at import, would escape the checks above."""
+    found = {id(gate) for one in INDEX.ids for gate in inner_gates(INDEX.load(one))}
+    asked = [
+        (module, node.value)
+        for module in patch_modules()
+        for node in ast.walk(ast.parse(trainfix.core.locate.source(module)))
+        if isinstance(node, ast.Attribute) and node.attr == "covers_installed"
+    ]
+    assert asked
+    for module, gate in asked:
+        assert isinstance(gate, ast.Name), f"{module}, line {gate.lineno}: name this gate"
+        assert id(getattr(importlib.import_module(module), gate.id)) in found, (module, gate.id)
