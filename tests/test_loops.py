@@ -26,7 +26,7 @@ REFUSAL = Result("refusal", "use engine.backward")
 
 @pytest.fixture(scope="module")
 def loops():
-    return [generate(str(seed), one, NEWEST) for one in FRAMEWORKS for seed in range(400)]
+    return [generate(str(seed), one, NEWEST) for one in FRAMEWORKS for seed in range(600)]
 
 
 def test_a_seed_always_gives_the_same_loop(loops):
@@ -114,7 +114,8 @@ def test_the_command_refuses_bad_input_before_it_starts(arguments, cause, capsys
         (RIGHT, RIGHT._replace(triggered=["a"]), "unchanged", False),
         (RIGHT, RIGHT._replace(corrected=["a"]), "false-claim", True),
         (RIGHT, RIGHT._replace(readings={"weights": [1.0 + 2e-16]}), "other-bits", True),
-        *[(RIGHT, after, "spoilt", True) for after in (WRONG, CRASH, HANG, REFUSAL)],
+        *[(RIGHT, after, "spoilt", True) for after in (WRONG, CRASH, REFUSAL)],
+        (RIGHT, HANG, "new-hang", True),
         *[(before, RIGHT, "cured", False) for before in (WRONG, CRASH, HANG)],
         *[(before, REFUSAL, "refused", False) for before in (WRONG, CRASH, HANG)],
         (WRONG, WRONG, "wrong", False),

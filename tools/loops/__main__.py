@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -22,7 +23,6 @@ from tools.loops.setups import DEEPSPEED, FRAMEWORKS
 from tools.loops.verdicts import NOTES, VIOLATIONS
 
 SHRINKS = 20
-_stopped = threading.Event()
 
 
 def parser() -> argparse.ArgumentParser:
@@ -69,7 +69,7 @@ def generated(options: argparse.Namespace, target: Target, on: Bench) -> Iterato
     given = 0
     for number in range(1000 * options.count):
         loop = generate(f"{options.seed}/{target}/{number}", target.framework, on.release)
-        if given == options.count or _stopped.is_set():
+        if given == options.count:
             return
         if (options.having or "") in str(loop):
             given += 1
@@ -78,7 +78,9 @@ def generated(options: argparse.Namespace, target: Target, on: Bench) -> Iterato
         raise LookupError(f"no loop for {target} holds {options.having!r}")
 
 
-def examine(options: argparse.Namespace, target: Target, source: Path) -> Harvest:
+def examine(
+    options: argparse.Namespace, target: Target, source: Path, stopped: threading.Event
+) -> Harvest:
     def show(group: Group) -> None:
         print(report.describe(target, group, options.traces), flush=True)
 
@@ -93,7 +95,7 @@ def examine(options: argparse.Namespace, target: Target, source: Path) -> Harves
         else:
             shrinks = SHRINKS if options.shrink is None else options.shrink
             listed = {*VIOLATIONS, *options.list}
-            drawn = generated(options, target, on)
+            drawn = takewhile(lambda _: not stopped.is_set(), generated(options, target, on))
             harvest = search(on, drawn, listed, shrinks, options.fresh, show)
     for loop in harvest.unsteady:
         print(f"unsteady, a violation only in ranks that had run other loops: {loop}")
@@ -105,11 +107,12 @@ def run(options: argparse.Namespace) -> int:
     targets = targets_of(options)
     if options.figures and not options.figures.parent.is_dir():
         raise LookupError(f"there is no folder {options.figures.parent} for the figures")
+    stopped = threading.Event()
     with sources.snapshot(options.source) as source, ThreadPoolExecutor(options.jobs) as pool:
         try:
-            harvests = list(pool.map(lambda one: examine(options, one, source), targets))
+            harvests = list(pool.map(lambda one: examine(options, one, source, stopped), targets))
         finally:
-            _stopped.set()
+            stopped.set()  # an error or an interrupt ends the other environments too
     total = report.figures(sum(harvests, Harvest()))
     if len(targets) > 1:
         print(report.summary(f"all {len(targets)} environments", total))

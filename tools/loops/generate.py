@@ -19,13 +19,10 @@ def generate(seed: str, framework: str, release: Release) -> Loop:
     operations = [action.operation for action in schedule(textbook)]
     for _ in range(dice.choice((1, 1, 2, 2, 3))):
         unusual = _operation(dice, setup, release)
-        _insert(dice, operations, unusual)
-        if (
-            unusual.name == "load"
-            and Operation("save").fits(setup, release)
-            and dice.random() < 0.5
-        ):
-            operations.insert(dice.randint(0, operations.index(unusual)), Operation("save"))
+        position = _insert(dice, operations, unusual)
+        companion = _companion(unusual)
+        if companion and companion.fits(setup, release) and dice.random() < 0.5:
+            operations.insert(_before(dice, operations[:position], companion), companion)
     return _abridged(Loop(setup, tuple(operations)))
 
 
@@ -49,21 +46,38 @@ def _operation(dice: random.Random, setup: Setup, release: Release) -> Operation
             return drawn
 
 
-def _insert(dice: random.Random, operations: list[Operation], unusual: Operation) -> None:
+def _insert(dice: random.Random, operations: list[Operation], unusual: Operation) -> int:
     def positions(*places: Place) -> list[int]:
         return [at for at, one in enumerate(operations) if one.kind.place in places]
 
-    place = unusual.kind.place
-    if place is Place.BATCH:
-        operations[dice.choice(positions(Place.BATCH))] = unusual
-        return
     possible = {
+        Place.BATCH: positions(Place.BATCH),
         Place.BEFORE_BATCH: positions(Place.BATCH),
         Place.BEFORE_STEP: positions(Place.STEP),
         Place.BETWEEN_STEPS: [at + 1 for at in positions(Place.STEP)[:-1]],
         Place.ANYWHERE: positions(Place.BATCH, Place.STEP),
     }
-    operations.insert(dice.choice(possible[place]), unusual)
+    at = dice.choice(possible[unusual.kind.place])
+    replaces = unusual.kind.place is Place.BATCH
+    operations[at : at + replaces] = [unusual]
+    return at
+
+
+def _companion(of: Operation) -> Operation | None:
+    """It shares the arguments that both have, such as the layer."""
+    if not of.kind.companion:
+        return None
+    named = Operation.parse(of.kind.companion)
+    arguments = {name: of.arguments.get(name, own) for name, own in named.arguments.items()}
+    return Operation.of(named.name, arguments)
+
+
+def _before(dice: random.Random, earlier: list[Operation], companion: Operation) -> int:
+    """Anywhere earlier; but what prepares micro-batches goes to the start of the same step."""
+    if companion.kind.place is not Place.BEFORE_BATCH:
+        return dice.randint(0, len(earlier))
+    steps = [at for at, one in enumerate(earlier) if one.kind.place is Place.STEP]
+    return max(steps, default=-1) + 1
 
 
 def _abridged(loop: Loop) -> Loop:

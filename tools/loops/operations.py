@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 ENGINE_ONLY, OWN_LOOP = (DEEPSPEED,), (DEEPSPEED, ACCELERATE)
 LAYERS = ("1", "2", "0", "3")
+CLEARERS = ("engine", "optimizer", "model")  # whose zero_grad() is called
+SKIP = "skip(during=step)"
 
 
 @operation(Place.BATCH, often=0)
@@ -31,6 +33,12 @@ def step(script: Script) -> None:
 # Several calls a micro-batch
 
 
+def _backward_takes_no_step(at: Situation) -> bool:
+    """Over DeepSpeed, by design, `accelerator.backward` also steps."""
+    alone = not at.setup.engine and at.arguments["first"] == "same"
+    return alone or at.setup.framework == DEEPSPEED
+
+
 @operation(Place.BATCH, frameworks=OWN_LOOP)
 def two_forwards(script: Script) -> None:
     """One backward through two forward calls, as with a pair of preferred and rejected texts."""
@@ -42,7 +50,7 @@ def two_forwards(script: Script) -> None:
     Place.BATCH,
     often=3,
     frameworks=OWN_LOOP,
-    fits=lambda at: at.arguments["first"] == "same" or at.setup.framework == DEEPSPEED,
+    fits=_backward_takes_no_step,
     order=("alternating", "forwards-first", "reversed", "retained"),
     first=("same", "same", "tensor"),
 )
@@ -105,7 +113,7 @@ def penalty(script: Script) -> None:
     often=4,
     frameworks=ENGINE_ONLY,
     loss=("finite", "nan"),
-    by=("engine", "optimizer"),
+    by=CLEARERS,
 )
 def discard(script: Script, loss: str, by: str) -> None:
     """Backward, then `zero_grad()` and no step. The step's earlier micro-batches go too."""
@@ -114,7 +122,22 @@ def discard(script: Script, loss: str, by: str) -> None:
     script.trainee.zero_grad(by)
 
 
-@operation(Place.BEFORE_BATCH, frameworks=ENGINE_ONLY, by=("engine", "optimizer"))
+@operation(
+    Place.BATCH,
+    often=3,
+    frameworks=ENGINE_ONLY,
+    fits=lambda at: not (at.setup.momentum or at.setup.decay),  # so that no gradient is as zeros
+    loss=("finite", "nan"),
+    by=CLEARERS,
+)
+def discard_and_go_on(script: Script, loss: str, by: str) -> None:
+    """The same, but it counts as a micro-batch, and the step is taken when it is due."""
+    for rank in script.micro_batch():
+        script.trainee.backward(script.loss(rank) * float(1 if loss == "finite" else loss))
+    script.trainee.zero_grad(by)
+
+
+@operation(Place.BEFORE_BATCH, frameworks=ENGINE_ONLY, by=CLEARERS)
 def zero_grad(script: Script, by: str) -> None:
     """Redundant at the start of a step. Later, it drops the micro-batches so far."""
     script.trainee.zero_grad(by)
@@ -179,21 +202,32 @@ def _grads_can_be_set(at: Situation) -> bool:
     return at.setup.keeps_torch_grads or (at.setup.stage > 0 and at.release >= (0, 15, 3))
 
 
-@operation(Place.BEFORE_STEP, often=2, frameworks=ENGINE_ONLY, fits=_grads_can_be_read)
+@operation(
+    Place.BEFORE_STEP, often=2, frameworks=ENGINE_ONLY, fits=_grads_can_be_read, companion=SKIP
+)
 def read_grads(script: Script) -> None:
     gradients = script.trainee.gradients()
     for rank in script.trainee.ranks:
         script.note(rank, gradients)
 
 
-@operation(Place.BEFORE_STEP, often=2, frameworks=ENGINE_ONLY, fits=_grads_can_be_set, layer=LAYERS)
+@operation(
+    Place.BEFORE_STEP,
+    often=2,
+    frameworks=ENGINE_ONLY,
+    fits=_grads_can_be_set,
+    companion=SKIP,
+    layer=LAYERS,
+)
 def set_grad(script: Script, layer: str) -> None:
     name = f"layers.{layer}.weight"
     if name in script.trainee.trainable():
         script.trainee.set_gradient(name, script.constant_gradient())
 
 
-@operation(Place.BEFORE_STEP, often=1.5, frameworks=ENGINE_ONLY, fits=_grads_can_be_set)
+@operation(
+    Place.BEFORE_STEP, often=1.5, frameworks=ENGINE_ONLY, fits=_grads_can_be_set, companion=SKIP
+)
 def clip_by_hand(script: Script) -> None:
     gradients = script.trainee.gradients()
     norm = sum(float(one.pow(2).sum()) for one in gradients.values()) ** 0.5
@@ -265,6 +299,7 @@ def _load_has_one_meaning(at: Situation) -> bool:
     Place.BETWEEN_STEPS,
     often=3,
     fits=_load_has_one_meaning,
+    companion="save",
     into=("new", "live"),
     part=("all", "no-optimizer", "weights"),
 )

@@ -32,6 +32,7 @@ class Kind(NamedTuple):
     often: float
     frameworks: Sequence[str]
     fits: Callable[[Situation], bool]
+    companion: str
     choices: Mapping[str, Sequence[str]]
 
 
@@ -45,12 +46,14 @@ def operation(
     often: float = 1,
     frameworks: Sequence[str] = FRAMEWORKS,
     fits: Callable[[Situation], bool] = lambda at: True,
+    companion: str = "",
     **choices: Sequence[str],
 ) -> Callable[[_Perform], _Perform]:
     """Declare `perform(script, **arguments)`, which the framework and plain PyTorch both run.
 
     often: how often the generator picks it as a loop's unusual operation.
     fits: where it has one meaning, and the release has what it calls.
+    companion: an operation, as spelt, that the generator often puts before it.
     choices: each argument's values, the simplest first.
     """
 
@@ -58,7 +61,7 @@ def operation(
         name = perform.__name__.replace("_", "-")
         if name in KINDS:
             raise ValueError(f"two operations are named {name!r}")
-        KINDS[name] = Kind(name, perform, place, often, frameworks, fits, choices)
+        KINDS[name] = Kind(name, perform, place, often, frameworks, fits, companion, choices)
         return perform
 
     return register

@@ -45,7 +45,7 @@ def figures(harvest: Harvest) -> dict[str, Any]:
 
 def summary(title: str, counted: Mapping[str, Any]) -> str:
     findings = ", ".join(f"{count} {name}" for name, count in counted["findings"].items())
-    share = counted["right_unpatched"] / counted["loops"]
+    share = counted["right_unpatched"] / max(counted["loops"], 1)
     return (
         f"{title}: {counted['loops']} loops, {share:.0%} right unpatched, "
         f"{counted['violations']} violations ({findings})"

@@ -55,6 +55,8 @@ class Trial(NamedTuple):
     def finding(self) -> str:
         """A key of VIOLATIONS or of NOTES."""
         before, after = self.unpatched, self.patched
+        if after.verdict == HANG:
+            return "same-failure" if before.verdict == HANG else "new-hang"
         if before.verdict == RIGHT:
             if after.verdict != RIGHT:
                 return "spoilt"
@@ -69,8 +71,6 @@ class Trial(NamedTuple):
             if set(after.wrong) - set(before.wrong):
                 return "spoilt"
             return "claimed" if after.corrected else "wrong"
-        if after.verdict == HANG:
-            return "same-failure" if before.verdict == HANG else "new-hang"
         if before.verdict == SILENT:
             return "new-crash"
         return "same-failure" if after.error == before.error else "other-failure"

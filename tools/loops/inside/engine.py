@@ -71,7 +71,7 @@ class Engine(Trainee):
         self.engine.step()
 
     def zero_grad(self, by: str) -> None:
-        (self.engine if by == "engine" else self.optimizer).zero_grad()
+        {"engine": self.engine, "optimizer": self.optimizer, "model": self.model}[by].zero_grad()
 
     def gradients(self) -> Weights:
         import deepspeed.utils
