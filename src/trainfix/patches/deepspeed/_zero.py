@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from typing import Any, Callable, Iterator, TypeVar
 
 from trainfix.core.declaration import Patch, releases
@@ -15,9 +14,6 @@ _HOMES = {
     OLD_ZERO_2: releases("deepspeed", fixed="0.5.9"),
     ZERO_1_AND_2: releases("deepspeed", since="0.5.9"),
 }
-# For each optimizer, the ids of the parameters whose gradients a patch will reduce when the
-# backward pass ends, in their order of arrival.
-held_back: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 
 
 def wrap_optimizer(patch: Patch, method: str, when: Gate | None = None) -> Callable[[_Fix], _Fix]:

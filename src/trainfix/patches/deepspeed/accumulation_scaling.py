@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.deepspeed._late import came_in_this_micro_batch
+from trainfix.patches.deepspeed._late import came_in_mid_step, came_in_this_micro_batch
 from trainfix.patches.deepspeed._outputs import Edge, Outputs, other_engines, outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
 from trainfix.patches.deepspeed._zero import pretending
@@ -35,7 +35,7 @@ def divide_exactly_once(
     divides = scale_wrt_gas and steps > 1 and getattr(loss, "grad_fn", None) is not None
     outputs = outputs_of(self)
     unmarked = outputs.marked_at != self.micro_steps and came_in_this_micro_batch(patch, self)
-    if not divides or self.pipeline_parallelism or unmarked:
+    if not divides or self.pipeline_parallelism or unmarked or came_in_mid_step(patch, self):
         return original(self, loss, retain_graph, scale_wrt_gas)
     bypasses = _bypasses(self, outputs, loss)
     with contextlib.ExitStack() as undo:

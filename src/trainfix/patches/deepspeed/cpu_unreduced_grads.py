@@ -3,6 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed import _device
+from trainfix.patches.deepspeed._in_order import reduce_in_one_order
 
 SPLIT_BY_TYPE = "deepspeed.runtime.zero.stage_1_and_2:split_half_float_double"
 
@@ -12,11 +14,21 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Gradients are sorted by names such as `torch.cpu.FloatTensor`, which no tensor has, so "
     "none is left to reduce.",
-    fix="Sorts them by dtype when no name matches.",
+    fix="Sorts them by dtype when no name matches. It reduces them after the backward pass, in "
+    "one order, so that ranks on different layers do not turn this fault into a crash.",
     affects=releases("deepspeed", since="0.14.1", fixed="0.19.8", untested_since="0.9.3"),
     unpatched="each rank stepped its share of the weights with its own gradients only.",
+    limits="Under ZeRO-2 each rank holds the whole model's gradients during a backward pass. With "
+    "`contiguous_gradients` it does not, and the bug does not strike.",
     fingerprint=Fingerprint(SPLIT_BY_TYPE, digests=["4f44c9788b58"]),
 )
+
+
+def _meets_the_bug(optimizer: Any) -> bool:
+    return not optimizer.contiguous_gradients and _device.current() == "cpu"
+
+
+reduce_in_one_order(patch, wanted=_meets_the_bug)
 
 
 @patch.wrap(SPLIT_BY_TYPE)

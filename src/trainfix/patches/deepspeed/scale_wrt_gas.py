@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._targets import ENGINE
 
 DIVIDE = f"{ENGINE}._backward_prologue_per_tensor"
@@ -28,7 +29,8 @@ _already_divided: weakref.WeakSet[Any] = weakref.WeakSet()  # engines, during su
 def note_the_argument(
     original: Original, self: Any, loss: Any, retain_graph: bool = False, scale_wrt_gas: bool = True
 ) -> Any:
-    if not scale_wrt_gas and self.gradient_accumulation_steps() > 1:
+    divides = self.gradient_accumulation_steps() > 1
+    if divides and not scale_wrt_gas and not came_in_mid_step(patch, self):
         _already_divided.add(self)
     try:
         return original(self, loss, retain_graph, scale_wrt_gas)

@@ -31,6 +31,7 @@ def finish_with_autograd(original: Original, self: Any) -> None:
 
     original(self)
     if not self._running_engine_backward and not self.pipeline_parallelism:
+        _renew_post_hook(self)
         _endings[self] = 0
         before = _progress(self)
         torch.autograd.Variable._execution_engine.queue_callback(lambda: _finish(self, before))
@@ -42,6 +43,14 @@ def hold_back(original: Original, self: Any) -> None:
         _endings[self] += 1
     else:
         original(self)
+
+
+def _renew_post_hook(engine: Any) -> None:
+    """An engine that is older than the patch gave its optimizer the unwrapped method."""
+    hooks = getattr(engine.optimizer, "_grad_acc_post_hooks", [])
+    for at, hook in enumerate(hooks):
+        if getattr(hook, "__self__", None) is engine and hook.__name__ == "_backward_post_hook":
+            hooks[at] = engine._backward_post_hook
 
 
 def _finish(engine: Any, before: object) -> None:

@@ -37,10 +37,10 @@ def forget_the_spent_callback(original: Original, self: Any) -> None:
     original(self)
 
 
-@patch.wrap(f"{ENGINE}._backward_post_hook")
+@patch.wrap(f"{ENGINE}._backward_epilogue")
 def notice_the_bug(original: Original, self: Any) -> None:
-    state = self.optimizer._backward_hook_state
-    if state in _cleared:
+    state = getattr(self.optimizer, "_backward_hook_state", None)
+    if state is not None and state in _cleared:
         _cleared.discard(state)
         if not self._running_engine_backward:  # `engine.backward` finishes the pass itself
             patch.trigger()

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._outputs import outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -34,6 +35,8 @@ def mark_the_output(original: Original, self: Any, tensor: Any) -> Any:
     engine = getattr(self.preprocess_per_tensor_fn, "__self__", None)
     if engine is None or engine.gradient_accumulation_steps() == 1 or engine.pipeline_parallelism:
         return hook
+    if came_in_mid_step(patch, engine):
+        return hook
     outputs = outputs_of(engine)
     outputs.marked_at = engine.micro_steps
     return partial(_divide_once, hook, engine, outputs.mark(tensor) > 1)
@@ -47,7 +50,7 @@ def _divide_once(hook: Original, engine: Any, repeated: bool, grad: Any) -> Any:
     divided = hook(grad)
     if outputs.loss_is_divided:
         return grad
-    if divided is grad or engine._running_engine_backward:
+    if divided is grad or engine._running_engine_backward or not _accumulates(engine):
         return divided
     if repeated:  # the model returned this tensor twice
         patch.trigger()
@@ -57,6 +60,21 @@ def _divide_once(hook: Original, engine: Any, repeated: bool, grad: Any) -> Any:
             node.metadata[outputs, "undoes", position] = True
             node.register_hook(partial(_undo_division, engine, position))
     return divided
+
+
+def _accumulates(engine: Any) -> bool:
+    """Whether this pass adds to the weights' gradients, which `autograd.grad` does not."""
+    import torch
+
+    if torch.autograd._is_checkpoint_valid():  # it names no inputs
+        return True
+    with torch.enable_grad():
+        views = [one.view_as(one) for one in engine.module.parameters() if one.requires_grad]
+    accumulators = (view.grad_fn.next_functions[0][0] for view in views)
+    try:
+        return any(map(torch._C._will_engine_execute_node, accumulators))
+    except RuntimeError:  # for a weight whose gradient `autograd.grad` returns
+        return False
 
 
 def _undo_division(engine: Any, position: int, passed_on: tuple[Any, ...], _: Any) -> Any:

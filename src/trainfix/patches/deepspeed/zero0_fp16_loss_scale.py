@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._targets import ENGINE
 
 patch = Patch(
@@ -23,7 +24,7 @@ def apply_the_scale(original: Original, self: Any, loss: Any, *args: Any, **kwar
     unscales = self.fp16_enabled() and hasattr(self.optimizer, "overflow_checker")
     if unscales and getattr(loss, "grad_fn", None) is not None:
         scale = self.optimizer.loss_scale
-        if scale != 1:
+        if scale != 1 and not came_in_mid_step(patch, self):
             patch.trigger()
             loss = loss.clone()  # its value is logged and returned, so that stays unscaled
             loss.register_hook(lambda gradient: gradient * scale)

@@ -4,13 +4,13 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _ranks
+from trainfix.patches.deepspeed._in_order import held_back
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
     give_zero_gradient,
     gradient_of,
     has_peers,
-    held_back,
     trained_groups,
     wrap_optimizer,
 )

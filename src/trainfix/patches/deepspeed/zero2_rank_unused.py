@@ -2,20 +2,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Patch, releases
+from trainfix.patches.deepspeed._in_order import ON_GRADIENT, reduce_in_one_order
 from trainfix.patches.deepspeed._ranks import agree
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import (
-    at_boundary,
-    give_zero_gradient,
-    gradient_of,
-    has_peers,
-    held_back,
-    trained_groups,
-    wrap_optimizer,
-)
-
-ON_GRADIENT = "reduce_ready_partitions_and_remove_grads"
 
 patch = Patch(
     "deepspeed-zero2-rank-unused",
@@ -43,27 +33,9 @@ patch = Patch(
 )
 
 
-@wrap_optimizer(patch, ON_GRADIENT)
-def hold_back(original: Original, self: Any, param: Any, i: int) -> None:
-    if _reduces_during_backward(self):
-        held_back.setdefault(self, []).append(self.get_param_id(param))
-    else:
-        original(self, param, i)
+def notice_the_bug(optimizer: Any, arrivals: list[int]) -> None:
+    if not agree(repr(arrivals), optimizer.dp_process_group):
+        patch.trigger()
 
 
-@wrap_optimizer(patch, "independent_gradient_partition_epilogue")
-def reduce_in_one_order(original: Original, self: Any) -> None:
-    if _reduces_during_backward(self):
-        if not agree(repr(held_back.pop(self, [])), self.dp_process_group):
-            patch.trigger()
-        for group, params in enumerate(trained_groups(self)):
-            for param in (one for one in params if one.requires_grad):
-                if gradient_of(self, param) is None:
-                    give_zero_gradient(self, param)
-                self.reduce_independent_p_g_buckets_and_remove_grads(param, group)
-    original(self)
-
-
-def _reduces_during_backward(optimizer: Any) -> bool:
-    early = optimizer.partition_gradients or (optimizer.overlap_comm and at_boundary(optimizer))
-    return bool(early) and has_peers(optimizer)
+reduce_in_one_order(patch, notice=notice_the_bug)

@@ -73,8 +73,12 @@ def keep_earlier_gradients(original: Original, self: Any) -> None:
 def drop_the_reduced_sums(original: Original, self: Any) -> None:
     """ZeRO-1's float32 sums last until the next forward call, and would be counted again."""
     window = windows.in_pass(self)
+    # With no forward call since the last pass, upstream still has those sums, and loses nothing.
+    loses_nothing = self._epilogue_ran_this_backward and window and not window.corrections
     original(self)
     if window is not None and self.use_grad_accum_attribute:
+        if loses_nothing:
+            window.retract("lost")
         for group in self.bit16_groups:
             for param in group:
                 param.grad_accum = None
