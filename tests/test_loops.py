@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tools.loops import __main__ as command
+from tools.loops import faults
 from tools.loops.generate import generate
 from tools.loops.inside.stillness import Stillness
 from tools.loops.loop import Loop, SpellingError
@@ -16,6 +17,7 @@ from tools.loops.search import search
 from tools.loops.setups import CHOICES, FRAMEWORKS
 from tools.loops.shrink import shrink
 from tools.loops.verdicts import VIOLATIONS, Result, Trial
+from trainfix.core.faults import known_faults
 
 NEWEST = (0, 20, 3)
 RIGHT = Result("right", readings={"weights": [1.0]})
@@ -137,11 +139,27 @@ def test_the_table_of_verdicts(unpatched, patched, finding, violates):
     assert (finding in VIOLATIONS) == violates
 
 
-def test_a_fault_is_uncovered_only_with_the_bits_of_a_control_that_has_it_unpatched():
-    assert Trial(CRASH, WRONG, Trial(WRONG, WRONG)).finding == "uncovered"
-    assert Trial(CRASH, WRONG, Trial(RIGHT, WRONG)).finding == "silenced"
+def blamed(spelled, release, control):
+    """`control` is how any other loop ends."""
+    return faults.blame(Loop.parse(spelled), Trial(CRASH, WRONG), release, lambda loop: control)
+
+
+def test_a_known_fault_is_blamed_only_if_the_release_has_it_and_its_removal_cures():
+    cured, stays = Trial(CRASH, RIGHT), Trial(CRASH, WRONG)
+    assert blamed("stage=3 decay=yes : skip", (0, 6, 4), cured) == "deepspeed-zero-startup-step"
+    assert not blamed("stage=3 decay=yes : skip", (0, 6, 4), stays)
+    assert not blamed("stage=3 decay=yes : skip", (0, 13, 2), cured)
+    assert not blamed("stage=3 : skip", (0, 6, 4), cured)
+    assert set(faults.WITHOUT) <= {fault.id for fault in known_faults()}
+
+
+def test_an_unlisted_fault_is_blamed_only_with_the_bits_of_a_control_that_has_it_unpatched():
     other = WRONG._replace(readings={"weights": [3.0]})
-    assert Trial(CRASH, WRONG, Trial(other, other)).finding == "silenced"
+    assert blamed("groups=empty : skip", NEWEST, Trial(WRONG, WRONG)) == faults.UNLISTED
+    assert not blamed("groups=empty : skip", NEWEST, Trial(RIGHT, WRONG))
+    assert not blamed("groups=empty : skip", NEWEST, Trial(other, other))
+    assert not blamed(": skip", NEWEST, Trial(WRONG, WRONG))
+    assert Trial(CRASH, WRONG, faults.UNLISTED).finding == "uncovered"
 
 
 def discards_nan_under_zero(loop):

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 from tests.stacks.environment import Environment
+from tools.loops.faults import blame
 from tools.loops.loop import Loop
-from tools.loops.setups import plainer
 from tools.loops.verdicts import Result, Trial
 from trainfix.core.gate import release_of
 from trainfix.repros.kit.outcome import CANNOT_RUN, RIGHT, SILENT
@@ -48,14 +48,17 @@ class Bench:
 
     def try_loop(self, loop: Loop, fresh: bool = False) -> Trial:
         """`fresh`: in new ranks, which no earlier loop can have left a trace in."""
+        trial = self._both_ways(loop, fresh)
+        if trial.finding != "silenced":
+            return trial
+        fault = blame(loop, trial, self.release, lambda control: self._both_ways(control, fresh))
+        return trial._replace(fault=fault)
+
+    def _both_ways(self, loop: Loop, fresh: bool) -> Trial:
         before = self._run(self._unpatched, loop, fresh)
         host = self._unpatched if loop.applies_late else self._patched
         after = self._run(host, loop, fresh, loop.applies_late)
-        trial = Trial(self._judged(loop, before), self._judged(loop, after))
-        control = Loop(plainer(loop.setup), loop.operations)
-        if trial.finding == "silenced" and control != loop:
-            return trial._replace(control=self.try_loop(control, fresh))
-        return trial
+        return Trial(self._judged(loop, before), self._judged(loop, after))
 
     def _run(self, worker: _Worker, loop: Loop, fresh: bool, late: bool = False) -> Result:
         return Result(**worker.ask("run", loop=str(loop), fresh=fresh, applies_late=late))

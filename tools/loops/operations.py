@@ -5,7 +5,7 @@ A step's gradient is the sum of its backward calls, divided by its micro-batches
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tools.loops.registry import Place, Situation, operation
 from tools.loops.setups import ACCELERATE, DEEPSPEED, TRAINER
@@ -27,6 +27,8 @@ def batch(script: Script) -> None:
 
 @operation(Place.STEP, often=0)
 def step(script: Script) -> None:
+    if script.setup.framework == DEEPSPEED:  # a wrong rate is wrong even if the gradient is zero
+        script.note_rate()
     script.step()
 
 
@@ -230,9 +232,11 @@ def set_grad(script: Script, layer: str) -> None:
 )
 def clip_by_hand(script: Script) -> None:
     gradients = script.trainee.gradients()
-    norm = sum(float(one.pow(2).sum()) for one in gradients.values()) ** 0.5
+    norm: Any = sum(one.pow(2).sum() for one in gradients.values()) ** 0.5
+    for rank in script.trainee.ranks:
+        script.note(rank, {"norm": norm})
     for name, gradient in gradients.items():
-        script.trainee.set_gradient(name, gradient / max(4 * norm, 1))
+        script.trainee.set_gradient(name, gradient / (4 * norm).clamp(min=1))
 
 
 @operation(Place.BATCH, frameworks=ENGINE_ONLY, how=("instead", "again"))
@@ -306,8 +310,6 @@ def _load_has_one_meaning(at: Situation) -> bool:
 def load(script: Script, into: str, part: str) -> None:
     """Load the last `save`, or without one, a checkpoint written now."""
     script.load(new=into == "new", part=part)
-    if script.setup.framework == DEEPSPEED:
-        script.note_rate()
 
 
 @operation(Place.ANYWHERE, often=1.5)

@@ -14,7 +14,7 @@ VIOLATIONS = {
     "other-bits": "a right result has other bits",
     "false-claim": 'a run that was right logs "corrected this run"',
     "silenced": "a crash or a hang became a wrong result",
-    "uncovered": "a cured crash lets through a silent fault that upstream has without that crash",
+    "uncovered": "a cured crash lets through a silent fault of upstream, which no patch corrects",
     "new-hang": "it hangs, and did not",
     "new-crash": "a run that finished crashes, and names no cause",
 }
@@ -49,7 +49,7 @@ class Result(NamedTuple):
 class Trial(NamedTuple):
     unpatched: Result
     patched: Result
-    control: Trial | None = None  # of the same training in a plainer set-up, where that was run
+    fault: str = ""  # of upstream's, where one was shown to be behind a silenced failure
 
     @property
     def finding(self) -> str:
@@ -67,7 +67,7 @@ class Trial(NamedTuple):
             return "cured" if after.verdict == RIGHT else "refused"
         if after.verdict == SILENT:
             if before.verdict != SILENT:
-                return "uncovered" if self._is_as_its_control() else "silenced"
+                return "uncovered" if self.fault else "silenced"
             if set(after.wrong) - set(before.wrong):
                 return "spoilt"
             return "claimed" if after.corrected else "wrong"
@@ -75,14 +75,9 @@ class Trial(NamedTuple):
             return "new-crash"
         return "same-failure" if after.error == before.error else "other-failure"
 
-    def _is_as_its_control(self) -> bool:
-        if self.control is None or self.control.finding not in ("wrong", "claimed"):
-            return False
-        return self.control.patched.readings == self.patched.readings
-
     @property
     def signature(self) -> tuple[str, ...]:
         """What shrinking keeps, so that it does not slip from one fault to another."""
         before, after = self.unpatched, self.patched
         not_finite = NOT_FINITE if after.detail.endswith(NOT_FINITE) else ""
-        return self.finding, before.verdict, after.verdict, after.error or not_finite
+        return self.finding, before.verdict, after.verdict, after.error or not_finite, self.fault

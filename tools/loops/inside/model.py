@@ -8,15 +8,25 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from tools.loops.setups import Setup
+from trainfix.repros import training
 from trainfix.repros.training import WIDTH, Layer
 
 RATES = 0.25, 0.125  # of the two groups
-CLIP_NORM = 0.3  # below every gradient norm of these loops
+CLIP_NORM = 0.3  # above the first step's gradient norm, and below the later ones'
 
 
 class Data(NamedTuple):
     inputs: torch.Tensor
     targets: torch.Tensor
+
+
+def data_of(setup: Setup, batch: int, rank: int, part: int = 0) -> Data:
+    """Each `part` of a micro-batch has data of its own.
+
+    Clipping hides a gradient of the wrong size, so there the first step's is too small to clip.
+    """
+    is_small = setup.clipping and batch < setup.accumulation
+    return Data(*training.batch(batch + 100 * part, rank) * (0.25 if is_small else 1))
 
 
 class Bias(torch.nn.Module):

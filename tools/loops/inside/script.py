@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import torch
 
-from tools.loops.inside.model import Data
+from tools.loops.inside.model import Data, data_of
 from tools.loops.inside.trainee import Trainee
 from tools.loops.loop import Loop
 from tools.loops.schedule import Action, schedule
@@ -94,8 +94,7 @@ class Script:
         return {one[rank] for skips in self._skips.values() for one in skips if rank in one}
 
     def data(self, rank: int, part: int = 0) -> Data:
-        """Each `part` of a micro-batch has data of its own."""
-        return Data(*training.batch(self.action.batch + 100 * part, rank))
+        return data_of(self.setup, self.action.batch, rank, part)
 
     def loss(self, rank: int, part: int = 0) -> Any:
         return self.trainee.model.loss(self.trainee.call, self.data(rank, part))

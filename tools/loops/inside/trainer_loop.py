@@ -11,10 +11,9 @@ from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from tools.loops.inside import trainer_losses, zero
 from tools.loops.inside.accelerate_loop import forget_accelerators, require_ranks
-from tools.loops.inside.model import CLIP_NORM, Data, decaying, sgd
+from tools.loops.inside.model import CLIP_NORM, Data, data_of, decaying, sgd
 from tools.loops.inside.script import Script
 from tools.loops.inside.trainee import Trainee
-from trainfix.repros import training
 
 transformers.logging.set_verbosity_error()
 
@@ -62,7 +61,7 @@ class Trained(Trainee):
             disable_tqdm=True,
         )
         places = [(batch, rank) for batch in range(batches) for rank in range(setup.ranks)]
-        rows = [_row(Data(*training.batch(*place))) for place in places]
+        rows = [_row(data_of(setup, *place)) for place in places]
         function = trainer_losses.FUNCTIONS.get(setup.loss)
         options = {"compute_loss_func": function} if function else {}
         kind = WithOwnLoss if setup.loss.startswith("method") else InOrder

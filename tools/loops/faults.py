@@ -1,0 +1,93 @@
+"""When a cured crash lets a wrong result through: show by a run whether upstream is to blame."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any, Callable, Mapping
+
+from tools.loops.loop import Loop, Operation
+from tools.loops.setups import Release, plainer
+from tools.loops.verdicts import Trial
+from trainfix.core.faults import known_faults
+from trainfix.repros.kit.outcome import RIGHT, SILENT
+
+UNLISTED = "a fault that a plainer set-up has unpatched"
+
+
+def _with(loop: Loop, applies: object, **changes: Any) -> Loop:
+    return loop._replace(setup=loop.setup._replace(**changes)) if applies else loop
+
+
+def _replaced(loop: Loop, instead: Callable[[Operation], Operation | None]) -> Loop:
+    kept = tuple(filter(None, map(instead, loop.operations)))
+    return Loop(loop.setup, kept or (Operation("step"),))
+
+
+def _without_startup_decay(loop: Loop) -> Loop:
+    return _with(loop, loop.setup.stage or loop.setup.precision == "bf16", decay=False)
+
+
+def _without_frozen_decay(loop: Loop) -> Loop:
+    return _with(loop, "frozen" in (loop.setup.weights, loop.setup.groups), decay=False)
+
+
+def _without_zero1_offload(loop: Loop) -> Loop:
+    return _with(loop, loop.setup.stage == 1, offload=False)
+
+
+def _without_side_loss(loop: Loop) -> Loop:
+    meets = loop.setup.output == "side-loss" and loop.setup.accumulation > 1
+    return _with(loop, meets and "tensor" in str(loop), output="logits")
+
+
+def _without_discards(loop: Loop) -> Loop:
+    def instead(one: Operation) -> Operation | None:
+        if one.name == "discard-and-go-on":
+            return Operation("batch")
+        if one.arguments.get("role") == "critic":
+            return Operation.of(one.name, {"role": "reward"})
+        return None if one.name in ("discard", "zero-grad") else one
+
+    return _replaced(loop, instead) if loop.setup.stage >= 2 else loop
+
+
+def _without_partial_resume(loop: Loop) -> Loop:
+    def instead(one: Operation) -> Operation:
+        partial = one.arguments.get("part") == "no-optimizer"
+        return Operation.of(one.name, {**one.arguments, "part": "all"}) if partial else one
+
+    return _replaced(loop, instead) if loop.setup.scheduler == "warmup" else loop
+
+
+# By the id of a fault that no patch corrects: the same loop, without what makes it meet that fault.
+WITHOUT: Mapping[str, Callable[[Loop], Loop]] = {
+    "deepspeed-tensor-backward-side-loss": _without_side_loss,
+    "deepspeed-warmup-resume-rate": _without_partial_resume,
+    "deepspeed-zero-discarded-grads": _without_discards,
+    "deepspeed-zero-startup-step": _without_startup_decay,
+    "deepspeed-zero-frozen-decay": _without_frozen_decay,
+    "deepspeed-zero1-offload-wrong": _without_zero1_offload,
+}
+
+
+def blame(loop: Loop, trial: Trial, release: Release, try_loop: Callable[[Loop], Trial]) -> str:
+    """The fewest known faults without whose ingredients the patched loop is right, or nothing.
+
+    Failing that, UNLISTED: the same training, asked for in a plainer way, is wrong unpatched,
+    and gives the very same bits patched.
+    """
+    versions = {"deepspeed": ".".join(map(str, release))}
+    gated = {one.id for one in known_faults() if one.id in WITHOUT and one.affects.covers(versions)}
+    suspects = [name for name in WITHOUT if name in gated and WITHOUT[name](loop) != loop]
+    for count in range(1, len(suspects) + 1):
+        for names in itertools.combinations(suspects, count):
+            control = functools.reduce(lambda rest, name: WITHOUT[name](rest), names, loop)
+            if try_loop(control).patched.verdict == RIGHT:
+                return " and ".join(names)
+    control = Loop(plainer(loop.setup), loop.operations)
+    if control == loop:
+        return ""
+    seen = try_loop(control)
+    same_bits = seen.patched.readings == trial.patched.readings
+    return UNLISTED if seen.unpatched.verdict == SILENT and same_bits else ""
