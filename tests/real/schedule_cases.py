@@ -1,7 +1,9 @@
-"""Run in a stack: DeepSpeed's warm-ups when a run resumes, or when others set or read the rate."""
+"""Run in a stack: DeepSpeed's start-up and warm-ups, around resumes and rates set by others."""
 
+import logging
 import math
 from functools import partial
+from unittest import mock
 
 import torch
 
@@ -13,6 +15,7 @@ from trainfix.repros.kit.reproducer import Reproducer, releases, require
 RATES, WARMUP_STEPS, LONG = [0.25, 0.125], 4, 10**6
 HAS_COSINE = releases("deepspeed", since="0.12.3")
 SETS_NO_RATE = releases("deepspeed", fixed="0.15.3")  # later ones start at 0 by themselves
+TAKES_FROZEN = releases("deepspeed", since="0.14.4")
 SETTINGS = {
     "WarmupLR": {"warmup_max_lr": RATES},
     "WarmupDecayLR": {"warmup_max_lr": RATES, "total_num_steps": LONG},
@@ -98,6 +101,17 @@ def set_by_hand(rank):
     return digest
 
 
+@repro.case("the scheduler's count set by hand, past the warm-up", healthy=True, when=SETS_NO_RATE)
+def count_set_by_hand(rank):
+    _start.join(rank)
+    engine, plain = engine_with("WarmupLR"), training.Net()
+    engine.lr_scheduler.last_batch_iteration = WARMUP_STEPS
+    digest = train(engine, range(2))
+    want = training.train_plainly(plain, optimizer_of(plain).step, 2, 1)
+    training.require_close(training.weights_of(engine.module), want, 1e-5)
+    return digest
+
+
 @repro.case("a later scheduler finds the optimizer's own rates", healthy=True, when=SETS_NO_RATE)
 def later_scheduler(rank):
     from deepspeed.runtime import lr_schedules
@@ -153,3 +167,43 @@ def resumed_at_once(rank):
     state = {"optimizer_state_dict": fresh, "fp32_groups": masters}
     engine.optimizer.load_state_dict({**engine.optimizer.state_dict(), **state})
     return train(engine, range(2))
+
+
+@repro.case(
+    "bf16, loaded only to evaluate",
+    healthy=True,
+    when=releases("deepspeed", since="0.18.2"),
+)
+def loaded_without_need(rank):
+    _start.join(rank)
+    config = {**_custom.config(0), "bf16": {"enabled": True}}
+    live, evaluator = (
+        _start.initialize(model, config, optimizer=_custom.sgd(model))
+        for model in (training.Net(), training.Net())
+    )
+    train(live, range(1))
+    live.save_checkpoint(str(rank.scratch))
+    for engine in (live, evaluator):
+        engine.load_checkpoint(str(rank.scratch), load_optimizer_states=False)
+    require(evaluator(0, 0).item() == live(0, 0).item(), "the loaded model differs")
+    return training.digest(training.weights_of(evaluator.module))
+
+
+@repro.case("a frozen float64 weight that leads the optimizer", healthy=True, when=TAKES_FROZEN)
+def wider_first_weight(rank):
+    _start.join(rank)
+    model = training.Net()
+    model.table = torch.nn.Parameter(torch.ones(4, dtype=torch.float64), requires_grad=False)
+    optimizer = torch.optim.SGD([model.table, *model.layers.parameters()], lr=0.5)
+    return train(_start.initialize(model, _custom.config(2), optimizer=optimizer), range(2))
+
+
+@repro.case("ZeRO-3 claims nothing for small gathers over Gloo", ranks=2, when=TAKES_FROZEN)
+def small_gathers(rank):
+    deepspeed, model = _start.join(rank), training.Net()
+    _start.initialize(model, _custom.config(3), optimizer=_custom.sgd(model))
+    gathered = deepspeed.zero.GatheredParameters(list(model.parameters()))
+    with mock.patch.object(logging.getLogger("trainfix"), "warning") as warning, gathered:
+        got = training.weights_of(model)
+    training.require_close(got, training.weights_of(training.Net()), 0)
+    require(not warning.called, f"it said {warning.call_args}")

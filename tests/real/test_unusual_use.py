@@ -17,11 +17,13 @@ def using(cases, stack, *pins, standin="", ci=False):
 RUNS = [
     using("no_sync", "trainer-4", "accelerate==1.9.0", "deepspeed==0.16.0", ci=True),
     using("no_sync", "trainer-4", "deepspeed==0.16.0"),
+    using("no_sync", "trainer-4", "deepspeed==0.20.3"),
     using("no_sync", "trainer-4", "accelerate==1.8.1", "deepspeed==0.18.2"),
     using("own_loss", "trainer-4", *TRANSFORMERS_4_47, "deepspeed==0.15.4", ci=True),
     using("own_loss", "trainer-4", "deepspeed==0.15.4"),
     using("own_loss", "trainer-4", *TRANSFORMERS_4_48, "deepspeed==0.20.3"),
     using("schedule", "torch-2.6", "deepspeed==0.15.2", ci=True),
+    using("schedule", "torch-2.6", "deepspeed==0.18.2"),
     using("schedule", "torch-2.6", "deepspeed==0.18.9"),
     using("schedule", "torch-1.11", "deepspeed==0.9.5", standin="cuda"),
     using("uneven_group", "default", ci=True),

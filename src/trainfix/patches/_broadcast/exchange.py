@@ -23,7 +23,7 @@ def broadcast_state(transport: Transport, optimizer: Any, root: int) -> Hazards:
 
     letter = torch.zeros(rows[root][2], dtype=torch.uint8, device="cpu")
     if message:
-        letter = torch.ByteTensor(torch.ByteStorage.from_buffer(message))
+        memoryview(letter.numpy())[:] = message
     transport.start_broadcast(letter, root, "outline")()
     plan = pickle.loads(letter.numpy().tobytes())
     if isinstance(plan, str):

@@ -62,13 +62,13 @@ def accumulating(
             if not engine.inside_no_sync_ctxt:
                 held.enter_context(unpatched())  # with its refusal to step
         else:
-            asked = options.get("scale_wrt_gas", True)
-            on_backward(bool(asked if engine.scale_wrt_gas is None else engine.scale_wrt_gas))
+            fixed = getattr(engine, "scale_wrt_gas", None)
+            on_backward(bool(options.get("scale_wrt_gas", True) if fixed is None else fixed))
         return backward(loss, *args, **options)
 
     with contextlib.ExitStack() as held:
         held.enter_context(lent(vars(engine), "backward", watch_backward))
-        wrapper = accelerator.deepspeed_engine_wrapped
+        wrapper = getattr(accelerator, "deepspeed_engine_wrapped", None)
         if by_hand and not steps_after_every_backward() and wrapper and wrapper.engine is engine:
             held.enter_context(_without_steps(wrapper))
         yield

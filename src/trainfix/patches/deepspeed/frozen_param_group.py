@@ -18,7 +18,11 @@ patch = Patch(
     "A pipeline stage or tensor-parallel rank that is left with fewer groups than the others "
     "still joins in each of their gradient norms.",
     affects=releases("deepspeed", since="0.6.1", open_through="0.20.3", untested_since="0"),
-    errors=["list index out of range", "expected a non-empty list of Tensors"],
+    errors=[
+        "list index out of range",
+        "expected a non-empty list of Tensors",
+        "you passed an empty list of Tensors",
+    ],
     limits="Unfreezing the group later does not train it: ZeRO fixes its parameters at the start. "
     "To load the checkpoint without trainfix, leave frozen parameters out of their groups. It "
     "raises an error if a group is frozen on only some data-parallel ranks, as when only some "

@@ -67,18 +67,7 @@ def show_the_base_rates(
 def leave_the_start(original: Original, self: Any, sd: Any) -> None:
     """Loading sets no rate, and the optimizer's own state may not be loaded at all."""
     original(self, sd)
-    started = [group for group, _ in _start_rates.in_force(self.optimizer)]
-    if started and self.last_batch_iteration >= 0:
-        _start_rates.take_back(self.optimizer)
-        # Another group is at the start if its rate is still the one that was set last.
-        groups = zip(self.optimizer.param_groups, self.get_lr(), self._last_lr)
-        _set_rates(
-            self,
-            [
-                rate if group["lr"] is last or any(group is one for one in started) else group["lr"]
-                for group, rate, last in groups
-            ],
-        )
+    _catch_up(self)
 
 
 @patch.wrap(f"{ENGINE}._take_model_step")
@@ -86,11 +75,25 @@ def notice_the_step(original: Original, self: Any, *args: Any, **kwargs: Any) ->
     """Only now is it known that nothing has set the rates since."""
     if not _start_rates.in_force(self.optimizer):
         return original(self, *args, **kwargs)
-    skipped = self.skipped_steps
+    _catch_up(self.lr_scheduler)  # its count may have been set by hand
+    matters, skipped = bool(_start_rates.in_force(self.optimizer)), self.skipped_steps
     result = original(self, *args, **kwargs)
-    if self.skipped_steps == skipped:
+    if matters and self.skipped_steps == skipped:
         patch.trigger()
     return result
+
+
+def _catch_up(scheduler: Any) -> None:
+    """Move the groups that are still at the start to where the scheduler now is."""
+    if getattr(scheduler, "last_batch_iteration", -1) < 0:
+        return
+    groups, given = scheduler.optimizer.param_groups, _start_rates.in_force(scheduler.optimizer)
+    if not given:
+        return
+    untouched = [group["lr"] is last for group, last in zip(groups, scheduler._last_lr)]
+    _start_rates.take_back(scheduler.optimizer)
+    due = zip(groups, scheduler.get_lr(), untouched)
+    _set_rates(scheduler, [rate if follows else group["lr"] for group, rate, follows in due])
 
 
 def _set_rates(scheduler: Any, rates: list[Any]) -> None:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
@@ -24,6 +25,8 @@ patch = Patch(
     fingerprint=Fingerprint(f"{ENGINE}._save_checkpoint", digests=["3f43adea5266"]),
 )
 
+_rescued: weakref.WeakSet[Any] = weakref.WeakSet()  # optimizers whose step would undo a load
+
 
 @patch.wrap(f"{ENGINE}._save_checkpoint")
 def save_the_optimizer(
@@ -45,8 +48,10 @@ def load_the_optimizer(
     path, rest = original(self, load_dir, tag, **{**options, "load_optimizer_states": False})
     if path is None:
         return path, rest
-    patch.trigger()
-    self.optimizer.refresh_fp32_params()
+    patch.trigger(changed_result=False)
+    if _masters_are_stale(self.optimizer):
+        _rescued.add(self.optimizer)
+        self.optimizer.refresh_fp32_params()
     if options.get("load_optimizer_states", True):
         state = rest.pop("optimizer", None)
         if state is None:
@@ -59,6 +64,25 @@ def load_the_optimizer(
 @patch.wrap(f"{ENGINE}._load_zero_checkpoint")
 def read_no_zero_files(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     return True if borrows_fp16_optimizer(self) else original(self, *args, **kwargs)
+
+
+@patch.wrap(f"{FUSED_HALF_OPTIMIZER}.step")
+@patch.wrap(f"{HALF_OPTIMIZER}.step")
+def notice_the_training(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """A run that only evaluates what it loaded was right."""
+    if self in _rescued:
+        patch.trigger()
+    return original(self, *args, **kwargs)
+
+
+def _masters_are_stale(optimizer: Any) -> bool:
+    """They are not, in an engine that loads what it has just saved."""
+    if hasattr(optimizer, "fp32_groups_flat"):
+        masters, weights = optimizer.fp32_groups_flat, optimizer.fp16_groups_flat
+    else:
+        masters = [one for group in optimizer.fp32_groups for one in group]
+        weights = [one for group in optimizer.fp16_groups for one in group]
+    return not all(master.to(weight).equal(weight) for master, weight in zip(masters, weights))
 
 
 def _refresh(optimizer: Any) -> None:

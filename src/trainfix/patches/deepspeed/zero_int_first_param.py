@@ -55,6 +55,8 @@ def lead_with_the_trained_dtype(original: Original, self: Any, optimizer: Any) -
 
 def _lead_with(group: dict[str, Any], trained: Any) -> None:
     """ZeRO skips frozen parameters, and replaces each group's list once it has read it."""
-    if group["params"][0].dtype != trained.dtype:
-        patch.trigger()
+    leading = group["params"][0].dtype
+    if leading != trained.dtype:
+        loses_nothing = (str(leading), str(trained.dtype)) == ("torch.float64", "torch.float32")
+        patch.trigger(changed_result=not loses_nothing)
         group["params"] = [trained.new_empty(0), *group["params"]]

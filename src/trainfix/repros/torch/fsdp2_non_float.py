@@ -81,10 +81,11 @@ def train(rank: Rank, dtypes: Sequence[torch.dtype], bf16: bool = False, **how: 
 
     trained = {name: one for name, one in model.named_parameters() if one.requires_grad}
     got = {name: one.full_tensor().detach() for name, one in trained.items()}
+    start, dtype = training.weights_of(plain), torch.bfloat16 if bf16 else torch.float32
     step_plainly = torch.optim.SGD(plain.parameters(), lr=0.5).step
-    want = training.train_plainly(plain, step_plainly, STEPS, rank.world_size)
+    want = training.train_plainly(plain, step_plainly, STEPS, rank.world_size, dtype=dtype)
     want = {name: one for name, one in want.items() if "table" not in name}
-    training.require_close(got, want, 2e-3 if bf16 else 1e-5)
+    training.require_same_update(got, want, start, training.TOLERANCES[dtype])
     return training.digest(got)
 
 

@@ -88,3 +88,12 @@ case("DataParallel, integer and bool parameters", data_parallel, partial(Quantiz
 case("DDP, integer parameters", distributed, partial(Quantized, torch.uint8), when=DDP_WORKS)
 case("DataParallel, a GRU", data_parallel, Recurrent)
 case("DataParallel, floats only", data_parallel, partial(training.Layer, seed=0), healthy=True)
+
+
+@repro.case("DataParallel, a GRU that is only evaluated", healthy=True)
+def evaluate(rank: Rank) -> str:
+    model, inputs = Recurrent().cuda(), training.batch(0, 0).cuda()[0]
+    with torch.no_grad():
+        got, want = ({"output": one(inputs)} for one in (data_parallel(rank, model), model))
+    training.require_close(got, want, 1e-5)
+    return training.digest(got)
