@@ -9,6 +9,11 @@ from tests.stacks.environment import ROOT, Environment
 
 LIGHTNING = ("pytorch-lightning==2.6.6", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
 CLOUDPICKLE = ("cloudpickle==3.1.1",)
+STEPS = 3
+ZERO_1 = {
+    "ZeRO-1": "[(torch.uint8, torch.Size([4]))]",
+    "DeepSpeed's MoE": "[(torch.uint8, torch.Size([6]))]",
+}
 ENVIRONMENTS = [
     on(Environment(pins=LIGHTNING + CLOUDPICKLE)),
     on(Environment(pins=("deepspeed==0.18.3",))),
@@ -26,6 +31,12 @@ def test_same_weights_same_collectives_and_nothing_kept_alive(environment):
     patched = reproduce(environment, "tests.real.healthy_cases", defaults=True)
     all_right(patched)
     assert {one.case: one.triggered for one in patched if one.triggered} == {}
+    for outcome in patched:
+        if outcome.case in ZERO_1:  # the one stated exception: a byte a parameter, once a step
+            for _, collectives, *_ in outcome.results:
+                masks = [one for one in collectives if ZERO_1[outcome.case] in one]
+                assert len(masks) == STEPS and all("allreduce" in one for one in masks)
+                collectives[:] = [one for one in collectives if one not in masks]
     assert {one.case: one.results for one in patched} == {
         one.case: one.results for one in unpatched
     }

@@ -19,7 +19,7 @@ FRAGMENTS = "deepspeed.utils.tensor_fragment"
 SETS_GRADIENTS = releases("deepspeed", since="0.15.3")
 DISCARDS = (
     "A `zero_grad()` is seen on the engine, either optimizer or the whole model, but not on a "
-    "part of the model, nor `weight.grad = None`."
+    "part of the model or on a model inside `torch.compile`, nor is `weight.grad = None`."
 )
 
 
@@ -144,7 +144,8 @@ class Windows(Generic[_Kind]):
         return original(engine, *args, **kw)
 
     def _clear_module(self, original: Original, module: Any, *args: Any, **kw: Any) -> Any:
-        self._note_clearing(lambda optimizer: _holds_all_weights(module, optimizer))
+        if not _is_compiling():  # any model may call this, and a whole graph cannot hold the search
+            self._note_clearing(lambda optimizer: _holds_all_weights(module, optimizer))
         return original(module, *args, **kw)
 
     def _clear_inner_optimizer(self, original: Original, inner: Any, *args: Any, **kw: Any) -> Any:
@@ -203,6 +204,14 @@ class Windows(Generic[_Kind]):
 
 def _position(optimizer: Any, engine: Any) -> object:
     return optimizer.micro_step_id, engine and (engine.micro_steps, engine.global_steps)
+
+
+def _is_compiling() -> bool:
+    import torch
+
+    if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):
+        return bool(torch.compiler.is_compiling())
+    return hasattr(torch._utils, "is_compiling") and bool(torch._utils.is_compiling())
 
 
 def _holds_all_weights(module: Any, optimizer: Any) -> bool:

@@ -48,9 +48,10 @@ def hold_back(original: Original, self: Any) -> None:
 def _renew_post_hook(engine: Any) -> None:
     """An engine that is older than the patch gave its optimizer the unwrapped method."""
     hooks = getattr(engine.optimizer, "_grad_acc_post_hooks", [])
+    wrapped = engine._backward_post_hook
     for at, hook in enumerate(hooks):
-        if getattr(hook, "__self__", None) is engine and hook.__name__ == "_backward_post_hook":
-            hooks[at] = engine._backward_post_hook
+        if getattr(hook, "__self__", None) is engine and hook.__name__ == wrapped.__name__:
+            hooks[at] = wrapped
 
 
 def _finish(engine: Any, before: object) -> None:

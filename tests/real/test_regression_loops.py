@@ -1,0 +1,102 @@
+"""Loops that a patch once harmed, and their kin. docs/loops.md explains the spelling."""
+
+import pytest
+
+from tests.real.support import all_right, on, reproduce
+from tools.loops import sources
+from tools.loops.bench import bench
+from tools.loops.loop import Loop
+from tools.loops.plan import Target
+
+NAN_BATCH = [
+    f"step discard(loss=nan,by={clearer}) step step" for clearer in ("engine", "optimizer", "model")
+]
+LOOPS = {
+    "0.16.9": {
+        "unchanged": [
+            *(f"stage=2 offload=yes : {loop}" for loop in NAN_BATCH),
+            "stage=3 : step skip(layer=1) batch set-grad(layer=1) step",
+            "stage=3 offload=yes : step skip(layer=1) batch set-grad(layer=1) step",
+            "stage=2 offload=yes : step skip(layer=1) batch set-grad(layer=1) step",
+            "stage=3 : step freeze step",
+            "stage=2 accumulation=2 offload=yes : step batch apply step step",
+        ],
+        "cured": [
+            "stage=3 : step skip(layer=1) batch clip-by-hand step",
+            "stage=3 offload=yes : step skip(layer=1) batch read-grads step",
+            "stage=2 offload=yes : step skip(layer=1) batch clip-by-hand step",
+            "stage=2 accumulation=3 offload=yes : batch batch discard(loss=nan) step",
+            "stage=2 ranks=2 contiguous=no : skip(on=others) step",
+        ],
+    },
+    "0.18.2": {
+        "unchanged": [
+            "stage=2 accumulation=2 : discard-and-go-on(loss=nan) step",
+            "stage=2 accumulation=2 offload=yes : step batch batch apply step step",
+        ],
+        "cured": [
+            "stage=2 : discard(loss=nan) step",
+            "stage=2 accumulation=2 : discard(loss=nan) step",
+        ],
+    },
+    "0.18.4": {
+        "unchanged": [
+            "stage=1 : autograd-grad step",
+            "stage=2 : penalty step",
+            "stage=1 : with-other(role=reward) step",
+            "stage=2 : with-other(role=critic) step",
+            "stage=1 accumulation=2 backward=tensor : apply step",
+        ],
+        "cured": [],
+    },
+    "0.19.6": {
+        "unchanged": [
+            *(f"stage={stage} : {loop}" for stage in (1, 2) for loop in NAN_BATCH),
+            f"stage=1 offload=yes : {NAN_BATCH[0]}",
+            "stage=1 precision=fp16-fp32-sum : two-backwards(order=reversed)",
+        ],
+        "cured": [
+            f"stage=3 : {NAN_BATCH[0]}",
+            f"stage=3 offload=yes : {NAN_BATCH[2]}",
+            "stage=2 : discard(loss=nan) two-backwards step",
+        ],
+    },
+    "0.20.3": {
+        "unchanged": ["stage=1 ranks=3 weights=unused momentum=yes : step step step step"],
+        "cured": [
+            "stage=1 ranks=3 : skip(on=each) step",
+            "stage=1 ranks=2 accumulation=2 overlap=yes : skip(on=others) batch skip batch step",
+            "stage=1 ranks=2 accumulation=2 overlap=yes bucket=50 : "
+            "skip(on=others) batch skip batch step",
+        ],
+    },
+}
+OPT_IN = ["deepspeed-zero2-rank-unused"]
+WITH_OPT_IN = {
+    "unchanged": ["stage=1 ranks=2 accumulation=2 overlap=yes : step step"],
+    "cured": ["stage=1 ranks=2 accumulation=2 overlap=yes : batch skip(on=others) batch step"],
+}
+
+
+def environment_of(release):
+    return Target.of("deepspeed", release).environment
+
+
+@pytest.mark.parametrize(
+    "release, expected, patches",
+    [
+        *(on(environment_of(one), one, loops, [], id=one) for one, loops in LOOPS.items()),
+        on(environment_of("0.20.3"), "0.20.3", WITH_OPT_IN, OPT_IN, id="opt-in"),
+    ],
+)
+def test_each_loop_ends_as_it_should(release, expected, patches):
+    wanted = {loop: finding for finding, loops in expected.items() for loop in loops}
+    with sources.snapshot() as source, bench(
+        environment_of(release), "deepspeed", source, patches
+    ) as it:
+        assert {loop: it.try_loop(Loop.parse(loop)).finding for loop in wanted} == wanted
+
+
+@pytest.mark.parametrize("release", [on(environment_of(one), one) for one in ("0.18.2", "0.18.3")])
+def test_uses_that_no_generated_loop_has(release):
+    all_right(reproduce(environment_of(release), "tests.real.engine_use_cases", defaults=True))
