@@ -64,3 +64,15 @@ def test_old_deepspeed_is_warned_of_both(tmp_path):
     assert "deepspeed-offload-accumulation" in [one["id"] for one in data["not_tested"]]
     faults = {one["id"]: one for one in data["faults"]}
     assert faults["deepspeed-zero-startup-step"]["fixed_in"] == {"deepspeed": "0.13.2"}
+
+
+def test_the_newest_deepspeed_is_warned_of_the_grids_exceptions(tmp_path):
+    (tmp_path / "pins").write_text("deepspeed==0.20.3")
+    faults = json.loads(in_process("audit", "--json", tmp_path / "pins").stdout)["faults"]
+    listed = {"deepspeed-zero3-rank-unused", "deepspeed-tensor-backward-side-loss"}
+    assert listed <= {one["id"] for one in faults if one["verdict"] == "affected"}
+
+
+def test_a_fault_can_be_explained(toy):
+    assert "Count them yourself." in toy.trainfix("explain", FAULT).stdout
+    assert as_json(toy, "explain", FAULT)[1]["affects"] == "toylib>=2.5,<2.6"

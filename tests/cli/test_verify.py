@@ -51,6 +51,7 @@ def test_verdicts(toy, behaviour, code, verdict, reason):
 
 
 def test_a_patch_is_not_credited_with_another_patchs_cure(toy):
+    """Not even when that other patch needs it."""
     toy.install_sidelib()
     for variables in ({}, {"TRAINFIX_TOYLIB_WRONG_MEAN": "force"}):
         code, results = verify(toy, MEAN, TOY="another bug", **variables)
@@ -127,22 +128,21 @@ def test_it_leaves_nothing_behind(toy, ending, moment):
     assert list(scratch.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("environment", "patch"),
-    [
-        on(
-            Environment(), Environment(standin="fp16_cpu"), "deepspeed-zero0-frozen-decay", ci=False
-        ),
-        on(
-            Environment("trainer-4"),
-            Environment("trainer-4", ("deepspeed==0.16.9",)),
-            "transformers-deepspeed-loss-scale",
-            ci=False,
-        ),
-    ],
-)
-def test_on_real_releases_another_bugs_failure_is_not_this_patchs(environment, patch):
-    done = environment.run(
-        "-m", "trainfix", "verify", "--json", patch, **{variable(patch): "force"}
-    )
-    assert json.loads(done.stdout)["patches"][0]["verdict"] == "not-reproduced", done.stdout
+def verify_really(environment, patch):
+    forced = {variable(patch): "force"}
+    done = environment.run("-m", "trainfix", "verify", "--json", patch, **forced)
+    return json.loads(done.stdout)["patches"][0]
+
+
+@pytest.mark.thorough
+def test_a_patch_forced_on_a_fixed_release_gets_no_credit_for_one_that_it_needs():
+    result = verify_really(Environment(standin="fp16_cpu"), "deepspeed-zero0-frozen-decay")
+    assert result["verdict"] == "not-reproduced", result
+
+
+@pytest.mark.thorough
+def test_a_patch_is_held_to_its_own_bug_and_not_to_a_crash_that_comes_first():
+    environment = Environment("trainer-4", ("deepspeed==0.16.9",))
+    result = verify_really(environment, "transformers-deepspeed-loss-scale")
+    unpatched = {case["unpatched"]["verdict"] for case in result["cases"]}
+    assert (result["verdict"], unpatched) == ("fixed", {"silent", "right"}), result

@@ -13,15 +13,15 @@ from tests.stacks import build
 from tests.stacks.environment import ROOT, Environment
 from trainfix.repros.kit import runner
 
-WARMUP = "deepspeed-warmup-first-step"
 WITH_EDGES = {path.parent.name for path in ROOT.glob("src/trainfix/patches/*/_edges.py")}
 SHOW_SIDES = """
 import importlib, json, sys
 from trainfix.core import gate, locate
 edges = importlib.import_module("trainfix.patches.%s._edges" % sys.argv[1]).EDGES
-release = gate.parse(locate.version(sys.argv[1])).release
+def by_number(edge):
+    return gate.parse(locate.version(edge.package)).release >= gate.release_of(edge.release)
 print(json.dumps([
-    ["%s %s" % (name, edge.release), edge.is_in_source(), release >= gate.release_of(edge.release)]
+    ["%s %s" % (name, edge.release), edge.is_in_source(), by_number(edge)]
     for name in edges for edge in edges[name] if edge.places
 ]))
 """
@@ -48,15 +48,22 @@ def test_the_source_of_a_release_is_on_the_side_that_its_number_says(library, en
 
 
 @pytest.mark.old_stack
-@pytest.mark.parametrize("source", ["0.15.2", "0.15.3"])
-def test_a_git_build_on_either_side_of_an_edge_is_cured(tmp_path, source):
+@pytest.mark.parametrize(
+    ("patch", "source", "version"),
+    [
+        ("deepspeed-warmup-first-step", "0.15.2", "0.15.3+55f7f3789"),
+        ("deepspeed-zero3-restored-hooks", "0.16.0", "0.16.4+3f2a9c1"),
+        ("deepspeed-zero3-restored-hooks", "0.16.4", "0.16.4+3f2a9c1"),
+    ],
+)
+def test_a_git_build_on_either_side_of_an_edge_is_cured(tmp_path, patch, source, version):
     pin = f"deepspeed=={source}"
     environment = Environment("torch-2.6", (pin,))
     env = environment.variables()
     shutil.copytree(Path(build.overlay("torch-2.6", pin), "deepspeed"), tmp_path / "deepspeed")
     with open(tmp_path / "deepspeed/git_version_info_installed.py", "a") as labels:
-        labels.write("\nversion = '0.15.3+55f7f3789'\n")
+        labels.write(f"\nversion = {version!r}\n")
     env["PYTHONPATH"] = f"{tmp_path}{os.pathsep}{env['PYTHONPATH']}"
-    run = runner.run(INDEX.reproducer(WARMUP), [WARMUP], python=environment.python, env=env)
+    run = runner.run(INDEX.reproducer(patch), [patch], python=environment.python, env=env)
     all_right(run)
-    assert run[0].states == [[WARMUP, "applied", "deepspeed 0.15.3+55f7f3789 has the bug"]]
+    assert run[0].states == [[patch, "applied", f"deepspeed {version} has the bug"]]

@@ -5,6 +5,7 @@ import pytest
 from tests.cli.support import assert_diagnosed
 from tests.proofs import all_proofs, evidence
 from tests.real.support import INDEX, all_right, each, reproduce, story
+from trainfix.core.gate import parse, release_of
 from trainfix.core.hooks import AroundImport
 from trainfix.repros.kit.comparison import CURED, NO_CONTROL, compare
 from trainfix.repros.kit.outcome import START_UP
@@ -61,5 +62,12 @@ def test_evidence_tells_affected_releases_from_the_others(proof):
     found = evidence(proof.environment, proof.patch)
     if proof.unpatched:
         assert found["matches"] or found["probed"], found
-    elif len(patch.affects.packages) == 1:  # else a neighbour may be what makes it unaffected
-        assert not found["matches"] and not found["probed"], found
+    elif found["matches"] or found["probed"]:  # the faulty code, with no neighbour to set it off
+        assert len(patch.affects.packages) > 1 and not is_fixed(patch, proof.environment), found
+
+
+def is_fixed(patch, environment):
+    code = f"from trainfix.core import locate; print(locate.version({patch.library!r}))"
+    release = parse(environment.run("-c", code).stdout.strip()).release
+    own = [r for ranges in patch.affects.alternatives for r in ranges if r.package == patch.library]
+    return all(one.fixed and release >= release_of(one.fixed) for one in own)

@@ -14,7 +14,6 @@ from trainfix.repros.kit.comparison import (
     first_fault,
     triggered,
     with_needs,
-    without,
 )
 from trainfix.repros.kit.outcome import CANNOT_RUN, FAULTS, RIGHT
 
@@ -40,7 +39,7 @@ BROKEN = Finding(NOT_RUN, detail="its healthy cases fail too")
 
 
 def examine(patch, placement, due, run):
-    """`due` holds the patches that apply here. `run(ids, healthy)` runs the cases under those."""
+    """`due` holds the patches that apply here. `run(ids, healthy)` runs under just those."""
     defaults = {one.id for one in due.values() if one.default}
     if placement is Placement.OUTSIDE:
         return _outside(run, defaults)
@@ -53,7 +52,7 @@ def examine(patch, placement, due, run):
         patched = run(selected, healthy=True)
         if not faults(patched):
             break
-    others = without(patch.id, selected, needs)
+    others = selected - {patch.id}
     unpatched = run(others, healthy=True)
     if _all_controls_fail(unpatched) and _all_controls_fail(patched):
         return BROKEN

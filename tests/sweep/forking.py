@@ -56,7 +56,9 @@ def _in_fork(module, patches, cases):
     with tempfile.TemporaryDirectory(prefix="trainfix-") as name:
         folder = Path(name)
         plan = {"module": module, "patches": patches, "defaults": False, "cases": cases}
-        (folder / "plan.json").write_text(json.dumps({**plan, "parent": os.getpid()}))
+        (folder / "plan.json").write_text(
+            json.dumps({**plan, "exactly": True, "parent": os.getpid()})
+        )
         (folder / "events.jsonl").touch()
         child = os.fork()
         if child == 0:

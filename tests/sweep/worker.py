@@ -31,7 +31,7 @@ def acts_on_import(patch):
 
 
 def in_fresh_process(module, patches, healthy, only=None):
-    outcomes = runner.run(module, sorted(patches), cases=only)
+    outcomes = runner.run(module, sorted(patches), cases=only, exactly=True)
     return [one for one in outcomes if healthy or not one.healthy]
 
 

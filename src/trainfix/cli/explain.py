@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import argparse
 
+from trainfix.cli import _faults
 from trainfix.cli._patches import applies, outline, placed_here, show_applies, show_heading
 from trainfix.cli._terminal import BOLD, FINE, add_json_option, show, show_json
 from trainfix.core.declaration import CRASH, HANG, SILENT, Patch
+from trainfix.core.faults import Fault, known_faults
 from trainfix.core.index import Index
 from trainfix.core.report import FAILED
 from trainfix.core.settings import variable
@@ -24,12 +26,18 @@ _SYMPTOMS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", help="a patch's id, as `trainfix status` lists them")
+    parser.add_argument(
+        "id", metavar="ID", help="a patch's or a fault's id, as `trainfix status` lists them"
+    )
     add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     index = Index()
+    for fault in known_faults():
+        if fault.id == arguments.id:
+            _explain_fault(fault, arguments.json)
+            return FINE
     index.require([arguments.id])
     here = placed_here(index, arguments.id)
     if here.state == FAILED:
@@ -50,6 +58,14 @@ def run(arguments: argparse.Namespace) -> int:
             for paragraph in paragraphs:
                 show(paragraph, indent=2, hang=0)
     return FINE
+
+
+def _explain_fault(fault: Fault, as_json: bool) -> None:
+    if as_json:
+        show_json(_faults.outline(fault))
+    else:
+        _faults.show_fault(fault)
+        show(f"affects: {fault.affects}", indent=2)
 
 
 def _sections(patch: Patch) -> dict[str, list[str]]:

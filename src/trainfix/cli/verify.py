@@ -108,12 +108,16 @@ def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Resu
 
     def reproduce(mode: str, patches: set[str]) -> Run:
         tell(f"{progress} {patch_id}, {mode}")
-        left_out = {variable(one) for one in selected - patches}  # =force would turn them on
-        env = {k: v for k, v in child_environment().items() if k.upper() not in left_out}
-        module = index.reproducer(patch_id)
-        return runner.run(module, sorted(patches), env=env, starting=lambda case: tell(f"  {case}"))
+        left_out = {variable(one) for one in selected - patches}  # =force would turn it on
+        return runner.run(
+            index.reproducer(patch_id),
+            sorted(patches),
+            exactly=True,
+            env={k: v for k, v in child_environment().items() if k.upper() not in left_out},
+            starting=lambda case: tell(f"  {case}"),
+        )
 
-    unpatched = reproduce("unpatched", comparison.without(patch_id, selected, index.needs))
+    unpatched = reproduce("unpatched", selected - {patch_id})
     patched = reproduce("patched", selected)
     return Result(patch_id, *_verdict(index.load(patch_id), unpatched, patched), unpatched, patched)
 

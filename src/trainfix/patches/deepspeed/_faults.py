@@ -25,18 +25,18 @@ FAULTS = [
         "deepspeed-zero3-inexact-update",
         SILENT,
         deepspeed(since="0.3.12", fixed="0.6.0"),
-        "ZeRO-3's update is 1% to 3% off",
+        "ZeRO-3's update is about 3% off",
     ),
     Fault(
         "deepspeed-zero1-resume-differs",
         SILENT,
         deepspeed(fixed="0.6.0"),
-        "ZeRO-1, once resumed, differs from an unbroken run",
+        "ZeRO-1 with Adam, once resumed, differs from an unbroken run",
     ),
     Fault(
         "deepspeed-zero1-offload-wrong",
         SILENT,
-        deepspeed(since="0.4.0", fixed="0.6.1"),
+        deepspeed(since="0.4.4", fixed="0.6.1"),
         "ZeRO-1 with optimizer offload trains wrong weights",
         "Use ZeRO-2.",
     ),
@@ -55,6 +55,14 @@ FAULTS = [
         "ZeRO-3 mixes up weights, hangs or crashes when the ranks run different layers",
         "Run every layer on every rank, or use `set_z3_leaf_modules`. The opt-in "
         "`deepspeed-rank-unused-guard` turns it into an error.",
+    ),
+    Fault(
+        "deepspeed-warmup-resume-rate",
+        SILENT,
+        deepspeed(since="0.15.3", open_through="0.20.3"),
+        "After a resume without the optimizer's state, a warm-up scheduler takes the first step at "
+        "its lowest rate",
+        "After loading, call `scheduler.step(scheduler.last_batch_iteration)`.",
     ),
     Fault(
         "deepspeed-tensor-backward-side-loss",

@@ -17,11 +17,6 @@ class Comparison(NamedTuple):
     detail: str = ""
 
 
-def without(patch_id: str, ids: Iterable[str], needs: Callable[[str], Sequence[str]]) -> set[str]:
-    """The patches for the other run: neither this one, nor any that would bring it in."""
-    return {one for one in ids if patch_id not in with_needs([one], needs)}
-
-
 def with_needs(ids: Iterable[str], needs: Callable[[str], Sequence[str]]) -> set[str]:
     found = set(ids)
     more = {need for one in found for need in needs(one)} - found

@@ -20,6 +20,7 @@ from typing import Any
 
 import trainfix
 from trainfix.core.errors import describe
+from trainfix.core.index import Index
 from trainfix.repros.kit.launchers import Job
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, HANG, RIGHT, SILENT, START_UP, Outcome
 from trainfix.repros.kit.processes import Children
@@ -34,6 +35,8 @@ class Driver:
         self.plan = json.loads((folder / "plan.json").read_text())
 
     def load(self) -> Reproducer:
+        if self.plan.get("exactly"):
+            _drop_other_needs(self.plan["patches"])
         if self.plan["defaults"]:
             trainfix.apply()
         if self.plan["patches"]:
@@ -129,6 +132,13 @@ class Driver:
     def _tell(self, **event: object) -> None:
         with (self.folder / "events.jsonl").open("a") as events:
             events.write(json.dumps(event) + "\n")
+
+
+def _drop_other_needs(ids: list[str]) -> None:
+    index = Index()
+    for patch_id in filter(index.needs, ids):
+        patch = index.load(patch_id)
+        patch.needs = tuple(need for need in patch.needs if need in ids)
 
 
 def _verdict(error: BaseException) -> tuple[str, str]:

@@ -32,16 +32,26 @@ def run(
     patches: Sequence[str] = (),
     *,
     defaults: bool = False,
+    exactly: bool = False,
     cases: Sequence[str] | None = None,
     python: str = sys.executable,
     env: Mapping[str, str] = os.environ,
     starting: Callable[[str], None] = lambda case: None,
 ) -> Run:
-    """Run `module.repro` with `patches` applied, and with the default set if `defaults`."""
+    """Run `module.repro` with `patches` applied, and with the default set if `defaults`.
+
+    exactly: what they need is left out unless it is named, to show what a run does without it.
+    """
     with tempfile.TemporaryDirectory(prefix="trainfix-") as name:
         folder = Path(name)
-        plan = {"module": module, "patches": patches, "defaults": defaults, "cases": cases}
-        (folder / "plan.json").write_text(json.dumps({**plan, "parent": os.getpid()}))
+        plan: dict[str, object] = {
+            "module": module,
+            "patches": patches,
+            "defaults": defaults,
+            "cases": cases,
+        }
+        plan.update(exactly=exactly, parent=os.getpid())
+        (folder / "plan.json").write_text(json.dumps(plan))
         (folder / "events.jsonl").touch()
         with (folder / "driver.log").open("wb") as log:
             driver = subprocess.Popen(

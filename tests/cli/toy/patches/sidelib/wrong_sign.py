@@ -1,3 +1,5 @@
+import os
+
 from trainfix import SILENT, Patch, releases
 
 patch = Patch(
@@ -7,6 +9,7 @@ patch = Patch(
     cause="It ignores its argument.",
     fix="Looks at it.",
     affects=releases("sidelib", fixed="2.0"),
+    needs=["toylib-wrong-mean"] if os.environ.get("TOY") == "another bug" else [],
     unpatched="every sign was 1.",
 )
 
