@@ -18,13 +18,13 @@ OFFLOAD = {"offload_optimizer": {"device": "cpu"}}
 BEFORE_HOOKS = releases("deepspeed", fixed="0.18.3")
 
 
-def start(rank, stage, accumulation=1, model=None, bf16=False, **zero):
+def start(rank, stage, accumulation=1, model=None, bf16=False, optimizer=_custom.sgd, **zero):
     if not torch.distributed.is_initialized():
         _start.join(rank)
     model = model or training.Net()
     config = _custom.config(stage, accumulation, **zero)
     config.update(zero_force_ds_cpu_optimizer=False, bf16={"enabled": bf16})
-    return _start.initialize(model, config, optimizer=_custom.sgd(model))
+    return _start.initialize(model, config, optimizer=optimizer(model))
 
 
 def train(engine, rank, before_step=lambda count: None, after_step=lambda count: None):
@@ -51,6 +51,24 @@ def clears_by_habit(rank, stage, zero):
     train(engine, rank, after_step=lambda count: engine.zero_grad())
 
 
+def clears_by_habit_and_marks(rank, stage, zero):
+    """As under accelerate, which calls `engine.step()` only after the last micro-batch."""
+    engine = start(rank, stage, accumulation=3, **zero)
+    for micro_step in range(_custom.STEPS * 3):
+        engine.set_gradient_accumulation_boundary(micro_step % 3 == 2)
+        engine.backward(engine(micro_step, rank.number))
+        if micro_step % 3 == 2:
+            engine.step()
+        engine.module.zero_grad()
+    _custom.check(engine.module, training.Net(), rank, 3, engine.optimizer)
+
+
+def clears_out_of_step(rank, stage, zero):
+    """As a trainer does that counts from each epoch's start, while the engine counts on."""
+    engine = start(rank, stage, accumulation=3, **zero)
+    train(engine, rank, after_step=lambda count: (count + 1) % 4 % 3 == 0 and engine.zero_grad())
+
+
 def comes_straight_back(rank, stage, zero):
     engine = start(rank, stage, accumulation=3, **zero)
     with logged() as lines:
@@ -59,8 +77,46 @@ def comes_straight_back(rank, stage, zero):
 
 
 for name, stage, zero in (("ZeRO-2", 2, {}), ("offload", 2, OFFLOAD), ("ZeRO-3", 3, {})):
-    for use in (clears_by_habit, comes_straight_back):
+    for use in (
+        clears_by_habit,
+        clears_by_habit_and_marks,
+        clears_out_of_step,
+        comes_straight_back,
+    ):
         repro.case(f"{use.__name__}, {name}")(partial(use, stage=stage, zero=zero))
+
+
+@repro.case("a habit does not hide that a NaN batch was thrown away", when=BEFORE_HOOKS)
+def drops_a_nan_despite_the_habit(rank):
+    def spoil_then_clear(count):
+        if count == 1:
+            engine.set_gradient_accumulation_boundary(False)
+            engine.zero_grad()
+            engine.backward(engine(0, 0) * float("nan"))
+            engine.zero_grad()
+            engine.set_gradient_accumulation_boundary(None)
+
+    engine = start(rank, 2, accumulation=2)
+    train(engine, rank, after_step=spoil_then_clear)
+
+
+class ClearsItself(torch.optim.SGD):
+    """As the fused optimizers do."""
+
+    def zero_grad(self):
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
+
+
+@repro.case("a NaN batch thrown away through the loop's own optimizer")
+def drops_a_nan_by_the_inner_optimizer(rank):
+    def throw_one_away(count):
+        engine.backward(engine(0, 0) * float("nan"))
+        engine.optimizer.optimizer.zero_grad()
+
+    engine = start(rank, 2, optimizer=lambda model: ClearsItself(model.parameters(), lr=0.5))
+    train(engine, rank, after_step=throw_one_away)
 
 
 @repro.case("training goes on between revert() and apply()")
@@ -84,15 +140,54 @@ def says_that_it_is_late(rank):
     train(engine, rank)
 
 
-@repro.case("bf16 without ZeRO, where the loop clears its gradients", when=BEFORE_HOOKS)
-def clears_its_own(rank):
-    def clear(count):
-        for weight in engine.parameters():
-            weight.grad = None
-
+def clears_its_own(rank, clear):
     engine = start(rank, 0, bf16=True)
-    train(engine, rank, after_step=clear)
+    train(engine, rank, after_step=lambda count: list(map(clear, engine.parameters())))
     require(not trainfix.status()["deepspeed-zero0-bf16"].triggered, "it claims a correction")
+
+
+for how, clear in {
+    "drops": lambda weight: setattr(weight, "grad", None),
+    "zeroes": lambda weight: weight.grad.data.zero_(),
+}.items():
+    declare = repro.case(f"bf16 without ZeRO, where the loop {how} gradients", when=BEFORE_HOOKS)
+    declare(partial(clears_its_own, clear=clear))
+
+
+def skips_a_local_expert(rank, overlap):
+    """No other rank holds that expert, so the ranks' collectives still match."""
+    _start.join(rank)
+    from deepspeed.moe.layer import MoE
+    from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer as split
+
+    class Mixture(training.Net):
+        def transform(self, hidden, micro_step, rank):
+            experts = self.mixture.deepspeed_moe.experts.deepspeed_experts
+            hidden = sum(expert(hidden) for expert in experts[: rank + 1])
+            return super().transform(hidden, micro_step, rank)
+
+    def train_once():
+        model = Mixture()
+        model.mixture = MoE(training.WIDTH, training.Layer(seed=7), num_experts=4, ep_size=2)
+        model.mixture.deepspeed_moe.gate.requires_grad_(False)
+        groups = split(
+            {"params": [p for p in model.parameters() if p.requires_grad], "name": "all"}
+        )
+        optimizer = torch.optim.SGD(groups, lr=0.5)
+        engine = start(rank, 1, model=model, optimizer=lambda _: optimizer, overlap_comm=overlap)
+        engine.backward(engine(0, rank.number))
+        engine.step()
+        return training.digest({k: v for k, v in model.named_parameters() if v.requires_grad})
+
+    with logged() as lines:
+        patched = train_once()
+    trainfix.revert()
+    require(patched == train_once() and not lines, f"other bits, or a claim: {lines}")
+
+
+for overlap in (False, True):
+    declare = repro.case(f"one rank skips an expert of its own, overlap_comm={overlap}", ranks=2)
+    declare(partial(skips_a_local_expert, overlap=overlap))
 
 
 @repro.case("a critic outside the engine, which shares an input with it")

@@ -45,9 +45,13 @@ LOOPS = {
             "stage=2 : penalty step",
             "stage=1 : with-other(role=reward) step",
             "stage=2 : with-other(role=critic) step",
+            "stage=1 contiguous=no : with-other(role=critic) step",
             "stage=1 accumulation=2 backward=tensor : apply step",
         ],
-        "cured": [],
+    },
+    "0.18.5": {
+        "unchanged": ["stage=1 ranks=2 precision=bf16-fp32-sum : reduce-by-hand(how=instead)"],
+        "cured": ["stage=1 ranks=2 precision=bf16-fp32-sum : step"],
     },
     "0.19.6": {
         "unchanged": [

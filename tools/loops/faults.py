@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 from typing import Any, Callable, Mapping
@@ -49,7 +50,7 @@ def _without_discards(loop: Loop) -> Loop:
             return Operation.of(one.name, {"role": "reward"})
         return None if one.name in ("discard", "zero-grad") else one
 
-    return _replaced(loop, instead) if loop.setup.stage >= 2 else loop
+    return _replaced(loop, instead) if loop.setup.stage else loop
 
 
 def _without_partial_resume(loop: Loop) -> Loop:
@@ -60,6 +61,17 @@ def _without_partial_resume(loop: Loop) -> Loop:
     return _replaced(loop, instead) if loop.setup.scheduler == "warmup" else loop
 
 
+def _without_divided_slopes(loop: Loop) -> Loop:
+    def instead(one: Operation) -> Operation | None:
+        return {"penalty": Operation("batch"), "autograd-grad": None}.get(one.name, one)
+
+    return _replaced(loop, instead) if loop.setup.accumulation > 1 else loop
+
+
+def _without_mean_loss_func(loop: Loop) -> Loop:
+    return _with(loop, loop.setup.loss == "func-mean", loss="func-count")
+
+
 # By the id of a fault that no patch corrects: the same loop, without what makes it meet that fault.
 WITHOUT: Mapping[str, Callable[[Loop], Loop]] = {
     "deepspeed-tensor-backward-side-loss": _without_side_loss,
@@ -68,6 +80,8 @@ WITHOUT: Mapping[str, Callable[[Loop], Loop]] = {
     "deepspeed-zero-startup-step": _without_startup_decay,
     "deepspeed-zero-frozen-decay": _without_frozen_decay,
     "deepspeed-zero1-offload-wrong": _without_zero1_offload,
+    "deepspeed-autograd-grad-divided": _without_divided_slopes,
+    "transformers-mean-loss-func": _without_mean_loss_func,
 }
 
 
@@ -77,7 +91,8 @@ def blame(loop: Loop, trial: Trial, release: Release, try_loop: Callable[[Loop],
     Failing that, UNLISTED: the same training, asked for in a plainer way, is wrong unpatched,
     and gives the very same bits patched.
     """
-    versions = {"deepspeed": ".".join(map(str, release))}
+    # Another library's version is not known here, and counts as its newest.
+    versions = collections.defaultdict(str, deepspeed=".".join(map(str, release)))
     gated = {one.id for one in known_faults() if one.id in WITHOUT and one.affects.covers(versions)}
     suspects = [name for name in WITHOUT if name in gated and WITHOUT[name](loop) != loop]
     for count in range(1, len(suspects) + 1):

@@ -13,6 +13,34 @@ from tools.loops.setups import CHOICES, Release, Setup
 
 def generate(seed: str, framework: str, release: Release) -> Loop:
     dice = random.Random(seed)
+    while True:
+        loop = _draw(dice, framework, release)
+        if not _may_clear_by_habit(loop):
+            return loop
+
+
+def _may_clear_by_habit(loop: Loop) -> bool:
+    """Whether a zero_grad() between two micro-batches has a second meaning.
+
+    ZeRO-2 and ZeRO-3 ignore it, so a loop that calls it routinely means to go on accumulating.
+    That shows in a call with nothing to clear, or in one after an engine's first micro-batch.
+    """
+    setup, routine, first = loop.setup, False, 0
+    for operation, batch, done in schedule(loop):
+        discards = operation.name.startswith("discard")
+        if operation.name == "zero-grad" and not done:
+            routine = True
+        elif operation.name == "apply" or operation.arguments.get("into") == "new":
+            first = batch
+        elif operation.name == "zero-grad" or discards:
+            passes, marked = batch - first + discards, setup.style not in ("counted", "repeated")
+            between = not discards or (marked and done + 1 < setup.accumulation)
+            if setup.stage >= 2 and between and (routine or passes <= 1):
+                return True
+    return False
+
+
+def _draw(dice: random.Random, framework: str, release: Release) -> Loop:
     setup = _setup(dice, framework, release)
     steps = dice.choice((2, 2, 3, 3, 4))
     textbook = Loop(setup, (Operation("step"),) * steps)

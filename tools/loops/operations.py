@@ -136,7 +136,8 @@ def discard_and_go_on(script: Script, loss: str, by: str) -> None:
     """The same, but it counts as a micro-batch, and the step is taken when it is due."""
     for rank in script.micro_batch():
         script.trainee.backward(script.loss(rank) * float(1 if loss == "finite" else loss))
-    script.trainee.zero_grad(by)
+        if rank == script.trainee.ranks[-1]:  # before the micro-batch's `engine.step()`
+            script.trainee.zero_grad(by)
 
 
 @operation(Place.BEFORE_BATCH, frameworks=ENGINE_ONLY, by=CLEARERS)

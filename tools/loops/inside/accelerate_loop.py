@@ -71,7 +71,14 @@ class Accelerated(Trainee):
 
     def save(self, folder: Path) -> None:
         self.accelerator.save_state(str(folder), safe_serialization=False)
+        torch.save(torch.rand(1), self._next_draw(folder))
         self.accelerator.wait_for_everyone()
 
     def load(self, folder: Path, part: str) -> None:
         self.accelerator.load_state(str(folder))
+        self.has_saved_random_state = torch.equal(
+            torch.rand(1), torch.load(self._next_draw(folder))
+        )
+
+    def _next_draw(self, folder: Path) -> Path:
+        return folder / f"next-draw-{self.ranks[0]}"

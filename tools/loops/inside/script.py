@@ -149,3 +149,6 @@ class Script:
             self.trainee.start()
             self.trainee.freeze_again()
         self.trainee.load(folder, part)
+        for rank in self.trainee.ranks:
+            restored = torch.tensor(float(self.trainee.has_saved_random_state))
+            self.readings[f"random state #{self.position} on rank {rank}"] = {"restored": restored}

@@ -21,6 +21,7 @@ class Trainee:
     model: Model
     call: Callable[..., Any]  # the model, or what wraps it
     optimizer: Any
+    has_saved_random_state = True  # after a load, where the framework promises that
 
     def __init__(self, setup: Setup, ranks: Sequence[int]) -> None:
         self.setup = setup

@@ -75,10 +75,19 @@ FAULTS = [
     Fault(
         "deepspeed-zero-discarded-grads",
         SILENT,
-        deepspeed(since="0.2.0", fixed="0.17.6") | deepspeed(since="0.20.2", open_through="0.20.3"),
-        "ZeRO-2 steps with a gradient that `zero_grad()` threw away. From 0.20.2 it does so with "
-        "offload too, and so does ZeRO-3 after `engine.zero_grad()`",
+        deepspeed(since="0.2.0", open_through="0.20.3"),
+        "ZeRO steps with a gradient that `zero_grad()` threw away: ZeRO-1 once it has reduced it, "
+        "ZeRO-2, and ZeRO-3 unless the call is the optimizer's. The patches correct this for a "
+        "call in the place of `engine.step()`: before 0.20.2 under ZeRO-3 or offload, and from "
+        "0.17.6 to 0.19.9 otherwise",
         "Decide to skip a batch before its backward call.",
+    ),
+    Fault(
+        "deepspeed-autograd-grad-divided",
+        SILENT,
+        deepspeed(since="0.18.3", open_through="0.20.3"),
+        "With accumulation, what `torch.autograd.grad` returns through the engine's output is "
+        "divided by the accumulation steps, which also spoils a gradient penalty",
     ),
     Fault(
         "deepspeed-zero2-autograd-grad-crash",

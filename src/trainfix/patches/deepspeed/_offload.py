@@ -6,8 +6,9 @@ publishes it: this rank's share goes to the optimizer's gradient, and its norm i
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
+from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._window import Window, Windows
 
 MISSUMMED, UNPUBLISHED = "missummed", "unpublished"  # the faults that the two patches correct
@@ -38,6 +39,12 @@ class Ledger(Window):
             for key in [key for key in self.corrections if key[0] == MISSUMMED]:
                 del self.corrections[key]
             optimizer.reset_cpu_buffers()
+
+    def rescued(self, optimizer: Any) -> Iterable[Any]:
+        lost = self.accumulated - self.whole_upstream
+        if lost:
+            _device.synchronize()  # copies to the host do not block
+        return (optimizer.accumulated_grads_in_cpu[param_id] for param_id in lost)
 
     def end_step(self) -> None:
         if self.set_by_hand:

@@ -6,20 +6,25 @@ reads them or replaces them. Nor is it known, before the step, that keeping them
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from types import ModuleType
-from typing import Any, Callable, Generic, Iterator, TypeVar
+from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
 
+from trainfix.core import sites
 from trainfix.core.declaration import Original, Patch, releases
 from trainfix.core.errors import warn
+from trainfix.core.hooks import Wrap
 from trainfix.patches.deepspeed._targets import ENGINE
-from trainfix.patches.deepspeed._zero import trained_groups
+from trainfix.patches.deepspeed._zero import at_boundary, pretending, trained_groups
 
 FRAGMENTS = "deepspeed.utils.tensor_fragment"
 SETS_GRADIENTS = releases("deepspeed", since="0.15.3")
 DISCARDS = (
-    "A `zero_grad()` is seen on the engine, either optimizer or the whole model, but not on a "
-    "part of the model or on a model inside `torch.compile`, nor is `weight.grad = None`."
+    "It sees a batch thrown away by `zero_grad()` on the engine, either optimizer or the whole "
+    "model: not on a part of the model, inside `torch.compile`, or by `weight.grad = None`. To "
+    "drop a micro-batch, call it in the place of `engine.step()`: elsewhere, in a loop that calls "
+    "it routinely, it is ignored as ZeRO ignores it, unless the sum is not finite."
 )
 
 
@@ -34,9 +39,12 @@ class Window:
         self.engine: Callable[[], Any] = lambda: None
         self.position_at_revert: object = None
         self.in_pass = False
-        # What the loop has called since the last backward pass.
-        self.cleared = self.stepped = self.on_purpose = self.reloaded = False
-        self.always_clears = True
+        self.in_deepspeed = False  # whose own calls of zero_grad() discard nothing
+        self.passes = self.passes_ever = 0  # that have ended: in this step, and at all
+        self.awaits_step = False  # after the last pass, the loop is due to call `engine.step()`
+        self.clears_by_habit = False
+        # What the loop has called since the last pass.
+        self.cleared = self.cleared_instead = self.stepped = self.reloaded = False
 
     def has_begun(self, optimizer: Any) -> bool:
         raise NotImplementedError
@@ -44,6 +52,10 @@ class Window:
     def discard(self, optimizer: Any, everything: bool) -> None:
         """Drop this step's gradients: `everything`, or only those that upstream would lose."""
         raise NotImplementedError
+
+    def rescued(self, optimizer: Any) -> Iterable[Any]:
+        """The sums between micro-batches that upstream would have lost."""
+        return ()
 
     def correct(self, patch: Patch, fault: str, param: Any = None) -> None:
         """`patch` triggers if this gradient is read or stepped with."""
@@ -53,25 +65,44 @@ class Window:
         self.corrections.pop((fault, id(param)), None)
 
     def note_clearing(self) -> None:
-        self.cleared, self.in_pass = True, False
-        self.on_purpose = self.on_purpose or not self.stepped
+        """Tell a loop that throws a batch away from one that calls `zero_grad()` by habit.
+
+        ZeRO ignores the call, so many loops make it between micro-batches and still accumulate.
+        It is surely meant where it comes in the place of `engine.step()`. It is a habit in a loop
+        that makes it with nothing to clear, or from its very first micro-batch on.
+        """
+        self.in_pass = False  # after an exception
+        if self.passes and self.awaits_step and not self.stepped:
+            self.cleared_instead = True
+        elif not self.passes or self.passes_ever == 1:
+            self.clears_by_habit = True
+        self.cleared = bool(self.passes)
 
     def begin_pass(self, optimizer: Any) -> None:
-        """Act on what the loop did since the last pass.
-
-        Many loops call `zero_grad()` after every `engine.step()`, and accumulate all the same
-        because ZeRO ignores it. That habit discards nothing.
-        """
+        """Act on what the loop did since the last pass."""
         self.in_pass, self.settled = True, False
-        meant = self.on_purpose or (self.cleared and not self.always_clears)
-        if (meant or self.reloaded) and not self.blind:
-            self.discard(optimizer, everything=self.cleared and not self.stepped)
-        self.always_clears = self.always_clears and (self.cleared or not self.stepped)
+        if self.blind or not self.passes:
+            return
+        if self.cleared_instead or self.reloaded or (self.cleared and self._is_meant(optimizer)):
+            self.discard(optimizer, everything=self.cleared_instead and not self.stepped)
 
-    def end_pass(self) -> None:
-        self.in_pass = self.cleared = self.stepped = self.on_purpose = self.reloaded = False
+    def _is_meant(self, optimizer: Any) -> bool:
+        import torch
+
+        if not self.clears_by_habit:
+            return True
+        if optimizer.dtype == torch.float16:  # the step must see an overflow, and is then skipped
+            return False
+        sums = [one.sum(dtype=torch.float32) for one in self.rescued(optimizer)]
+        return bool(sums) and not torch.stack(sums).isfinite().all()
+
+    def end_pass(self, last: bool) -> None:
+        self.passes, self.passes_ever = self.passes + 1, self.passes_ever + 1
+        self.awaits_step = last
+        self.in_pass = self.cleared = self.cleared_instead = self.stepped = self.reloaded = False
 
     def end_step(self) -> None:
+        self.passes = 0
         self.blind = self.settled = self.in_pass = False
         self.set_by_hand.clear()
         self.corrections.clear()
@@ -90,12 +121,13 @@ class Windows(Generic[_Kind]):
     def follow(self, patch: Patch, wrap_method: Callable[[str], Callable[[Any], object]]) -> None:
         """`wrap_method(name)` is `patch.wrap` for a method of the optimizer."""
         self._patch = patch
+        self._inner_hook = Wrap(":zero_grad", None, False, self._clear_inner_optimizer, patch.id)
+        self._inner_undos = contextlib.ExitStack()
         wrap_method("independent_gradient_partition_epilogue")(self._finish_pass)
         wrap_method("step")(self._step)
         wrap_method("zero_grad")(self._clear_optimizer)
         patch.wrap(f"{ENGINE}.zero_grad")(self._clear_engine)
         patch.wrap("torch.nn.modules.module:Module.zero_grad")(self._clear_module)
-        patch.wrap("torch.optim.optimizer:Optimizer.zero_grad")(self._clear_inner_optimizer)
         patch.wrap(f"{ENGINE}.allreduce_gradients")(self._meet_engine)
         patch.wrap(f"{ENGINE}.step")(self._step_engine)
         patch.wrap(f"{ENGINE}.load_checkpoint")(self._reload)
@@ -114,16 +146,26 @@ class Windows(Generic[_Kind]):
         window = self._windows.get(optimizer)
         if window is None:
             window = self._windows[optimizer] = self._kind(optimizer)
+            self._watch_inner_optimizer(optimizer)
             if window.blind:
                 warn(f"{self._patch.id} came too late for this optimizer step, and leaves it alone")
         if not window.in_pass:
             window.begin_pass(optimizer)
         return None if window.blind else window
 
+    def _watch_inner_optimizer(self, optimizer: Any) -> None:
+        """Its class is not known beforehand, and the fused ones have a zero_grad of their own."""
+        kinds = type(optimizer.optimizer).__mro__
+        owner = next((kind for kind in kinds if "zero_grad" in vars(kind)), None)
+        if owner is not None:
+            self._inner_undos.callback(sites.add_layer(owner, "zero_grad", self._inner_hook))
+
     def _finish_pass(self, original: Original, optimizer: Any) -> None:
         self.in_pass(optimizer)
-        original(optimizer)
-        self._windows[optimizer].end_pass()  # which also forgets DeepSpeed's own zero_grad()
+        window = self._windows[optimizer]
+        with pretending(window, in_deepspeed=True):
+            original(optimizer)
+        window.end_pass(last=at_boundary(optimizer))
 
     def _step(self, original: Original, optimizer: Any, *args: Any, **kw: Any) -> Any:
         result = original(optimizer, *args, **kw)
@@ -154,18 +196,22 @@ class Windows(Generic[_Kind]):
 
     def _note_clearing(self, concerns: Callable[[Any], bool]) -> None:
         for optimizer, window in list(self._windows.items()):
-            if not window.cleared and concerns(optimizer):
+            is_news = window.passes or not window.clears_by_habit
+            if is_news and not window.in_deepspeed and concerns(optimizer):
                 window.note_clearing()
 
     def _meet_engine(self, original: Original, engine: Any, *args: Any, **kw: Any) -> Any:
         result = original(engine, *args, **kw)
         for window in self._of_engine(engine):
             window.engine = weakref.ref(engine)
+            window.awaits_step = window.awaits_step or _counts_micro_batches(engine)
         return result
 
     def _step_engine(self, original: Original, engine: Any, *args: Any, **kw: Any) -> Any:
         for window in self._of_engine(engine):
             window.stepped = True
+            with pretending(window, in_deepspeed=True):
+                return original(engine, *args, **kw)
         return original(engine, *args, **kw)
 
     def _reload(self, original: Original, engine: Any, *args: Any, **kw: Any) -> Any:
@@ -197,9 +243,18 @@ class Windows(Generic[_Kind]):
         for optimizer, window in list(self._windows.items()):
             if window.position_at_revert != _position(optimizer, window.engine()):
                 del self._windows[optimizer]
-        yield
+            else:
+                self._watch_inner_optimizer(optimizer)
+        with self._inner_undos:
+            yield
         for optimizer, window in self._windows.items():
             window.position_at_revert = _position(optimizer, window.engine())
+
+
+def _counts_micro_batches(engine: Any) -> bool:
+    """Then it needs `engine.step()` after each. Otherwise the loop marks or steps the last one."""
+    managed = getattr(engine, "managed_gradient_accumulation", lambda: True)
+    return getattr(engine, "_is_gradient_accumulation_boundary", None) is None and bool(managed())
 
 
 def _position(optimizer: Any, engine: Any) -> object:

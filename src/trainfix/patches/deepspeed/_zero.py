@@ -46,10 +46,18 @@ def pretending(owner: Any, **attributes: Any) -> Iterator[None]:
             setattr(owner, name, value)
 
 
-def has_peers(optimizer: Any) -> bool:
+def has_peers(optimizer: Any, group: int | None = None) -> bool:
+    """Whether other ranks train the model too, or this group of its parameters."""
     import torch
 
-    return bool(torch.distributed.get_world_size(optimizer.dp_process_group) > 1)
+    sharers = optimizer.dp_process_group if group is None else sharers_of(optimizer, group)
+    return bool(torch.distributed.get_world_size(sharers) > 1)
+
+
+def sharers_of(optimizer: Any, group: int) -> Any:
+    """The process group that holds the same parameters. For experts it is a smaller one."""
+    each = getattr(optimizer, "real_dp_process_group", None)
+    return each[group] if each else optimizer.dp_process_group
 
 
 def trained_groups(optimizer: Any) -> Any:

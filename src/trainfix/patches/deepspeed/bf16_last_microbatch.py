@@ -24,13 +24,15 @@ patch = Patch(
 )
 
 
-@patch.wrap(f"{ENGINE}.allreduce_gradients")
-def add_before_averaging(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+@patch.wrap(f"{ENGINE}._backward_epilogue")
+def add_before_averaging(original: Original, self: Any) -> None:
+    """A loop that calls `allreduce_gradients` itself does so after the micro-batch is added."""
     from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
 
     optimizer = self.optimizer
     adds_late = isinstance(optimizer, BF16_Optimizer) and not optimizer.immediate_grad_update
-    if adds_late and self.is_gradient_accumulation_boundary() and has_peers(optimizer):
+    averages = adds_late and self.enable_backward_allreduce and not self.inside_no_sync_ctxt
+    if averages and self.is_gradient_accumulation_boundary() and has_peers(optimizer):
         patch.trigger()
         optimizer.update_hp_grads(clear_lp_grads=True)  # DeepSpeed's own call then adds zeros
-    original(self, *args, **kwargs)
+    original(self)

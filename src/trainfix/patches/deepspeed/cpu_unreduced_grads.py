@@ -5,6 +5,8 @@ from typing import Any
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._in_order import reduce_in_one_order
+from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._zero import has_peers
 
 SPLIT_BY_TYPE = "deepspeed.runtime.zero.stage_1_and_2:split_half_float_double"
 
@@ -31,6 +33,15 @@ def _meets_the_bug(optimizer: Any) -> bool:
 reduce_in_one_order(patch, wanted=_meets_the_bug)
 
 
+@patch.wrap(f"{ZERO_1_AND_2}.buffered_reduce_fallback")
+def notice_the_bug(
+    original: Original, self: Any, rank: Any, grads: list[Any], *args: Any, **kwargs: Any
+) -> Any:
+    if grads and _meets_the_bug(self) and has_peers(self):
+        patch.trigger()
+    return original(self, rank, grads, *args, **kwargs)
+
+
 @patch.wrap(SPLIT_BY_TYPE)
 def split_by_dtype(original: Original, tensors: list[Any]) -> Any:
     from deepspeed import comm
@@ -41,6 +52,5 @@ def split_by_dtype(original: Original, tensors: list[Any]) -> Any:
     by_dtype: dict[Any, list[Any]] = {}
     for tensor in tensors:
         if not tensor.is_sparse:
-            patch.trigger()
             by_dtype.setdefault(tensor.dtype, []).append(tensor)
     return list(by_dtype.values())

@@ -54,18 +54,30 @@ def _renew_post_hook(engine: Any) -> None:
             hooks[at] = wrapped
 
 
-def _finish(engine: Any, before: object) -> None:
+def _finish(engine: Any, before: tuple[int, object]) -> None:
     endings = _endings.pop(engine, None)
     if endings is None:  # the callback of another forward call has run
         return
-    # `autograd.grad`, or a pass through a frozen model, leaves nothing to reduce.
-    if endings or _progress(engine) != before:
+    count, gradients = _progress(engine)
+    if endings or count != before[0]:
         if endings != 1:
             patch.trigger()
         engine._backward_post_hook()
+    # `autograd.grad`, or a pass through a frozen model, leaves nothing to reduce.
+    elif gradients != before[1] and not _is_unscaled(engine):
+        patch.trigger(changed_result=False)  # with no hooks, a step would have crashed
+        engine._backward_post_hook()
 
 
-def _progress(engine: Any) -> object:
+def _is_unscaled(engine: Any) -> bool:
+    """As when another engine's loss passes through this one. Finishing would raise."""
+    return (
+        bool(getattr(engine.optimizer, "needs_scaler", bool)())
+        and not engine._manual_backward_expected
+    )
+
+
+def _progress(engine: Any) -> tuple[int, object]:
     """Changes when a weight gets a gradient, whether or not it has a hook to count it."""
     gradients = (weight.grad for weight in engine.module.parameters())
     versions = [(id(gradient), gradient._version) for gradient in gradients if gradient is not None]

@@ -26,8 +26,8 @@ patch = Patch(
 )
 
 
-# For each engine after a step: a weight, the zeros left as its gradient, and their version.
-_baits: weakref.WeakKeyDictionary[Any, tuple[Any, Any, int]] = weakref.WeakKeyDictionary()
+_were_scaling: weakref.WeakSet[Any] = weakref.WeakSet()  # optimizers; FusedAdam's is not
+_baits: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by engine: a weight
 
 
 @patch.wrap(f"{ENGINE}._configure_fp16_optimizer")
@@ -41,8 +41,9 @@ def scale_by_one(original: Original, self: Any, optimizer: Any, low_precision_dt
 @patch.wrap(f"{ENGINE}._backward_epilogue", when=releases("deepspeed", since="0.18.3"))
 def notice_the_missing_scale(original: Original, self: Any) -> None:
     if borrows_fp16_optimizer(self):
-        patch.trigger()
         _stop_scaling(self.optimizer)  # the engine may be older than the patch
+        if self.optimizer in _were_scaling:
+            patch.trigger()
     original(self)
 
 
@@ -50,24 +51,25 @@ def notice_the_missing_scale(original: Original, self: Any) -> None:
 def clear_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     if borrows_fp16_optimizer(self) and not self.zero_optimization():
-        used = (
-            [] if patch.triggered else [p for p in self.module.parameters() if p.grad is not None]
-        )
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=False)  # the loop may go on to zero them in place
+        used = [
+            one for group in self.optimizer.fp16_groups for one in group if one.grad is not None
+        ]
         if used:
-            weight = min(used, key=lambda one: one.numel())
-            weight.grad = weight.new_zeros(weight.shape)
-            _baits[self] = weight, weight.grad, weight.grad._version
+            _baits[self] = bait = min(used, key=lambda one: one.numel() or float("inf"))
+            bait.grad.fill_(-0.0)
 
 
 @patch.wrap(f"{ENGINE}.backward")
 def notice_uncleared_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    """A loop that clears its gradients itself, in whatever way, takes the bait with them."""
-    if self in _baits:
-        weight, zeros, version = _baits.pop(self)
-        if weight.grad is zeros and zeros._version == version:
+    """However a loop clears its gradients, it takes the sign off the zeros left as a bait."""
+    bait = _baits.pop(self, None)
+    if bait is not None:
+        if not patch.triggered and bait.grad is not None and bait.grad.signbit().all():
             patch.trigger()
-            weight.grad = None
+        for weight in self.module.parameters():
+            if not weight.requires_grad:  # it may have been frozen since
+                weight.grad = None
     return original(self, *args, **kwargs)
 
 
@@ -80,4 +82,6 @@ def ignore_the_saved_scale(original: Original, self: Any, *args: Any, **kwargs: 
 
 
 def _stop_scaling(optimizer: Any) -> None:
+    if optimizer.cur_scale != 1:
+        _were_scaling.add(optimizer)
     optimizer.dynamic_loss_scale, optimizer.cur_scale = False, 1.0

@@ -29,7 +29,7 @@ patch = Patch(
 )
 def add_the_last_micro_batch(original: Original, self: Any, param: Any, i: int) -> None:
     if sums_apart(self) and param.grad is not None:
-        if self.is_gradient_accumulation_boundary:
+        if self.is_gradient_accumulation_boundary and (self.cpu_offload or has_peers(self)):
             patch.trigger()
         latest, param.grad = param.grad.to(self.gradient_accumulation_dtype), None
         param.grad_accum = latest if param.grad_accum is None else param.grad_accum.add_(latest)

@@ -11,6 +11,7 @@ from trainfix.patches.deepspeed._zero import (
     give_zero_gradient,
     gradient_of,
     has_peers,
+    sharers_of,
     trained_groups,
     wrap_optimizer,
 )
@@ -52,7 +53,7 @@ def reduce_what_is_left(original: Original, self: Any, pipeline_parallel: bool =
 
 
 def _left_over(optimizer: Any) -> list[tuple[int, Any]]:
-    """The same on every rank: each parameter, with its group, that is left over on any."""
+    """Each parameter, with its group, that is left over on any of the ranks that hold it."""
     waiting = _in_buckets(optimizer).union(held_back.get(optimizer, ()))
 
     def fate(param: Any) -> int:
@@ -61,14 +62,19 @@ def _left_over(optimizer: Any) -> list[tuple[int, Any]]:
             return REDUCED
         return UNUSED if gradient_of(optimizer, param) is None else LEFT
 
-    groups = enumerate(trained_groups(optimizer))
-    params = [(group, param) for group, members in groups for param in members]
-    fates = [fate(param) for _, param in params]
-    # The ranks' hooks have reduced the same parameters, so all of them ask or none does. But
-    # where gradients are held back the ranks may differ, and that patch supplies the zeros.
-    if set(fates) != {REDUCED} and has_peers(optimizer) and optimizer not in held_back:
-        fates = _ranks.highest(fates, optimizer.dp_process_group)
-    return [entry for entry, one in zip(params, fates) if one == LEFT]
+    by_sharers: dict[Any, list[tuple[int, Any]]] = {optimizer.dp_process_group: []}  # experts last
+    for group, params in enumerate(trained_groups(optimizer)):
+        by_sharers.setdefault(sharers_of(optimizer, group), []).extend((group, p) for p in params)
+    left = []
+    for sharers, entries in by_sharers.items():
+        fates = [fate(param) for _, param in entries]
+        # Their hooks have reduced the same parameters, so all of these ranks ask or none does.
+        # Where gradients are held back they may differ, and that patch supplies the zeros.
+        asks = any(one != REDUCED for one in fates) and optimizer not in held_back
+        if asks and has_peers(optimizer, entries[0][0]):
+            fates = _ranks.highest(fates, sharers)
+        left += [entry for entry, one in zip(entries, fates) if one == LEFT]
+    return left
 
 
 def _in_buckets(optimizer: Any) -> set[int]:

@@ -50,13 +50,14 @@ def reduce_zeros_for_unused(original: Original, self: Any, pipeline_parallel: bo
 
 def _supply_zeros(optimizer: Any) -> None:
     """Not where no rank has a gradient: they would move the others, and the order of their sums."""
-    params = [param for group in trained_groups(optimizer) for param in group]
-    used = [int(gradient_of(optimizer, param) is not None) for param in params]
+    params = [(at, param) for at, group in enumerate(trained_groups(optimizer)) for param in group]
+    used = [int(gradient_of(optimizer, param) is not None) for _, param in params]
     if all(used):
         _ranks.mark_all(len(used), optimizer.dp_process_group)
         return
     used_anywhere = _ranks.highest(used, optimizer.dp_process_group)
-    for param, here, anywhere in zip(params, used, used_anywhere):
+    for (group, param), here, anywhere in zip(params, used, used_anywhere):
         if not here and (anywhere or (param.requires_grad and REFUSES_NONE.covers_installed())):
-            patch.trigger(changed_result=bool(anywhere))
+            # Zeros for an expert that no other rank holds only keep the buckets alike.
+            patch.trigger(changed_result=bool(anywhere) and has_peers(optimizer, group))
             give_zero_gradient(optimizer, param)

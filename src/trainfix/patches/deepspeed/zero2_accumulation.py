@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
@@ -31,6 +31,9 @@ class RunningSums(Window):
     def discard(self, optimizer: Any, everything: bool) -> None:
         optimizer.all_grad_tensors.update(dict.fromkeys(optimizer.all_grad_tensors))
         self.corrections.clear()
+
+    def rescued(self, optimizer: Any) -> Iterable[Any]:
+        return (one for total in optimizer.all_grad_tensors.values() for one in total or ())
 
 
 windows = Windows(RunningSums)

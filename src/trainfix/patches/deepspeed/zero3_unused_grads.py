@@ -23,7 +23,8 @@ patch = Patch(
     affects=releases("deepspeed", since="0.6.4", fixed="0.20.2", untested_since="0.3.12"),
     unpatched="ZeRO-3 stepped some layers with an old or a discarded gradient, or with part of "
     "this step's.",
-    limits=DISCARDS,
+    limits=f"{DISCARDS} Under MiCS, a layer that the last micro-batch skips is still not "
+    "averaged over the replicas.",
     fingerprint=Fingerprint(
         f"{ZERO_3}.partition_grads",
         f"{ZERO_3}.__partition_grads",
@@ -146,7 +147,8 @@ def _settle(optimizer: Any) -> None:
         params = [param for group in optimizer.fp16_groups for param in group]
         for param in (one for one in params if id(one) in unused):
             _clear(buffers, optimizer, param)
-        buffers.stale -= unused
+        if not optimizer.swap_optimizer:  # on NVMe the zeros do not last, and go again next step
+            buffers.stale -= unused
         for param in (one for one in params if offloads and (id(one) in used or id(one) in unused)):
             if optimizer.get_param_id(param) not in optimizer.norm_for_param_grads:
                 with pretending(buffers, blind=True, in_pass=True):  # it is no backward pass

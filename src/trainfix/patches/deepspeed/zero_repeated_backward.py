@@ -22,7 +22,7 @@ patch = Patch(
     errors=["'NoneType' object is not iterable"],
     unpatched="only the last backward call before a step counted, or one that `zero_grad()` had "
     "thrown away did.",
-    limits=DISCARDS,
+    limits=f"{DISCARDS} Muon updates its momentum in each such call, and is not corrected.",
     needs=["deepspeed-zero2-accumulation"],
     fingerprint=Fingerprint(EPILOGUE, digests=["c8bf19e806cc", "ba56d2c648b5", "27f121fc87f2"]),
 )
