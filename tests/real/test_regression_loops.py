@@ -11,6 +11,7 @@ from tools.loops.plan import Target
 NAN_BATCH = [
     f"step discard(loss=nan,by={clearer}) step step" for clearer in ("engine", "optimizer", "model")
 ]
+RETAINED = "stage=1 backward=tensor contiguous=no : two-backwards(order=retained)"
 LOOPS = {
     "0.16.9": {
         "unchanged": [
@@ -32,6 +33,7 @@ LOOPS = {
     "0.18.2": {
         "unchanged": [
             "stage=2 accumulation=2 : discard-and-go-on(loss=nan) step",
+            "precision=bf16 : step discard",
             "stage=2 accumulation=2 offload=yes : step batch batch apply step step",
         ],
         "cured": [
@@ -47,10 +49,15 @@ LOOPS = {
             "stage=2 : with-other(role=critic) step",
             "stage=1 contiguous=no : with-other(role=critic) step",
             "stage=1 accumulation=2 backward=tensor : apply step",
+            "stage=1 accumulation=2 precision=fp16-fp32-sum offload=yes : batch two-backwards",
         ],
+        "cured": [RETAINED],
     },
     "0.18.5": {
-        "unchanged": ["stage=1 ranks=2 precision=bf16-fp32-sum : reduce-by-hand(how=instead)"],
+        "unchanged": [
+            "stage=1 ranks=2 precision=bf16-fp32-sum : reduce-by-hand(how=instead)",
+            "stage=1 accumulation=2 backward=tensor : two-backwards(order=reversed)",
+        ],
         "cured": ["stage=1 ranks=2 precision=bf16-fp32-sum : step"],
     },
     "0.19.6": {
@@ -63,6 +70,7 @@ LOOPS = {
             f"stage=3 : {NAN_BATCH[0]}",
             f"stage=3 offload=yes : {NAN_BATCH[2]}",
             "stage=2 : discard(loss=nan) two-backwards step",
+            RETAINED,
         ],
     },
     "0.20.3": {

@@ -100,9 +100,10 @@ def blame(loop: Loop, trial: Trial, release: Release, try_loop: Callable[[Loop],
             control = functools.reduce(lambda rest, name: WITHOUT[name](rest), names, loop)
             if try_loop(control).patched.verdict == RIGHT:
                 return " and ".join(names)
-    control = Loop(plainer(loop.setup), loop.operations)
-    if control == loop:
-        return ""
-    seen = try_loop(control)
-    same_bits = seen.patched.readings == trial.patched.readings
-    return UNLISTED if seen.unpatched.verdict == SILENT and same_bits else ""
+    plainest = plainer(loop.setup)
+    for setup in dict.fromkeys([plainest._replace(backward=loop.setup.backward), plainest]):
+        if setup != loop.setup:
+            seen = try_loop(Loop(setup, loop.operations))
+            if seen.unpatched.verdict == SILENT and seen.patched.readings == trial.patched.readings:
+                return UNLISTED
+    return ""

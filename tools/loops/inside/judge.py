@@ -43,9 +43,10 @@ def differences(spelled: str, readings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _require_same(got: Weights, want: Weights, origin: Weights, tolerance: float) -> None:
-    if not all(torch.isfinite(one).all() for one in want.values()):
-        return  # a gradient read after an overflow has no right value
     require(got, "the model's weights are not the optimizer's, rounded")
+    # A gradient that has overflowed has no right value.
+    lost = {key for key, one in want.items() if not torch.isfinite(one).all()}
+    got, want = ({key: one[key] for key in one if key not in lost} for one in (got, want))
     for key in sorted(want.keys() & got.keys()):
         require(got[key].shape == want[key].shape, f"{key} has the shape {tuple(got[key].shape)}")
         require(torch.isfinite(got[key]).all(), f"{key} {NOT_FINITE}")

@@ -11,7 +11,7 @@ from tools.loops.inside.model import Data, data_of
 from tools.loops.inside.trainee import Trainee
 from tools.loops.loop import Loop
 from tools.loops.schedule import Action, schedule
-from tools.loops.setups import Setup
+from tools.loops.setups import ACCELERATE, Setup
 from trainfix.repros import training
 from trainfix.repros.training import Weights
 
@@ -143,12 +143,17 @@ class Script:
         return self._saved
 
     def load(self, new: bool, part: str) -> None:
-        folder = self._saved or self.save()
+        earlier = self._saved
+        folder = earlier or self.save()
+        if earlier:  # the load undoes the steps since then, so they are judged here
+            weights = self.trainee.masters() if self.setup.is_half else self.trainee.weights()
+            for rank in self.trainee.ranks:
+                self.readings[f"{FINAL} before #{self.position} on rank {rank}"] = weights
         self._saved = None
         if new:
             self.trainee.start()
             self.trainee.freeze_again()
         self.trainee.load(folder, part)
-        for rank in self.trainee.ranks:
+        for rank in self.trainee.ranks if self.setup.framework == ACCELERATE else ():
             restored = torch.tensor(float(self.trainee.has_saved_random_state))
             self.readings[f"random state #{self.position} on rank {rank}"] = {"restored": restored}

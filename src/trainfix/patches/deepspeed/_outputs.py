@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any, Iterator, Tuple
 
+from trainfix.core.declaration import Original
+
+MAKE_HOOK = "deepspeed.runtime.utils:OutputBackwardHookManager._make_backward_hook"
 Edge = Tuple[Any, int]  # a node, and which of its operation's results is meant
 
 
@@ -66,3 +70,21 @@ def other_engines(outputs: Outputs) -> list[Outputs]:
 
 def outputs_of(engine: Any) -> Outputs:
     return _by_engine.get(engine) or _by_engine.setdefault(engine, Outputs())
+
+
+def announce_every_pass(original: Original, self: Any, tensor: Any) -> Any:
+    """A fix for MAKE_HOOK. An output tells its engine only of the first pass through it.
+
+    The weights' hooks tell of the next, but ZeRO-1 without `contiguous_gradients` may have none.
+    """
+    hook, engine = original(self, tensor), getattr(self.preprocess_per_tensor_fn, "__self__", None)
+    optimizer = getattr(engine, "optimizer", None)
+    if getattr(optimizer, "partition_gradients", True) or getattr(optimizer, "_grad_acc_hooks", 1):
+        return hook
+    return partial(_announce, hook, self, engine)
+
+
+def _announce(hook: Original, manager: Any, engine: Any, grad: Any) -> Any:
+    if not engine._running_engine_backward and not engine.optimizer._backward_active_depth:
+        manager.preprocess_done = False
+    return hook(grad)

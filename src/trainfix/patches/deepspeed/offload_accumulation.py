@@ -98,7 +98,7 @@ def _take(original: Original, optimizer: Any, param: Any, stores: bool) -> None:
     sums = optimizer.gradient_accumulation_steps > 1
     adds = sums and optimizer.micro_step_id > 0
     joins = _joins_a_sum(ledger, optimizer, param, adds=adds, stores=sums and stores)
-    steps = 2 if joins or not at_boundary(optimizer) else 1
+    steps = 2 if joins or not at_boundary(optimizer) or (sums and stores) else 1
     with pretending(optimizer, micro_step_id=int(joins), gradient_accumulation_steps=steps):
         original(optimizer, param)
 
@@ -135,10 +135,11 @@ def _joins_a_sum(
         ledger.correct(patch, _offload.MISSUMMED, param)
     if stores:
         ledger.used_upstream.add(param_id)
-    (ledger.whole_upstream.add if stores else ledger.whole_upstream.discard)(param_id)
 
-    joins = param_id in ledger.accumulated and not published
-    if published:  # the accumulator may lack the total's last part
+    joins = right_upstream if published else param_id in ledger.accumulated
+    whole = stores and (joins or not adds or not at_boundary(optimizer))
+    (ledger.whole_upstream.add if whole else ledger.whole_upstream.discard)(param_id)
+    if published and not joins:  # the accumulator lacks the total's last part
         gradient = gradient_of(optimizer, param)
         total = _offload.published_share(optimizer, param_id).to(gradient.device)
         _offload.own_share(optimizer, param_id, gradient).add_(total)

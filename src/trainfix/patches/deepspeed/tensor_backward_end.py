@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._outputs import MAKE_HOOK, announce_every_pass
 from trainfix.patches.deepspeed._targets import ENGINE
 
 patch = Patch(
@@ -23,6 +24,7 @@ patch = Patch(
 
 # For each engine in a `loss.backward()`, how often the count has called the pass finished.
 _endings: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+patch.wrap(MAKE_HOOK)(announce_every_pass)
 
 
 @patch.wrap(f"{ENGINE}._backward_prologue")

@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._outputs import MAKE_HOOK, announce_every_pass
 from trainfix.patches.deepspeed._targets import ENGINE
 
 HOOK_STATE = "deepspeed.runtime.base_optimizer:BackwardHookStateManager"
@@ -27,6 +28,7 @@ patch = Patch(
 )
 
 _cleared: weakref.WeakSet[Any] = weakref.WeakSet()  # hook states, until their pass ends
+patch.wrap(MAKE_HOOK)(announce_every_pass)
 
 
 @patch.wrap(f"{HOOK_STATE}.enter_backward")
@@ -42,6 +44,8 @@ def notice_the_bug(original: Original, self: Any) -> None:
     state = getattr(self.optimizer, "_backward_hook_state", None)
     if state is not None and state in _cleared:
         _cleared.discard(state)
-        if not self._running_engine_backward:  # `engine.backward` finishes the pass itself
+        reduces = getattr(self.optimizer, "partition_gradients", True)  # ZeRO-1: only at the last
+        matters = reduces or self.is_gradient_accumulation_boundary()
+        if matters and not self._running_engine_backward:  # that call finishes the pass itself
             patch.trigger()
     original(self)

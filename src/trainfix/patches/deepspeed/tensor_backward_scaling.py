@@ -5,10 +5,8 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._late import came_in_mid_step
-from trainfix.patches.deepspeed._outputs import outputs_of
+from trainfix.patches.deepspeed._outputs import MAKE_HOOK, outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
-
-MAKE_HOOK = "deepspeed.runtime.utils:OutputBackwardHookManager._make_backward_hook"
 
 patch = Patch(
     "deepspeed-tensor-backward-scaling",

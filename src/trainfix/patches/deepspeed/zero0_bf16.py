@@ -28,6 +28,7 @@ patch = Patch(
 
 _were_scaling: weakref.WeakSet[Any] = weakref.WeakSet()  # optimizers; FusedAdam's is not
 _baits: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # by engine: a weight
+_uncleared: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 @patch.wrap(f"{ENGINE}._configure_fp16_optimizer")
@@ -49,6 +50,9 @@ def notice_the_missing_scale(original: Original, self: Any) -> None:
 
 @patch.wrap(f"{ENGINE}._take_model_step")
 def clear_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    weight, gradient = _uncleared.pop(self, (None, None))
+    if weight is not None and weight.grad is gradient:  # else the loop has cleared since
+        patch.trigger()
     original(self, *args, **kwargs)
     if borrows_fp16_optimizer(self) and not self.zero_optimization():
         self.optimizer.zero_grad(set_to_none=False)  # the loop may go on to zero them in place
@@ -66,7 +70,7 @@ def notice_uncleared_gradients(original: Original, self: Any, *args: Any, **kwar
     bait = _baits.pop(self, None)
     if bait is not None:
         if not patch.triggered and bait.grad is not None and bait.grad.signbit().all():
-            patch.trigger()
+            _uncleared[self] = bait, bait.grad
         for weight in self.module.parameters():
             if not weight.requires_grad:  # it may have been frozen since
                 weight.grad = None
