@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from typing import Any, Iterator, NamedTuple, Sequence
 
@@ -21,9 +22,17 @@ class Term(NamedTuple):
     divisors: tuple[float, ...]  # the last one applied comes first
     is_mean: bool
 
+    @property
+    def is_plain_mean(self) -> bool:
+        return self.is_mean and not self.multipliers and not self.divisors
 
-def terms_of(loss: Any, known: Any) -> Iterator[Term]:
-    """`known` is a tensor that may be among the numbers, and that may be read from its device."""
+
+def terms_of(loss: Any, known: Any, from_device: bool = False) -> Iterator[Term]:
+    """`known` is a tensor that may be among the numbers, and that may be read from its device.
+
+    from_device: so may any other.
+    """
+    read = functools.partial(_saved_number, known=known, from_device=from_device)
     queue: list[tuple[Any, tuple[float, ...], tuple[float, ...]]] = [(loss.grad_fn, (), ())]
     for _ in range(_MOST_NODES):
         if not queue:
@@ -35,10 +44,10 @@ def terms_of(loss: Any, known: Any) -> Iterator[Term]:
         if kind.startswith(_NEUTRAL):
             queue += [(one, multipliers, divisors) for one in live]
         elif kind.startswith("MulB") and len(live) == 1:
-            number = _saved_number(node, "self" if inputs[0] is None else "other", known)
+            number = read(node, "self" if inputs[0] is None else "other")
             queue.append((live[0], (*multipliers, number), divisors))
         elif kind.startswith("DivB") and live == inputs[:1]:
-            queue.append((live[0], multipliers, (*divisors, _saved_number(node, "other", known))))
+            queue.append((live[0], multipliers, (*divisors, read(node, "other"))))
         else:
             reduction = getattr(node, "_saved_reduction", None)
             is_mean = kind.startswith("MeanB") or reduction == _MEAN_REDUCTION
@@ -58,10 +67,14 @@ def depends_on(loss: Any, parts: Sequence[Any]) -> bool:
     return False
 
 
-def _saved_number(node: Any, name: str, known: Any) -> float:
+def among(number: float, numbers: Sequence[float]) -> bool:
+    return any(math.isclose(number, one, rel_tol=1e-6) for one in numbers)
+
+
+def _saved_number(node: Any, name: str, known: Any, from_device: bool) -> float:
     value: Any = getattr(node, f"_saved_{name}", math.nan)
     if torch.is_tensor(value):
         is_known = torch.is_tensor(known) and value.data_ptr() == known.data_ptr()
-        if value.numel() != 1 or not (is_known or value.device.type == "cpu"):
+        if value.numel() != 1 or not (is_known or from_device or value.device.type == "cpu"):
             return math.nan  # reading it would wait for the device
     return float(value)
