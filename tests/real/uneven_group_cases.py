@@ -1,5 +1,6 @@
 """Run in a stack: a parameter group that has nothing to train on only some of the ranks."""
 
+import threading
 from functools import partial
 
 import torch
@@ -125,6 +126,58 @@ repro.case("tensor parallel", ranks=2)(partial(tensor_parallel, offload=False))
 repro.case("tensor parallel, offloaded", ranks=2, when=RECENT)(
     partial(tensor_parallel, offload=True)
 )
+
+
+def uneven_shards(rank, stage, experts=False, **zero):
+    """The second rank's even group is empty. With `experts`, each rank also has one of those."""
+    _start.join(rank)
+    model = torch.nn.Sequential(*layers_with(())[2 * rank.number : 2 * rank.number + 2])
+    for weight in model.parameters():
+        weight.model_parallel, weight.is_odd = True, weight.is_odd or rank.number
+    optimizer = optimizer_of(model.parameters())
+    if experts:
+        from deepspeed.moe import layer, utils
+
+        model[0].unused = layer.MoE(training.WIDTH, training.Layer(seed=7), num_experts=1)
+        group = {"params": list(model[0].unused.parameters()), "name": "experts"}
+        for one in utils.split_params_into_different_moe_groups_for_optimizer(group):
+            optimizer.add_param_group(one)
+    settings = config(stage)
+    settings["zero_optimization"].update(zero)
+    engine = _start.initialize(model, settings, optimizer=optimizer, mpu=TwoShards(rank))
+    rank.must_end_within(60)
+    engine.backward(engine(training.batch(0, 0)[0]).pow(2).mean())
+    return engine
+
+
+def refuses_only_the_step(rank, **options):
+    engine = uneven_shards(rank, **options)
+    if rank.number == 0:  # it waits for the other, until a launcher would end it
+        threading.Thread(target=engine.step, daemon=True).start()
+        return
+    try:
+        engine.step()
+    except TrainfixError as refusal:
+        require("only some model-parallel ranks" in str(refusal), f"another error: {refusal}")
+        return
+    raise Wrong("the ranks went on with different groups")
+
+
+MIXES_EXPERTS_AND_MPU = releases("deepspeed", since="0.20")  # 0.14 cannot start with TwoShards
+FLATTENS_IN_ZERO_3 = releases("deepspeed", since="0.8.0", fixed="0.11.1")
+repro.case("ZeRO-3 refuses only the step", ranks=2, when=FLATTENS_IN_ZERO_3)(
+    partial(refuses_only_the_step, stage=3)
+)
+repro.case("clipped experts refuse only the step", ranks=2, when=MIXES_EXPERTS_AND_MPU)(
+    partial(refuses_only_the_step, stage=1, experts=True)
+)
+
+
+@repro.case("ZeRO-3 with as many pieces on each", ranks=2, healthy=True, when=FLATTENS_IN_ZERO_3)
+def even_pieces(rank):
+    engine = uneven_shards(rank, stage=3, sub_group_size=1)
+    engine.step()
+    return training.digest(_start.full_weights(engine.module))
 
 
 @repro.case("experts frozen on one rank are refused", ranks=2, when=RECENT)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from trainfix.patches.deepspeed import _device
 
+GROUP_NORMS = ("get_grad_norm_direct", "complete_grad_norm_calculation_for_cpu_offload")
 _engines = itertools.count()  # every rank builds them in one order
 _STALE_SECONDS = 3  # the store may hold a notice from before a restart, until its rank gets here
 
@@ -86,5 +87,5 @@ def join_remaining_norms(optimizer: Any, missing: int) -> None:
         return with_the_rest
 
     # On the instance, so that the ranks stay in step even if the patch is reverted.
-    for name in ("get_grad_norm_direct", "complete_grad_norm_calculation_for_cpu_offload"):
+    for name in GROUP_NORMS:
         setattr(optimizer, name, extended(getattr(optimizer, name)))

@@ -5,7 +5,12 @@ from typing import Any
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
 from trainfix.patches.deepspeed._groups import VIEW
-from trainfix.patches.deepspeed._peer_groups import Groups, Notices, join_remaining_norms
+from trainfix.patches.deepspeed._peer_groups import (
+    GROUP_NORMS,
+    Groups,
+    Notices,
+    join_remaining_norms,
+)
 from trainfix.patches.deepspeed._targets import ENGINE, ZERO_1_AND_2
 
 patch = Patch(
@@ -26,7 +31,8 @@ patch = Patch(
     limits="Unfreezing the group later does not train it: ZeRO fixes its parameters at the start. "
     "To load the checkpoint without trainfix, leave frozen parameters out of their groups. It "
     "raises an error if a group is frozen on only some data-parallel ranks, as when only some "
-    "experts are, or on only some model-parallel ranks under ZeRO-3, or with experts and clipping.",
+    "experts are. Under ZeRO-3, or with experts and clipping, the first step raises one if a "
+    "group is frozen or empty on only some model-parallel ranks.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/4055"],
     needs=["deepspeed-empty-param-group"],
     fingerprint=Fingerprint(
@@ -55,6 +61,9 @@ def remove_frozen_groups(original: Original, self: Any, optimizer: Any) -> Any:
         groups[:] = [group for at, group in enumerate(groups) if at not in frozen]
     lost_a_group = view is not None and view.note_removals()
     built = original(self, optimizer)
+    if self.zero_optimization_stage() == 3:  # it takes a norm of each piece of a large group
+        mine = mine._replace(count=len(built.fp16_groups))
+        notices = Notices(mine)
     # The bf16 optimizer has no such group: it takes one norm of all its parameters.
     if (frozen or lost_a_group) and getattr(built, "model_parallel_group", None) is not None:
         _stay_in_step(self, built, mine, notices.of_each_in(built.model_parallel_group))
@@ -66,11 +75,18 @@ def _stay_in_step(engine: Any, built: Any, mine: Groups, peers: list[Groups]) ->
     if not missing:
         return
     if engine.zero_optimization_stage() == 3:
-        _refuse("model-parallel ranks, under ZeRO-3")
-    if engine.gradient_clipping() and any(peer.has_experts for peer in peers):
-        _refuse("model-parallel ranks, in a model with experts whose gradients are clipped")
-    patch.trigger()
-    join_remaining_norms(built, missing)
+        _refuse_to_step(built, "model-parallel ranks, under ZeRO-3")
+    elif engine.gradient_clipping() and any(peer.has_experts for peer in peers):
+        _refuse_to_step(built, "model-parallel ranks, in a model with experts and clipping")
+    else:
+        patch.trigger()
+        join_remaining_norms(built, missing)
+
+
+def _refuse_to_step(built: Any, where: str) -> None:
+    """Only the norms would not match, so an engine that just evaluates may go on."""
+    for name in GROUP_NORMS:
+        setattr(built, name, lambda *args, **kwargs: _refuse(where))
 
 
 def _is_trained(parameter: Any) -> bool:
