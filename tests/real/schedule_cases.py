@@ -125,6 +125,37 @@ def later_scheduler(rank):
     return require_rates(optimizer, [rate / 2 for rate in RATES])
 
 
+@repro.case(
+    "a subclass with a first rate of its own",
+    healthy=True,
+    when=releases("deepspeed", since="0.15.3"),
+)
+def own_first_rate(rank):
+    from deepspeed.runtime.lr_schedules import WarmupLR
+
+    class Constant(WarmupLR):
+        def get_lr(self):
+            return self.max_lrs
+
+    optimizer = optimizer_of(training.Net())
+    Constant(optimizer, warmup_max_lr=RATES)
+    return require_rates(optimizer, RATES)
+
+
+@repro.case("an empty group, and schedules that use a later variable", healthy=True)
+def later_variable(rank):
+    _start.join(rank)
+    model = training.Net()
+    optimizer = torch.optim.SGD([{"params": []}, {"params": list(model.parameters())}], lr=0.5)
+    schedules = [lambda n: decay**n if n else 1 for _ in range(2)]
+    halving = torch.optim.lr_scheduler.LambdaLR(optimizer, schedules)
+    engine = _start.initialize(model, _custom.config(1), optimizer=optimizer, lr_scheduler=halving)
+    decay = 0.5
+    digest = train(engine, range(2))
+    require_rates(optimizer, [0.125])
+    return digest
+
+
 @repro.case("an empty group among equal schedules", healthy=True)
 def equal_schedules(rank):
     _start.join(rank)

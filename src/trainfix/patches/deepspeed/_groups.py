@@ -50,10 +50,17 @@ def _meaning(setting: Any) -> Any:
     """Functions made by one expression, over the same objects, are one schedule."""
     if not isinstance(setting, FunctionType):
         return setting
-    captured = [cell.cell_contents for cell in setting.__closure__ or ()]
+    captured = [_held_by(cell) for cell in setting.__closure__ or ()]
     defaults = [*(setting.__defaults__ or ()), *(setting.__kwdefaults__ or {}).values()]
     code = setting.__code__
     return code.co_code, code.co_consts, code.co_names, list(map(id, captured + defaults))
+
+
+def _held_by(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # a variable that is assigned only later
+        return cell
 
 
 def schedulers_of(optimizer: Any, known: Any) -> list[Any]:

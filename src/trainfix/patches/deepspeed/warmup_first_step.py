@@ -40,7 +40,8 @@ def start_at_the_minimum(
 ) -> None:
     _start_rates.take_back(optimizer)
     original(self, optimizer, *args, **kwargs)
-    if self.last_batch_iteration == -1:
+    has_set_rates = hasattr(self, "_last_lr")  # from 0.15.3, and a subclass may choose them
+    if self.last_batch_iteration == -1 and not has_set_rates:
         _set_rates(self, self.min_lrs)
 
 
