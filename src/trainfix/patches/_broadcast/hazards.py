@@ -6,7 +6,10 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
-from trainfix.patches._broadcast.outline import places_of
+from trainfix.patches._broadcast.outline import parameters_of, places_of
+
+# Without weight decay, a step on zero gradients leaves the weights where they are.
+_STAY_PUT = ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "Adadelta", "RMSprop")
 
 
 class Hazards(NamedTuple):
@@ -25,7 +28,24 @@ def hazards_of(optimizer: Any, root_groups: Sequence[Any], root_state: Any) -> H
     retyped = any(type(value) is not type(own.get(place)) for place, value in scalars.items())
     stepped = not optimizer.state and (unequal or _zero_step_has_effect(optimizer))
     inexact = retyped or not optimizer.state or not all(map(_survives_float32, scalars.values()))
-    return Hazards(stepped or set(own) != set(roots), inexact, unequal)
+    structure = stepped or set(own) != set(roots)
+    if structure and _only_makes_room(optimizer, root_groups, root_state):
+        structure = False
+    return Hazards(structure, inexact, unequal)
+
+
+def _only_makes_room(optimizer: Any, root_groups: Sequence[Any], root_state: Any) -> bool:
+    """As when the root alone has resumed: all that this rank's step makes is then overwritten."""
+    groups, parameters = optimizer.param_groups, parameters_of(optimizer)
+    kinds = tuple(getattr(torch.optim, name) for name in _STAY_PUT if hasattr(torch.optim, name))
+    if optimizer.state or not isinstance(optimizer, kinds):
+        return False
+    if any(group.get("weight_decay") for group in groups):
+        return False
+    same_options = all(own.keys() == theirs.keys() for own, theirs in zip(groups, root_groups))
+    return same_options and all(
+        bool(root_state.get(one)) == one.requires_grad for one in parameters
+    )
 
 
 def _alike(first: object, second: object) -> bool:
