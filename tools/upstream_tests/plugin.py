@@ -97,6 +97,16 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     _record(applied=[entry.id for entry in trainfix.status() if entry.state == APPLIED])
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: Any) -> bool:
+    """A test with no ranks of its own may start a process group, which later forks must not get."""
+    arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+    test = types.SimpleNamespace(init_distributed=True, run=pyfuncitem.obj)
+    test._fixture_kwargs = arguments
+    launch(test, 1)
+    return True
+
+
 def pytest_runtest_setup() -> None:
     _seed(0)
 
