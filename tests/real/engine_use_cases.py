@@ -154,6 +154,31 @@ for how, clear in {
     declare(partial(clears_its_own, clear=clear))
 
 
+@repro.case("bf16 without ZeRO leaves the gradients that the loop holds", when=BEFORE_HOOKS)
+def holds_its_gradients(rank):
+    engine = start(rank, 0, bf16=True)
+    engine.backward(engine(0, 0))
+    weight = next(engine.parameters())
+    weight.grad = held = weight.grad.clone().view(-1).view_as(weight)  # as in a flat buffer
+    before = held.clone()
+    engine.step()
+    require(before.any() and torch.equal(held, before), "the step changed it")
+
+
+@repro.case("ZeRO-3 claims nothing for groups that differ only in their labels")
+def labelled_groups(rank):
+    def optimizer(model):
+        frozen, *rest = model.parameters()
+        groups = [{"params": [frozen.requires_grad_(False)]}, {"params": rest}]
+        labelled = [{**one, "param_names": [str(at)]} for at, one in enumerate(groups)]
+        return torch.optim.SGD(labelled, lr=0.5)
+
+    engine = start(rank, 3, optimizer=optimizer)
+    engine.backward(engine(0, 0))
+    engine.step()
+    require(not trainfix.status()["deepspeed-zero3-frozen-group"].triggered, "it claims one")
+
+
 def skips_a_local_expert(rank, overlap):
     """No other rank holds that expert, so the ranks' collectives still match."""
     _start.join(rank)

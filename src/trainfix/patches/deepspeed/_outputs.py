@@ -85,6 +85,9 @@ def announce_every_pass(original: Original, self: Any, tensor: Any) -> Any:
 
 
 def _announce(hook: Original, manager: Any, engine: Any, grad: Any) -> Any:
-    if not engine._running_engine_backward and not engine.optimizer._backward_active_depth:
+    import torch
+
+    idle = not engine._running_engine_backward and not engine.optimizer._backward_active_depth
+    if idle and torch.autograd._is_checkpoint_valid():  # false under `autograd.grad`
         manager.preprocess_done = False
     return hook(grad)

@@ -28,7 +28,8 @@ patch = Patch(
         "https://github.com/deepspeedai/DeepSpeed/pull/2410",
     ],
     limits="An engine meant only for inference should have no optimizer in its config: with one, "
-    "it now gets the optimizer and its memory, as it does from 0.7.4.",
+    "it now gets the optimizer and its memory, as it does from 0.7.4. If the model has a "
+    "submodule named `quantizer`, reach it through `engine.module`.",
     needs=["deepspeed-zero2-round-robin"],
     fingerprint=Fingerprint(
         f"{ENGINE}.__init__",

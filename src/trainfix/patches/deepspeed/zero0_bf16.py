@@ -55,10 +55,11 @@ def clear_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) ->
         patch.trigger()
     original(self, *args, **kwargs)
     if borrows_fp16_optimizer(self) and not self.zero_optimization():
-        self.optimizer.zero_grad(set_to_none=False)  # the loop may go on to zero them in place
         used = [
             one for group in self.optimizer.fp16_groups for one in group if one.grad is not None
         ]
+        for weight in used:  # the loop may hold the old gradient, or zero this one in place
+            weight.grad = weight.new_zeros(weight.shape)
         if used:
             _baits[self] = bait = min(used, key=lambda one: one.numel() or float("inf"))
             bait.grad.fill_(-0.0)

@@ -20,7 +20,8 @@ patch = Patch(
     errors=["object has no attribute 'dp_process_group'"],
     unpatched="the first step after a resume went back to the model's initial weights.",
     limits="A checkpoint written without the patch has no optimizer state. Its weights are "
-    "resumed, with a warning, and the optimizer starts afresh.",
+    "resumed, with a warning, and the optimizer starts afresh. So does that of a mixture of "
+    "experts, whose state is in files that the patch does not read.",
     needs=["deepspeed-zero0-bf16"],
     fingerprint=Fingerprint(f"{ENGINE}._save_checkpoint", digests=["3f43adea5266"]),
 )

@@ -48,4 +48,5 @@ def step_with_own_group(original: Original, self: Any, sub_group_id: int) -> Any
 
 
 def _settings(group: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in group.items() if key not in ("params", "name")}
+    labels = ("params", "name", "param_names")
+    return {key: value for key, value in group.items() if key not in labels}

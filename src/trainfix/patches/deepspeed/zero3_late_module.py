@@ -48,7 +48,7 @@ def adopt_first(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any
 @patch.wrap(f"{ENGINE}.forward", when=releases("deepspeed", fixed="0.16.5"))
 def adopt_during_the_walks(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     """This one method walks the model, runs it, and walks it again."""
-    if not self.zero_optimization_partition_weights():
+    if self.zero_optimization_stage() < 3:
         return original(self, *args, **kwargs)
     walk = self.module.modules
     with lent(vars(self.module), "modules", lambda **options: map(_adopt, walk(**options))):

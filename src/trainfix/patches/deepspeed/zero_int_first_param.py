@@ -55,8 +55,10 @@ def lead_with_the_trained_dtype(original: Original, self: Any, optimizer: Any) -
 
 def _lead_with(group: dict[str, Any], trained: Any) -> None:
     """ZeRO skips frozen parameters, and replaces each group's list once it has read it."""
+    import torch
+
     leading = group["params"][0].dtype
     if leading != trained.dtype:
-        loses_nothing = (str(leading), str(trained.dtype)) == ("torch.float64", "torch.float32")
+        loses_nothing = torch.promote_types(leading, trained.dtype) == leading
         patch.trigger(changed_result=not loses_nothing)
         group["params"] = [trained.new_empty(0), *group["params"]]

@@ -48,7 +48,8 @@ def intercepting(trigger: Original) -> Iterator[None]:
 
 def _kernel(op: Any, fix: Original, trigger: Original) -> Original:
     def kernel(values: torch.Tensor, *arguments: Any, **options: Any) -> Any:
-        if not is_narrow(values) or values.layout != torch.strided:
+        lacks_float64 = values.device.type == "mps"
+        if not is_narrow(values) or values.layout != torch.strided or lacks_float64:
             return _pass_on(op, values, *arguments, **options)
         outputs = [name for name in ("out", "hist", "bin_edges") if name in options]
         if values.is_meta:  # the compiler is asking for the results' shapes and types

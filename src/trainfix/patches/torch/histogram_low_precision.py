@@ -42,7 +42,8 @@ patch = Patch(
     limits="`histc` returns float32 even where the input's type would have held the counts, so "
     "cast them before an operation, such as `@`, that needs bf16 or fp16. "
     "An `out=` tensor keeps its type, so a bf16 or fp16 one gets rounded counts: pass "
-    "float32. Before torch 2.0, TorchScript code still calls the unpatched operators.",
+    "float32. Before torch 2.0, TorchScript code still calls the unpatched operators. "
+    "So does Apple's MPS, which has no float64.",
     probe=miscounts,
 )
 
