@@ -24,9 +24,9 @@ if sys.version_info < (3, 11):
     sys.exit("dev.py needs Python 3.11 or later; trainfix itself runs on 3.7")
 
 from tests.proofs import all_proofs, evidence, proofs_of
-from tests.stacks import build
-from tests.stacks.cache import BuildError
-from tests.stacks.environment import ROOT, Environment
+from tools.stacks import build
+from tools.stacks.cache import BuildError
+from tools.stacks.environment import ROOT, Environment
 
 TOOLS = Environment("tools")
 SHOWN = [
@@ -64,7 +64,7 @@ def stacks(*names):
 
 
 def sweep(*arguments):
-    return call(TOOLS, "-m", "tests.sweep", *arguments, cwd=os.getcwd())
+    return call(TOOLS, "-m", "tools.sweep", *arguments, cwd=os.getcwd())
 
 
 def loops(*arguments):
@@ -76,7 +76,7 @@ def upstream(*arguments):
 
 
 def catalogue():
-    return call(TOOLS, "-m", "tests.catalogue")
+    return call(TOOLS, "-m", "tools.catalogue")
 
 
 def fingerprint(patch):

@@ -1,7 +1,7 @@
 import re
 
-from tests import catalogue
-from tests.stacks.environment import ROOT
+from tools import catalogue
+from tools.stacks.environment import ROOT
 
 
 def test_the_catalogue_is_current():

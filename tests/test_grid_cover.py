@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from tests.grid import setups
 from tests.real.support import INDEX
+from tools.grid import setups
 
 
 @pytest.mark.parametrize("release", ["0.14.4", "0.18.3", "0.20.3"])

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.stacks.environment import ROOT, Environment
+from tools.stacks.environment import ROOT, Environment
 
 TOOLS = Environment("tools")
 PATCH = "acmelib-mean-rounds-down"

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import trainfix
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 from trainfix.cli.main import COMMANDS
 from trainfix.core import report, settings
 from trainfix.core.index import Index

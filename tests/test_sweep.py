@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.real.support import INDEX
-from tests.sweep import findings, plan, summary
-from tests.sweep.findings import Finding
-from tests.sweep.results import Results
+from tools.sweep import findings, plan, summary
+from tools.sweep.findings import Finding
+from tools.sweep.results import Results
 from trainfix.core.gate import Placement, release_of, releases
 from trainfix.repros.kit.comparison import NO_CONTROL, compare
 from trainfix.repros.kit.outcome import Outcome

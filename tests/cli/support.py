@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 from trainfix.cli.main import main
 
 PROGRAMS = Path(__file__).parent / "programs"

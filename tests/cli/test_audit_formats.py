@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.support import SAMPLES, ZERO2, assert_refused, findings, in_process, trainfix
 from tests.real.support import on
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 from trainfix.audit import files
 
 FORMATS = sorted(path.name for path in SAMPLES.iterdir() if path.suffix != ".log")

@@ -9,7 +9,7 @@ import trainfix
 from tests.cli.support import PROGRAMS
 from tests.cli.toy import MEAN, MEDIAN, SIDE, Toy, finish
 from tests.real.support import on
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 from trainfix.repros.kit.processes import free_port
 
 DIFFER = "the ranks are not in step:\n  "

@@ -8,7 +8,7 @@ import pytest
 from tests.cli.support import PROGRAMS
 from tests.cli.toy import finish
 from tests.real.support import on
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 from trainfix.repros.kit.processes import free_port
 
 TRAIN = PROGRAMS / "train.py"

@@ -11,7 +11,7 @@ import pytest
 
 from tests.cli.support import SAMPLES, ZERO2, ZERO2_ERROR, assert_refused, in_process, trainfix
 from tests.real.support import INDEX, on
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 from trainfix.cli.main import COMMANDS
 from trainfix.core.settings import variable
 

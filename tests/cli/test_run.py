@@ -13,7 +13,7 @@ import pytest
 from tests.cli.support import ZERO2, assert_refused
 from tests.cli.toy import MEAN, finish
 from tests.real.support import on
-from tests.stacks.environment import ROOT, Environment
+from tools.stacks.environment import ROOT, Environment
 
 PRINT_MEAN = "import toylib; print(toylib.mean([1, 2]))"
 PATCHED, UNPATCHED = "1.5\n", "1\n"

@@ -9,7 +9,7 @@ import pytest
 from tests.cli.support import assert_none_left, wait_until
 from tests.cli.toy import MEAN, MEDIAN, SIDE, Toy, finish
 from tests.real.support import on
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 
 HANG = "import subprocess; open({!r}, 'w'); subprocess.run(['sleep', '900'])"
 

@@ -8,7 +8,7 @@ import pytest
 from tests.cli.support import assert_none_left, wait_until
 from tests.cli.toy import MEAN, SIDE, finish
 from tests.real.support import on
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 from trainfix.core.settings import variable
 
 

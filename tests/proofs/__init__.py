@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.stacks.declaration import DEFAULT, read_toml
-from tests.stacks.environment import Environment
+from tools.stacks.declaration import DEFAULT, read_toml
+from tools.stacks.environment import Environment
 
 FOLDER = Path(__file__).parent
 

@@ -10,7 +10,7 @@ import torch
 import torch.utils.tensorboard.summary
 import wandb
 
-from tests.benchmarks import histogram_memory
+from tools.benchmarks import histogram_memory
 from trainfix.repros._precision import exactly
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stacks.declaration import DEFAULT
+from tools.stacks.declaration import DEFAULT
 from trainfix.core.index import Index
 from trainfix.repros.kit import runner
 

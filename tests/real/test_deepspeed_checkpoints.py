@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.grid.running import environment_of
 from tests.real.support import on, story
+from tools.grid.running import environment_of
 from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.kit import runner
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.proofs import all_proofs
 from tests.real.support import INDEX, all_right, on
-from tests.stacks import build
-from tests.stacks.environment import ROOT, Environment
+from tools.stacks import build
+from tools.stacks.environment import ROOT, Environment
 from trainfix.repros.kit import runner
 
 WITH_EDGES = {path.parent.name for path in ROOT.glob("src/trainfix/patches/*/_edges.py")}

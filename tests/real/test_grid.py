@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.grid import running
-from tests.grid.setups import EXCEPTIONS, setups
 from tests.real.support import all_right, on, reproduce, story
+from tools.grid import running
+from tools.grid.setups import EXCEPTIONS, setups
 from trainfix.repros.deepspeed._setup import Setup
 
 SLICED = ["0.14.5", "0.18.9", running.LATEST]

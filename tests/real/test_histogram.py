@@ -1,7 +1,7 @@
 import pytest
 
 from tests.real.support import all_right, on, reproduce
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 
 PATCH = "torch-histogram-low-precision"
 ENVIRONMENTS = [

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from tests.real.support import on
-from tests.stacks.environment import ROOT
 from tools.loops import sources
 from tools.loops.__main__ import main
 from tools.loops.bench import bench
@@ -18,6 +17,7 @@ from tools.loops.plan import Target
 from tools.loops.registry import KINDS
 from tools.loops.search import search
 from tools.loops.setups import Setup
+from tools.stacks.environment import ROOT
 
 SLICE = [
     (Target.of("deepspeed", "0.18.4"), 40),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.real.support import all_right, on, reproduce
-from tests.stacks.environment import ROOT, Environment
+from tools.stacks.environment import ROOT, Environment
 
 LIGHTNING = ("pytorch-lightning==2.6.6", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
 CLOUDPICKLE = ("cloudpickle==3.1.1",)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.real.support import on
-from tests.stacks.environment import ROOT, Environment
+from tools.stacks.environment import ROOT, Environment
 
 ENDS = [
     Environment(

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 
 # Permissions would not stop root, and a mount needs privileges. So every write is refused here.
 READ_ONLY = """

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tests.real.support import on, reproduce, story
-from tests.stacks.environment import Environment
-from tests.sweep.plan import deepspeed_environment
+from tools.stacks.environment import Environment
+from tools.sweep.plan import deepspeed_environment
 
 CASES = "tests.real.reference_cases"
 AT_START = ["stage=2", "stage=3 optimizer=adamw groups=undecayed"]

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from tests.real.support import on
-from tests.stacks.environment import ROOT, Environment
+from tools.stacks.environment import ROOT, Environment
 
 NEWEST = Environment("python-3.15")
 WITH_TORCH = [

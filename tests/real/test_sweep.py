@@ -2,15 +2,15 @@
 
 import pytest
 
-from tests.stacks.environment import Environment
-from tests.sweep.results import Results
+from tools.stacks.environment import Environment
+from tools.sweep.results import Results
 
 WHERE = "torch-2.6+deepspeed==0.18.2+fp16_cpu"
 AFFECTED, FIXED = "deepspeed-zero2-accumulation", "deepspeed-zero3-mixed-dtypes"
 
 
 def sweep(*arguments):
-    return Environment("tools").run("-m", "tests.sweep", *arguments)
+    return Environment("tools").run("-m", "tools.sweep", *arguments)
 
 
 @pytest.mark.old_stack

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.grid.running import LATEST, environment_of
 from tests.real.support import on, reproduce, story
+from tools.grid.running import LATEST, environment_of
 
 EXPECTED = [
     on(

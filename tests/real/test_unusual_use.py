@@ -3,7 +3,7 @@
 import pytest
 
 from tests.real.support import all_right, on, reproduce, story
-from tests.stacks.environment import Environment
+from tools.stacks.environment import Environment
 
 TRANSFORMERS_4_47 = ("transformers==4.47.1", "tokenizers==0.21.0")
 TRANSFORMERS_4_48 = ("transformers==4.48.3", "tokenizers==0.21.0")

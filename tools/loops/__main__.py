@@ -12,7 +12,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from tests.stacks.cache import BuildError
 from tools.loops import plan, report, sources
 from tools.loops.bench import Bench, BenchError, bench
 from tools.loops.generate import generate
@@ -21,6 +20,7 @@ from tools.loops.plan import Target
 from tools.loops.search import Group, Harvest, search
 from tools.loops.setups import DEEPSPEED, FRAMEWORKS
 from tools.loops.verdicts import NOTES, VIOLATIONS
+from tools.stacks.cache import BuildError
 
 SHRINKS = 20
 

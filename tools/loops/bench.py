@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from tests.stacks.environment import Environment
 from tools.loops.faults import blame
 from tools.loops.loop import Loop
 from tools.loops.verdicts import Result, Trial
+from tools.stacks.environment import Environment
 from trainfix.core.gate import release_of
 from trainfix.repros.kit.outcome import CANNOT_RUN, RIGHT, SILENT
 from trainfix.repros.kit.processes import end_marked

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tests.stacks.environment import Environment
-from tests.sweep.plan import deepspeed_environment
 from tools.loops.setups import ACCELERATE, DEEPSPEED, TRAINER
+from tools.stacks.environment import Environment
+from tools.sweep.plan import deepspeed_environment
 
 # The ends of the ranges in which many patches act on gradients, and releases on either side.
 DEEPSPEED_RELEASES = (

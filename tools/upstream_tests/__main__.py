@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Sequence
 
-from tests.stacks.cache import BuildError
-from tests.stacks.declaration import read_toml
-from tests.stacks.environment import Environment
-from tests.sweep.plan import deepspeed_environment
 from tools.loops import sources
+from tools.stacks.cache import BuildError
+from tools.stacks.declaration import read_toml
+from tools.stacks.environment import Environment
+from tools.sweep.plan import deepspeed_environment
 from tools.upstream_tests import tally
 from tools.upstream_tests.tally import Outcome
 from trainfix.core.gate import release_of

@@ -7,11 +7,16 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from trainfix.core.libraries import known_libraries
 from trainfix.inputs import InputError
 
 # Distributions that are imported under another name. The rest differ only in case and dashes.
 _IMPORT_NAMES = {
-    **dict.fromkeys(("pytorch", "pytorch-cpu", "pytorch-gpu", "torch-nightly"), "torch"),
+    **{
+        distribution.lower(): library.name.lower().replace("_", "-")
+        for library in known_libraries().values()
+        for distribution in library.distributions
+    },
     **dict.fromkeys(("pillow", "pillow-simd"), "pil"),
     "numpy-base": "numpy",
     "tb-nightly": "tensorboard",

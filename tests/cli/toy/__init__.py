@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.stacks.environment import ROOT
+from tools.stacks.environment import ROOT
 
 HERE = Path(__file__).parent
 MEAN, MEDIAN, SIDE = "toylib-wrong-mean", "toylib-wrong-median", "sidelib-wrong-sign"

@@ -3,6 +3,7 @@
 from functools import partial
 
 from trainfix.core.faults import CRASH, SILENT, Fault, releases
+from trainfix.patches.deepspeed._library import NEWEST
 
 deepspeed = partial(releases, "deepspeed")
 
@@ -51,7 +52,7 @@ FAULTS = [
     Fault(
         "deepspeed-zero3-rank-unused",
         SILENT,
-        deepspeed(since="0.3.12", open_through="0.20.3"),
+        deepspeed(since="0.3.12", open_through=NEWEST),
         "ZeRO-3 mixes up weights, hangs or crashes when the ranks run different layers",
         "Run every layer on every rank, or use `set_z3_leaf_modules`. The opt-in "
         "`deepspeed-rank-unused-guard` turns it into an error.",
@@ -59,7 +60,7 @@ FAULTS = [
     Fault(
         "deepspeed-warmup-resume-rate",
         SILENT,
-        deepspeed(since="0.15.3", open_through="0.20.3"),
+        deepspeed(since="0.15.3", open_through=NEWEST),
         "After a resume without the optimizer's state, a warm-up scheduler takes the first step at "
         "its lowest rate",
         "After loading, call `scheduler.step(scheduler.last_batch_iteration)`.",
@@ -67,7 +68,7 @@ FAULTS = [
     Fault(
         "deepspeed-tensor-backward-side-loss",
         SILENT,
-        deepspeed(since="0.18.3", open_through="0.20.3"),
+        deepspeed(since="0.18.3", open_through=NEWEST),
         "`loss.backward()` with accumulation does not divide a loss term that bypasses the model's "
         "outputs",
         "Call `engine.backward(loss)`.",
@@ -75,7 +76,7 @@ FAULTS = [
     Fault(
         "deepspeed-zero-discarded-grads",
         SILENT,
-        deepspeed(since="0.2.0", open_through="0.20.3"),
+        deepspeed(since="0.2.0", open_through=NEWEST),
         "ZeRO steps with a gradient that `zero_grad()` threw away: ZeRO-1 once it has reduced it, "
         "ZeRO-2, and ZeRO-3 unless the call is the optimizer's. The patches correct this for a "
         "call in the place of `engine.step()`: before 0.20.2 under ZeRO-3 or offload, and from "
@@ -85,14 +86,14 @@ FAULTS = [
     Fault(
         "deepspeed-autograd-grad-divided",
         SILENT,
-        deepspeed(since="0.18.3", open_through="0.20.3"),
+        deepspeed(since="0.18.3", open_through=NEWEST),
         "With accumulation, what `torch.autograd.grad` returns through the engine's output is "
         "divided by the accumulation steps, which also spoils a gradient penalty",
     ),
     Fault(
         "deepspeed-zero2-autograd-grad-crash",
         CRASH,
-        deepspeed(since="0.18.5", open_through="0.20.3"),
+        deepspeed(since="0.18.5", open_through=NEWEST),
         "`torch.autograd.grad` through the engine's output crashes under ZeRO-2",
     ),
     Fault(

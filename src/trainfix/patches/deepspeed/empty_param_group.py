@@ -5,6 +5,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._groups import VIEW, AllGroups, schedulers_of
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE
 from trainfix.patches.deepspeed._zero import pretending
 
@@ -16,7 +17,7 @@ patch = Patch(
     "setting for each of the original groups, and matches them to groups by position.",
     fix="Lets the scheduler go on seeing every original group. The optimizer and the checkpoint "
     "keep the layout that they have without the patch.",
-    affects=releases("deepspeed", since="0.3.13", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.3.13", open_through=NEWEST),
     errors=["zip() argument 2 is longer", "lr_lambdas, but got", "value for max_lr, got"],
     unpatched="the groups after an empty one followed another group's learning rate.",
     limits="Your own code that indexes `optimizer.param_groups` after `deepspeed.initialize`, or "

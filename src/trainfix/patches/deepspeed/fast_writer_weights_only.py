@@ -3,6 +3,7 @@ from __future__ import annotations
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches import _weights_only
 from trainfix.patches.deepspeed._checkpoints import OWN_CLASSES, saved_by_deepspeed
+from trainfix.patches.deepspeed._library import NEWEST
 
 ENGINES = "deepspeed.runtime.checkpoint_engine"
 
@@ -13,7 +14,7 @@ patch = Patch(
     cause="The fast and the decoupled checkpoint engines load with a bare `torch.load`, which "
     "from 2.6 refuses the loss scaler and the other objects that DeepSpeed saves.",
     fix="Allows those classes, only inside these two engines' `load`. `weights_only` stays on.",
-    affects=releases("deepspeed", since="0.17.1", open_through="0.20.3")
+    affects=releases("deepspeed", since="0.17.1", open_through=NEWEST)
     & releases("torch", since="2.6"),
     errors=[_weights_only.REFUSAL],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/8500"],

@@ -5,6 +5,7 @@ from typing import Any
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
 from trainfix.patches.deepspeed._groups import VIEW
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._peer_groups import (
     GROUP_NORMS,
     Groups,
@@ -22,7 +23,7 @@ patch = Patch(
     fix="Removes the group, as DeepSpeed removes an empty one. Schedulers go on seeing it. "
     "A pipeline stage or tensor-parallel rank that is left with fewer groups than the others "
     "still joins in each of their gradient norms.",
-    affects=releases("deepspeed", since="0.6.1", open_through="0.20.3", untested_since="0"),
+    affects=releases("deepspeed", since="0.6.1", open_through=NEWEST, untested_since="0"),
     errors=[
         "list index out of range",
         "expected a non-empty list of Tensors",

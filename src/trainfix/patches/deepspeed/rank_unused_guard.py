@@ -6,6 +6,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._ranks import agree, gather
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2, ZERO_3, ZERO_3_COORDINATOR
 from trainfix.patches.deepspeed._zero import wrap_optimizer
@@ -22,7 +23,7 @@ patch = Patch(
     "layer's weights or gradients than its peers.",
     fix="Compares what the ranks are about to send. If it differs they all raise, before the "
     "optimizer steps.",
-    affects=releases("deepspeed", since="0.4.2", open_through="0.20.3", untested_since="0"),
+    affects=releases("deepspeed", since="0.4.2", open_through=NEWEST, untested_since="0"),
     default=False,
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers exchanged the wrong tensors, or hung.",

@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK, announce_every_pass
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -16,7 +17,7 @@ patch = Patch(
     cause="Each pass queues a callback that reduces its last gradients. The note that one is "
     "queued is cleared only by the next forward call, so a second pass queues none.",
     fix="Clears the note when a pass begins and no other is under way.",
-    affects=releases("deepspeed", since="0.18.5", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.18.5", open_through=NEWEST),
     errors=["has already been reduced", "unknown parameter type", "KeyError: 0"],
     unpatched="the gradients of a second `loss.backward()` in a row were lost.",
     needs=[

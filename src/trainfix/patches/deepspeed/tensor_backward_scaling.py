@@ -5,6 +5,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._late import came_in_mid_step
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK, outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -15,7 +16,7 @@ patch = Patch(
     cause="A hook on each of the model's outputs divides its gradient by the accumulation steps. "
     "Where one output is computed from another, as a loss is from logits, gradients pass both.",
     fix="Undoes one division on the way from one output to the next.",
-    affects=releases("deepspeed", since="0.18.3", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
     unpatched="`loss.backward()` divided gradients by the accumulation steps more than once.",
     limits="`loss.backward()` does not divide a term that bypasses the model's outputs, such as a "
     "penalty on the weights or a loss kept on a module. Call `engine.backward(loss)` for those.",

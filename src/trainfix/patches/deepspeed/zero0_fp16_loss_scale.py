@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._late import came_in_mid_step
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE
 
 patch = Patch(
@@ -13,7 +14,7 @@ patch = Patch(
     cause="`engine.backward` scales the loss only for ZeRO's optimizers. The fp16 optimizers "
     "still undo the scale when they step.",
     fix="Scales the loss's gradient for them too.",
-    affects=releases("deepspeed", since="0.18.3", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
     unpatched="gradients were too small by the loss scale, and small ones underflowed to zero.",
     fingerprint=Fingerprint(f"{ENGINE}.backward", digests=["c4ad36ec201e", "26c09ee0694f"]),
 )

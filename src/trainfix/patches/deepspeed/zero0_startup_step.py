@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import FUSED_HALF_OPTIMIZER, HALF_OPTIMIZER
 
 patch = Patch(
@@ -14,7 +15,7 @@ patch = Patch(
     "That applies weight decay at the full rate, and puts Adam's bias correction a step ahead.",
     fix="Takes that step only where it changes nothing. Otherwise the first real step allocates "
     "the state, as it does under ZeRO.",
-    affects=releases("deepspeed", since="0.3.1", open_through="0.20.3", untested_since="0"),
+    affects=releases("deepspeed", since="0.3.1", open_through=NEWEST, untested_since="0"),
     unpatched="an extra step at start-up decayed the weights or advanced the optimizer's count.",
     fingerprint=Fingerprint(
         f"{HALF_OPTIMIZER}.initialize_optimizer_states",

@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import has_peers, sums_in_own_buffer
 
@@ -16,7 +17,7 @@ patch = Patch(
     cause="The sums of parameters that other ranks own are kept, after they are reduced, until "
     "the next forward call. A backward call before that adds to them, and they are reduced again.",
     fix="Drops them once they are reduced.",
-    affects=releases("deepspeed", since="0.19.8", open_through="0.20.3"),
+    affects=releases("deepspeed", since="0.19.8", open_through=NEWEST),
     unpatched="of two backward calls in a row, the first was partly counted twice.",
     fingerprint=Fingerprint(EPILOGUE, digests=["27f121fc87f2", "ce7173069079"]),
 )

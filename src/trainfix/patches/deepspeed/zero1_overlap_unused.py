@@ -5,6 +5,7 @@ from typing import Any
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _ranks
 from trainfix.patches.deepspeed._in_order import held_back
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
@@ -29,7 +30,7 @@ patch = Patch(
     "have none.",
     # The releases between these two ranges ignore overlap_comm under ZeRO-1.
     affects=releases("deepspeed", since="0.4.0", fixed="0.4.4", untested_since="0.2.0")
-    | releases("deepspeed", since="0.13.0", open_through="0.20.3"),
+    | releases("deepspeed", since="0.13.0", open_through=NEWEST),
     unpatched="a layer that a step's last micro-batch skipped got one rank's gradient, or none.",
     limits="Where the last micro-batch skips a layer, the ranks agree on what is left by one "
     "all-reduce of a byte a parameter, and a device sync.",

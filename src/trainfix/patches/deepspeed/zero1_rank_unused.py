@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _ranks
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import (
     give_zero_gradient,
@@ -23,7 +24,7 @@ patch = Patch(
     "layer's gradient is averaged with another's, or the collectives differ in size or number.",
     fix="Finds the parameters that any rank has a gradient for. The other ranks reduce zeros for "
     "those, so that all send the same.",
-    affects=releases("deepspeed", since="0.4.0", open_through="0.20.3", untested_since="0"),
+    affects=releases("deepspeed", since="0.4.0", open_through=NEWEST, untested_since="0"),
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",
     limits="No rank can know what the others used, so each step on several ranks pays one "

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Patch, releases
 from trainfix.patches.deepspeed._in_order import ON_GRADIENT, reduce_in_one_order
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._ranks import agree
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 
@@ -15,7 +16,7 @@ patch = Patch(
     "that differs, one layer's gradient is averaged with another's, or the collectives differ in "
     "size or number.",
     fix="Reduces after the backward pass, in one order, with zeros for what a rank did not use.",
-    affects=releases("deepspeed", since="0.4.0", open_through="0.20.3", untested_since="0.2.0"),
+    affects=releases("deepspeed", since="0.4.0", open_through=NEWEST, untested_since="0.2.0"),
     default=False,
     errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",

@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ZERO_3_COORDINATOR
 
 FETCH = f"{ZERO_3_COORDINATOR}.fetch_sub_module"
@@ -15,7 +16,7 @@ patch = Patch(
     cause="A module with nothing else to gather skips the gather, and with it the step that marks "
     "the parameter as available. Gathered with others, it has no pieces to be joined from.",
     fix="Gives it its shape and marks it, with no collective.",
-    affects=releases("deepspeed", since="0.6.4", open_through="0.20.3", untested_since="0.3.12"),
+    affects=releases("deepspeed", since="0.6.4", open_through=NEWEST, untested_since="0.3.12"),
     errors=[
         "'status': 'NOT_AVAILABLE', 'numel': 0, 'ds_numel': 0",
         "expected a non-empty list of Tensors",

@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any, Iterable
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._library import NEWEST
 
 COUNT = "deepspeed.runtime.utils:count_used_parameters_in_backward"
 LACKS_THE_HELPER = releases("torch", fixed="2.2")
@@ -15,7 +16,7 @@ patch = Patch(
     cause="ZeRO counts the weights of a backward pass with a private helper of torch. Before 2.2 "
     "there is none, and until 2.4.1 it fails inside a backward hook, where grad mode is off.",
     fix="Counts in grad mode, and without the helper where torch has none.",
-    affects=releases("deepspeed", since="0.18.3", open_through="0.20.3") & LACKS_THE_HELPER
+    affects=releases("deepspeed", since="0.18.3", open_through=NEWEST) & LACKS_THE_HELPER
     | releases("deepspeed", since="0.18.3", fixed="0.18.7") & HELPER_NEEDS_GRAD_MODE,
     errors=["requires internal PyTorch APIs", "has no attribute 'next_functions'"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7830"],

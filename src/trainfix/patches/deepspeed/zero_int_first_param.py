@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE, ZERO_1_AND_2
 
 CONVERT = (
@@ -16,7 +17,7 @@ patch = Patch(
     cause="ZeRO-3 checks the dtype of the model's first parameter. Every stage also gives its "
     "gradient buffers the dtype of the optimizer's first one, frozen or not.",
     fix="Uses the dtype of the parameters that are trained.",
-    affects=releases("deepspeed", since="0.6.7", open_through="0.20.3", untested_since="0"),
+    affects=releases("deepspeed", since="0.6.7", open_through=NEWEST, untested_since="0"),
     errors=["Invalid data type torch.", "can't be cast to the desired output type"],
     unpatched="gradients were cast to the type of a frozen parameter.",
     fingerprint=Fingerprint(

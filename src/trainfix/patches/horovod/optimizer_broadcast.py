@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.horovod._library import NEWEST
 
 BEFORE_0_20 = "horovod.torch:broadcast_optimizer_state"
 FROM_0_20 = "horovod.torch.functions:broadcast_optimizer_state"
@@ -18,7 +19,7 @@ patch = Patch(
     "other. Through 0.21.1 every scalar also travels as a float32, and None cannot.",
     fix="The root describes its state, and the other ranks take that layout, with no step. Tensors "
     "travel as tensors, into the receiver's own where they fit. Elastic `sync()` is covered.",
-    affects=releases("horovod", since="0.13.11", open_through="0.28.1", untested_since="0.13.10"),
+    affects=releases("horovod", since="0.13.11", open_through=NEWEST, untested_since="0.13.10"),
     errors=["must be real number, not NoneType", "Tensor type torch.BoolTensor is not supported"],
     links=["https://github.com/horovod/horovod/issues/2624"],
     unpatched="broadcast_optimizer_state took a stray optimizer step, left the ranks with "

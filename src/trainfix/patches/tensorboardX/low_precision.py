@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._precision import holds_narrow, is_half, is_narrow, widened
+from trainfix.patches.tensorboardX._library import NEWEST
 
 patch = Patch(
     "tensorboardx-low-precision",
@@ -12,7 +13,7 @@ patch = Patch(
     cause="Tensors go to NumPy, which has no bf16 or fp8.",
     fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly. A "
     "large tensor's histogram is made from a count of each distinct value, with no copy.",
-    affects=releases("tensorboardX", since="1.6", open_through="2.6.5", untested_since="0"),
+    affects=releases("tensorboardX", since="1.6", open_through=NEWEST, untested_since="0"),
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
     limits='A histogram whose `bins` names a rule, such as "auto", copies the whole tensor.',
     fingerprint=Fingerprint("tensorboardX.x2num:prepare_pytorch", digests=["e4c802da59bc"]),

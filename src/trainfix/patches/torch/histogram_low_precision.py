@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any, Iterator
 
 from trainfix.core.declaration import CRASH, SILENT, Original, Patch, releases
+from trainfix.patches.torch._library import NEWEST
 
 BEFORE_COMPILE = releases("torch", fixed="2.0.0")
 WITH_COMPILE = releases("torch", since="2.0.0")
@@ -28,7 +29,7 @@ patch = Patch(
     fix="Bins the values in float64. Counts and edges come back as float32, or as float64 for more "
     "than 2**24 values. From torch 2.0 the fix sits in the dispatcher, so no Python name changes "
     "and it also holds under TorchScript and `torch.compile`.",
-    affects=releases("torch", since="1.3.1", open_through="2.16.0", untested_since="0"),
+    affects=releases("torch", since="1.3.1", open_through=NEWEST, untested_since="0"),
     errors=[
         "\"histogram_cpu\" not implemented for 'BFloat16'",
         "\"histogram_cpu\" not implemented for 'Half'",

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._precision import is_half, is_narrow
+from trainfix.patches.torch._library import NEWEST
 
 TARGET = "torch.utils.tensorboard._convert_np:_prepare_pytorch"
 CASTS_BF16_TO_FP16 = releases("torch", since="2.3.0")
@@ -16,7 +17,7 @@ patch = Patch(
     "fp16, whose range is far smaller: 3e-9 becomes 0, and 3e6 becomes inf.",
     fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly. A "
     "large tensor's histogram is made from a count of each distinct value, with no copy.",
-    affects=releases("torch", since="1.4.0", open_through="2.16.0", untested_since="1.1"),
+    affects=releases("torch", since="1.4.0", open_through=NEWEST, untested_since="1.1"),
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
     unpatched="TensorBoard got bf16 values cast to fp16: rounded below 6e-5, 0 below 3e-8, and "
     "inf above 65504.",

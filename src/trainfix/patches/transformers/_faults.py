@@ -1,12 +1,13 @@
 """What transformers gets wrong, and no patch corrects."""
 
 from trainfix.core.faults import SILENT, Fault, releases
+from trainfix.patches.transformers._library import NEWEST
 
 FAULTS = [
     Fault(
         "transformers-mean-loss-func",
         SILENT,
-        releases("transformers", since="4.47", open_through="5.27.1"),
+        releases("transformers", since="4.47", open_through=NEWEST),
         "Trainer takes a `compute_loss_func` to divide by `num_items_in_batch`. One that returns a "
         "mean gets a gradient too large by the accumulation steps, and on the newest releases by "
         "the ranks too",

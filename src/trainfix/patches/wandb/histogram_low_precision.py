@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._precision import holds_narrow, is_half, is_narrow, is_tensor, widened
+from trainfix.patches.wandb._library import NEWEST
 
 patch = Patch(
     "wandb-histogram-low-precision",
@@ -16,7 +17,7 @@ patch = Patch(
     "one is binned from a count of each distinct value, with no copy.",
     limits="These still copy the whole tensor: `wandb.watch` before 0.15.10, a value put in the "
     'summary or the config, and a `num_bins` that names a rule, such as "auto".',
-    affects=releases("wandb", since="0.10.0", open_through="0.32.0", untested_since="0"),
+    affects=releases("wandb", since="0.10.0", open_through=NEWEST, untested_since="0"),
     errors=[
         "\"histogram_cpu\" not implemented for 'BFloat16'",
         "\"histogram_cpu\" not implemented for 'Long'",

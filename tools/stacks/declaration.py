@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomllib
 
-DECLARED = Path(__file__).parent / "declared"
+DECLARED = Path(__file__).parents[2] / "evidence/stacks"
 DEFAULT = "default"
 
 

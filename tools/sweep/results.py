@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from tests.sweep.findings import EXPECTED, Finding
+from tools.sweep.findings import EXPECTED, Finding
 
 FILE = Path(__file__).with_name("results.json")
 

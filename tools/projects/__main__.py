@@ -1,10 +1,10 @@
-"""Measure docs/pinned-projects.md: python dev.py on tools -m tests.projects [NAME...]"""
+"""Measure docs/pinned-projects.md: python dev.py on tools -m tools.projects [NAME...]"""
 
 import sys
 
 from tests.real.support import reproduce
-from tests.stacks.declaration import names
-from tests.stacks.environment import Environment
+from tools.stacks.declaration import names
+from tools.stacks.environment import Environment
 
 PREFIX = "project-"
 VERSIONS = """
@@ -23,8 +23,8 @@ def outcomes(run):
 
 def row(project):
     environment = Environment(PREFIX + project, standin="cpu_ranks")
-    unpatched = reproduce(environment, "tests.projects.jobs")
-    patched = reproduce(environment, "tests.projects.jobs", defaults=True)
+    unpatched = reproduce(environment, "tools.projects.jobs")
+    patched = reproduce(environment, "tools.projects.jobs", defaults=True)
     triggered = sorted({patch for outcome in patched for patch in outcome.triggered})
     versions = environment.run("-c", VERSIONS).stdout.strip()
     cells = [project, versions, outcomes(unpatched), outcomes(patched), ", ".join(triggered)]

@@ -16,10 +16,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.stacks.cache import BuildError
-from tests.sweep import plan
-from tests.sweep.findings import CURED, NOT_RUN, PROBLEMS, UNAFFECTED
-from tests.sweep.results import FILE, Results, finding_of
+from tools.stacks.cache import BuildError
+from tools.sweep import plan
+from tools.sweep.findings import CURED, NOT_RUN, PROBLEMS, UNAFFECTED
+from tools.sweep.results import FILE, Results, finding_of
 from trainfix.core.errors import UnknownPatchError
 from trainfix.core.index import Index
 from trainfix.repros.kit.runner import isolated
@@ -40,7 +40,7 @@ def examine(environment, ids, results):
         log = Path(name, "worker.log")
         with log.open("wb") as output:
             worker = subprocess.Popen(
-                [python, "-m", "tests.sweep.worker", str(writing), *ids],
+                [python, "-m", "tools.sweep.worker", str(writing), *ids],
                 env=isolated(variables, Path(name), patched=True),
                 cwd=name,
                 stdin=subprocess.DEVNULL,

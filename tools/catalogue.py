@@ -2,9 +2,9 @@
 
 import itertools
 
-from tests.stacks.environment import ROOT
-from tests.sweep import summary
-from tests.sweep.results import Results
+from tools.stacks.environment import ROOT
+from tools.sweep import summary
+from tools.sweep.results import Results
 from trainfix.core.faults import known_faults
 from trainfix.core.index import Index
 from trainfix.core.settings import variable

@@ -1,6 +1,6 @@
 """Time `trainfix diagnose` and measure its peak memory, on logs whose only error is at the end.
 
-python dev.py on tools tests/benchmarks/diagnose.py [MEGABYTES]
+python dev.py on tools tools/benchmarks/diagnose.py [MEGABYTES]
 """
 
 import base64

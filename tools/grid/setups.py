@@ -3,7 +3,7 @@
 import functools
 import itertools
 
-from tests.grid import pairwise
+from tools.grid import pairwise
 from trainfix.core.gate import release_of
 from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.deepspeed._support import able_to_run

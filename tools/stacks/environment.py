@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 class Environment:
     stack: str = DEFAULT
     pins: tuple = ()  # each name==version
-    standin: str = ""  # a folder of tests/standins
+    standin: str = ""  # a folder of tools/standins
 
     def __str__(self):
         return "+".join([self.stack, *self.pins])
@@ -39,7 +39,7 @@ class Environment:
         """The process environment, with whatever it needs built."""
         path = [ROOT / "src", ROOT]  # first, since some releases ship a `tests` of their own
         path += [build.overlay(self.stack, pin) for pin in self.pins]
-        path += [ROOT / "tests/standins" / self.standin] if self.standin else []
+        path += [ROOT / "tools/standins" / self.standin] if self.standin else []
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRAINFIX_")}
         return {
             **inherited,

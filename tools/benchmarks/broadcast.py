@@ -4,7 +4,7 @@ import horovod.torch as hvd
 import torch
 
 import trainfix
-from tests.benchmarks.measuring import extra_megabytes, ratio, timed
+from tools.benchmarks.measuring import extra_megabytes, ratio, timed
 
 trainfix.apply()
 patched = hvd.broadcast_optimizer_state

@@ -4,8 +4,8 @@ import itertools
 from pathlib import Path
 
 from tests.proofs import all_proofs
-from tests.stacks.declaration import DEFAULT, read_toml
-from tests.stacks.environment import Environment
+from tools.stacks.declaration import DEFAULT, read_toml
+from tools.stacks.environment import Environment
 from trainfix.core.gate import parse
 
 ENDS = Path(__file__).with_name("ends.toml")

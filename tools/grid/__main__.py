@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from tests.grid import running
-from tests.grid.setups import EXCEPTIONS, setups
-from tests.stacks.cache import BuildError
+from tools.grid import running
+from tools.grid.setups import EXCEPTIONS, setups
+from tools.stacks.cache import BuildError
 from trainfix.core.gate import parse
 from trainfix.repros.kit.outcome import FAULTS, RIGHT
 
@@ -46,7 +46,7 @@ def _note(name, kind, outcome):
 
 def main():
     parser = argparse.ArgumentParser(
-        prog="python dev.py on tools -m tests.grid", description=__doc__
+        prog="python dev.py on tools -m tools.grid", description=__doc__
     )
     parser.add_argument("releases", nargs="+", type=release, metavar="RELEASE")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another cover")

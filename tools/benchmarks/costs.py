@@ -1,6 +1,6 @@
 """What trainfix costs, as ratios of medians from interleaved runs. Use an idle machine.
 
-python dev.py on tools -m tests.benchmarks.costs [NAME...]
+python dev.py on tools -m tools.benchmarks.costs [NAME...]
 """
 
 import json
@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.measuring import interleaved, ratio, timed
-from tests.stacks.environment import ROOT, Environment
+from tools.benchmarks.measuring import interleaved, ratio, timed
+from tools.stacks.environment import ROOT, Environment
 
 HERE = Path(__file__).parent
 APPLY = "import trainfix; trainfix.apply()"
@@ -112,12 +112,12 @@ def bug():
 
 
 def histogram():
-    yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tests.benchmarks.histc"))
+    yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tools.benchmarks.histc"))
 
 
 def histogram_memory():
     variables = {**ON_CPU, "MALLOC_MMAP_THRESHOLD_": "65536"}  # else freed memory would hide some
-    done = Environment().run("-m", "tests.benchmarks.histogram_memory", **variables)
+    done = Environment().run("-m", "tools.benchmarks.histogram_memory", **variables)
     assert done.returncode == 0, done.stderr
     for what, share in json.loads(done.stdout.splitlines()[-1]).items():
         yield f"{what} of 100M bf16 values", f"{share:.3f}x the input in extra memory"

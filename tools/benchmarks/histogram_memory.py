@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import trainfix
-from tests.benchmarks.measuring import extra_megabytes
+from tools.benchmarks.measuring import extra_megabytes
 
 
 def entry_points():

@@ -3,9 +3,9 @@
 import dataclasses
 import json
 
-from tests.stacks.declaration import DEFAULT
-from tests.stacks.environment import Environment
-from tests.sweep import plan
+from tools.stacks.declaration import DEFAULT
+from tools.stacks.environment import Environment
+from tools.sweep import plan
 from trainfix.core.gate import release_of
 from trainfix.repros.kit import runner
 
@@ -33,7 +33,7 @@ def run(release, setups, patched, opt_in=(), seconds=SECONDS):
     environment = dataclasses.replace(environment, standin=environment.standin or "fp16_cpu")
     env = environment.variables(GRID_SETUPS=json.dumps(setups), GRID_SECONDS=str(seconds))
     outcomes = runner.run(
-        "tests.grid.cases", opt_in, defaults=patched, python=environment.python, env=env
+        "tools.grid.cases", opt_in, defaults=patched, python=environment.python, env=env
     )
     if [outcome.case for outcome in outcomes] != [str(setup) for setup in setups]:
         last = outcomes[-1]

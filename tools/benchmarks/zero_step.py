@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 import trainfix  # noqa: F401  (TRAINFIX_DEFAULTS says whether it patches)
-from tests.benchmarks.measuring import peak_megabytes, timed
+from tools.benchmarks.measuring import peak_megabytes, timed
 from trainfix.repros.deepspeed import _start
 from trainfix.repros.kit.reproducer import Rank
 

@@ -3,7 +3,7 @@
 import torch
 
 import trainfix
-from tests.benchmarks.measuring import extra_megabytes, ratio, timed
+from tools.benchmarks.measuring import extra_megabytes, ratio, timed
 
 trainfix.apply()
 values = torch.randn(50_000_000, dtype=torch.bfloat16)

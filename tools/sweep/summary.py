@@ -2,9 +2,9 @@
 
 import itertools
 
-from tests.sweep.findings import CURED, NOT_RUN, STILL_OPEN, UNAFFECTED
-from tests.sweep.plan import DEEPSPEED_RELEASES
-from tests.sweep.results import in_release_order
+from tools.sweep.findings import CURED, NOT_RUN, STILL_OPEN, UNAFFECTED
+from tools.sweep.plan import DEEPSPEED_RELEASES
+from tools.sweep.results import in_release_order
 from trainfix.repros.kit.comparison import NO_CONTROL
 
 ORDER = (CURED, STILL_OPEN, UNAFFECTED, NOT_RUN)

@@ -1,6 +1,6 @@
 """Run in a stack: examine the named patches, and write a line of JSON for each to a pipe.
 
-python -m tests.sweep.worker DESCRIPTOR ID...
+python -m tools.sweep.worker DESCRIPTOR ID...
 """
 
 import json
@@ -9,7 +9,7 @@ import sys
 from functools import partial
 from unittest import mock
 
-from tests.sweep import findings, forking
+from tools.sweep import findings, forking
 from trainfix.core import locate
 from trainfix.core.gate import Placement
 from trainfix.core.hooks import AroundImport

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["accelerate"]
+NEWEST = "1.16.0"

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["byteps"]
+NEWEST = "0.2.5"

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["deepspeed"]
+NEWEST = "0.20.3"

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["horovod"]
+NEWEST = "0.28.1"

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["tensorboardX"]
+NEWEST = "2.6.5"

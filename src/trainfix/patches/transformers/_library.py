@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["transformers"]
+NEWEST = "5.27.1"

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["trl"]
+NEWEST = "1.20.0"

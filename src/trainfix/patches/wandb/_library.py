@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["wandb"]
+NEWEST = "0.32.0"
