@@ -10,7 +10,7 @@ from trainfix.core.settings import asks_for_plugins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable
+    from typing import Iterable, Iterator
 
     from trainfix.core.declaration import Patch
 
@@ -32,6 +32,7 @@ class Index:
                 self._modules[patch_id] = f"{package}.{library}.{bug}"
                 self.libraries[patch_id] = library
         self._plugins: dict[str, Patch | TrainfixError] | None = None
+        self._resolved: dict[str, list[str]] = {}
         if asks_for_plugins(os.environ) if plugins is None else plugins:
             self.add_plugins()
 
@@ -51,6 +52,7 @@ class Index:
             except TrainfixError as error:
                 self._plugins[patch_id] = error
                 self.libraries[patch_id] = "sys"  # always imported, so it is reported at once
+        self._resolved = {}  # a need that was unknown may be one of these
 
     @property
     def ids(self) -> list[str]:
@@ -87,6 +89,23 @@ class Index:
             return self.load(patch_id).needs
         except Exception:
             return ()
+
+    def with_needs(self, ids: Iterable[str]) -> set[str]:
+        """The ids and, transitively, all that they need. Unknown ids are left out."""
+        return {one for patch_id in ids for one in self.needs_first(patch_id)}
+
+    def needs_first(self, patch_id: str) -> list[str]:
+        """All that a patch needs, then itself. Outside a cycle, each follows what it needs."""
+        if patch_id not in self._resolved:
+            self._resolved[patch_id] = list(self._walk(patch_id, set()))
+        return self._resolved[patch_id]
+
+    def _walk(self, patch_id: str, seen: set[str]) -> Iterator[str]:
+        if patch_id in self.libraries and patch_id not in seen:
+            seen.add(patch_id)
+            for need in self.needs(patch_id):
+                yield from self._walk(need, seen)
+            yield patch_id
 
 
 def _public_modules(folder: str) -> list[str]:
