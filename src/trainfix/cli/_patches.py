@@ -9,7 +9,7 @@ from trainfix.cli._terminal import RED, YELLOW, show, tell
 from trainfix.core.declaration import SILENT, Patch
 from trainfix.core.errors import describe
 from trainfix.core.index import Index
-from trainfix.core.judgement import judge
+from trainfix.core.judgement import as_reported, judge
 from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED, PENDING, Entry
 from trainfix.core.settings import Settings, variable
 
@@ -32,7 +32,7 @@ def placed_here(index: Index, patch_id: str) -> Entry:
     """How the installed versions stand to a patch, whether it is selected or not."""
     forced = patch_id in Settings(os.environ, index.ids).forced
     try:
-        return judge(index.load(patch_id), forced, can_probe=False)
+        return as_reported(judge(index.load(patch_id), forced, can_probe=False))
     except Exception as error:
         return Entry(patch_id, FAILED, f"cannot load: {describe(error)}")
 

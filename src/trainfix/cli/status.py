@@ -33,7 +33,7 @@ from trainfix.core import locate
 from trainfix.core.faults import Fault, known_faults
 from trainfix.core.gate import Placement, Versions
 from trainfix.core.index import Index
-from trainfix.core.judgement import forecast
+from trainfix.core.judgement import as_reported, decide
 from trainfix.core.report import (
     APPLIED,
     NOT_NEEDED,
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
     index = Index()
     settings = Settings(os.environ, index.ids)
     selection = Selection(index, settings, defaults=True)
-    found = {patch_id: forecast(index, patch_id, selection) for patch_id in index.ids}
+    found = {one: as_reported(decide(index, one, selection)) for one in index.ids}
     pending = [entry.id for entry in found.values() if entry.state == PENDING]
     if arguments.check and pending:
         tell(f"installing {len(pending)} of {len(found)} patches in a child process")

@@ -10,7 +10,7 @@ from trainfix.core.settings import asks_for_plugins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable, Iterator
+    from typing import Callable, Iterable
 
     from trainfix.core.declaration import Patch
 
@@ -24,7 +24,7 @@ class Index:
         self.package = package
         folder = sys.modules[package].__path__[0]
         self._modules: dict[str, str] = {}
-        # The import name of the library whose import wakes each patch.
+        # The import name of the library whose import loads each patch.
         self.libraries: dict[str, str] = {}
         for library in _public_modules(folder):
             for bug in _public_modules(os.path.join(folder, library)):
@@ -95,17 +95,17 @@ class Index:
         return {one for patch_id in ids for one in self.needs_first(patch_id)}
 
     def needs_first(self, patch_id: str) -> list[str]:
-        """All that a patch needs, then itself. Outside a cycle, each follows what it needs."""
+        """The order to install in: all that a patch needs, then itself."""
         if patch_id not in self._resolved:
-            self._resolved[patch_id] = list(self._walk(patch_id, set()))
+            self._resolved[patch_id] = self.walk(patch_id, self.needs, set())
         return self._resolved[patch_id]
 
-    def _walk(self, patch_id: str, seen: set[str]) -> Iterator[str]:
-        if patch_id in self.libraries and patch_id not in seen:
-            seen.add(patch_id)
-            for need in self.needs(patch_id):
-                yield from self._walk(need, seen)
-            yield patch_id
+    def walk(self, start: str, needs: Callable[[str], Iterable[str]], seen: set[str]) -> list[str]:
+        """Each id reached through `needs`, once. Outside a cycle it follows all that it needs."""
+        if start in seen or start not in self.libraries:
+            return []
+        seen.add(start)
+        return [*(one for need in needs(start) for one in self.walk(need, needs, seen)), start]
 
 
 def _public_modules(folder: str) -> list[str]:

@@ -7,119 +7,122 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Callable, Iterator
+from typing import Callable, Iterable, Iterator
 
 from trainfix.core import locate
 from trainfix.core.declaration import Patch
 from trainfix.core.errors import TrainfixError, describe, warn
 from trainfix.core.hooks import AroundImport, Hook, Undo
 from trainfix.core.index import Index
-from trainfix.core.judgement import forecast, unmet_need
+from trainfix.core.judgement import DUE, decide, unmet_need
 from trainfix.core.report import APPLIED, FAILED, NOT_NEEDED, PENDING, PROBLEMS, Entry
 from trainfix.core.selection import Selection
+
+Body = Callable[[], None]
 
 
 class Installer:
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._patches: dict[str, Patch | None] = {}  # None: its file cannot be loaded
-        self._watched: dict[str, set[str]] = {}  # by library
-        self._selection: Selection | None = None
-        self._verdicts: dict[str, Entry] = {}  # kept until the selection or a module changes
-        self._entries: dict[str, Entry] = {}
-        self._undos: dict[str, list[Undo]] = {}
-        self._in_place: set[Hook] = set()
-        self._guarded: dict[Hook, str | None] = {}  # with what each raised
-        self._running: set[str] = set()
-        self._finished: set[str] = set()
-        self._bodies_run = 0
+        self.imports = Imports()
+        self._records: dict[str, _Record] = {}
+        self._decided_under: Selection | None = None
         self._syncing = False
 
-    def wake(self, library: str) -> set[str]:
-        """Load a library's patches. Return the modules that they act on, with their packages."""
-        modules = self._watched.setdefault(library, set())
-        for patch_id, owner in self._index.libraries.items():
-            if owner == library and patch_id not in self._patches:
-                self._patches[patch_id] = None
-                with contextlib.suppress(Exception):  # forecast() reports it
-                    self._patches[patch_id] = patch = self._index.load(patch_id)
-                    modules.update(hook.module for hook in patch.hooks)
-                    modules.update(hook.module.partition(".")[0] for hook in patch.hooks)
-        return modules
+    def load_patches_of(self, library: str) -> set[str]:
+        """Return the modules that they act on, with their packages."""
+        ids = [one for one in self._index.ids if self._index.libraries[one] == library]
+        for patch_id in ids:
+            if patch_id not in self._records:
+                record = self._records[patch_id] = _Record(patch_id, library)
+                with contextlib.suppress(Exception):  # decide() reports it
+                    record.patch = self._index.load(patch_id)
+        modules = {hook.module for one in ids for hook in self._records[one].hooks}
+        return modules | {module.partition(".")[0] for module in modules}
 
-    def entries(self) -> dict[str, Entry]:
-        met = {patch.id for patch in self._patches.values() if patch and patch.triggered}
-        return {e.id: Entry(e.id, e.state, e.reason, e.id in met) for e in self._entries.values()}
+    def entries(self) -> list[Entry]:
+        """Copies, of the patches whose library is imported."""
+        met = {one.id for one in self._records.values() if one.patch and one.patch.triggered}
+        entries = filter(None, (one.entry for one in self._records.values()))
+        return [Entry(one.id, one.state, one.reason, one.id in met) for one in entries]
 
-    def problems(self) -> list[Entry]:
-        return [entry for entry in self._entries.values() if entry.state in PROBLEMS]
-
-    def before_body(self, module: str) -> set[str]:
-        """Reopen what depends on a module that is about to run. Return the other problems' ids."""
-        self._running.add(module)
-        for patch_id, patch in self._patches.items():
-            hooks = [hook for hook in patch.hooks if hook.module == module] if patch else []
-            self._in_place.difference_update(hooks)
-            for hook in hooks:
-                self._guarded.pop(hook, None)
-            concerned = hooks or self._index.libraries[patch_id] == module
-            if concerned and patch_id not in self._undos:
-                self._verdicts.pop(patch_id, None)
-                self._entries.pop(patch_id, None)
-        return {entry.id for entry in self.problems()}
-
-    def after_body(self, module: str, imported: bool) -> None:
-        self._running.discard(module)
-        self._bodies_run += 1
-        (self._finished.add if imported else self._finished.discard)(module)
-
-    def guards(self, module: str, selection: Selection) -> contextlib.AbstractContextManager[None]:
-        """What must be in force while the module's body runs."""
-        due = [
-            hook
-            for patch in filter(None, self._patches.values())
-            for hook in patch.hooks
-            if isinstance(hook, AroundImport)
-            and hook.module == module
-            and forecast(self._index, patch.id, selection).state == PENDING
-            and hook.fits_versions()
-        ]
-        return self._guarding(due)
+    def before_body(self, module: str, body: Body, selection: Selection) -> Body:
+        """Reopen what depends on a module. Return its body, inside the guards that are due."""
+        self.imports.begin(module)
+        for record in reversed(list(self._records.values())):  # so the first is outermost
+            for hook in reversed(record.reopen(module)):
+                if isinstance(hook, AroundImport):
+                    verdict = decide(self._index, record.id, selection)
+                    if verdict.state == DUE and hook.fits_versions():
+                        body = record.guard(hook)(body)
+        return body
 
     def sync(self, selection: Selection) -> None:
         if self._syncing:  # a probe or a fix imported a watched module: the loop goes round
             return
         self._syncing = True
         try:
-            if selection is not self._selection:
-                self._selection = selection
-                self._verdicts.clear()
+            if selection is not self._decided_under:
+                self._decided_under = selection
+                for record in self._records.values():
+                    record.forget_verdict()
             settled_at = None
-            while settled_at != self._bodies_run:
-                settled_at = self._bodies_run
-                for patch_id in sorted(self._patches):
-                    self._settle(patch_id, selection, ())
+            while settled_at != self.imports.ended:
+                settled_at = self.imports.ended
+                for _, record in sorted(self._records.items()):
+                    verdict = self._verdict(record, selection)
+                    due = verdict and verdict.state == DUE  # else its needs stay unloaded
+                    order = self._index.needs_first(record.id) if due else [record.id]
+                    for one in self._loaded(order):
+                        self._settle(one, selection)
         finally:
             self._syncing = False
 
-    @contextlib.contextmanager
-    def _guarding(self, due: list[AroundImport]) -> Iterator[None]:
-        with contextlib.ExitStack() as leaving:
-            for hook in due:
-                self._guarded[hook] = None
-                guard = contextlib.ExitStack()
-                self._attempt(hook, guard.enter_context, hook.steps())
-                leaving.callback(self._attempt, hook, guard.close)
-            yield
+    def _loaded(self, ids: Iterable[str]) -> list[_Record]:
+        return [self._records[one] for one in ids if one in self._records]
 
-    def _attempt(self, hook: Hook, step: Callable[..., object], *arguments: object) -> None:
-        try:
-            step(*arguments)
-        except Exception as error:
-            self._guarded[hook] = describe(error)
+    def _verdict(self, record: _Record, selection: Selection) -> Entry | None:
+        """None until the patch's library is imported."""
+        if not record.verdict and (record.undos or self.imports.is_whole(record.library)):
+            applied = record.entry if record.undos else None  # a probe would find the bug cured
+            record.verdict = decide(self._index, record.id, selection, can_probe=not applied)
+            if applied and record.verdict.state == DUE:
+                record.verdict.reason = applied.reason
+        return record.verdict
 
-    def _is_imported(self, module: str) -> bool:
-        """Whole, and so is its package: only then are its version and its aliases final."""
+    def _settle(self, record: _Record, selection: Selection) -> None:
+        entry = self._verdict(record, selection)
+        if record.patch and entry and entry.state == DUE:
+            needs = [one.entry for one in self._loaded(record.patch.needs)]
+            unmet = [need for need in needs if need and need.state in PROBLEMS]
+            blocked = unmet_need(record.id, unmet[-1]) if unmet else None
+            try:
+                entry = blocked or record.install(self.imports, entry.reason)
+            except Exception as error:
+                entry = record.verdict = Entry(record.id, FAILED, describe(error))
+        if entry and entry.state != APPLIED:
+            record.uninstall()
+        record.entry = entry
+
+
+class Imports:
+    """Which of the watched modules are running their bodies, and which have done so."""
+
+    def __init__(self) -> None:
+        self._running: set[str] = set()
+        self._finished: set[str] = set()
+        self.ended = 0  # bodies, whether they raised or not
+
+    def begin(self, module: str) -> None:
+        self._running.add(module)
+
+    def end(self, module: str, imported: bool) -> None:
+        self._running.discard(module)
+        self.ended += 1
+        (self._finished.add if imported else self._finished.discard)(module)
+
+    def is_whole(self, module: str) -> bool:
+        """Imported, and so is its package: only then are its version and its aliases final."""
         for name in {module, module.partition(".")[0]}:
             if sys.modules.get(name) is None or name in self._running:
                 return False
@@ -128,64 +131,83 @@ class Installer:
                 return False
         return True
 
-    def _settle(self, patch_id: str, selection: Selection, askers: tuple[str, ...]) -> None:
-        library = self._index.libraries[patch_id]
-        if patch_id not in self._verdicts:
-            if not self._is_imported(library) and patch_id not in self._undos:
-                self._entries.pop(patch_id, None)
-                return
-            self._verdicts[patch_id] = self._judge(patch_id, selection)
-        entry, patch = self._verdicts[patch_id], self._patches[patch_id]
-        if patch is not None and entry.state == PENDING:
-            for need in patch.needs:
-                if need in self._patches and need not in askers:
-                    self._settle(need, selection, (*askers, patch_id))
-                if need in self._entries and self._entries[need].state in PROBLEMS:
-                    entry = unmet_need(patch, self._entries[need])
-        if patch is not None and entry.state == PENDING:
-            try:
-                entry = self._install(patch, entry.reason)
-            except Exception as error:
-                entry = self._verdicts[patch_id] = Entry(patch_id, FAILED, describe(error))
-        if patch is not None and entry.state != APPLIED:
-            self._uninstall(patch)
-        self._entries[patch_id] = entry
 
-    def _judge(self, patch_id: str, selection: Selection) -> Entry:
-        installed = patch_id in self._undos  # a probe would now find the bug cured
-        verdict = forecast(self._index, patch_id, selection, can_probe=not installed)
-        if installed and verdict.state == PENDING:
-            return Entry(patch_id, PENDING, self._entries[patch_id].reason)
-        return verdict
+class _Record:
+    """All that is known of one patch in this process."""
 
-    def _install(self, patch: Patch, reason: str) -> Entry:
+    def __init__(self, patch_id: str, library: str) -> None:
+        self.id, self.library = patch_id, library
+        self.patch: Patch | None = None  # None: its file cannot be loaded
+        self.verdict: Entry | None = None  # whether it should be installed
+        self.entry: Entry | None = None  # what came of that
+        self.undos: list[Undo] = []  # empty unless it is installed
+        self._in_place: set[Hook] = set()
+        self._guarded: dict[Hook, str | None] = {}  # with what each raised
+
+    @property
+    def hooks(self) -> list[Hook]:
+        return self.patch.hooks if self.patch else []
+
+    def forget_verdict(self) -> None:
+        self.verdict = None
+        if not self.undos:
+            self.entry = None
+
+    def reopen(self, module: str) -> list[Hook]:
+        """A module is about to run, perhaps again. Return the hooks on it."""
+        hooks = [hook for hook in self.hooks if hook.module == module]
+        for hook in hooks:
+            self._in_place.discard(hook)
+            self._guarded.pop(hook, None)
+        if (hooks or module == self.library) and not self.undos:
+            self.forget_verdict()
+        return hooks
+
+    @contextlib.contextmanager
+    def guard(self, hook: AroundImport) -> Iterator[None]:
+        """The hook's errors fail the patch, and never the import."""
+        self._guarded[hook] = None
+        entered = contextlib.ExitStack()
+        self._attempt(hook, lambda: entered.enter_context(hook.steps()))
+        try:
+            yield
+        finally:
+            self._attempt(hook, entered.close)
+
+    def _attempt(self, hook: Hook, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except Exception as error:
+            self._guarded[hook] = describe(error)
+
+    def install(self, imports: Imports, reason: str) -> Entry:
         """Install the hooks whose modules are in: the required ones all at once, or none."""
-        hooks = [hook for hook in patch.hooks if hook in self._in_place or hook.fits_versions()]
+        hooks = [hook for hook in self.hooks if hook in self._in_place or hook.fits_versions()]
         if not hooks:
             raise TrainfixError("it has no fix for these versions")
         for guard_error in filter(None, map(self._guarded.get, hooks)):
             raise TrainfixError(guard_error)
-        if patch.id not in self._undos:
+        if not self.undos:
             for hook in hooks:
-                if not hook.optional and not self._is_imported(hook.module):
+                if not hook.optional and not imports.is_whole(hook.module):
                     if hook.module not in sys.modules and locate.spec(hook.module) is None:
                         raise TrainfixError(f"the module {hook.module} does not exist")
-                    return Entry(patch.id, PENDING, f"{reason}; {hook.module} is not imported yet")
+                    return Entry(self.id, PENDING, f"{reason}; {hook.module} is not imported yet")
             if all(isinstance(one, AroundImport) and one not in self._guarded for one in hooks):
-                return Entry(patch.id, NOT_NEEDED, f"{hooks[0].module} was imported without it")
+                return Entry(self.id, NOT_NEEDED, f"{hooks[0].module} was imported without it")
         for hook in hooks:
-            if hook not in self._in_place and self._is_imported(hook.module):
-                undos = self._undos.setdefault(patch.id, [])
-                undos.append(hook.install(sys.modules[hook.module]))
+            if hook not in self._in_place and imports.is_whole(hook.module):
+                self.undos.append(hook.install(sys.modules[hook.module]))
                 self._in_place.add(hook)
-        if patch.id in self._undos:
-            return Entry(patch.id, APPLIED, reason)
-        return Entry(patch.id, PENDING, f"{reason}; {hooks[0].module} is not imported yet")
+        if self.undos:
+            return Entry(self.id, APPLIED, reason)
+        return Entry(self.id, PENDING, f"{reason}; {hooks[0].module} is not imported yet")
 
-    def _uninstall(self, patch: Patch) -> None:
-        self._in_place.difference_update(patch.hooks)
-        for undo in reversed(self._undos.pop(patch.id, [])):
+    def uninstall(self) -> None:
+        self._in_place.clear()
+        undos, self.undos = self.undos, []
+        for undo in reversed(undos):
             try:
                 undo()
             except Exception as error:
-                warn(f"{patch.id} could not undo one of its changes: {describe(error)}")
+                warn(f"{self.id} could not undo one of its changes: {describe(error)}")

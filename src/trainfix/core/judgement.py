@@ -21,9 +21,16 @@ from trainfix.core.report import (
 from trainfix.core.selection import Selection
 from trainfix.core.settings import variable
 
+DUE = "due"  # it should be installed. No report has this state: see as_reported()
 
-def forecast(index: Index, patch_id: str, selection: Selection, can_probe: bool = False) -> Entry:
-    """A patch's entry short of installing it: `pending` means that it should be installed."""
+
+def as_reported(verdict: Entry) -> Entry:
+    """A patch that is due is `pending` until it is installed."""
+    return Entry(verdict.id, PENDING, verdict.reason) if verdict.state == DUE else verdict
+
+
+def decide(index: Index, patch_id: str, selection: Selection, can_probe: bool = False) -> Entry:
+    """Whether a patch is due, given the selection, the versions and the patches that it needs."""
     try:
         patch = index.load(patch_id)
     except Exception as error:
@@ -34,33 +41,35 @@ def forecast(index: Index, patch_id: str, selection: Selection, can_probe: bool 
         return Entry(patch_id, OFF, off, patch.triggered)
     try:
         entry = judge(patch, patch_id in selection.settings.forced, can_probe)
-        return (_blocked(index, patch, selection) if entry.state == PENDING else None) or entry
+        return (_blocked(index, patch_id, selection) if entry.state == DUE else None) or entry
     except Exception as error:
         return Entry(patch_id, FAILED, describe(error))
 
 
-def _blocked(index: Index, patch: Patch, selection: Selection) -> Entry | None:
+def _blocked(index: Index, asker: str, selection: Selection) -> Entry | None:
     """Alone, a patch may turn a crash into a wrong result. So it waits on all that it needs."""
-    seen, queue = {patch.id}, list(patch.needs)
-    while queue:
-        need = queue.pop()
-        if need in seen:
-            continue
-        seen.add(need)
-        index.require([need])
-        needed = index.load(need)
-        entry = judge(needed, need in selection.settings.forced, can_probe=False)
-        off = selection.why_off(need, needed)
-        if entry.state in PROBLEMS or (off and entry.state == PENDING):
-            return unmet_need(patch, Entry(need, OFF, off) if off else entry)
-        if entry.state == PENDING:
-            queue += needed.needs
-    return None
+    blockers: list[Entry] = []
+
+    def needs_here(patch_id: str) -> tuple[str, ...]:
+        """What a need itself needs counts only where it is due."""
+        needed = index.load(patch_id)
+        if patch_id != asker:
+            entry = judge(needed, patch_id in selection.settings.forced, can_probe=False)
+            off = selection.why_off(patch_id, needed)
+            if entry.state in PROBLEMS or (off and entry.state == DUE):
+                blockers.append(Entry(patch_id, OFF, off) if off else entry)
+            if off or entry.state != DUE:
+                return ()
+        index.require(needed.needs)
+        return needed.needs
+
+    index.walk(asker, needs_here, set())
+    return unmet_need(asker, blockers[-1]) if blockers else None
 
 
-def unmet_need(patch: Patch, need: Entry) -> Entry:
+def unmet_need(patch_id: str, need: Entry) -> Entry:
     state = UNVERIFIED if need.state == UNVERIFIED else FAILED
-    return Entry(patch.id, state, f"needs {need.id}, which is {need.state} ({need.reason})")
+    return Entry(patch_id, state, f"needs {need.id}, which is {need.state} ({need.reason})")
 
 
 def judge(patch: Patch, forced: bool, can_probe: bool) -> Entry:
@@ -70,7 +79,7 @@ def judge(patch: Patch, forced: bool, can_probe: bool) -> Entry:
         return Entry(patch.id, NOT_NEEDED, f"{patch.library} is not installed")
     here = _spelled(versions)
     if forced:
-        return Entry(patch.id, PENDING, f"forced on {here}")
+        return Entry(patch.id, DUE, f"forced on {here}")
     placement = patch.affects.place(versions)
     if patch.affects.is_untested(versions):
         reason = f"{here} may have the bug, but the patch was tested only on {patch.affects}"
@@ -78,10 +87,10 @@ def judge(patch: Patch, forced: bool, can_probe: bool) -> Entry:
     if placement is Placement.OUTSIDE:
         return Entry(patch.id, NOT_NEEDED, f"{here} is outside {patch.affects}")
     if placement is Placement.INSIDE:
-        entry = Entry(patch.id, PENDING, f"{here} has the bug")
+        entry = Entry(patch.id, DUE, f"{here} has the bug")
     else:
         entry = _weigh_evidence(patch, here, can_probe)
-    return (_doubt_about_hooks(patch) if entry.state == PENDING else None) or entry
+    return (_doubt_about_hooks(patch) if entry.state == DUE else None) or entry
 
 
 def _doubt_about_hooks(patch: Patch) -> Entry | None:
@@ -100,14 +109,14 @@ def _how_to_force(patch: Patch) -> str:
 
 def _weigh_evidence(patch: Patch, here: str, can_probe: bool) -> Entry:
     if patch.fingerprint is not None and patch.fingerprint.matches():
-        return Entry(patch.id, PENDING, f"{here} has the faulty source")
+        return Entry(patch.id, DUE, f"{here} has the faulty source")
     lacking = "nothing shows that it has the bug"
     if patch.probe is not None:
         if not can_probe:
-            return Entry(patch.id, PENDING, f"{here} will be probed for the bug")
+            return Entry(patch.id, DUE, f"{here} will be probed for the bug")
         try:
             if patch.probe():
-                return Entry(patch.id, PENDING, f"a probe found the bug in {here}")
+                return Entry(patch.id, DUE, f"a probe found the bug in {here}")
             return Entry(patch.id, NOT_NEEDED, f"a probe did not find the bug in {here}")
         except Exception as error:
             lacking = f"its probe raised {describe(error)}"

@@ -6,7 +6,7 @@ from trainfix.core.settings import DEFAULTS, DISABLE, Settings, variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import AbstractSet, Iterable, Sequence
+    from typing import AbstractSet, Sequence
 
     from trainfix.core.declaration import Patch
     from trainfix.core.index import Index
@@ -30,13 +30,13 @@ class Selection:
         self._named, self._skipped, self._reverted = named, skipped, reverted
         self._defaults = defaults if settings.defaults is None else settings.defaults
         asked = {*named, *settings.patches}
-        self._explicit = self._with_needs(one for one in asked if not self._veto(one))
+        self._explicit = index.with_needs(one for one in asked if not self._veto(one))
 
     def after_apply(self, settings: Settings, ids: Sequence[str], skip: Sequence[str]) -> Selection:
         """Calls add up, and the latest word on a patch stands."""
         if not ids:
             return Selection(self._index, settings, True, self._named - {*skip}, {*skip})
-        asked = self._with_needs(ids)
+        asked = self._index.with_needs(ids)
         named = (self._named | {*ids}) - {*skip}
         skipped = (self._skipped - asked) | {*skip}
         reverted = self._reverted - asked
@@ -45,7 +45,7 @@ class Selection:
     def after_revert(self, ids: Sequence[str]) -> Selection:
         if not ids:
             return Selection(self._index)
-        gone = {one for one in self._index.ids if not self._with_needs([one]).isdisjoint(ids)}
+        gone = {one for one in self._index.ids if self._index.with_needs([one]) & {*ids}}
         named, reverted = self._named - gone, self._reverted | gone
         defaults = self._defaults_asked
         return Selection(self._index, self.settings, defaults, named, self._skipped, reverted)
@@ -76,13 +76,3 @@ class Selection:
         if patch_id in self.settings.patches:
             return None if self.settings.patches[patch_id] else f"{variable(patch_id)}=0"
         return "skipped in apply()" if patch_id in self._skipped else None
-
-    def _with_needs(self, ids: Iterable[str]) -> set[str]:
-        found: set[str] = set()
-        queue = list(ids)
-        while queue:
-            patch_id = queue.pop()
-            if patch_id not in found and patch_id in self._index.libraries:
-                found.add(patch_id)
-                queue += self._index.needs(patch_id)
-        return found

@@ -36,26 +36,24 @@ class Session:
     def start(self) -> None:
         """Activate exactly what the variables turn on."""
         settings = self._read_settings(strict=False)
-        self._select(lambda _: Selection(self.index, settings))
-        self._conclude(settings.strict)
+        self._conclude(settings.strict, self._select(lambda _: Selection(self.index, settings)))
 
     def apply(self, ids: Sequence[str], skip: Sequence[str], strict: bool) -> Report:
         settings = self._read_settings(strict)
         self.index.require([*ids, *skip])
-        self._select(lambda selection: selection.after_apply(settings, ids, skip))
-        report = self._conclude(strict or settings.strict)
+        before = self._select(lambda selection: selection.after_apply(settings, ids, skip))
+        report = self._conclude(strict or settings.strict, before)
         self._strict = self._strict or strict
         return report
 
     def revert(self, ids: Sequence[str]) -> Report:
         self.index.require(ids)
-        self._select(lambda selection: selection.after_revert(ids))
+        before = self._select(lambda selection: selection.after_revert(ids))
         self._strict = self._strict and bool(ids)
-        return self._conclude(strict=False)
+        return self._conclude(False, before)
 
     def status(self) -> Report:
-        self._sync()  # a finder placed ahead of ours can hide an import
-        return self._conclude(strict=False)
+        return self._conclude(False)  # it syncs: a finder placed ahead of ours can hide an import
 
     def _renew_lock(self) -> None:
         self._lock = _thread.RLock()
@@ -70,85 +68,82 @@ class Session:
         self._warn_once(settings.problems)
         return settings
 
-    def _select(self, change: Callable[[Selection], Selection]) -> None:
+    def _select(self, change: Callable[[Selection], Selection]) -> list[str]:
+        """Change what is selected and watched. Return the ids that were applied before."""
         with self._lock:
-            before = self._applied()
+            before = _applied(self._installer.entries() if self._installer else [])
             self._selection = change(self._selection)
             libraries = self._selection.libraries()
             if libraries:
                 self._watcher.watch(libraries)
             else:
                 self._watcher.stop()
-            for library in _imported(libraries):
-                self._wake(library)
+            self._watch_imported_libraries()
         self._watcher.wait_for_other_threads()
-        self._sync()
-        after = self._applied()
-        if after != before:  # so the library was imported already
+        return before
+
+    def _conclude(self, strict: bool, before: list[str] | None = None) -> Report:
+        """Install what is due, and report. `before`: what `_select` returned."""
+        with self._lock:
+            selection, entries = self._selection, self._sync()
+        after = _applied(entries)
+        if before is not None and after != before:  # so the library was imported already
             from trainfix.core import lateness
 
             kept = {one: note for one, note in self._lateness.items() if one in after}
             self._lateness = {**kept, **lateness.notes(self.index, before, after)}
+        settled = {entry.id: entry for entry in entries}
+        for patch_id, note in self._lateness.items():
+            if patch_id in after:
+                settled[patch_id].reason += f", {note}"
 
-    def _applied(self) -> list[str]:
-        with self._lock:
-            entries = self._installer.entries() if self._installer else {}
-        return sorted(entry.id for entry in entries.values() if entry.state == APPLIED)
+        def entry_of(patch_id: str) -> Entry:
+            from trainfix.core.judgement import as_reported, decide
 
-    def _wake(self, library: str) -> Installer:
-        """Load the library's patches, and watch the modules that they act on."""
-        if self._installer is None:
-            from trainfix.core.installer import Installer
+            return settled.get(patch_id) or as_reported(decide(self.index, patch_id, selection))
 
-            self._installer = Installer(self.index)
-        self._watcher.watch(self._installer.wake(library))
-        return self._installer
-
-    def _sync(self) -> None:
-        with self._lock:
-            for library in _imported(self._selection.libraries()):
-                self._wake(library)
-            if self._installer is not None:
-                self._installer.sync(self._selection)
+        report = Report(self.index, entry_of)
+        looks_ahead = strict and selection.libraries()  # fail now, not at an import hours later
+        self._complain(_problems(report if looks_ahead else entries), strict)
+        return report
 
     def _run_body(self, module: str, body: Callable[[], None]) -> None:
         """Run a watched module's body, then install what was waiting for it."""
         with self._lock:
-            installer = self._wake(module.partition(".")[0])
-            known = installer.before_body(module)
-            guards = installer.guards(module, self._selection)
+            installer = self._watch_targets_of(module.partition(".")[0])
+            guarded = installer.before_body(module, body, self._selection)
+            known = {entry.id for entry in _problems(installer.entries())}
         try:
-            with guards:  # with no lock held: the body may wait for another thread's import
-                body()
+            guarded()  # with no lock held: the body may wait for another thread's import
         except BaseException:
             with self._lock:
-                installer.after_body(module, imported=False)
+                installer.imports.end(module, imported=False)
             raise
         with self._lock:
-            installer.after_body(module, imported=True)
-            self._sync()
-            problems = [entry for entry in installer.problems() if entry.id not in known]
+            installer.imports.end(module, imported=True)
+            problems = [entry for entry in _problems(self._sync()) if entry.id not in known]
         self._complain(problems, self._strict or self._selection.settings.strict)
 
-    def _conclude(self, strict: bool) -> Report:
-        with self._lock:
-            selection, installer = self._selection, self._installer
-            settled = installer.entries() if installer else {}
-            problems = installer.problems() if installer else []
-        for patch_id, note in self._lateness.items():
-            if patch_id in settled:
-                settled[patch_id].reason += f", {note}"
+    def _sync(self) -> list[Entry]:
+        """The caller holds the lock, here and in the next two."""
+        self._watch_imported_libraries()
+        if self._installer is None:
+            return []
+        self._installer.sync(self._selection)
+        return self._installer.entries()
 
-        def entry_of(patch_id: str) -> Entry:
-            from trainfix.core.judgement import forecast
+    def _watch_imported_libraries(self) -> None:
+        for library in self._selection.libraries():
+            if library in sys.modules:
+                self._watch_targets_of(library)
 
-            return settled.get(patch_id) or forecast(self.index, patch_id, selection)
+    def _watch_targets_of(self, library: str) -> Installer:
+        if self._installer is None:
+            from trainfix.core.installer import Installer
 
-        report = Report(self.index, entry_of)
-        if strict and selection.libraries():  # fail now, not at an import hours later
-            problems = [entry for entry in report if entry.state in PROBLEMS]
-        self._complain(problems, strict)
-        return report
+            self._installer = Installer(self.index)
+        self._watcher.watch(self._installer.load_patches_of(library))
+        return self._installer
 
     def _complain(self, problems: Sequence[Entry], strict: bool) -> None:
         if problems and strict:
@@ -163,5 +158,9 @@ class Session:
                 warn(message)
 
 
-def _imported(libraries: Iterable[str]) -> list[str]:
-    return [library for library in libraries if library in sys.modules]
+def _applied(entries: Iterable[Entry]) -> list[str]:
+    return sorted(entry.id for entry in entries if entry.state == APPLIED)
+
+
+def _problems(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.state in PROBLEMS]
