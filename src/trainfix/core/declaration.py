@@ -81,15 +81,23 @@ class Patch:
             warn(f"{self.id} corrected this run. Without trainfix, {self.unpatched}")
 
     def wrap(
-        self, target: str, *, when: Gate | None = None, optional: bool = False
+        self,
+        target: str,
+        *,
+        when: Gate | None = None,
+        optional: bool = False,
+        outside: Sequence[str] = (),
+        inside: Sequence[str] = (),
     ) -> Callable[[_Fix], _Fix]:
         """Send calls of "module:Class.method" or "module:function" to `fix(original, ...)`.
 
         when: only on these releases. optional: the patch does not wait for this module.
+        outside, inside: ids of other patches on this target. The outer fix is called first, and
+            its `original` leads to the inner one. Where no order is stated, a later id is outside.
         """
 
         def register(fix: _Fix) -> _Fix:
-            self.hooks.append(Wrap(target, when, optional, fix, order=self.id))
+            self.hooks.append(Wrap(target, when, optional, fix, self.id, outside, inside))
             return fix
 
         return register

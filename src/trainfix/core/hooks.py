@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from types import ModuleType
-from typing import Any, Callable, ContextManager
+from typing import Any, Callable, ContextManager, Sequence
 
 from trainfix.core.errors import TrainfixError
 from trainfix.core.gate import Gate
@@ -40,10 +40,19 @@ class Hook:
 
 class Wrap(Hook):
     def __init__(
-        self, target: str, when: Gate | None, optional: bool, fix: Callable[..., Any], order: str
+        self,
+        target: str,
+        when: Gate | None,
+        optional: bool,
+        fix: Callable[..., Any],
+        patch_id: str,
+        outside: Sequence[str] = (),
+        inside: Sequence[str] = (),
     ) -> None:
         super().__init__(target, when, optional)
-        self.fix, self.order = fix, order
+        if isinstance(outside, str) or isinstance(inside, str):
+            raise TypeError(f"{patch_id}: `outside` and `inside` are lists of patch ids")
+        self.fix, self.patch_id, self.outside, self.inside = fix, patch_id, outside, inside
 
     def install(self, module: ModuleType) -> Undo:
         from trainfix.core import sites

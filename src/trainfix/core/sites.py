@@ -15,6 +15,7 @@ from typing import Any, Callable
 
 import wrapt
 
+from trainfix.core.errors import TrainfixError
 from trainfix.core.hooks import Undo, Wrap, nothing_to_undo
 from trainfix.core.signature import require_fit
 
@@ -28,9 +29,27 @@ def add_layer(owner: Any, name: str, layer: Wrap) -> Undo:
     if site is not None and layer in site.layers:
         return nothing_to_undo
     require_fit(layer.fix, _function_of(stored), layer.target)
+    layers = innermost_first([*site.layers, layer] if site else [layer])
     site = site or _Site(owner, name, stored)
-    site.set_layers([*site.layers, layer])
+    site.set_layers(layers)
     return functools.partial(site.remove, layer)
+
+
+def innermost_first(layers: list[Wrap]) -> list[Wrap]:
+    """As stated, and otherwise by id: every rank stacks them alike, whatever order they came in."""
+    pairs = {(inner, layer.patch_id) for layer in layers for inner in layer.outside}
+    pairs |= {(layer.patch_id, outer) for layer in layers for outer in layer.inside}
+    left, placed = {layer.patch_id for layer in layers}, []
+    while left:
+        free = left - {outer for inner, outer in pairs if inner in left}
+        if not free:
+            stated = sorted(f"{b} outside {a}" for a, b in pairs if {a, b} <= left)
+            raise TrainfixError(
+                f"the order on {layers[-1].target} has a cycle: {', '.join(stated)}"
+            )
+        placed.append(min(free))
+        left.remove(min(free))
+    return sorted(layers, key=lambda layer: placed.index(layer.patch_id))
 
 
 class _Site:
@@ -57,15 +76,14 @@ class _Site:
             _rebind_aliases(self.original, wrapper)
 
     def set_layers(self, layers: list[Wrap]) -> None:
-        # Sorted, so that every rank stacks them alike whatever order they came in.
-        self.layers = sorted(layers, key=lambda layer: layer.order)
+        self.layers = layers
         call = self.original
         for layer in self.layers:
             call = functools.partial(layer.fix, call)
         self.call = call
 
     def remove(self, layer: Wrap) -> None:
-        self.set_layers([other for other in self.layers if other is not layer])
+        self.set_layers(innermost_first([other for other in self.layers if other is not layer]))
         if self.layers:
             return
         # Under another library's wrapper ours stays, and only passes calls through.

@@ -6,7 +6,7 @@ Then it does not matter which layers a rank ran.
 from __future__ import annotations
 
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 from trainfix.core.declaration import Original, Patch
 from trainfix.patches.deepspeed._zero import (
@@ -29,6 +29,7 @@ def reduce_in_one_order(
     patch: Patch,
     wanted: Callable[[Any], bool] = lambda optimizer: True,
     notice: Callable[[Any, list[int]], None] = lambda optimizer, arrivals: None,
+    outside: Sequence[str] = (),
 ) -> None:
     """`wanted(optimizer)` must be the same on every rank."""
 
@@ -45,7 +46,7 @@ def reduce_in_one_order(
         else:
             original(self, param, i)
 
-    @wrap_optimizer(patch, "independent_gradient_partition_epilogue")
+    @wrap_optimizer(patch, "independent_gradient_partition_epilogue", outside=outside)
     def reduce_them_all(original: Original, self: Any) -> None:
         if not applies(self) or self in _reduced:
             original(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, Iterator, TypeVar
+from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from trainfix.core.declaration import Patch, releases
 from trainfix.core.gate import Gate
@@ -16,12 +16,20 @@ _HOMES = {
 }
 
 
-def wrap_optimizer(patch: Patch, method: str, when: Gate | None = None) -> Callable[[_Fix], _Fix]:
+def wrap_optimizer(
+    patch: Patch,
+    method: str,
+    when: Gate | None = None,
+    *,
+    outside: Sequence[str] = (),
+    inside: Sequence[str] = (),
+) -> Callable[[_Fix], _Fix]:
     """`patch.wrap` for a method of ZeRO-1 and ZeRO-2's optimizer, under either of its names."""
 
     def register(fix: _Fix) -> _Fix:
         for home, gate in _HOMES.items():
-            patch.wrap(f"{home}.{method}", when=gate & when if when else gate)(fix)
+            there = gate & when if when else gate
+            patch.wrap(f"{home}.{method}", when=there, outside=outside, inside=inside)(fix)
         return fix
 
     return register

@@ -51,7 +51,10 @@ class _Pass:
 _passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
 
 
-@wrap_optimizer(patch, "reduce_independent_p_g_buckets_and_remove_grads")
+# That patch keeps empty parameters out of the buckets, so the ranks may differ in those.
+@wrap_optimizer(
+    patch, "reduce_independent_p_g_buckets_and_remove_grads", inside=["deepspeed-zero-size-param"]
+)
 def note_the_order(original: Original, self: Any, param: Any, i: int) -> None:
     this = _passes.setdefault(self, _Pass())
     this.names.append(_name(self, param))

@@ -25,7 +25,8 @@ patch = Patch(
 _already_divided: weakref.WeakSet[Any] = weakref.WeakSet()  # engines, during such a call
 
 
-@patch.wrap(f"{ENGINE}.backward")
+# That patch passes on scale_wrt_gas=False of its own accord, which is not the caller's word.
+@patch.wrap(f"{ENGINE}.backward", outside=["deepspeed-accumulation-scaling"])
 def note_the_argument(
     original: Original, self: Any, loss: Any, retain_graph: bool = False, scale_wrt_gas: bool = True
 ) -> Any:

@@ -39,4 +39,5 @@ def notice_the_bug(optimizer: Any, arrivals: list[int]) -> None:
         patch.trigger()
 
 
-reduce_in_one_order(patch, notice=notice_the_bug)
+# Only the outer of the two reduces, so inside it this patch would never notice the bug.
+reduce_in_one_order(patch, notice=notice_the_bug, outside=["deepspeed-cpu-unreduced-grads"])

@@ -34,7 +34,8 @@ patch = Patch(
 )
 
 
-@wrap_optimizer(patch, ADD_TO_BUCKET)
+# An empty parameter is skipped there: it needs no zeros, and must not trigger this patch.
+@wrap_optimizer(patch, ADD_TO_BUCKET, inside=["deepspeed-zero-size-param"])
 def reduce_zeros_for_none(original: Original, self: Any, param: Any, i: int) -> None:
     lacks = param.grad is None and gradient_of(self, param) is None
     if lacks and getattr(param, "ds_grad_is_ready", True):
