@@ -1,20 +1,27 @@
 import re
 
-from tools import catalogue
+from tools.evidence import catalogue
 from tools.stacks.environment import ROOT
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
 
 
 def test_the_catalogue_is_current():
-    written = catalogue.PAGE.read_text(encoding="utf-8")
-    assert written == catalogue.render(), "run `python dev.py catalogue`"
-
-
-def test_the_list_of_faults_is_current():
-    written = catalogue.FAULTS_PAGE.read_text(encoding="utf-8")
-    assert written == catalogue.render_faults(), "run `python dev.py catalogue`"
+    pages = catalogue.pages()
+    stale = [path.name for path in pages if path.read_text(encoding="utf-8") != pages[path]]
+    assert not stale, "run `python dev.py prove ID`, or `python dev.py catalogue`"
+    assert set(ROOT.glob("docs/patches/*")) <= set(pages)
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page.name} links to {link}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {link}#{anchor}"

@@ -1,15 +1,17 @@
 """What has been released stays. `public_names.txt` only ever gains lines."""
 
+import ast
 import inspect
 import json
 import re
 from pathlib import Path
 
 import trainfix
-from tools.stacks.environment import Environment
+from tools.stacks.environment import ROOT, Environment
 from trainfix.cli.main import COMMANDS
 from trainfix.core import report, settings
 from trainfix.core.index import Index
+from trainfix.repros.kit import reproducer
 
 RELEASED = Path(__file__).with_name("public_names.txt")
 CRASH_LOG = Path(__file__).parent / "cli/samples/crash.log"
@@ -28,7 +30,35 @@ def keys(value, path):
     return {key for name, item in value.items() for key in keys(item, f"{path}.{name}")} | {path}
 
 
+def declared(owner, body, only=None):
+    """The public names in a module's or a class's source, which may import what is absent here."""
+    for node in body:
+        target = getattr(node, "targets", [getattr(node, "target", None)])[0]
+        name = getattr(node, "name", None) or getattr(target, "id", "_")
+        if (name.startswith("_") and name != "__init__") or (only and name not in only):
+            continue
+        yield f"name {owner}.{name}"
+        if isinstance(node, ast.ClassDef):
+            yield from declared(f"{owner}.{name}", node.body)
+        elif isinstance(node, ast.FunctionDef):
+            positional = [one.arg for one in node.args.args if one.arg != "self"]
+            yield from (f"argument {owner}.{name}({n}: {one})" for n, one in enumerate(positional))
+            yield from (f"argument {owner}.{name}({one.arg})" for one in node.args.kwonlyargs)
+
+
+def plugin_interface(source=ROOT / "src/trainfix"):
+    def body(path):
+        return ast.parse((source / path).read_bytes()).body
+
+    (patch,) = [one for one in body("core/declaration.py") if getattr(one, "name", "") == "Patch"]
+    yield from declared("Patch", patch.body, ["wrap", "add", "setup", "around_import", "trigger"])
+    yield from (f"name repros.kit.reproducer.{name}" for name in reproducer.__all__)
+    yield from declared("repros.kit.reproducer", body("repros/kit/reproducer.py"))
+    yield from declared("repros.training", body("repros/training.py"))
+
+
 def offered(folder):
+    yield from plugin_interface()
     yield from (f"patch {patch_id}" for patch_id in Index(plugins=False).ids)
     yield from (f"variable {name}" for name in settings.SWITCHES)
     yield from (f"state {state}" for state in report.BY_IMPORTANCE)

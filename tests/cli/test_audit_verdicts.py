@@ -7,8 +7,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from tests.cli.support import findings, in_process
-from tests.proofs import all_proofs
-from tests.real.support import INDEX
+from tools.evidence.records import all_records
 from trainfix import CRASH, HANG, SILENT, Patch, releases
 from trainfix.audit import exposure, requirement
 from trainfix.audit.environment import environments
@@ -136,12 +135,12 @@ def test_a_library_that_is_needed_but_not_listed_is_named(tmp_path):
 
 def test_it_agrees_with_the_runs_on_real_releases(tmp_path):
     checked = 0
-    for proof in all_proofs():
-        pinned = {pin.partition("==")[0] for pin in proof.environment.pins}
-        if pinned >= set(INDEX.load(proof.patch).affects.packages):
-            (tmp_path / "pins").write_text("\n".join(proof.environment.pins))
+    for record in all_records():
+        for where in record.ci:
+            pins = {name: found for name, found in record.versions(where).items() if found}
+            (tmp_path / "pins").write_text("".join(f"{one}=={pins[one]}\n" for one in pins))
             found = findings(in_process("audit", "--json", tmp_path / "pins"))
-            verdict = found.get(proof.patch, {}).get("verdict")
-            assert verdict == ("affected" if proof.unpatched else None), proof
+            expected = "affected" if record.findings[where].unpatched else None
+            assert found.get(record.patch.id, {}).get("verdict") == expected, (record.path, where)
             checked += 1
     assert checked

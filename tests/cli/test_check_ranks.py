@@ -10,7 +10,7 @@ from tests.cli.support import PROGRAMS
 from tests.cli.toy import MEAN, MEDIAN, SIDE, Toy, finish
 from tests.real.support import on
 from tools.stacks.environment import Environment
-from trainfix.repros.kit.processes import free_port
+from trainfix.repros.kit.launchers import free_port
 
 DIFFER = "the ranks are not in step:\n  "
 ON_EVERY_RANK = {

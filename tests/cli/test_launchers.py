@@ -9,7 +9,7 @@ from tests.cli.support import PROGRAMS
 from tests.cli.toy import finish
 from tests.real.support import on
 from tools.stacks.environment import Environment
-from trainfix.repros.kit.processes import free_port
+from trainfix.repros.kit.launchers import free_port
 
 TRAIN = PROGRAMS / "train.py"
 DEFAULT, WITH_MPI = Environment(), Environment("torch-2.1")

@@ -34,10 +34,10 @@ def exchange(rank, setup, number):
         engine = _engine.start(setup)
         engine.load_checkpoint(str(Path(os.environ["READ_FROM"], str(number))))
         states["read"] = state_of(engine)
-        _engine.advance(engine, rank, range(2, 3))
+        _engine.advance(engine, rank, setup, range(2, 3))
     if "WRITE_TO" in os.environ:
         engine = _engine.start(setup)
-        _engine.advance(engine, rank, range(2))
+        _engine.advance(engine, rank, setup, range(2))
         engine.save_checkpoint(str(Path(os.environ["WRITE_TO"], str(number))))
         states["written"] = state_of(engine)
     return states

@@ -1,6 +1,6 @@
 """Run in a stack: put one patch through the orders of import, apply, reload and revert.
 
-Usage: contract.py ID [defaults]
+Usage: contract.py ID
 """
 
 import importlib
@@ -15,7 +15,6 @@ from trainfix.core.hooks import AroundImport, Wrap
 from trainfix.core.index import Index
 
 PATCH = Index().load(sys.argv[1])
-WITH_DEFAULTS = sys.argv[2:] == ["defaults"]
 HOOKS = [hook for hook in PATCH.hooks if hook.fits_versions()]
 WRAPS = [hook for hook in HOOKS if isinstance(hook, Wrap)]
 AT_IMPORT = any(isinstance(hook, AroundImport) for hook in HOOKS)
@@ -54,8 +53,6 @@ def check_revert(originals):
 
 
 def apply_then_import():
-    if WITH_DEFAULTS:
-        trainfix.apply()
     assert trainfix.apply(PATCH.id)[PATCH.id].state == "pending"
     assert PATCH.library not in sys.modules, "apply() imported the library"
     import_all()
@@ -66,8 +63,6 @@ def apply_then_import():
 
 
 def import_then_apply_and_reload():
-    if WITH_DEFAULTS:
-        trainfix.apply(skip=[PATCH.id])
     import_all()
     trainfix.revert()
     originals = [target(hook) for hook in WRAPS]

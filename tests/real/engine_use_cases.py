@@ -10,31 +10,40 @@ import torch
 
 import trainfix
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _engine, _optimizers, _start
+from trainfix.repros.deepspeed._setup import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
-OFFLOAD = {"offload_optimizer": {"device": "cpu"}}
+OFFLOAD = {"offload": True}
 BEFORE_HOOKS = releases("deepspeed", fixed="0.18.3")
 
 
-def start(rank, stage, accumulation=1, model=None, bf16=False, optimizer=_custom.sgd, **zero):
+def start(rank, stage, model=None, optimizer=None, **fields):
     if not torch.distributed.is_initialized():
         _start.join(rank)
-    model = model or training.Net()
-    config = _custom.config(stage, accumulation, **zero)
-    config.update(zero_force_ds_cpu_optimizer=False, bf16={"enabled": bf16})
-    return _start.initialize(model, config, optimizer=optimizer(model))
+    model, setup = (
+        model or training.Net(),
+        STOCK._replace(stage=stage, ranks=rank.world_size, **fields),
+    )
+    inner = optimizer(model) if optimizer else _optimizers.optimizer_of(model, setup)
+    engine = _start.initialize(model, _engine.config_of(setup), optimizer=inner)
+    engine.setup = setup
+    return engine
+
+
+def check(engine):
+    _engine.check(engine.module, engine.optimizer, engine.setup, training.Net)
 
 
 def train(engine, rank, before_step=lambda count: None, after_step=lambda count: None):
     accumulation = engine.gradient_accumulation_steps()
-    for micro_step in range(_custom.STEPS * accumulation):
+    for micro_step in range(STEPS * accumulation):
         engine.backward(engine(micro_step, rank.number))
         before_step(micro_step)
         engine.step()
         after_step(micro_step)
-    _custom.check(engine.module, training.Net(), rank, accumulation, engine.optimizer)
+    check(engine)
 
 
 @contextlib.contextmanager
@@ -45,45 +54,45 @@ def logged():
     yield lines
 
 
-def clears_by_habit(rank, stage, zero):
+def clears_by_habit(rank, stage, fields):
     """ZeRO ignores the call, so such a loop accumulates on the releases before and after."""
-    engine = start(rank, stage, accumulation=3, **zero)
+    engine = start(rank, stage, accumulation=3, **fields)
     train(engine, rank, after_step=lambda count: engine.zero_grad())
 
 
-def clears_by_habit_and_marks(rank, stage, zero):
+def clears_by_habit_and_marks(rank, stage, fields):
     """As under accelerate, which calls `engine.step()` only after the last micro-batch."""
-    engine = start(rank, stage, accumulation=3, **zero)
-    for micro_step in range(_custom.STEPS * 3):
+    engine = start(rank, stage, accumulation=3, **fields)
+    for micro_step in range(STEPS * 3):
         engine.set_gradient_accumulation_boundary(micro_step % 3 == 2)
         engine.backward(engine(micro_step, rank.number))
         if micro_step % 3 == 2:
             engine.step()
         engine.module.zero_grad()
-    _custom.check(engine.module, training.Net(), rank, 3, engine.optimizer)
+    check(engine)
 
 
-def clears_out_of_step(rank, stage, zero):
+def clears_out_of_step(rank, stage, fields):
     """As a trainer does that counts from each epoch's start, while the engine counts on."""
-    engine = start(rank, stage, accumulation=3, **zero)
+    engine = start(rank, stage, accumulation=3, **fields)
     train(engine, rank, after_step=lambda count: (count + 1) % 4 % 3 == 0 and engine.zero_grad())
 
 
-def comes_straight_back(rank, stage, zero):
-    engine = start(rank, stage, accumulation=3, **zero)
+def comes_straight_back(rank, stage, fields):
+    engine = start(rank, stage, accumulation=3, **fields)
     with logged() as lines:
         train(engine, rank, lambda count: count == 4 and (trainfix.revert(), trainfix.apply()))
     require(not any("late" in line for line in lines), str(lines))
 
 
-for name, stage, zero in (("ZeRO-2", 2, {}), ("offload", 2, OFFLOAD), ("ZeRO-3", 3, {})):
+for name, stage, fields in (("ZeRO-2", 2, {}), ("offload", 2, OFFLOAD), ("ZeRO-3", 3, {})):
     for use in (
         clears_by_habit,
         clears_by_habit_and_marks,
         clears_out_of_step,
         comes_straight_back,
     ):
-        repro.case(f"{use.__name__}, {name}")(partial(use, stage=stage, zero=zero))
+        repro.case(f"{use.__name__}, {name}")(partial(use, stage=stage, fields=fields))
 
 
 @repro.case("a habit does not hide that a NaN batch was thrown away", when=BEFORE_HOOKS)
@@ -141,7 +150,7 @@ def says_that_it_is_late(rank):
 
 
 def clears_its_own(rank, clear):
-    engine = start(rank, 0, bf16=True)
+    engine = start(rank, 0, precision="bf16")
     train(engine, rank, after_step=lambda count: list(map(clear, engine.parameters())))
     require(not trainfix.status()["deepspeed-zero0-bf16"].triggered, "it claims a correction")
 
@@ -156,7 +165,7 @@ for how, clear in {
 
 @repro.case("bf16 without ZeRO leaves the gradients that the loop holds", when=BEFORE_HOOKS)
 def holds_its_gradients(rank):
-    engine = start(rank, 0, bf16=True)
+    engine = start(rank, 0, precision="bf16")
     engine.backward(engine(0, 0))
     weight = next(engine.parameters())
     weight.grad = held = weight.grad.clone().view(-1).view_as(weight)  # as in a flat buffer
@@ -199,7 +208,7 @@ def skips_a_local_expert(rank, overlap):
             {"params": [p for p in model.parameters() if p.requires_grad], "name": "all"}
         )
         optimizer = torch.optim.SGD(groups, lr=0.5)
-        engine = start(rank, 1, model=model, optimizer=lambda _: optimizer, overlap_comm=overlap)
+        engine = start(rank, 1, model=model, optimizer=lambda _: optimizer, overlap=overlap)
         engine.backward(engine(0, rank.number))
         engine.step()
         return training.digest({k: v for k, v in model.named_parameters() if v.requires_grad})

@@ -5,7 +5,8 @@ from functools import partial
 
 from trainfix.repros import training
 from trainfix.repros.accelerate import _loop
-from trainfix.repros.deepspeed import _custom
+from trainfix.repros.deepspeed import _engine
+from trainfix.repros.deepspeed._setup import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Reproducer, Wrong, releases, require
 from trainfix.repros.transformers import _trainer
 
@@ -13,6 +14,7 @@ ENGINE_COUNTS = releases("accelerate", fixed="1.8")
 TOLD_WHEN_TO_STEP = releases("accelerate", since="1.8")
 # Its Trainer enters no_sync at a step's last micro-batch, which accelerate 1.9 ignores for ZeRO-2.
 TRAINER_INVERTS = releases("transformers", fixed="4.47") & releases("accelerate", since="1.8")
+IN_TWOS = STOCK._replace(stage=1, accumulation=2)
 
 
 def prepare():
@@ -24,18 +26,23 @@ def prepare():
 repro = Reproducer(prepare)
 
 
+def check(engine, setup):
+    return _engine.check(engine.module, engine.optimizer, setup, training.Net)
+
+
 def by_hand(rank, stage, told=3, length=3):
     """The config says `told` micro-batches a step, and the loop takes `length`."""
-    accelerator, engine, optimizer = _loop.start(rank, stage, told)
-    for micro_step in range(_custom.STEPS * length):
+    setup = STOCK._replace(stage=stage, accumulation=told)
+    accelerator, engine, optimizer = _loop.start(rank, setup)
+    for micro_step in range(STEPS * length):
         last = (micro_step + 1) % length == 0
         with contextlib.nullcontext() if last else accelerator.no_sync(engine):
             accelerator.backward(engine(micro_step, rank.number) * told / length)
         if last:
             optimizer.step()
             optimizer.zero_grad()
-    require(engine.global_steps == _custom.STEPS, f"it took {engine.global_steps} steps")
-    return _custom.check(engine.module, training.Net(), rank, length)
+    require(engine.global_steps == STEPS, f"it took {engine.global_steps} steps")
+    return check(engine, setup._replace(accumulation=length))
 
 
 for stage in range(4):
@@ -44,7 +51,7 @@ repro.case("steps longer than the config's", ranks=2, when=TOLD_WHEN_TO_STEP)(
     partial(by_hand, stage=1, told=2)
 )
 repro.case("Trainer", ranks=2, when=TRAINER_INVERTS)(
-    partial(_trainer.train_with_deepspeed, stage=1, accumulation=2)
+    partial(_trainer.train_with_deepspeed, setup=IN_TWOS)
 )
 
 
@@ -66,22 +73,22 @@ for stage, told, length in ((1, 2, 3), (2, 2, 3), (1, 4, 2)):
 
 @repro.case("a loss that the loop divides itself", ranks=2, healthy=True, when=TOLD_WHEN_TO_STEP)
 def divided_by_the_loop(rank):
-    accelerator, engine, _ = _loop.start(rank, 1, 2)
+    accelerator, engine, _ = _loop.start(rank, IN_TWOS)
     with accelerator.no_sync(engine):
         engine(0, rank.number)  # and no backward
-    for micro_step in range(_custom.STEPS * 2):
+    for micro_step in range(STEPS * 2):
         with accelerator.accumulate(engine):
             accelerator.backward(engine(micro_step, rank.number) / 2, scale_wrt_gas=False)
-    return _custom.check(engine.module, training.Net(), rank, 2)
+    return check(engine, IN_TWOS)
 
 
 @repro.case("the engine driven directly", ranks=2, healthy=True)
 def engine_driven_directly(rank):
-    accelerator, engine, _ = _loop.start(rank, 1, 2)
+    accelerator, engine, _ = _loop.start(rank, IN_TWOS)
     engine.set_gradient_accumulation_boundary(True)
-    for first in range(0, _custom.STEPS * 2, 2):
+    for first in range(0, STEPS * 2, 2):
         with accelerator.no_sync(engine):
             engine.backward(engine(first, rank.number) / 2, scale_wrt_gas=False)
         engine.backward(engine(first + 1, rank.number) / 2, scale_wrt_gas=False)
         engine.step()
-    return _custom.check(engine.module, training.Net(), rank, 2)
+    return check(engine, IN_TWOS)

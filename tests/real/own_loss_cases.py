@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.transformers import _trainer
 
@@ -34,9 +35,8 @@ def train(
 ):
     _start.join(rank)
     model = make_model()
-    trainer = _trainer.new_trainer(
-        rank, model, **_trainer.deepspeed_options(stage, steps), **options
-    )
+    setup = STOCK._replace(stage=stage, ranks=rank.world_size, accumulation=steps)
+    trainer = _trainer.new_trainer(rank, model, **_trainer.deepspeed_options(setup), **options)
     trainer.compute_loss_func = loss_func
     if compute_loss:
         trainer.__class__ = type("Own", (type(trainer),), {"compute_loss": compute_loss})
@@ -147,7 +147,8 @@ def one_ragged_step(rank, formula, is_share, doubted, steps=STEPS):
         return formula(total, own, whole, num_items_in_batch)
 
     model, plain = _trainer.llama(), _trainer.llama()
-    trainer = _trainer.new_trainer(rank, model, max_steps=1, **_trainer.deepspeed_options(1, steps))
+    setup = STOCK._replace(stage=1, ranks=rank.world_size, accumulation=steps)
+    trainer = _trainer.new_trainer(rank, model, max_steps=1, **_trainer.deepspeed_options(setup))
     trainer.train_dataset = [{"input_ids": x, "labels": y} for x, y in zip(tokens, labels)]
     trainer.compute_loss_func = loss_func
     log = BufferingHandler(100)

@@ -22,16 +22,17 @@ def train_with_a_larger_gradient(rank, setup, factor):
     _start.join(rank)
     engine = _engine.start(setup)
     engine.module.bias.weight.register_hook(lambda gradient: gradient * factor)
-    _engine.advance(engine, rank, range(STEPS))
-    _engine.check(engine)
+    _engine.advance(engine, rank, setup, range(STEPS))
+    _engine.check(engine.module, engine.optimizer, setup)
 
 
 def train_and_forget_the_model(rank):
     _start.join(rank)
-    engine = _engine.start(Setup(precision="bf16"))
-    _engine.advance(engine, rank, range(STEPS))
+    setup = Setup(precision="bf16")
+    engine = _engine.start(setup)
+    _engine.advance(engine, rank, setup, range(STEPS))
     engine.module.bias.weight.data.fill_(0.125)
-    _engine.check(engine)
+    _engine.check(engine.module, engine.optimizer, setup)
 
 
 for setup in IN_HALF:

@@ -9,7 +9,8 @@ import torch
 
 from trainfix.patches.deepspeed._checkpoints import saved_by_deepspeed
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 
 RATES, WARMUP_STEPS, LONG = [0.25, 0.125], 4, 10**6
@@ -32,6 +33,10 @@ def prepare():
 repro = Reproducer(prepare)
 
 
+def config_of(stage, precision="fp32"):
+    return _engine.config_of(STOCK._replace(stage=stage, ranks=1, precision=precision))
+
+
 def optimizer_of(model):
     weights = list(model.parameters())
     groups = [{"params": weights[at::2], "lr": rate} for at, rate in enumerate(RATES)]
@@ -41,7 +46,7 @@ def optimizer_of(model):
 def engine_with(name, stage=0):
     model = training.Net()
     params = {"warmup_num_steps": WARMUP_STEPS, "warmup_type": "linear", **SETTINGS[name]}
-    config = {**_custom.config(stage), "scheduler": {"type": name, "params": params}}
+    config = {**config_of(stage), "scheduler": {"type": name, "params": params}}
     return _start.initialize(model, config, optimizer=optimizer_of(model))
 
 
@@ -149,7 +154,7 @@ def later_variable(rank):
     optimizer = torch.optim.SGD([{"params": []}, {"params": list(model.parameters())}], lr=0.5)
     schedules = [lambda n: decay**n if n else 1 for _ in range(2)]
     halving = torch.optim.lr_scheduler.LambdaLR(optimizer, schedules)
-    engine = _start.initialize(model, _custom.config(1), optimizer=optimizer, lr_scheduler=halving)
+    engine = _start.initialize(model, config_of(1), optimizer=optimizer, lr_scheduler=halving)
     decay = 0.5
     digest = train(engine, range(2))
     require_rates(optimizer, [0.125])
@@ -162,7 +167,7 @@ def equal_schedules(rank):
     model = training.Net()
     optimizer = torch.optim.SGD([{"params": []}, {"params": list(model.parameters())}], lr=0.5)
     halving = torch.optim.lr_scheduler.LambdaLR(optimizer, [lambda n: 0.5**n for _ in range(2)])
-    engine = _start.initialize(model, _custom.config(1), optimizer=optimizer, lr_scheduler=halving)
+    engine = _start.initialize(model, config_of(1), optimizer=optimizer, lr_scheduler=halving)
     digest = train(engine, range(2))
     require_rates(optimizer, [0.125])
     return digest
@@ -190,7 +195,7 @@ def idle_rate(rank):
 def resumed_at_once(rank):
     _start.join(rank)
     model, plain = training.Net(), training.Net()
-    config = {**_custom.config(0), "bf16": {"enabled": True}}
+    config = config_of(0, "bf16")
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.125)
     engine = _start.initialize(model, config, optimizer=optimizer)
     masters = [list(plain.parameters())]
@@ -207,11 +212,8 @@ def resumed_at_once(rank):
 )
 def loaded_without_need(rank):
     _start.join(rank)
-    config = {**_custom.config(0), "bf16": {"enabled": True}}
-    live, evaluator = (
-        _start.initialize(model, config, optimizer=_custom.sgd(model))
-        for model in (training.Net(), training.Net())
-    )
+    setup = STOCK._replace(stage=0, ranks=1, precision="bf16")
+    live, evaluator = (_engine.start(setup, training.Net) for _ in range(2))
     train(live, range(1))
     live.save_checkpoint(str(rank.scratch))
     for engine in (live, evaluator):
@@ -226,13 +228,13 @@ def wider_first_weight(rank):
     model = training.Net()
     model.table = torch.nn.Parameter(torch.ones(4, dtype=torch.float64), requires_grad=False)
     optimizer = torch.optim.SGD([model.table, *model.layers.parameters()], lr=0.5)
-    return train(_start.initialize(model, _custom.config(2), optimizer=optimizer), range(2))
+    return train(_start.initialize(model, config_of(2), optimizer=optimizer), range(2))
 
 
 @repro.case("ZeRO-3 claims nothing for small gathers over Gloo", ranks=2, when=TAKES_FROZEN)
 def small_gathers(rank):
     deepspeed, model = _start.join(rank), training.Net()
-    _start.initialize(model, _custom.config(3), optimizer=_custom.sgd(model))
+    _engine.start(STOCK._replace(stage=3), lambda: model)
     gathered = deepspeed.zero.GatheredParameters(list(model.parameters()))
     with mock.patch.object(logging.getLogger("trainfix"), "warning") as warning, gathered:
         got = training.weights_of(model)

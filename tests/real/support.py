@@ -2,22 +2,19 @@
 
 import pytest
 
+from tools.evidence.code import INDEX
 from tools.stacks.declaration import DEFAULT
-from trainfix.core.index import Index
 from trainfix.repros.kit import runner
 
-INDEX = Index()
+__all__ = ["INDEX", "all_right", "on", "reproduce", "story"]
 
 
-def on(environment, *values, ci=True, id=None):
-    """A pytest parameter, marked with the kind of stack that it needs."""
-    marks = [pytest.mark.old_stack] if environment.stack != DEFAULT or environment.pins else []
+def on(environment, *values, ci=True, id=None, patches=None):
+    """A pytest parameter, marked with what it needs. `patches`: the only ones that it tests."""
+    marks = [pytest.mark.runs_on(environment=environment, patches=patches)]
+    marks += [pytest.mark.old_stack] if environment.stack != DEFAULT or environment.pins else []
     marks += [] if ci else [pytest.mark.thorough]
     return pytest.param(*(values or [environment]), marks=marks, id=id or str(environment))
-
-
-def each(proofs):
-    return [on(proof.environment, proof, ci=proof.ci, id=str(proof)) for proof in proofs]
 
 
 def reproduce(environment, module, patches=(), **options):

@@ -4,19 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.proofs import FOLDER, all_proofs, proofs_of
-from tests.real.support import INDEX, each
+from tests.real.support import on
+from tools.evidence.records import all_records
 
 SCRIPT = Path(__file__).with_name("contract.py")
+FIRST_IN_CI = [
+    on(one.ci[0], one.ci[0], one.patch.id, id=one.patch.id, patches=[one.patch.id])
+    for one in all_records()
+]
 
 
-@pytest.mark.parametrize("proof", each(proof for proof in all_proofs() if proof.contract))
-def test_contract(proof):
-    done = proof.environment.run(SCRIPT, proof.patch, *(["defaults"] if proof.defaults else []))
+@pytest.mark.parametrize(("environment", "patch"), FIRST_IN_CI)
+def test_contract(environment, patch):
+    done = environment.run(SCRIPT, patch)
     assert done.returncode == 0, done.stderr[-4000:]
-
-
-def test_every_patch_is_proved_in_ci_on_an_affected_release():
-    assert sorted(path.stem for path in FOLDER.glob("*.toml")) == INDEX.ids
-    for patch in INDEX.ids:
-        assert any(one.contract and one.ci and one.unpatched for one in proofs_of(patch)), patch

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.proofs import all_proofs
 from tests.real.support import INDEX, all_right, on
+from tools.evidence import plan
+from tools.evidence.records import all_records
 from tools.stacks import build
 from tools.stacks.environment import ROOT, Environment
 from trainfix.repros.kit import runner
@@ -29,13 +30,13 @@ print(json.dumps([
 
 def releases_with_edges():
     """Each library's release once, on a stack that CI has if there is one."""
-    chosen = {}
-    for proof in sorted(all_proofs(), key=lambda proof: not proof.ci):
-        library, where = INDEX.libraries[proof.patch], proof.environment
-        pins = [pin for pin in where.pins if pin.startswith(f"{library}==")]
-        if library in WITH_EDGES:
-            case = on(where, library, where, ci=proof.ci, id=f"{library}@{where}")
-            chosen.setdefault((library, *(pins or [where.stack])), case)
+    chosen, records = {}, [one for one in all_records() if one.patch.library in WITH_EDGES]
+    for ci in (True, False):
+        for record in records:
+            for where in record.ci if ci else plan.at_edges(record):
+                library = record.patch.library
+                case = on(where, library, where, ci=ci, id=f"{library}@{where}")
+                chosen.setdefault((library, where.version(library)), case)
     return list(chosen.values())
 
 

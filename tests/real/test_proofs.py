@@ -1,73 +1,66 @@
-"""Each patch on real releases: red without it, green with it, and absent where it is fixed."""
+"""Each patch on the releases that its record names for CI: red without it and green with it."""
 
 import pytest
 
 from tests.cli.support import assert_diagnosed
-from tests.proofs import all_proofs, evidence
-from tests.real.support import INDEX, all_right, each, reproduce, story
-from trainfix.core.gate import parse, release_of
+from tests.real.support import on, story
+from tools.evidence.examining import examine
+from tools.evidence.records import all_records
+from tools.evidence.sweep import by_environment
+from trainfix.core.gate import Placement, release_of
 from trainfix.core.hooks import AroundImport
-from trainfix.repros.kit.comparison import CURED, NO_CONTROL, compare
+from trainfix.repros.kit import judge
 from trainfix.repros.kit.outcome import START_UP
 
-AFFECTED = [proof for proof in all_proofs() if proof.unpatched]
-UNAFFECTED = [proof for proof in all_proofs() if not proof.unpatched]
+# One worker serves an environment, so a further patch there costs only its own cases.
+ENVIRONMENTS = [
+    on(where, where, records, patches=[record.patch.id for record in records])
+    for where, records in by_environment(all_records(), lambda record: record.ci).items()
+]
 
 
-def patched_run(proof):
-    module = INDEX.reproducer(proof.patch)
-    run = reproduce(proof.environment, module, [proof.patch], defaults=proof.defaults)
-    all_right(run)
-    return run
+@pytest.mark.parametrize(("where", "records"), ENVIRONMENTS)
+def test_proofs(where, records, change, subtests):
+    if change and change.concerns(where, [record.patch.id for record in records]):
+        records = [one for one in records if change.concerns(where, [one.patch.id])]
+    seen = []
+    for examined in examine(where, records):
+        record, patch = examined.record, examined.record.patch
+        seen.append(record)
+        with subtests.test(patch.id):
+            assert patch.fingerprint or patch.probe, "a build that no gate can place needs evidence"
+            if record.placement(where) is Placement.INSIDE:
+                check_cured(examined)
+            else:
+                check_unaffected(examined, where)
+            if where in record.findings:
+                assert examined.finding.unpatched == record.findings[where].unpatched
+    assert seen == records
 
 
-def states(run):
-    return {state for outcome in run for _, state, _ in outcome.states}
-
-
-@pytest.mark.parametrize("proof", each(AFFECTED))
-def test_red_unpatched_and_green_patched(proof):
-    patch = INDEX.load(proof.patch)
-    unpatched = reproduce(proof.environment, INDEX.reproducer(proof.patch))
-    faults = [outcome for outcome in unpatched if outcome.verdict != "right"]
-    assert {outcome.verdict for outcome in faults} == set(proof.unpatched), story(unpatched)
-    assert set(proof.unpatched) <= set(patch.symptoms)
-    for crash in (outcome for outcome in faults if outcome.verdict == "crash"):
-        assert any(error in crash.output for error in patch.errors), story([crash])
-        assert_diagnosed(crash.output, proof.patch)
-
-    patched = patched_run(proof)
-    assert "applied" in states(patched), patched[0].states
-    assert any(proof.patch in outcome.triggered for outcome in patched)
-    warnings = [outcome.output.count(f"{proof.patch} corrected this run") for outcome in patched]
-    assert any(warnings) or "silent" not in proof.unpatched
-
-    assert [one.case for one in patched if one.healthy and proof.patch in one.triggered] == []
+def check_cured(examined):
+    patch, unpatched, patched = examined.record.patch, examined.unpatched, examined.patched
+    verdict, detail, kinds, _ = examined.finding
+    assert verdict == judge.CURED, f"{detail}\n{story(unpatched)}\n{story(patched)}"
     # Where the import itself fails, no run is healthy.
     acts_on_import = any(isinstance(hook, AroundImport) for hook in patch.hooks)
-    allowed = ["", NO_CONTROL] if acts_on_import or unpatched[0].case == START_UP else [""]
-    verdict, detail = compare(proof.patch, unpatched, patched)
-    assert verdict == CURED and detail in allowed, detail
+    assert not detail or acts_on_import or unpatched[0].case == START_UP, detail
+    assert set(kinds) <= set(patch.symptoms)
+    for crash in (outcome for outcome in unpatched if outcome.verdict == "crash"):
+        assert any(error in crash.output for error in patch.errors), story([crash])
+        assert_diagnosed(crash.output, patch.id)
+    warned = any(f"{patch.id} corrected this run" in outcome.output for outcome in patched)
+    assert warned or "silent" not in kinds
+    assert [one.case for one in patched if one.healthy and patch.id in one.triggered] == []
+    assert examined.recognised, f"its fingerprint lacks {examined.digest}"
 
 
-@pytest.mark.parametrize("proof", each(UNAFFECTED))
-def test_green_with_nothing_wrapped_where_unaffected(proof):
-    assert states(patched_run(proof)) == {"not-needed"}
-
-
-@pytest.mark.parametrize("proof", each(all_proofs()))
-def test_evidence_tells_affected_releases_from_the_others(proof):
-    patch = INDEX.load(proof.patch)
-    assert patch.fingerprint or patch.probe, "a build that the gate cannot place needs evidence"
-    found = evidence(proof.environment, proof.patch)
-    if proof.unpatched:
-        assert found["matches"] or found["probed"], found
-    elif found["matches"] or found["probed"]:  # the faulty code, with no neighbour to set it off
-        assert len(patch.affects.packages) > 1 and not is_fixed(patch, proof.environment), found
-
-
-def is_fixed(patch, environment):
-    code = f"from trainfix.core import locate; print(locate.version({patch.library!r}))"
-    release = parse(environment.run("-c", code).stdout.strip()).release
-    own = [r for ranges in patch.affects.alternatives for r in ranges if r.package == patch.library]
-    return all(one.fixed and release >= release_of(one.fixed) for one in own)
+def check_unaffected(examined, where):
+    patch = examined.record.patch
+    assert examined.finding.verdict == judge.UNAFFECTED, story(examined.unpatched)
+    if examined.recognised:  # the faulty code, with no neighbour to set it off
+        release = release_of(examined.record.versions(where)[patch.library])
+        ranges = [one for ranges in patch.affects.alternatives for one in ranges]
+        own = [one for one in ranges if one.package == patch.library]
+        assert len(patch.affects.packages) > 1
+        assert not all(one.fixed and release >= release_of(one.fixed) for one in own)

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tests.real.support import on, reproduce, story
+from tools.evidence.releases import releases_of
 from tools.stacks.environment import Environment
-from tools.sweep.plan import deepspeed_environment
 
 CASES = "tests.real.reference_cases"
 AT_START = ["stage=2", "stage=3 optimizer=adamw groups=undecayed"]
@@ -39,7 +39,7 @@ def test_a_gradient_that_is_five_percent_off_is_caught_in_half_precision():
     assert [one.verdict for one in rest] == ["right"] * 9, story(rest)
 
 
-@pytest.mark.parametrize("environment", [on(deepspeed_environment("0.7.4"))])
+@pytest.mark.parametrize("environment", [on(releases_of("deepspeed").environment("0.7.4"))])
 def test_the_start_up_step_of_old_zero_is_a_fault(environment):
     meeting = [f"{case} startup_step=True" for case in AT_START]
     run = reproduce(environment, CASES, defaults=True, cases=[*AT_START, *meeting])

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from tests.real.support import on
+from tests.real.support import INDEX, on
 from tools.stacks.environment import ROOT, Environment
 
 NEWEST = Environment("python-3.15")
@@ -64,7 +64,7 @@ def test_each_forms_command_loads_every_patch_on_the_newest_python(sources, tmp_
     )
     states = {patch["state"] for patch in json.loads(done.stdout)["patches"]}
     assert states <= {"not-needed", "off"}
-    assert len(json.loads(done.stdout)["patches"]) == len(list(ROOT.glob("tests/proofs/*.toml")))
+    assert len(json.loads(done.stdout)["patches"]) == len(INDEX.ids)
 
 
 @pytest.mark.parametrize("environment", [on(Environment("torch-1.8")), on(Environment())])

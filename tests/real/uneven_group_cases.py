@@ -7,7 +7,8 @@ import torch
 
 from trainfix import TrainfixError
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, Wrong, releases, require
 
 STEPS, CLIP_NORM = 2, 0.05
@@ -36,8 +37,9 @@ def clipped_step(model, optimizer):
     optimizer.zero_grad()
 
 
-def config(stage, **settings):
-    return {**_custom.config(stage), "gradient_clipping": CLIP_NORM, **settings}
+def config(stage, **fields):
+    setup = STOCK._replace(stage=stage, **fields)
+    return {**_engine.config_of(setup), "gradient_clipping": CLIP_NORM}
 
 
 def require_alike(ours, plain, tolerance=2e-4):
@@ -46,13 +48,16 @@ def require_alike(ours, plain, tolerance=2e-4):
     return training.digest(got)
 
 
-def pipeline(rank, frozen, empty_on=(), tolerance=2e-4, **settings):
+def pipeline(rank, frozen, empty_on=(), tolerance=2e-4, precision="fp32"):
     """Layers 0 and 1 are on the first stage. `empty_on` leave frozen ones out of their groups."""
     deepspeed, loss = _start.join(rank), torch.nn.MSELoss()
     layers, plain = layers_with(frozen), torch.nn.Sequential(*layers_with(frozen))
     model = deepspeed.PipelineModule(layers, num_stages=2, loss_fn=loss, partition_method="uniform")
     optimizer = optimizer_of(model.parameters(), model.stage_id in empty_on)
-    engine = _start.initialize(model, config(1, **settings), optimizer=optimizer)
+    settings = config(1, precision=precision)
+    if precision != "fp32":
+        settings["pipeline"] = {"grad_partitioned": False, "pipe_partitioned": False}
+    engine = _start.initialize(model, settings, optimizer=optimizer)
     replicas, plain_optimizer = rank.world_size // 2, optimizer_of(plain.parameters())
     rank.must_end_within(60)
     for step in range(STEPS):
@@ -80,9 +85,7 @@ pipeline_case(
     when=releases("deepspeed", since="0.20"),  # 0.14 cannot pass these layers' float32 outputs
     frozen={0},
     tolerance=4e-3,  # bf16's spacing below 1
-    bf16={"enabled": True},
-    data_types={"grad_accum_dtype": "fp32"},
-    pipeline={"grad_partitioned": False, "pipe_partitioned": False},
+    precision="bf16-fp32-sum",
 )
 
 
@@ -107,9 +110,7 @@ def tensor_parallel(rank, offload):
     model = torch.nn.Sequential(*layers[mine])
     for weight in model.parameters():
         weight.model_parallel = True
-    settings = config(2, zero_force_ds_cpu_optimizer=False)
-    if offload:
-        settings["zero_optimization"]["offload_optimizer"] = {"device": "cpu"}
+    settings = config(2, offload=offload)
     optimizer, plain_optimizer = optimizer_of(model.parameters()), optimizer_of(plain.parameters())
     engine = _start.initialize(model, settings, optimizer=optimizer, mpu=TwoShards(rank))
     rank.must_end_within(60)

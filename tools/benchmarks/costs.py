@@ -3,6 +3,8 @@
 python dev.py on tools -m tools.benchmarks.costs [NAME...]
 """
 
+from __future__ import annotations
+
 import json
 import shutil
 import statistics
@@ -10,8 +12,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Iterator, Tuple
 
-from tools.benchmarks.measuring import interleaved, ratio, timed
+from tools.benchmarks.measuring import Timed, interleaved, ratio, timed
 from tools.stacks.environment import ROOT, Environment
 
 HERE = Path(__file__).parent
@@ -21,22 +24,23 @@ STEP_PROCESSES, BATCHES_EACH = 10, 16
 # Else glibc hands memory back as its history suggests, and page faults differ by several percent.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 ON_CPU = {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+Figures = Iterator[Tuple[str, str]]  # what was measured, and the result
 
 
-def compiled(environment, **variables):
+def compiled(environment: Environment, **variables: str) -> dict[str, str]:
     env = environment.variables(**ON_CPU, **variables)
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled already
     return env
 
 
-def command(code, **variables):
+def command(code: str, **variables: str) -> Timed:
     python, env = Environment().python, compiled(Environment(), **variables)
     return timed(
         lambda: subprocess.run([python, "-c", code], env=env, check=True, capture_output=True)
     )
 
 
-def startup():
+def startup() -> Figures:
     yield "apply()", f"{ratio(command(APPLY), command('pass'), 200):.2f}x"
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(ROOT / "src/trainfix", Path(folder, "trainfix"))
@@ -47,7 +51,7 @@ def startup():
     yield "apply(), with ten times the patches", f"{tenfold:.2f}x"
 
 
-def imports():
+def imports() -> Figures:
     patched, plain = command(f"{APPLY}; import deepspeed"), command("import deepspeed")
     yield "apply(), then import deepspeed", f"{ratio(patched, plain, 24):.3f}x"
 
@@ -55,7 +59,14 @@ def imports():
 class Stepper:
     """A process that takes one timed step whenever it is asked to."""
 
-    def __init__(self, environment, patched, stage, accumulation, **variables):
+    def __init__(
+        self,
+        environment: Environment,
+        patched: bool,
+        stage: int,
+        accumulation: int,
+        **variables: str,
+    ) -> None:
         self.process = subprocess.Popen(
             [environment.python, HERE / "zero_step.py", str(stage), str(accumulation)],
             env=compiled(environment, TRAINFIX_DEFAULTS=str(int(patched)), **variables),
@@ -65,23 +76,27 @@ class Stepper:
             text=True,
         )
 
-    def __call__(self, order="step"):
+    def __call__(self, order: str = "step") -> float:
+        assert self.process.stdout
         print(order, file=self.process.stdin, flush=True)
         self.last = json.loads(self.process.stdout.readline())
-        return self.last["seconds"]
+        return float(self.last["seconds"])
 
-    def end(self):
+    def end(self) -> None:
         self.process.communicate()
 
 
-def compare_steps(environment, baseline, stage, accumulation, meets_bug):
+def compare_steps(
+    environment: Environment, baseline: Environment, stage: int, accumulation: int, meets_bug: bool
+) -> str:
     """A process is a few percent faster than its twin, by where its memory lies. So pool many."""
 
-    def pair(**variables):
-        sides = ((environment, True), (baseline, False))
-        return [Stepper(*side, stage, accumulation, **variables) for side in sides]
+    def pair(**variables: str) -> tuple[Stepper, Stepper]:
+        ours = Stepper(environment, True, stage, accumulation, **variables)
+        return ours, Stepper(baseline, False, stage, accumulation, **variables)
 
-    steppers, times = pair(**KEEP_FREED_MEMORY), ([], [])
+    steppers = pair(**KEEP_FREED_MEMORY)
+    times: tuple[list[float], list[float]] = ([], [])
     for _ in range(STEP_PROCESSES):
         for stepper in steppers:
             stepper("start over")
@@ -100,38 +115,39 @@ def compare_steps(environment, baseline, stage, accumulation, meets_bug):
     return f"{time_ratio:.3f}x time, {peak_ratio:.3f}x peak memory"
 
 
-def steps():
+def steps() -> Figures:
     for stage in (2, 3):
         figure = compare_steps(MOST_PATCHED, MOST_PATCHED, stage, 1, meets_bug=False)
         yield f"a healthy ZeRO-{stage} step", figure
 
 
-def bug():
+def bug() -> Figures:
     buggy, fixed = (Environment(pins=(f"deepspeed=={one}",)) for one in ("0.18.2", "0.18.3"))
     yield "ZeRO-2 accumulation on 0.18.2, against 0.18.3", compare_steps(buggy, fixed, 2, 4, True)
 
 
-def histogram():
+def histogram() -> Figures:
     yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tools.benchmarks.histc"))
 
 
-def histogram_memory():
-    variables = {**ON_CPU, "MALLOC_MMAP_THRESHOLD_": "65536"}  # else freed memory would hide some
-    done = Environment().run("-m", "tools.benchmarks.histogram_memory", **variables)
-    assert done.returncode == 0, done.stderr
-    for what, share in json.loads(done.stdout.splitlines()[-1]).items():
+def histogram_memory() -> Figures:
+    stack = Environment()
+    env = stack.variables(**ON_CPU, MALLOC_MMAP_THRESHOLD_="65536")  # else freed memory hides some
+    program = [stack.python, "-m", "tools.benchmarks.histogram_memory"]
+    done = subprocess.run(program, env=env, capture_output=True, text=True)
+    for what, share in json.loads(last_line(done)).items():
         yield f"{what} of 100M bf16 values", f"{share:.3f}x the input in extra memory"
 
 
-def broadcast():
+def broadcast() -> Figures:
     stack = Environment("torch-2.1")
     ranks = ["mpiexec", "-launcher", "fork", "-host", "127.0.0.1", "-n", "2"]
-    ranks += [stack.python, HERE / "broadcast.py"]
+    ranks += [stack.python, str(HERE / "broadcast.py")]
     done = subprocess.run(ranks, env=stack.variables(**ON_CPU), capture_output=True, text=True)
     yield "broadcast of 200 MB of Adam state", last_line(done)
 
 
-def last_line(done):
+def last_line(done: subprocess.CompletedProcess[str]) -> str:
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()[-1]
 

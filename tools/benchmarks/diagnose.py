@@ -3,6 +3,8 @@
 python dev.py on tools tools/benchmarks/diagnose.py [MEGABYTES]
 """
 
+from __future__ import annotations
+
 import base64
 import gzip
 import os
@@ -11,29 +13,30 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Callable
 
 from trainfix.core.index import Index
 
 INDEX = Index()
-CRASH = (Path(__file__).parents[1] / "cli/samples/crash.log").read_bytes()
+CRASH = (Path(__file__).parents[2] / "tests/cli/samples/crash.log").read_bytes()
 LINES = 40_000  # in the piece that is repeated, which is larger than diagnose's blocks
 
 
-def training_lines():
+def training_lines() -> bytes:
     line = "node-{}: [rank{}]: \x1b[32mINFO\x1b[0m step={} loss={:.5f} lr=3e-05 samples/s={:.1f}\n"
     rows = ((n % 4, n % 32, n, random.random(), random.random() * 900) for n in range(LINES))
     return "".join(line.format(*row) for row in rows).encode()
 
 
-def progress_bar():
+def progress_bar() -> bytes:
     return "".join(f"\r{n % 100}%|███▏  | {n}/{LINES} [3.1it/s]" for n in range(LINES)).encode()
 
 
-def random_lines():
+def random_lines() -> bytes:
     return base64.encodebytes(os.urandom(LINES * 57))
 
 
-LOGS = {
+LOGS: dict[str, tuple[Callable[[], bytes], Callable[[bytes], bytes]]] = {
     "coloured training lines": (training_lines, bytes),
     "the same in gzip": (training_lines, gzip.compress),
     "one progress bar, with no newline": (progress_bar, bytes),
@@ -41,7 +44,9 @@ LOGS = {
 }
 
 
-def measure(make_piece, pack, size):
+def measure(
+    make_piece: Callable[[], bytes], pack: Callable[[bytes], bytes], size: int
+) -> tuple[float, float]:
     piece = make_piece()
     with tempfile.NamedTemporaryFile() as log:
         log.writelines([pack(piece)] * -(-size // len(piece)) + [pack(CRASH)])

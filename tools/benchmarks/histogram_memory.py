@@ -1,7 +1,10 @@
 """The peak of extra memory in each histogram of a bf16 tensor, as a share of the tensor."""
 
+from __future__ import annotations
+
 import json
 from functools import partial
+from typing import Callable
 
 import torch
 
@@ -9,7 +12,7 @@ import trainfix
 from tools.benchmarks.measuring import extra_megabytes
 
 
-def entry_points():
+def entry_points() -> dict[str, Callable[[torch.Tensor], object]]:
     import wandb
     from tensorboardX import summary as tensorboardx
     from torch.utils.tensorboard import summary as tensorboard
@@ -26,7 +29,7 @@ def entry_points():
     }
 
 
-def shares(count):
+def shares(count: int) -> dict[str, float]:
     values = torch.randn(count // 100).bfloat16().repeat(100)
     found = {}
     for name, histogram in entry_points().items():

@@ -3,23 +3,26 @@
 "step": time an optimizer step. "start over": go on in a new process, with a new engine.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import BinaryIO, NoReturn, TextIO
 
 import torch
 
-import trainfix  # noqa: F401  (TRAINFIX_DEFAULTS says whether it patches)
-from tools.benchmarks.measuring import peak_megabytes, timed
+import trainfix  # TRAINFIX_DEFAULTS says whether it patches
+from tools.benchmarks.measuring import Timed, peak_megabytes, timed
 from trainfix.repros.deepspeed import _start
 from trainfix.repros.kit.reproducer import Rank
 
 START_OVER = 3  # an exit code
 
 
-def new_step(stage, accumulation, scratch):
+def new_step(stage: int, accumulation: int, scratch: Path) -> Timed:
     deepspeed = _start.join(Rank(0, 1, scratch))
     torch.manual_seed(0)
     model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(100)))
@@ -34,7 +37,7 @@ def new_step(stage, accumulation, scratch):
     engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
     inputs = torch.randn(64, 256)
 
-    def step():
+    def step() -> None:
         for _ in range(accumulation):
             engine.backward(engine(inputs).pow(2).mean())
             engine.step()
@@ -42,14 +45,14 @@ def new_step(stage, accumulation, scratch):
     return timed(step)
 
 
-def loaded_patches():
+def loaded_patches() -> list[trainfix.Patch]:
     """Not from status(), which would load them on the unpatched side too."""
     modules = [one for name, one in sys.modules.items() if name.startswith("trainfix.patches.")]
     return [module.patch for module in modules if hasattr(module, "patch")]
 
 
-def serve(orders, answers, step):
-    seconds = 0
+def serve(orders: BinaryIO, answers: TextIO, step: Timed) -> NoReturn:
+    seconds = 0.0
     while True:
         triggered = any(patch.triggered for patch in loaded_patches())
         answer = {"seconds": seconds, "peak": peak_megabytes(), "triggered": triggered}
@@ -60,18 +63,19 @@ def serve(orders, answers, step):
         seconds = step()
 
 
-def main():
+def main() -> None:
     orders, answers = open(0, "rb", buffering=0), os.fdopen(os.dup(1), "w")  # noqa: SIM115
     os.dup2(2, 1)  # DeepSpeed logs to stdout
     os.environ.update(
         RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="1"
     )
     _start.prepare()
+    stage, accumulation = map(int, sys.argv[1:])
     status = START_OVER if orders.readline() else 0
     while status == START_OVER:
         with tempfile.TemporaryDirectory() as scratch:
             if os.fork() == 0:
-                serve(orders, answers, new_step(*map(int, sys.argv[1:]), Path(scratch)))
+                serve(orders, answers, new_step(stage, accumulation, Path(scratch)))
             status = os.waitstatus_to_exitcode(os.wait()[1])
 
 

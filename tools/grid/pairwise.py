@@ -1,16 +1,22 @@
 """Few rows that together hold every allowed pair of values."""
 
+from __future__ import annotations
+
 import itertools
 import random
+from typing import Any, Callable, Dict, Mapping, Sequence, Tuple
 
 CANDIDATES = 6  # rows tried for each one kept
+Row = Dict[str, Any]
+Choices = Mapping[str, Sequence[Any]]
+Pair = Tuple[Tuple[str, Any], Tuple[str, Any]]
 
 
-def pairs_of(row):
+def pairs_of(row: Row) -> set[Pair]:
     return set(itertools.combinations(sorted(row.items()), 2))
 
 
-def cover(choices, allowed, seed=0):
+def cover(choices: Choices, allowed: Callable[[Row], bool], seed: int = 0) -> list[Row]:
     """`allowed(row)` is also asked about partial rows, and must refuse only hopeless ones."""
     chance = random.Random(seed)
     values = [(field, value) for field in sorted(choices) for value in choices[field]]
@@ -31,7 +37,13 @@ def cover(choices, allowed, seed=0):
     return rows
 
 
-def _complete(row, choices, allowed, missing, chance):
+def _complete(
+    row: Row,
+    choices: Choices,
+    allowed: Callable[[Row], bool],
+    missing: Mapping[Pair, None],
+    chance: random.Random,
+) -> Row:
     """Give each open field the value that adds the most missing pairs."""
     for field in chance.sample(sorted(choices), len(choices)):
         if field not in row:

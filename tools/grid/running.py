@@ -1,16 +1,18 @@
 """Run set-ups on a release of DeepSpeed."""
 
-import dataclasses
+from __future__ import annotations
+
 import json
+from typing import Sequence
 
-from tools.stacks.declaration import DEFAULT
+from tools.evidence.releases import releases_of
 from tools.stacks.environment import Environment
-from tools.sweep import plan
-from trainfix.core.gate import release_of
+from trainfix.patches.deepspeed._library import NEWEST as LATEST
+from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.kit import runner
+from trainfix.repros.kit.outcome import Run
 
-LATEST = "0.20.3"  # the default stack's
-FIRST_ON_TORCH_2_6, FIRST_ON_DEFAULT_STACK = (0, 14, 4), (0, 17, 5)
+__all__ = ["LATEST", "Stopped", "environment_of", "run"]
 SECONDS = 60  # a case takes about one
 
 
@@ -18,19 +20,19 @@ class Stopped(Exception):
     """The process that runs the cases could not start, or died."""
 
 
-def environment_of(release):
-    if release_of(release) < FIRST_ON_TORCH_2_6:
-        return plan.deepspeed_environment(release)
-    if release == LATEST:
-        return Environment()
-    stack = DEFAULT if release_of(release) >= FIRST_ON_DEFAULT_STACK else "torch-2.6"
-    return Environment(stack, (f"deepspeed=={release}",))
+def environment_of(release: str) -> Environment:
+    return releases_of("deepspeed").environment(release)
 
 
-def run(release, setups, patched, opt_in=(), seconds=SECONDS):
+def run(
+    release: str,
+    setups: Sequence[Setup],
+    patched: bool,
+    opt_in: Sequence[str] = (),
+    seconds: float = SECONDS,
+) -> Run:
     """One outcome for each set-up, in order."""
     environment = environment_of(release)
-    environment = dataclasses.replace(environment, standin=environment.standin or "fp16_cpu")
     env = environment.variables(GRID_SETUPS=json.dumps(setups), GRID_SECONDS=str(seconds))
     outcomes = runner.run(
         "tools.grid.cases", opt_in, defaults=patched, python=environment.python, env=env

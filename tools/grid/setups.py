@@ -1,55 +1,44 @@
 """The set-ups that the grid runs on a release."""
 
+from __future__ import annotations
+
 import functools
 import itertools
+from typing import Any
 
 from tools.grid import pairwise
 from trainfix.core.gate import release_of
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed._setup import VALUES, Precision, Setup
 from trainfix.repros.deepspeed._support import able_to_run
 
-IDLE_GROUPS = [f"{kind}-{at}" for kind in ("empty", "frozen") for at in ("first", "middle", "last")]
-CHOICES = {
-    "stage": [0, 1, 2, 3],
+
+def _values(field: str, *left_out: object) -> list[Any]:
+    return [one for one in VALUES[field] if one not in left_out]
+
+
+CHOICES: dict[str, list[Any]] = {
+    "stage": _values("stage"),
     "ranks": [2, 3],
     "accumulation": [1, 2, 5],
-    "precision": ["fp32", "bf16", "bf16-fp32-sum", "fp16"],
-    "offload": [False, True],
-    "clipping": [False, True],
-    "contiguous": [True, False],
-    "overlap": [False, True],
+    "precision": _values("precision", "fp16-fp32-sum"),
+    "offload": _values("offload"),
+    "clipping": _values("clipping"),
+    "contiguous": _values("contiguous", None),
+    "overlap": _values("overlap", None),
     "bucket": [150, 40],  # two layers, and less than one
-    "optimizer": ["sgd", "adamw"],
-    "scheduler": ["none", "lambda", "factory", "WarmupLR", "WarmupCosineLR"],
-    "groups": ["two", *IDLE_GROUPS],
-    "weights": [
-        "plain",
-        "tied",
-        "shared",
-        "frozen",
-        "integer",
-        "zero-size",
-        "conditional",
-        "recomputed",
-    ],
-    "output": ["loss", "tuple", "dict", "logits", "halves", "side-loss"],
-    "loop": [
-        "engine",
-        "trainer",
-        "manual",
-        "repeated",
-        "forwards-first",
-        "tensor",
-        "tensor-forwards-first",
-    ],
-    "resume": [False, True],
+    "optimizer": _values("optimizer", "sgd-no-momentum"),
+    "scheduler": _values("scheduler"),
+    "groups": _values("groups", "one", "undecayed", "trainable"),
+    "weights": _values("weights", "skipped-by-rank", "swapped-by-rank", "reordered-by-rank"),
+    "output": _values("output", "reused-layer"),
+    "loop": _values("loop"),
+    "resume": _values("resume"),
 }
+_BF16: list[Precision] = ["bf16", "bf16-fp32-sum"]
 # Each of these runs other code in DeepSpeed, so each is tried with the hardest kind of model.
 PATHS = [
     Setup(stage, precision=precision, offload=offload, accumulation=5, weights="conditional")
-    for stage, precision, offload in itertools.product(
-        CHOICES["stage"], ["bf16", "bf16-fp32-sum"], CHOICES["offload"]
-    )
+    for stage, precision, offload in itertools.product(CHOICES["stage"], _BF16, CHOICES["offload"])
 ]
 # Faults that take more than a pair of values to show.
 KEPT = [
@@ -87,7 +76,7 @@ EXCEPTIONS = {
 }
 
 
-def supported(row, release):
+def supported(row: pairwise.Row, release: str) -> bool:
     """False for what this release lacks, or refuses with an error that says so."""
     number = release_of(release)
     stage, precision = row.get("stage"), row.get("precision")
@@ -105,15 +94,15 @@ def supported(row, release):
 
 
 @functools.cache
-def _has(release, field, value):
+def _has(release: str, field: str, value: Any) -> bool:
     return any(_runs(Setup(**{"stage": one, field: value}), release) for one in CHOICES["stage"])
 
 
-def _runs(setup, release):
+def _runs(setup: Setup, release: str) -> bool:
     return able_to_run(setup).covers({"deepspeed": release})
 
 
-def coverable(row, release):
+def coverable(row: pairwise.Row, release: str) -> bool:
     """A listed exception would hide any other fault in its row."""
     return supported(row, release) and (row.get("loop"), row.get("output")) != (
         "tensor",
@@ -121,7 +110,7 @@ def coverable(row, release):
     )
 
 
-def setups(release, seed=0):
+def setups(release: str, seed: int = 0) -> list[Setup]:
     rows = pairwise.cover(CHOICES, lambda row: coverable(row, release), seed)
     named = [one for one in (*PATHS, *KEPT, *EXCEPTIONS) if supported(one._asdict(), release)]
     chosen = dict.fromkeys([*(Setup(**row) for row in rows), *named])

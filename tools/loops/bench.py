@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
@@ -16,8 +15,8 @@ from tools.loops.verdicts import Result, Trial
 from tools.stacks.environment import Environment
 from trainfix.core.gate import release_of
 from trainfix.repros.kit.outcome import CANNOT_RUN, RIGHT, SILENT
-from trainfix.repros.kit.processes import end_marked
 from trainfix.repros.kit.runner import isolated
+from trainfix.repros.kit.supervisor import Supervisor
 
 
 class BenchError(Exception):
@@ -25,18 +24,20 @@ class BenchError(Exception):
 
 
 class _Worker:
-    def __init__(self, process: subprocess.Popen[str], log: Path) -> None:
-        self._process, self._log = process, log
+    def __init__(self, process: subprocess.Popen[bytes], supervisor: Supervisor) -> None:
+        assert process.stdin and process.stdout
+        self.requests, self._replies, self._supervisor = process.stdin, process.stdout, supervisor
 
     def ask(self, verb: str, **arguments: object) -> Any:
         with contextlib.suppress(BrokenPipeError):  # the missing reply is reported
-            print(json.dumps([verb, arguments]), file=self._process.stdin, flush=True)
+            self.requests.write(f"{json.dumps([verb, arguments])}\n".encode())
+            self.requests.flush()
         return self.reply()
 
     def reply(self) -> Any:
-        line = self._process.stdout and self._process.stdout.readline()
+        line = self._replies.readline()
         if not line:
-            raise BenchError(f"a worker ended:\n{self._log.read_text(errors='replace')[-4000:]}")
+            raise BenchError(f"a worker ended:\n{self._supervisor.output[-4000:]}")
         return json.loads(line)
 
 
@@ -93,23 +94,12 @@ def _worker(environment: Environment, source: Path, arguments: list[str]) -> Ite
     variables = environment.variables(CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
     variables["PYTHONPATH"] = f"{source}{os.pathsep}{variables['PYTHONPATH']}"
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # else every fork compiles what it imports
-    with tempfile.TemporaryDirectory(prefix="trainfix-loops-") as name:
-        folder, log = Path(name), Path(name, "worker.log")
-        with log.open("wb") as errors:
-            process = subprocess.Popen(
-                [environment.python, "-m", "tools.loops.inside.worker", *arguments],
-                env=isolated(variables, folder, patched=False),  # until it calls `ranks.apply`
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                text=True,
-                start_new_session=True,
-            )
+    with Supervisor(isolated(variables, patched=False)) as supervisor:  # until `ranks.apply`
+        command = [environment.python, "-m", "tools.loops.inside.worker", *arguments]
+        worker = _Worker(supervisor.spawn(command, piped=True), supervisor)
         try:
-            yield _Worker(process, log)
+            yield worker
         finally:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=2)
-            end_marked(folder.name)
-            process.wait()
+            with contextlib.suppress(BrokenPipeError):
+                worker.requests.close()
+            list(supervisor.events(seconds=2))  # it ends its crews once its input has ended

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tools.evidence.releases import releases_of
 from tools.loops.setups import ACCELERATE, DEEPSPEED, TRAINER
 from tools.stacks.environment import Environment
-from tools.sweep.plan import deepspeed_environment
 
 # The ends of the ranges in which many patches act on gradients, and releases on either side.
 DEEPSPEED_RELEASES = (
@@ -33,13 +33,17 @@ class Target(NamedTuple):
     environment: Environment
 
     def __str__(self) -> str:
-        return f"{self.framework} on {self.environment.spelled}"
+        return f"{self.framework} on {self.environment}"
 
     @classmethod
     def of(cls, framework: str, spelled: str) -> Target:
         """`spelled` is a release of DeepSpeed, or STACK[+PIN...][+STANDIN]."""
         is_release = spelled[:1].isdigit()
-        found = deepspeed_environment(spelled) if is_release else Environment.parse(spelled)
+        found = (
+            releases_of("deepspeed").environment(spelled)
+            if is_release
+            else Environment.parse(spelled)
+        )
         if framework != DEEPSPEED:
             found = Environment("trainer-4" if is_release else found.stack, found.pins, "cpu_ranks")
         return cls(framework, found)

@@ -16,7 +16,7 @@ def describe(target: Target, group: Group, traces: bool) -> str:
     lines = [f"{finding}: {VIOLATIONS.get(finding) or NOTES[finding]}"]
     lines += [f"  the fault: {group.trial.fault}"] if group.trial.fault else []
     replay = shlex.quote(str(group.loop))
-    lines.append(f"  python dev.py loops {target.environment.spelled} --replay {replay}")
+    lines.append(f"  python dev.py loops {target.environment} --replay {replay}")
     for side, result in zip(("unpatched", "patched"), (group.trial.unpatched, group.trial.patched)):
         lines.append(f"  {side:9} {_describe_run(result)}")
         if traces and result.trace:

@@ -1,10 +1,13 @@
 """Measure docs/pinned-projects.md: python dev.py on tools -m tools.projects [NAME...]"""
 
+from __future__ import annotations
+
 import sys
 
-from tests.real.support import reproduce
 from tools.stacks.declaration import names
 from tools.stacks.environment import Environment
+from trainfix.repros.kit import runner
+from trainfix.repros.kit.outcome import Run
 
 PREFIX = "project-"
 VERSIONS = """
@@ -14,17 +17,18 @@ print(", ".join(f"{package} {version}" for package, version in found.items() if 
 """
 
 
-def outcomes(run):
+def outcomes(run: Run) -> str:
     for outcome in run:
         if outcome.verdict != "right":
             print(f"{outcome.case}: {outcome.detail[:300]}", file=sys.stderr)
     return ", ".join(f"{outcome.case}: {outcome.verdict}" for outcome in run)
 
 
-def row(project):
+def row(project: str) -> str:
     environment = Environment(PREFIX + project, standin="cpu_ranks")
-    unpatched = reproduce(environment, "tools.projects.jobs")
-    patched = reproduce(environment, "tools.projects.jobs", defaults=True)
+    python, env = environment.python, environment.variables()
+    unpatched = runner.run("tools.projects.jobs", python=python, env=env)
+    patched = runner.run("tools.projects.jobs", defaults=True, python=python, env=env)
     triggered = sorted({patch for outcome in patched for patch in outcome.triggered})
     versions = environment.run("-c", VERSIONS).stdout.strip()
     cells = [project, versions, outcomes(unpatched), outcomes(patched), ", ".join(triggered)]

@@ -3,7 +3,8 @@
 from functools import partial
 
 from trainfix.repros.deepspeed import _start
-from trainfix.repros.kit.reproducer import Reproducer, releases
+from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.transformers import _trainer
 
 DEEPSPEED = releases("deepspeed")
@@ -14,11 +15,11 @@ repro = Reproducer(
 repro.case("train")(_trainer.train)
 repro.case("resume")(_trainer.resume)
 repro.case("ZeRO-2 train", ranks=2, when=DEEPSPEED)(
-    partial(_trainer.train_with_deepspeed, stage=2, accumulation=2)
+    partial(_trainer.train_with_deepspeed, setup=STOCK._replace(stage=2, accumulation=2))
 )
 
 
 @repro.case("ZeRO-3 resume", ranks=2, when=DEEPSPEED)
-def resume_with_deepspeed(rank):
+def resume_with_deepspeed(rank: Rank) -> None:
     _start.join(rank)
-    _trainer.resume(rank, **_trainer.deepspeed_options(3, stage3_prefetch_bucket_size="auto"))
+    _trainer.resume(rank, **_trainer.deepspeed_options(STOCK._replace(stage=3, prefetch="auto")))

@@ -1,1 +1,1 @@
-"""Real environments for the tests, declared in `declared/` and built into a cache."""
+"""Real environments, declared and locked in `evidence/stacks/`, and built into a cache."""

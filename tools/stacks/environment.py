@@ -1,45 +1,64 @@
 """A stack with single releases laid over it, and trainfix from this checkout."""
 
+from __future__ import annotations
+
+import functools
 import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import build
-from .declaration import DEFAULT
+from tools.stacks import build
+from tools.stacks.declaration import DEFAULT, ROOT, DataError, locked, split_pin
+from tools.stacks.native import STANDINS
 
-ROOT = Path(__file__).resolve().parents[2]
+__all__ = ["ROOT", "Environment"]
 
 
 @dataclass(frozen=True)
 class Environment:
     stack: str = DEFAULT
-    pins: tuple = ()  # each name==version
+    pins: tuple[str, ...] = ()  # each name==version
     standin: str = ""  # a folder of tools/standins
 
-    def __str__(self):
-        return "+".join([self.stack, *self.pins])
+    def __post_init__(self) -> None:
+        if not (STANDINS / self.standin).is_dir():
+            raise DataError(
+                f"{self.standin!r} is neither a stand-in nor a pin such as torch==2.6.0"
+            )
+
+    def __str__(self) -> str:
+        return "+".join(filter(None, [self.stack, *self.pins, self.standin]))
 
     @classmethod
-    def parse(cls, spelled):
+    def parse(cls, spelled: str) -> Environment:
         """Read STACK[+PIN...][+STANDIN]."""
         stack, *parts = spelled.split("+")
-        pins = tuple(part for part in parts if "==" in part)
-        return cls(stack, pins, next((part for part in parts if part not in pins), ""))
+        return cls(stack).adding(*parts)
+
+    def adding(self, *parts: str) -> Environment:
+        """With more pins, or another stand-in. A pin of what the stack has already is left out."""
+        pins = {split_pin(pin)[0]: pin for pin in (*self.pins, *parts) if "==" in pin}
+        bare = Environment(self.stack)
+        needed = (pins[one] for one in sorted(pins) if bare.version(one) != split_pin(pins[one])[1])
+        standins = [self.standin, *(part for part in parts if "==" not in part)]
+        return Environment(self.stack, tuple(needed), standins[-1])
+
+    def version(self, distribution: str) -> str | None:
+        """Known from the lock, so nothing is built."""
+        return {**_held(self.stack), **dict(map(split_pin, self.pins))}.get(
+            split_pin(distribution)[0]
+        )
 
     @property
-    def spelled(self):
-        return "+".join(filter(None, [str(self), self.standin]))
-
-    @property
-    def python(self):
+    def python(self) -> str:
         return str(build.stack(self.stack) / "bin/python")
 
-    def variables(self, **extra):
+    def variables(self, **extra: str) -> dict[str, str]:
         """The process environment, with whatever it needs built."""
         path = [ROOT / "src", ROOT]  # first, since some releases ship a `tests` of their own
         path += [build.overlay(self.stack, pin) for pin in self.pins]
-        path += [ROOT / "tools/standins" / self.standin] if self.standin else []
+        path += [STANDINS / self.standin] if self.standin else []
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRAINFIX_")}
         return {
             **inherited,
@@ -49,7 +68,9 @@ class Environment:
             **extra,
         }
 
-    def run(self, *arguments, timeout=600, cwd=None, **extra):
+    def run(
+        self, *arguments: object, timeout: float = 600, cwd: Path | None = None, **extra: str
+    ) -> subprocess.CompletedProcess[str]:
         """Run the stack's Python, capturing what it prints."""
         return subprocess.run(
             [self.python, *map(str, arguments)],
@@ -60,3 +81,9 @@ class Environment:
             text=True,
             timeout=timeout,
         )
+
+
+@functools.cache
+def _held(stack: str) -> dict[str, str]:
+    """conda-forge numbers its builds of a release as post-releases."""
+    return dict(split_pin(pin.partition(".post")[0]) for pin in locked(stack).pip)

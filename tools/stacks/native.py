@@ -1,30 +1,32 @@
 """Compile Horovod and BytePS from their source releases, editing none of their files."""
 
+from __future__ import annotations
+
 import shutil
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import Dict, Tuple
 
-from . import cache
+from tools.stacks import cache
 
 STANDINS = Path(__file__).parent.parent / "standins"
+_Prepared = Tuple[object, Dict[str, str]]  # what pip installs, and its variables
 
 
-def install(pin, stack, target=None):
-    """Install `pin` into the stack's Python, or into the folder `target`."""
-    with tempfile.TemporaryDirectory() as scratch:
-        scratch = Path(scratch)
+def install(pin: str, stack: Path, target: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
         # Unoptimised code compiles several times faster, and no test times it.
         compiler = scratch / "c++"
         compiler.write_text('#!/bin/sh\nexec g++ "$@" -O0 -g0 -w\n')
         compiler.chmod(0o755)
         source, env = BUILDERS[pin.partition("==")[0]](pin, stack, scratch, compiler)
-        options = ["--no-deps", "--no-build-isolation", "--no-cache-dir"]
-        options += ["--target", target] if target else []
+        options = ["--no-deps", "--no-build-isolation", "--no-cache-dir", "--target", target]
         cache.call(stack / "bin/python", "-m", "pip", "install", *options, source, env=env)
 
 
-def _prepare_horovod(pin, stack, scratch, compiler):
+def _prepare_horovod(pin: str, stack: Path, scratch: Path, compiler: Path) -> _Prepared:
     tools = scratch / "bin"  # MPI's compiler wrappers, without the rest of the stack's bin/
     tools.mkdir()
     for tool in ("mpicxx", "mpicc", "mpiexec"):
@@ -45,7 +47,7 @@ def _prepare_horovod(pin, stack, scratch, compiler):
     }
 
 
-def _prepare_byteps(pin, stack, scratch, compiler):
+def _prepare_byteps(pin: str, stack: Path, scratch: Path, compiler: Path) -> _Prepared:
     nccl = scratch / "nccl"
     env = {
         "CC": str(compiler),

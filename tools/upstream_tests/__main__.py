@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Sequence
 
+from tools.evidence.releases import releases_of
 from tools.loops import sources
 from tools.stacks.cache import BuildError
 from tools.stacks.declaration import read_toml
 from tools.stacks.environment import Environment
-from tools.sweep.plan import deepspeed_environment
 from tools.upstream_tests import tally
 from tools.upstream_tests.tally import Outcome
 from trainfix.core.gate import release_of
-from trainfix.repros.kit.processes import end_marked
 from trainfix.repros.kit.runner import isolated
+from trainfix.repros.kit.supervisor import Supervisor
 
-SUITE = read_toml(Path(__file__).with_name("deepspeed.toml"))
+SUITE: dict[str, Any] = read_toml(Path(__file__).with_name("deepspeed.toml"), dict)
 PYTEST = ("pytest==8.3.5", "pluggy==1.5.0", "iniconfig==2.0.0")  # the suite breaks on pytest 8.4
 
 
@@ -57,7 +56,7 @@ def tests_folder(checkout: Path, release: str) -> Path:
 
 
 def environment_of(release: str) -> Environment:
-    found = deepspeed_environment(release)
+    found = releases_of("deepspeed").environment(release)
     if release_of(release) < (0, 14, 1):
         raise SuiteError("before 0.14.1, DeepSpeed's tests need a GPU")
     return Environment(found.stack, (*found.pins, *PYTEST), found.standin)
@@ -67,34 +66,21 @@ def run_side(options: argparse.Namespace, source: Path, patched: bool) -> dict[s
     environment = environment_of(options.release)
     variables = environment.variables(CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1", CXX="false")
     variables.update(TORCHDYNAMO_DISABLE="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
-    with tempfile.TemporaryDirectory(prefix="trainfix-upstream-") as name:
+    with Supervisor(isolated(variables, patched)) as supervisor:
         # A copy, because their conftest.py puts the checkout's own deepspeed first on the path.
-        tests = shutil.copytree(
-            tests_folder(options.checkout, options.release), Path(name, "tests")
-        )
-        variables["PYTHONPATH"] = os.pathsep.join(
-            [str(source), variables["PYTHONPATH"], str(tests)]
-        )
+        tests = supervisor.folder
+        shutil.copytree(tests_folder(options.checkout, options.release), tests, dirs_exist_ok=True)
+        path = os.pathsep.join([str(source), variables["PYTHONPATH"], str(tests)])
         plan = {"patches": options.patch, "variants": options.variants, **SUITE}
         (tests / "plan.json").write_text(json.dumps(plan))
         usual = sorted(str(path) for file in SUITE["files"] for path in tests.rglob(file))
-        chosen = options.tests or usual
         pytest = [environment.python, "-m", "pytest", "-p", "tools.upstream_tests.plugin"]
-        try:
-            done = subprocess.run(
-                [*pytest, "--continue-on-collection-errors", "--tb=short", *chosen],
-                env=isolated(variables, Path(name), patched),
-                cwd=tests,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-            )
-        finally:
-            end_marked(Path(name).name)
+        pytest += ["--continue-on-collection-errors", "--tb=short", *(options.tests or usual)]
+        supervisor.spawn(pytest, {"PYTHONPATH": path})
+        list(supervisor.events(math.inf))  # the plugin limits each test's time
         written = tests / "outcomes.jsonl"
-        if done.returncode not in (0, 1) or not written.exists():
-            raise SuiteError(f"pytest ended with status {done.returncode}:\n{done.stdout[-4000:]}")
+        if not {0, 1} >= set(supervisor.exits.values()) or not written.exists():
+            raise SuiteError(f"pytest {supervisor.ending()}\n{supervisor.output[-4000:]}")
         return _outcomes(list(map(json.loads, written.read_text().splitlines())), patched)
 
 

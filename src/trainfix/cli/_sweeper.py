@@ -9,7 +9,7 @@ import tempfile
 from typing import Iterator
 
 from trainfix.core.errors import TrainfixError
-from trainfix.repros.kit.processes import end_marked
+from trainfix.repros.kit.supervisor import end_marked
 
 
 @contextlib.contextmanager

@@ -1,18 +1,12 @@
 """Install the patches for real in a child process, which may crash, hang or print at will.
 
-python -m trainfix.cli._trial RESULTS ID...    is that child
+python -m trainfix.cli._trial FOLDER ID...    is that child
 """
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import json
-import os
-import signal
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Sequence
 
@@ -23,7 +17,7 @@ from trainfix.core.errors import describe
 from trainfix.core.index import Index
 from trainfix.core.report import FAILED, NOT_NEEDED, PROBLEMS, Entry
 from trainfix.core.settings import STRICT
-from trainfix.repros.kit.processes import MARK
+from trainfix.repros.kit.supervisor import Supervisor, leave, tell
 
 
 def install(index: Index, ids: Sequence[str], seconds: float) -> dict[str, Entry]:
@@ -42,30 +36,11 @@ def install(index: Index, ids: Sequence[str], seconds: float) -> dict[str, Entry
 
 
 def _run_child(ids: Sequence[str], seconds: float) -> tuple[dict[str, Entry], str]:
-    with swept(), tempfile.TemporaryDirectory(prefix="trainfix-") as folder:
-        results, log = Path(folder, "results"), Path(folder, "log")
-        results.touch()
-        with log.open("wb") as output, subprocess.Popen(
-            [sys.executable, "-m", __name__, str(results), *ids],
-            # Strict mode would stop at the first problem.
-            env={**child_environment(), STRICT: "0", MARK: os.path.basename(folder)},
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        ) as child:
-            try:
-                code = child.wait(seconds)
-                ending = f"ended with signal {-code}" if code < 0 else f"exited with code {code}"
-            except subprocess.TimeoutExpired:
-                ending = f"ran past {seconds:g} s"
-            finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child.pid, signal.SIGKILL)
-        last_words = log.read_text(errors="replace").strip().splitlines()[-1:]
-        entries = [Entry(*json.loads(line)) for line in results.read_text().split("\n")[:-1]]
-    return {entry.id: entry for entry in entries}, ": ".join([ending, *last_words])
+    env = {**child_environment(), STRICT: "0"}  # strict mode would stop at the first problem
+    with swept(), Supervisor(env) as child:
+        child.spawn([sys.executable, "-m", __name__, str(child.folder), *ids])
+        entries = {event["id"]: Entry(**event) for event in child.events(seconds)}
+        return entries, child.ending(overdue=f"ran past {seconds:g} s")
 
 
 def _import_targets(index: Index, patch_id: str) -> Entry:
@@ -96,14 +71,13 @@ def _absent_package(error: BaseException | None) -> str | None:
     return None
 
 
-def _child(results: str, *ids: str) -> None:
+def _child(folder: str, *ids: str) -> None:
     trainfix.apply()
     index = Index()
     for patch_id in ids:
         entry = _import_targets(index, patch_id)
-        with open(results, "a") as file:
-            print(json.dumps([entry.id, entry.state, entry.reason]), file=file)
-    os._exit(0)  # a framework's exit handlers are slow, and some hang
+        tell(Path(folder), id=entry.id, state=entry.state, reason=entry.reason)
+    leave()
 
 
 if __name__ == "__main__":

@@ -31,22 +31,23 @@ from trainfix.cli._terminal import (
     show_json,
     tell,
 )
-from trainfix.core.declaration import Patch
 from trainfix.core.index import Index
 from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED
 from trainfix.core.settings import Settings, variable
 from trainfix.inputs import InputError
-from trainfix.repros.kit import comparison, runner
-from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, RIGHT, START_UP, Outcome, Run
+from trainfix.repros.kit import judge, runner
+from trainfix.repros.kit.outcome import CANNOT_RUN, Outcome, Run
 
 FIXED, NOT_SEEN, WRONG = "fixed", "not-reproduced", "wrong"
 _STYLES = {FIXED: GREEN, WRONG: RED, CANNOT_RUN: YELLOW, NOT_TESTED: YELLOW}
 _VERDICTS = {
-    comparison.CURED: FIXED,
-    comparison.UNCHECKED: FIXED,
-    comparison.UNSEEN: NOT_SEEN,
-    comparison.NOT_CURED: WRONG,
-    comparison.HARMS: WRONG,
+    judge.CURED: FIXED,
+    judge.UNCHECKED: FIXED,
+    judge.UNSEEN: NOT_SEEN,
+    judge.NOT_CURED: WRONG,
+    judge.HARMS: WRONG,
+    judge.BROKEN: WRONG,
+    judge.NOT_RUN: CANNOT_RUN,
 }
 
 
@@ -104,7 +105,7 @@ def _usual_patches(index: Index) -> set[str]:
 
 
 def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Result:
-    selected = comparison.with_needs({patch_id, *usual}, index.needs) & set(index.ids)
+    selected = index.with_needs({patch_id, *usual})
 
     def reproduce(mode: str, patches: set[str]) -> Run:
         tell(f"{progress} {patch_id}, {mode}")
@@ -119,38 +120,9 @@ def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Resu
 
     unpatched = reproduce("unpatched", selected - {patch_id})
     patched = reproduce("patched", selected)
-    return Result(patch_id, *_verdict(index.load(patch_id), unpatched, patched), unpatched, patched)
-
-
-def _verdict(patch: Patch, unpatched: Run, patched: Run) -> tuple[str, str]:
-    hindrance = _hindrance(patch, unpatched, patched)
-    if hindrance is not None:
-        return CANNOT_RUN, hindrance
-    verdict, detail = comparison.compare(patch.id, unpatched, patched)
-    return _VERDICTS[verdict], "" if detail == comparison.NO_CONTROL else detail
-
-
-def _hindrance(patch: Patch, unpatched: Run, patched: Run) -> str | None:
-    """Why the two runs cannot be compared on this machine."""
-    if _never_starts(patch, unpatched, patched):
-        return patched[0].detail
-    if comparison.faults(patched):
-        return None
-    hindered = [outcome.detail for outcome in patched if outcome.verdict == CANNOT_RUN]
-    if hindered or not any(one.verdict == RIGHT and not one.healthy for one in patched):
-        return hindered[0] if hindered else "no case fits these versions"
-    hindered = [outcome.detail for outcome in unpatched if outcome.verdict == CANNOT_RUN]
-    if hindered and not comparison.faults(unpatched):
-        return f"without the patch, {hindered[0]}"
-    return None
-
-
-def _never_starts(patch: Patch, unpatched: Run, patched: Run) -> bool:
-    """Its imports fail with the patch and without, and not with the bug's own error."""
-    ends = [(one.case, one.verdict) for one in (*unpatched, *patched)]
-    if ends != [(START_UP, CRASH)] * 2:
-        return False
-    return not any(error in run[0].output for error in patch.errors for run in (unpatched, patched))
+    finding = judge.compare(index.load(patch_id), unpatched, patched)
+    reason = "" if finding.detail == judge.NO_CONTROL else finding.detail
+    return Result(patch_id, _VERDICTS[finding.verdict], reason, unpatched, patched)
 
 
 def _cases(result: Result) -> dict[str, dict[str, Outcome]]:

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 import trainfix
-from trainfix.repros.kit.processes import free_port
+from trainfix.repros.kit.launchers import free_port
 
 RANKS = 3
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-import tempfile
 import time
 import traceback
 from multiprocessing.connection import Connection, Pipe, wait
-from pathlib import Path
 from typing import Any, Callable
 
 from tools.loops.inside.stillness import Stillness
 from trainfix.repros.kit.launchers import Job, TorchRanks
-from trainfix.repros.kit.processes import Children
 from trainfix.repros.kit.reproducer import Rank
+from trainfix.repros.kit.supervisor import Supervisor
 
 Serve = Callable[[Any], Any]
 GLANCE_SECONDS = 0.1
@@ -30,18 +27,15 @@ class Crew:
 
     def __init__(self, ranks: int, start: Callable[[Rank], Serve], patience: int = 8) -> None:
         self.served, self._patience = 0, patience
-        self._scratch = Path(tempfile.mkdtemp())
-        self._log = self._scratch / "output.log"
-        self._log.touch()
-        self._children, launcher = Children(self._log), TorchRanks()
+        self._children, launcher = Supervisor(), TorchRanks()
         ours, theirs = zip(*(Pipe() for _ in range(ranks)))
         self._lines: tuple[Connection, ...] = ours
 
         def in_fork() -> None:
             number = launcher.rank_number()
-            _serve(theirs[number], Rank(number, ranks, self._scratch), start)
+            _serve(theirs[number], Rank(number, ranks, self._children.folder), start)
 
-        launcher.start(Job(ranks, self._scratch, (), in_fork), self._children)
+        launcher.start(Job(ranks, self._children.folder, (), in_fork), self._children)
         try:
             self._pids = self._collect(None)
             if len(self._pids) < ranks:
@@ -62,11 +56,10 @@ class Crew:
         return bool(self._children.exits)
 
     def output(self) -> str:
-        return self._log.read_bytes()[-4000:].decode(errors="replace")
+        return self._children.output[-4000:]
 
     def end(self) -> None:
         self._children.end()
-        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _collect(
         self, stillness: Stillness | None, gives_up: Callable[[Any], bool] = lambda answer: False

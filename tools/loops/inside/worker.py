@@ -14,7 +14,7 @@ from tools.loops.inside.crew import Crew
 from tools.loops.loop import Loop
 from tools.loops.setups import DEEPSPEED
 from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT
-from trainfix.repros.kit.processes import MARK
+from trainfix.repros.kit.supervisor import leave
 
 LOOPS_A_CREW = 100
 LOST_A_PEER = re.compile("Connection (reset|closed) by peer|Broken pipe")
@@ -76,7 +76,6 @@ def _joint_result(answers: list[dict[str, Any]], size: int, crew: Crew) -> dict[
 def main(framework: str, side: str, *patches: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # the frameworks print
-    os.environ[MARK] += "-ranks"  # a crew's end kills all with this mark, so spare the others
     if side == "patched":
         ranks.apply(patches)
     ranks.prepare(framework)
@@ -88,7 +87,7 @@ def main(framework: str, side: str, *patches: str) -> None:
             print(json.dumps(getattr(worker, verb)(**arguments)), file=replies)
     finally:
         worker.end()
-    os._exit(0)  # a framework's exit handlers are slow, and some hang
+    leave()
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import torch
 from trainfix.patches._broadcast.memory import Memory, overlaps_itself
 
 try:  # as Horovod does, so that an option may be a lambda
-    from cloudpickle import CloudPickler as Pickler  # type: ignore[import-not-found]
+    from cloudpickle import CloudPickler as Pickler
 except ImportError:
     from pickle import Pickler
 

@@ -20,7 +20,8 @@ patch = Patch(
 )
 
 
-@patch.wrap(BUILD)
+# That patch first takes back the start rates that an earlier scheduler was given.
+@patch.wrap(BUILD, inside=["deepspeed-warmup-first-step"])
 def inherit_each_rate(
     original: Original,
     self: Any,

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _engine, _optimizers, _start
+from trainfix.repros.deepspeed._setup import STEPS, Setup
 from trainfix.repros.kit.reproducer import CannotRun, Rank
 
 
@@ -16,30 +17,30 @@ def prepare() -> None:
     importlib.import_module("accelerate")
 
 
-def start(rank: Rank, stage: int, accumulation: int, **zero: object) -> tuple[Any, Any, Any]:
+def start(rank: Rank, setup: Setup) -> tuple[Any, Any, Any]:
     """The accelerator, the engine and the optimizer."""
     import accelerate
 
     _start.join(rank)
     plugin = accelerate.DeepSpeedPlugin(
-        hf_ds_config=_custom.config(stage, accumulation, **zero), zero3_init_flag=False
+        hf_ds_config=_engine.config_of(setup), zero3_init_flag=False
     )
     accelerator = accelerate.Accelerator(
-        deepspeed_plugin=plugin, gradient_accumulation_steps=accumulation
+        deepspeed_plugin=plugin, gradient_accumulation_steps=setup.accumulation
     )
     if accelerator.num_processes != rank.world_size:
         raise CannotRun("this accelerate runs DeepSpeed on several ranks only with GPUs")
     model = training.Net()
     model.config = SimpleNamespace(hidden_size=training.WIDTH)  # what "auto" is worked out from
-    engine, optimizer = accelerator.prepare(model, _custom.sgd(model))
+    engine, optimizer = accelerator.prepare(model, _optimizers.optimizer_of(model, setup))
     return accelerator, engine, optimizer
 
 
-def train(rank: Rank, stage: int, accumulation: int = 1, **zero: object) -> str:
-    accelerator, engine, optimizer = start(rank, stage, accumulation, **zero)
-    for micro_step in range(_custom.STEPS * accumulation):
+def train(rank: Rank, setup: Setup) -> str:
+    accelerator, engine, optimizer = start(rank, setup)
+    for micro_step in range(STEPS * setup.accumulation):
         with accelerator.accumulate(engine):
             accelerator.backward(engine(micro_step, rank.number))
             optimizer.step()
             optimizer.zero_grad()
-    return _custom.check(engine.module, training.Net(), rank, accumulation)
+    return _engine.check(engine.module, engine.optimizer, setup, training.Net)

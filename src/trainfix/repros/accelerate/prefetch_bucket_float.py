@@ -5,10 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from trainfix.repros.accelerate import _loop
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 
 repro = Reproducer(_loop.prepare)
-zero3 = partial(_loop.train, stage=3)
+AUTO = STOCK._replace(stage=3, prefetch="auto")
+NUMBER = STOCK._replace(stage=3, ranks=1, prefetch=100)
 
-repro.case('"auto"', ranks=2)(partial(zero3, stage3_prefetch_bucket_size="auto"))
-repro.case("a number", healthy=True)(partial(zero3, stage3_prefetch_bucket_size=100))
+repro.case('"auto"', ranks=2)(partial(_loop.train, setup=AUTO))
+repro.case("a number", healthy=True)(partial(_loop.train, setup=NUMBER))

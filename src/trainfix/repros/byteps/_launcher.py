@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from trainfix.repros.kit.launchers import Job, Launcher
-from trainfix.repros.kit.processes import Children, free_port
+from trainfix.repros.kit.launchers import Job, Launcher, free_port
 from trainfix.repros.kit.reproducer import CannotRun
+from trainfix.repros.kit.supervisor import Supervisor
 
 # BytePS names its shared memory alike in every worker, so each needs a /dev/shm of its own.
 _MOUNT = ["sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "sh"]
@@ -19,7 +19,7 @@ _UNSHARES = (["unshare", "--mount"], ["unshare", "--user", "--map-root-user", "-
 class Cluster(Launcher):
     """A scheduler, a server, and workers that each play one machine."""
 
-    def start(self, job: Job, children: Children) -> None:
+    def start(self, job: Job, children: Supervisor) -> None:
         isolated = _isolation()
         shared = {
             "DMLC_NUM_WORKER": str(job.ranks),

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from trainfix.repros.deepspeed import _engine, _masters, _optimizers, _reference, _start
+from trainfix.repros.deepspeed import _engine, _optimizers, _start
 from trainfix.repros.deepspeed._models import Model
 from trainfix.repros.deepspeed._setup import STEPS, Setup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
@@ -32,4 +32,4 @@ def _train(rank: Rank, wrapper: str, setup: Setup) -> None:
         optimizer.zero_grad()
         optimizer.backward(model(step, rank.number))
         optimizer.step()
-    _reference.require_plain_weights(_masters.master_weights(model, optimizer), setup)
+    _engine.check(model, optimizer, setup)

@@ -8,7 +8,9 @@ import os
 
 import torch
 
-from trainfix.repros.deepspeed import _custom
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 LENT = {
@@ -43,7 +45,7 @@ def import_and_train(rank: Rank) -> None:
     import deepspeed
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # a minute's compiling
-    _custom.train(rank, stage=2, accumulation=2)
+    _engine.train(rank, STOCK._replace(accumulation=2), training.Net)
 
 
 def _names_in_neighbours() -> set[str]:

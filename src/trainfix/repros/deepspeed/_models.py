@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Optional
 
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -11,6 +11,22 @@ from torch.utils.checkpoint import checkpoint
 from trainfix.repros import training
 from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.training import WIDTH, Layer
+
+# Builds a model that is called like `training.Net`. None stands for the set-up's own `Model`.
+MakeModel = Optional[Callable[[], torch.nn.Module]]
+
+
+def model_of(setup: Setup, make_model: MakeModel) -> torch.nn.Module:
+    if make_model is None:
+        return Model(setup)
+    if (setup.weights, setup.output) != ("plain", "loss"):
+        raise ValueError(f"a custom model would ignore the weights and output of {setup}")
+    return make_model()
+
+
+def loss_of(model: torch.nn.Module, call: Any) -> Callable[[int, int], torch.Tensor]:
+    """The loss for a micro-step and a rank, by way of `call`: the model, or its engine."""
+    return partial(model.loss, call) if isinstance(model, Model) else call
 
 
 class Bias(torch.nn.Module):

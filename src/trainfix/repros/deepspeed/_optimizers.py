@@ -9,7 +9,7 @@ from typing import Any, Iterator
 import torch
 
 from trainfix.repros.deepspeed._models import Model
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed._setup import Scheduler, Setup
 from trainfix.repros.deepspeed._support import avoids_startup_step
 from trainfix.repros.kit.reproducer import releases
 
@@ -18,23 +18,27 @@ INHERITS_RATES = releases("deepspeed", since="0.17.2")  # WarmupLR, when given n
 WARMS_LINEARLY = releases("deepspeed", since="0.5.7")  # if asked to
 
 
-def optimizer_of(model: Model, setup: Setup) -> torch.optim.Optimizer:
+def optimizer_of(model: torch.nn.Module, setup: Setup) -> torch.optim.Optimizer:
     """Two groups with settings of their own. groups="frozen-first" and the like add an idle one."""
-    weights = [weight for weight in model.parameters() if weight is not model.fixed.weight]
+    fixed = model.fixed.weight if isinstance(model, Model) else None
+    weights = [weight for weight in model.parameters() if weight is not fixed]
     groups = [
         {"params": weights[0::2], "lr": 0.15, "weight_decay": 0.1},
         {"params": weights[1::2], "lr": 0.08, "weight_decay": 0.0},
     ]
     if setup.groups == "one":
         groups = [{**groups[0], "params": weights}]
+    elif setup.groups == "trainable":
+        trainable = [weight for weight in weights if weight.requires_grad]
+        groups = [{"params": trainable, "lr": 0.5, "weight_decay": 0.0}]
     elif setup.groups == "undecayed":
         groups[0]["weight_decay"] = 0.0
     elif setup.groups != "two":
         kind, place = setup.groups.split("-")
-        idle = {"params": {"empty": [], "frozen": [model.fixed.weight]}[kind], "lr": 0.01}
+        idle = {"params": {"empty": [], "frozen": [fixed]}[kind], "lr": 0.01}
         groups.insert(("first", "middle", "last").index(place), idle)
-    if setup.optimizer == "sgd":
-        return torch.optim.SGD(groups, lr=1, momentum=0.5)
+    if setup.optimizer != "adamw":
+        return torch.optim.SGD(groups, lr=1, momentum=0.5 if setup.optimizer == "sgd" else 0)
     betas = (0.0, 0.0) if avoids_startup_step(setup) else (0.9, 0.999)
     # With the usual eps, Adam would hide a gradient of the wrong size.
     return torch.optim.AdamW(groups, betas=betas, eps=0.1)
@@ -58,19 +62,21 @@ def torch_scheduler(optimizer: torch.optim.Optimizer, groups: int) -> Any:
     return torch.optim.lr_scheduler.LambdaLR(optimizer, decays)
 
 
-def deepspeed_schedule(name: str, rates: list[float] | None) -> dict[str, Any]:
-    """The config's entry for one of DeepSpeed's own schedulers."""
+def deepspeed_schedule(name: Scheduler, rates: list[float] | None) -> dict[str, Any] | None:
+    """The config's entry, if it is one of DeepSpeed's own schedulers."""
+    if not name.startswith("Warmup"):
+        return None
     params: dict[str, Any] = {"warmup_num_steps": WARMUP_STEPS}
     if WARMS_LINEARLY.covers_installed():
         params.update(warmup_type="linear")
     if name == "WarmupCosineLR":
         params.update(total_num_steps=TOTAL_STEPS, cos_min_ratio=0.0)
-    elif rates is not None:
+    elif not INHERITS_RATES.covers_installed():
         params.update(warmup_max_lr=rates)
     return {"type": name, "params": params}
 
 
-def plain_scheduler(optimizer: torch.optim.Optimizer, name: str) -> Any:
+def plain_scheduler(optimizer: torch.optim.Optimizer, name: Scheduler) -> Any:
     """The same schedule in plain PyTorch. A warm-up is written out as DeepSpeed defines it."""
     if name in ("lambda", "factory"):
         return torch_scheduler(optimizer, len(optimizer.param_groups))

@@ -3,38 +3,36 @@
 from __future__ import annotations
 
 import itertools
-from functools import partial
 
 import torch
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _optimizers, _start
-from trainfix.repros.deepspeed._models import Model
+from trainfix.repros.deepspeed._models import MakeModel, loss_of, model_of
 from trainfix.repros.deepspeed._setup import CLIP_NORM, STEPS, Setup
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
-def require_plain_weights(got: training.Weights, setup: Setup) -> None:
+def require_plain_weights(got: training.Weights, setup: Setup, make_model: MakeModel) -> None:
     """In half precision, `got` holds the master weights."""
-    start = training.weights_of(Model(setup))
-    limit = tolerance(dtype_of(setup), sharded=setup.stage > 0)
-    training.require_same_update(got, plain_weights(setup), start, limit)
+    model = model_of(setup, make_model)
+    start = training.weights_of(model)
+    training.require_same_update(got, plain_weights(model, setup), start, tolerance(setup))
 
 
 def dtype_of(setup: Setup) -> torch.dtype:
     return DTYPES[setup.precision.partition("-")[0]]
 
 
-def tolerance(dtype: torch.dtype, sharded: bool) -> float:
+def tolerance(setup: Setup) -> float:
     """That of the coarsest type that a gradient passes through."""
-    sent_in_fp16 = sharded and _start.SENDS_FP16.covers_installed()
-    types = [dtype, torch.float16] if sent_in_fp16 else [dtype]
+    sent_in_fp16 = setup.stage > 0 and _start.SENDS_FP16.covers_installed()
+    types = [dtype_of(setup), torch.float16] if sent_in_fp16 else [dtype_of(setup)]
     return max(training.TOLERANCES[one] for one in types)
 
 
-def plain_weights(setup: Setup) -> training.Weights:
-    model = Model(setup)
+def plain_weights(model: torch.nn.Module, setup: Setup) -> training.Weights:
     optimizer = _optimizers.optimizer_of(model, setup)
     scheduler = _optimizers.plain_scheduler(optimizer, setup.scheduler)
     steps = itertools.count()
@@ -50,7 +48,6 @@ def plain_weights(setup: Setup) -> training.Weights:
         optimizer.step()
         scheduler.step()
 
-    loss = partial(model.loss, model)
     return training.train_plainly(
-        model, step, STEPS, setup.ranks, setup.accumulation, loss, dtype_of(setup)
+        model, step, STEPS, setup.ranks, setup.accumulation, loss_of(model, model), dtype_of(setup)
     )

@@ -3,62 +3,63 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 import torch
 
+from trainfix.core.gate import Gate
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
-from trainfix.repros.kit.reproducer import Rank, require
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.refusals import Stranger, require_refused
 
-FIRST_HALF, SECOND_HALF = range(2), range(2, 4)
+# With Adam's averages and a schedule, so that every part of a checkpoint counts.
+STATEFUL = STOCK._replace(
+    ranks=1, optimizer="adamw", groups="one", scheduler="lambda", startup_step=True
+)
 
 
-def new_engine(stage: int, **settings: object) -> Any:
-    import deepspeed
+def add_case(
+    repro: Reproducer, name: str, setup: Setup, healthy: bool = False, when: Gate | None = None
+) -> None:
+    repro.case(name, ranks=setup.ranks, healthy=healthy, when=when)(partial(_resume, setup=setup))
 
+
+def save_half_way(rank: Rank, setup: Setup, client_state: Any = None) -> Any:
     os.environ.update(CROSS_SIZE="1", CROSS_RANK="0")  # DeepSpeed's launcher sets these
-    model = training.Net()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.05)
-    config = {**_custom.config(stage), **settings}
-    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, gamma=0.7)
-    return deepspeed.initialize(
-        model=model, optimizer=optimizer, lr_scheduler=scheduler, config=config
-    )[0]
-
-
-def train(engine: Any, rank: Rank, steps: range) -> training.Weights:
-    for step in steps:
-        engine.backward(engine(step, rank.number))
-        engine.step()
-    return _start.full_weights(engine.module)
-
-
-def save_half_way(rank: Rank, stage: int, client_state: Any = None, **settings: object) -> Any:
     _start.join(rank)
-    engine = new_engine(stage, **settings)
-    train(engine, rank, FIRST_HALF)
+    engine = _engine.start(setup, training.Net)
+    _engine.advance(engine, rank, setup, range(STEPS // 2))
     engine.save_checkpoint(str(rank.scratch), tag="half", client_state=client_state or {})
     return engine
 
 
-def finish(rank: Rank, stage: int, tag: str = "half", **settings: object) -> training.Weights:
-    engine = new_engine(stage, **settings)
+def finish_unbroken(rank: Rank, setup: Setup) -> training.Weights:
+    return _second_half(save_half_way(rank, setup), rank, setup)
+
+
+def finish_resumed(rank: Rank, setup: Setup, tag: str = "half") -> training.Weights:
+    engine = _engine.start(setup, training.Net)
     engine.load_checkpoint(str(rank.scratch), tag=tag)
-    return train(engine, rank, SECOND_HALF)
+    return _second_half(engine, rank, setup)
 
 
-def resume(rank: Rank, stage: int, **settings: object) -> str:
-    unbroken = train(save_half_way(rank, stage, **settings), rank, SECOND_HALF)
-    resumed = finish(rank, stage, "half", **settings)
-    require(training.digest(resumed) == training.digest(unbroken), "the resumed run differs")
-    return training.digest(resumed)
+def _second_half(engine: Any, rank: Rank, setup: Setup) -> training.Weights:
+    _engine.advance(engine, rank, setup, range(STEPS // 2, STEPS))
+    return _start.full_weights(engine.module)
 
 
-def refuse_strangers(rank: Rank, **settings: object) -> None:
+def _resume(rank: Rank, setup: Setup) -> str:
+    unbroken = training.digest(finish_unbroken(rank, setup))
+    require(training.digest(finish_resumed(rank, setup)) == unbroken, "the resumed run differs")
+    return unbroken
+
+
+def refuse_strangers(rank: Rank, setup: Setup = STATEFUL) -> None:
     """A foreign class loads only once the user allows it, and the user's own loads gain nothing."""
-    engine = save_half_way(rank, 2, {"extra": Stranger()}, **settings)
+    engine = save_half_way(rank, setup, {"extra": Stranger()})
     require_refused(lambda: engine.load_checkpoint(str(rank.scratch)), "Stranger")
 
     torch.serialization.add_safe_globals([Stranger, type(engine.optimizer.loss_scaler)])

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
-BF16 = {"bf16": {"enabled": True}, "data_types": {"grad_accum_dtype": "fp32"}}
+BF16 = STOCK._replace(ranks=1, precision="bf16-fp32-sum")
 
 
 @repro.case("a reference model", when=releases("deepspeed", since="0.7.6"))
 def without_optimizer(rank: Rank) -> None:
     deepspeed = _start.join(rank)
-    engine = deepspeed.initialize(model=training.Net(), config={**_custom.config(0), **BF16})[0]
+    engine = _start.initialize(training.Net(), _engine.config_of(BF16._replace(stage=0)))
     engine.destroy()
     error = abs(engine.module(0, 0).item() - training.Net()(0, 0).item())
     require(error < 1e-5, "the model changed")
@@ -24,9 +25,9 @@ def without_optimizer(rank: Rank) -> None:
 
 @repro.case("a model in training", healthy=True, when=releases("deepspeed", since="0.14.5"))
 def with_optimizer(rank: Rank) -> str:
-    model, config = training.Net(), {**_custom.config(1), **BF16}
-    engine = _start.join(rank).initialize(model=model, optimizer=_custom.sgd(model), config=config)
-    engine[0].destroy()
+    _start.join(rank)
+    model = training.Net()
+    _engine.start(BF16._replace(stage=1), lambda: model).destroy()
     linked = [one for one in model.parameters() if getattr(one, "_hp_mapping", None)]
     require(not linked, "the weights still refer to the optimizer's copies")
     return training.digest(training.weights_of(model))

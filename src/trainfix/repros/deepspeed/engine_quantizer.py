@@ -11,14 +11,16 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _masters, _start
+from trainfix.repros.deepspeed import _engine, _masters, _start
+from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(_start.prepare)
 
 TAKES_NO_PARAMETERS = releases("deepspeed", since="0.3.10")  # before, it says that it needs them
 HAS_ZERO_3 = releases("deepspeed", since="0.4.0")  # one that runs a model this small
-STEPS = 4
+ZERO3 = STOCK._replace(stage=3, precision="fp16", bucket=200, prefetch=50)
+ZERO2 = ZERO3._replace(stage=2)
 # With no averages and no decay, the step that older ZeRO takes at start-up changes nothing.
 ADAM = {"lr": 0.01, "betas": [0.0, 0.0], "eps": 0.1, "weight_decay": 0.0}
 # Before 0.3.12 the name is looked up in torch.optim, and the option is not known.
@@ -28,43 +30,34 @@ IN_TORCH = {"torch_adam": True} if releases("deepspeed", since="0.3.12").covers_
 RATES = [0.01, 0.01, 0.1, 0.1]
 
 
-def config_for(stage: int) -> dict[str, Any]:
+def config_for(setup: Setup) -> dict[str, Any]:
     rates = {"warmup_min_lr": RATES[0], "warmup_max_lr": RATES[-1]}
     return {
-        "train_micro_batch_size_per_gpu": training.BATCH_SIZE,
-        "steps_per_print": 1000,
-        "gradient_clipping": 0.0,
-        "zero_allow_untested_optimizer": True,
+        **_engine.config_of(setup),
         "fp16": {"enabled": True, "initial_scale_power": 32},  # the first steps overflow
-        "zero_optimization": {
-            "stage": stage,
-            "reduce_bucket_size": 200,
-            "stage3_prefetch_bucket_size": 50,
-            "stage3_param_persistence_threshold": 10,
-        },
         "optimizer": {"type": "AdamW", "params": {**ADAM, **IN_TORCH}},
         "scheduler": {"type": "WarmupLR", "params": {**rates, "warmup_num_steps": 2}},
     }
 
 
-def train(rank: Rank, stage: int, config_in_args: bool = False, explicit: bool = False) -> str:
+def train(rank: Rank, setup: Setup, config_in_args: bool = False, explicit: bool = False) -> str:
     deepspeed = _start.join(rank)
     model = training.Net()
     options: dict[str, Any] = {"model_parameters": list(model.parameters())} if explicit else {}
     if config_in_args:
         path = rank.scratch / f"config-{rank.number}.json"
-        path.write_text(json.dumps(config_for(stage)))
+        path.write_text(json.dumps(config_for(setup)))
         local_rank = int(os.environ["LOCAL_RANK"])
         args = argparse.Namespace(deepspeed_config=str(path), local_rank=local_rank)
         engine = deepspeed.initialize(args=args, model=model, **options)[0]
     else:
-        engine = _start.initialize(model, config_for(stage), **options)
+        engine = _start.initialize(model, config_for(setup), **options)
     while engine.global_steps - engine.skipped_steps < STEPS:
         require(engine.skipped_steps < 40, "every step is skipped for overflow")
         engine.backward(engine(engine.global_steps - engine.skipped_steps, rank.number))
         engine.step()
     got = _masters.master_weights(model, engine.optimizer)
-    want, start = plain_weights(rank.world_size), training.weights_of(training.Net())
+    want, start = plain_weights(setup.ranks), training.weights_of(training.Net())
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float16])
     return training.digest(got)
 
@@ -81,12 +74,12 @@ def plain_weights(world_size: int) -> training.Weights:
     return training.train_plainly(model, step, STEPS, world_size, dtype=torch.float16)
 
 
-repro.case("ZeRO-3", ranks=2, when=HAS_ZERO_3)(partial(train, stage=3))
+repro.case("ZeRO-3", ranks=2, when=HAS_ZERO_3)(partial(train, setup=ZERO3))
 repro.case("ZeRO-2, with the config's path in args", ranks=2, when=TAKES_NO_PARAMETERS)(
-    partial(train, stage=2, config_in_args=True)
+    partial(train, setup=ZERO2, config_in_args=True)
 )
 repro.case("model_parameters is passed", ranks=2, healthy=True)(
-    partial(train, stage=3 if HAS_ZERO_3.covers_installed() else 2, explicit=True)
+    partial(train, setup=ZERO3 if HAS_ZERO_3.covers_installed() else ZERO2, explicit=True)
 )
 
 
@@ -96,7 +89,7 @@ repro.case("model_parameters is passed", ranks=2, healthy=True)(
     when=releases("deepspeed", since="0.5.7"),
 )
 def infer(rank: Rank) -> float:
-    config = config_for(stage=3)
+    config = config_for(ZERO3._replace(ranks=1))
     del config["optimizer"], config["scheduler"]
     engine = _start.join(rank).initialize(model=training.Net(), config=config)[0]
     require(engine.basic_optimizer is None, "an optimizer was built for inference")

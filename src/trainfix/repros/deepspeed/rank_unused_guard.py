@@ -18,13 +18,13 @@ def refuses(rank: Rank, setup: Setup) -> None:
     _start.join(rank)
     engine = _engine.start(setup)
     try:
-        _engine.advance(engine, rank, range(STEPS))
+        _engine.advance(engine, rank, setup, range(STEPS))
     except TrainfixError as error:
         require("layers.2.weight" in str(error), f"it does not name the layer: {error}")
         require("layers.0.weight" not in str(error), f"it names a layer that all use: {error}")
         require(engine.global_steps == 0, "the optimizer had stepped")
     else:
-        _engine.check(engine)
+        _engine.check(engine.module, engine.optimizer, setup)
 
 
 for one in (Setup(weights="swapped-by-rank"), Setup(ranks=3, weights="reordered-by-rank")):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import torch
 
-from trainfix.repros.deepspeed import _start, _zero2
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import OLD_ZERO2, add_named
 from trainfix.repros.kit.reproducer import Reproducer
 from trainfix.repros.training import Layer, Net
 
 repro = Reproducer(_start.prepare)
-overlapped = partial(_zero2.train, overlap_comm=True, contiguous_gradients=False)
+OVERLAPPED = OLD_ZERO2._replace(overlap=True, contiguous=False)
 
 
 class TiedAndUnused(Net):
@@ -23,10 +22,11 @@ class TiedAndUnused(Net):
         return super().transform(hidden, micro_step, rank) @ self.layers[0].weight.float().t()
 
 
-repro.case("two buckets", ranks=2)(partial(overlapped, make_model=Net))
-repro.case("3 ranks, accumulation, tied and unused weights", ranks=3)(
-    partial(overlapped, make_model=TiedAndUnused, accumulation=3)
+add_named(repro, "two buckets", OVERLAPPED)
+add_named(
+    repro,
+    "3 ranks, accumulation, tied and unused weights",
+    OVERLAPPED._replace(ranks=3, accumulation=3),
+    TiedAndUnused,
 )
-repro.case("one bucket", ranks=2, healthy=True)(
-    partial(overlapped, make_model=Net, reduce_bucket_size=1000)
-)
+add_named(repro, "one bucket", OVERLAPPED._replace(bucket=1000), healthy=True)

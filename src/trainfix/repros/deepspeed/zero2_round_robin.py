@@ -1,14 +1,12 @@
 """ZeRO-2 with parameters that are dealt to the ranks in turn."""
 
-from functools import partial
-
-from trainfix.repros.deepspeed import _start, _zero2
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import OLD_ZERO2, add_named
 from trainfix.repros.kit.reproducer import Reproducer
-from trainfix.repros.training import Net
 
 repro = Reproducer(_start.prepare)
-dealt = partial(_zero2.train, make_model=Net, round_robin_gradients=True, contiguous_gradients=True)
+DEALT = OLD_ZERO2._replace(round_robin=True, contiguous=True)
 
-repro.case("two ranks", ranks=2)(dealt)
-repro.case("three ranks, accumulation", ranks=3)(partial(dealt, accumulation=2))
-repro.case("one rank", healthy=True)(dealt)
+add_named(repro, "two ranks", DEALT)
+add_named(repro, "three ranks, accumulation", DEALT._replace(ranks=3, accumulation=2))
+add_named(repro, "one rank", DEALT._replace(ranks=1), healthy=True)

@@ -9,11 +9,14 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import add_named
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
 # Older wrappers of modules_to_save do not delegate.
 PEFT = releases("peft", since="0.14")
+ZERO3 = STOCK._replace(stage=3)
 
 
 def prepare() -> None:
@@ -56,9 +59,8 @@ def with_adapter(**options: Any) -> torch.nn.Module:
 
 
 repro = Reproducer(prepare)
-repro.case("a wrapper with a weight", ranks=2)(partial(_custom.train, make_model=with_wrapper))
-repro.case("LoRA with modules_to_save", ranks=2, when=PEFT)(
-    partial(_custom.train, make_model=partial(with_adapter, modules_to_save=["layers.2"]))
-)
-repro.case("LoRA alone", healthy=True, when=PEFT)(partial(_custom.train, make_model=with_adapter))
-repro.case("no wrapper", healthy=True)(_custom.train)
+add_named(repro, "a wrapper with a weight", ZERO3, with_wrapper)
+saving = partial(with_adapter, modules_to_save=["layers.2"])
+add_named(repro, "LoRA with modules_to_save", ZERO3, saving, when=PEFT)
+add_named(repro, "LoRA alone", ZERO3._replace(ranks=1), with_adapter, healthy=True, when=PEFT)
+add_named(repro, "no wrapper", ZERO3._replace(ranks=1), healthy=True)

@@ -6,7 +6,8 @@ from functools import partial
 
 import torch
 
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
 
 LARGE, ROUNDS = 4_000_000, 20
@@ -22,7 +23,7 @@ def gather(rank: Rank, sizes: list[int], by_device: bool = False) -> str:
     deepspeed.zero.Init(
         module=model,
         data_parallel_group=group,
-        config_dict_or_path=_custom.config(3),
+        config_dict_or_path=_engine.config_of(STOCK._replace(stage=3)),
         dtype=torch.float32,
     )
     weights = list(model)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import add_named
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
 repro = Reproducer(_start.prepare)
 PLAIN_DICTS = releases("torch", since="2.5")
+ZERO3 = STOCK._replace(stage=3)
 
 
 class MakesItsOwnActivation(training.Net):
@@ -35,8 +37,13 @@ def attach_head(engine: Any) -> None:
         engine.module.head.weight = engine.module.layers[0].weight
 
 
-repro.case("inside forward", ranks=2)(partial(_custom.train, make_model=MakesItsOwnActivation))
-repro.case("between steps, with a partitioned weight", ranks=2, when=PLAIN_DICTS)(
-    partial(_custom.train, make_model=GrowsATiedHead, before_forward=attach_head)
+add_named(repro, "inside forward", ZERO3, MakesItsOwnActivation)
+add_named(
+    repro,
+    "between steps, with a partitioned weight",
+    ZERO3,
+    GrowsATiedHead,
+    attach_head,
+    when=PLAIN_DICTS,
 )
-repro.case("nothing attached", healthy=True)(_custom.train)
+add_named(repro, "nothing attached", ZERO3._replace(ranks=1), healthy=True)

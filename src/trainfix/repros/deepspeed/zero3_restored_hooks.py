@@ -5,10 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import add_named
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 
 repro = Reproducer(_start.prepare)
+ZERO3 = STOCK._replace(stage=3)
 
 
 def restore_hooks(engine: Any, first_step: int) -> None:
@@ -22,9 +25,6 @@ def restore_hooks(engine: Any, first_step: int) -> None:
         getattr(offload, name)(engine.module)
 
 
-repro.case("before every step", ranks=2)(
-    partial(_custom.train, before_forward=partial(restore_hooks, first_step=0))
-)
-repro.case("once the trace is complete", ranks=2, healthy=True)(
-    partial(_custom.train, before_forward=partial(restore_hooks, first_step=3))
-)
+at_once, later = (partial(restore_hooks, first_step=step) for step in (0, 3))
+add_named(repro, "before every step", ZERO3, before_forward=at_once)
+add_named(repro, "once the trace is complete", ZERO3, before_forward=later, healthy=True)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, Callable
 
 import torch
 
 from trainfix.patches.deepspeed.zero_autograd_none_grad import AFFECTED
-from trainfix.repros.deepspeed import _start, _zero2
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import OLD_ZERO2, add_named
 from trainfix.repros.kit.reproducer import Reproducer
 from trainfix.repros.training import Net
 
 repro = Reproducer(_start.prepare)
-contiguous = partial(_zero2.train, overlap_comm=False, contiguous_gradients=True)
+CONTIGUOUS = OLD_ZERO2._replace(overlap=False, contiguous=True)
 
 
 class SkipsGradient(torch.autograd.Function):
@@ -44,13 +44,13 @@ class Bypassed(Net):
         return hidden
 
 
-repro.case("on every rank", ranks=2)(
-    partial(contiguous, make_model=lambda: Bypassed(lambda micro_step, rank: True))
-)
+add_named(repro, "on every rank", CONTIGUOUS, lambda: Bypassed(lambda micro_step, rank: True))
 # The other releases leave the weight out of the bucket, so there the ranks must agree.
-repro.case("on one rank of three, in turn", ranks=3, when=AFFECTED)(
-    partial(contiguous, make_model=lambda: Bypassed(lambda step, rank: step % 3 == rank))
+add_named(
+    repro,
+    "on one rank of three, in turn",
+    CONTIGUOUS._replace(ranks=3),
+    lambda: Bypassed(lambda step, rank: step % 3 == rank),
+    when=AFFECTED,
 )
-repro.case("every weight has a gradient", ranks=2, healthy=True)(
-    partial(contiguous, make_model=Net)
-)
+add_named(repro, "every weight has a gradient", CONTIGUOUS, healthy=True)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import add_named
+from trainfix.repros.deepspeed._setup import STOCK, Setup
 from trainfix.repros.deepspeed._support import able_to_run
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
@@ -24,7 +23,6 @@ def with_idle_weights() -> training.Net:
 
 
 for stage, when in ((1, FLOAT32_ZERO), (2, FLOAT32_ZERO), (3, GLOO_GATHERS)):
-    repro.case(f"ZeRO-{stage}", when=when)(
-        partial(_custom.train, make_model=with_idle_weights, stage=stage, accumulation=2)
-    )
-repro.case("without ZeRO", healthy=True)(partial(_custom.train, stage=0))
+    setup = STOCK._replace(stage=stage, ranks=1, accumulation=2)
+    add_named(repro, f"ZeRO-{stage}", setup, with_idle_weights, when=when)
+add_named(repro, "without ZeRO", STOCK._replace(stage=0, ranks=1), healthy=True)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from trainfix.repros.kit.launchers import Job, Launcher
-from trainfix.repros.kit.processes import Children
 from trainfix.repros.kit.reproducer import CannotRun
+from trainfix.repros.kit.supervisor import Supervisor
 
 # As variables, which each MPI ignores when they are another's.
 ON_LOOPBACK = {
@@ -30,7 +30,7 @@ ON_LOOPBACK = {
 class MpiRanks(Launcher):
     """Not horovodrun's Gloo mode: its rendezvous server listens on every interface."""
 
-    def start(self, job: Job, children: Children) -> None:
+    def start(self, job: Job, children: Supervisor) -> None:
         import horovod.torch as hvd
 
         if not getattr(hvd, "mpi_built", lambda: True)():

@@ -1,12 +1,11 @@
-"""The fresh process that applies the patches, then runs each case's ranks under a time limit.
+"""The process that applies the patches, then runs each case's ranks under a time limit.
 
-python -m trainfix.repros.kit.driver FOLDER         every case that FOLDER/plan.json names
-python -m trainfix.repros.kit.driver FOLDER CASE    one rank of one case
+python -m trainfix.repros.kit.driver FOLDER                 every case that FOLDER/plan.json names
+python -m trainfix.repros.kit.driver FOLDER CASE SCRATCH    one rank of one case
 """
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import json
 import os
@@ -16,32 +15,41 @@ import sys
 import time
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Sequence
 
 import trainfix
 from trainfix.core.errors import describe
 from trainfix.core.index import Index
 from trainfix.repros.kit.launchers import Job
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, HANG, RIGHT, SILENT, START_UP, Outcome
-from trainfix.repros.kit.processes import Children
 from trainfix.repros.kit.reproducer import CannotRun, Case, Rank, Reproducer, Wrong
+from trainfix.repros.kit.supervisor import Supervisor, leave, tell
 
-OUTPUT_BYTES = 20_000
+
+class Plan(NamedTuple):
+    """The arguments of `runner.run`, and its process."""
+
+    module: str
+    patches: Sequence[str]
+    defaults: bool
+    exactly: bool
+    cases: Sequence[str] | None
+    parent: int
 
 
 class Driver:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.plan = json.loads((folder / "plan.json").read_text())
+        self.plan = Plan(*json.loads((folder / "plan.json").read_text()))
 
     def load(self) -> Reproducer:
-        if self.plan.get("exactly"):
-            _drop_other_needs(self.plan["patches"])
-        if self.plan["defaults"]:
+        if self.plan.exactly:
+            _drop_other_needs(self.plan.patches)
+        if self.plan.defaults:
             trainfix.apply()
-        if self.plan["patches"]:
-            trainfix.apply(*self.plan["patches"])
-        reproducer: Reproducer = importlib.import_module(self.plan["module"]).repro
+        if self.plan.patches:
+            trainfix.apply(*self.plan.patches)
+        reproducer: Reproducer = importlib.import_module(self.plan.module).repro
         reproducer.prepare()
         return reproducer
 
@@ -50,91 +58,81 @@ class Driver:
             reproducer = self.load()
         except Exception as error:
             trace = traceback.format_exc()
-            self._tell(outcome=Outcome(START_UP, *_verdict(error), output=trace)._asdict())
+            tell(self.folder, outcome=Outcome(START_UP, *_verdict(error), output=trace))
             return
         for case in reproducer.cases.values():
-            if self.plan["cases"] is None or case.name in self.plan["cases"]:
-                self._tell(starting=case.name, seconds=case.seconds)
-                self._tell(outcome=self._run_case(reproducer, case)._asdict())
+            if self.plan.cases is None or case.name in self.plan.cases:
+                tell(self.folder, starting=case.name, seconds=case.seconds)
+                tell(self.folder, outcome=self._run_case(reproducer, case))
 
-    def run_rank(self, reproducer: Reproducer, case: Case) -> None:
-        """Record how this rank ended, then wait to be killed: leaving would break its peers."""
+    def run_rank(self, reproducer: Reproducer, case: Case, scratch: Path) -> None:
+        """Tell how this rank ended, then wait to be killed: leaving would break its peers."""
         signal.alarm(int(case.seconds) + 30)  # in case the driver is gone
-        scratch = self._scratch(reproducer, case)
         os.chdir(scratch)
         rank = Rank(reproducer.launcher.rank_number(), case.ranks, scratch)
-        record: dict[str, Any] = {"verdict": RIGHT, "detail": "", "result": None}
+        verdict, result = (RIGHT, ""), None
         try:
-            record["result"] = json.loads(json.dumps(case.body(rank)))
+            result = json.loads(json.dumps(case.body(rank)))
         except BaseException as error:
             traceback.print_exc()
-            record["verdict"], record["detail"] = _verdict(error)
-        record["at"] = time.time()
-        report = trainfix.status()
-        record["triggered"] = [entry.id for entry in report if entry.triggered]
-        record["states"] = [(i, report[i].state, report[i].reason) for i in self.plan["patches"]]
+            verdict = _verdict(error)
+        ended_at, report = time.time(), trainfix.status()
+        triggered = [entry.id for entry in report if entry.triggered]
+        states = [(one, report[one].state, report[one].reason) for one in self.plan.patches]
         sys.stdout.flush()
         sys.stderr.flush()
-        draft = scratch / f"rank-{rank.number}.draft"
-        draft.write_text(json.dumps(record))
-        draft.rename(draft.with_suffix(".ended"))
+        outcome = Outcome(case.name, *verdict, case.healthy, [result], triggered, states)
+        tell(scratch, rank=rank.number, at=ended_at, outcome=outcome)
         while True:
             signal.pause()
 
-    def _scratch(self, reproducer: Reproducer, case: Case) -> Path:
-        return self.folder / str(list(reproducer.cases).index(case.name))
+    def leave_if_orphaned(self) -> None:
+        if os.getppid() != self.plan.parent:
+            raise SystemExit(1)
 
     def _run_case(self, reproducer: Reproducer, case: Case) -> Outcome:
-        scratch = self._scratch(reproducer, case)
-        scratch.mkdir()
-        log = scratch / "output.log"
-        log.touch()
-        command = [sys.executable, "-m", __spec__.name, str(self.folder), case.name]
-        job = Job(case.ranks, scratch, command, lambda: self.run_rank(reproducer, case))
-        children = Children(log)
-        try:
-            reproducer.launcher.start(job, children)
-            records = self._await_ranks(case, scratch, children)
-        except CannotRun as error:
-            return Outcome(case.name, *_verdict(error), healthy=case.healthy)
-        finally:
-            children.end()
-        output = log.read_bytes()[-OUTPUT_BYTES:].decode(errors="replace")
-        shutil.rmtree(scratch, ignore_errors=True)
-        return Outcome(
-            case.name,
-            *_joint_verdict(case, records, children, output),
-            healthy=case.healthy,
-            results=[record["result"] for record in records],
-            triggered=sorted({one for record in records for one in record["triggered"]}),
-            states=records[0]["states"] if records else (),
-            output=output,
-        )
+        with Supervisor() as ranks:
+            scratch = ranks.folder
+            command = [sys.executable, "-m", __spec__.name, self.folder, case.name, scratch]
+            job = Job(
+                case.ranks,
+                scratch,
+                list(map(str, command)),
+                lambda: self.run_rank(reproducer, case, scratch),
+            )
+            try:
+                reproducer.launcher.start(job, ranks)
+            except CannotRun as error:
+                return Outcome(case.name, *_verdict(error), healthy=case.healthy)
+            ends = self._await_ranks(case, ranks)
+            outcomes = [end["outcome"] for end in sorted(ends, key=lambda end: end["rank"])]
+            return Outcome(
+                case.name,
+                *_joint_verdict(case, ends, ranks),
+                healthy=case.healthy,
+                results=[one.results[0] for one in outcomes],
+                triggered=sorted({patch for one in outcomes for patch in one.triggered}),
+                states=outcomes[0].states if outcomes else (),
+                output=ranks.output,
+            )
 
-    def _await_ranks(self, case: Case, scratch: Path, children: Children) -> list[dict[str, Any]]:
-        deadline = time.monotonic() + case.seconds
-        while True:
-            children.poll()
-            records = [json.loads(path.read_text()) for path in sorted(scratch.glob("*.ended"))]
-            own_limits = [float(path.stem) for path in scratch.glob("*.deadline")]
-            overdue = len(own_limits) >= case.ranks and time.time() > max(own_limits)
-            if len(records) == case.ranks or overdue or time.monotonic() > deadline:
-                return records
-            if children.exits or any(record["verdict"] != RIGHT for record in records):
-                deadline = min(deadline, time.monotonic() + 0.5)  # its peers may wait for ever
-            if self.orphaned():
-                raise SystemExit(1)
-            time.sleep(0.02)
-
-    def orphaned(self) -> bool:
-        return bool(os.getppid() != self.plan["parent"])
-
-    def _tell(self, **event: object) -> None:
-        with (self.folder / "events.jsonl").open("a") as events:
-            events.write(json.dumps(event) + "\n")
+    def _await_ranks(self, case: Case, ranks: Supervisor) -> list[dict[str, Any]]:
+        ends, own_limits, limit = [], [], time.time() + case.seconds
+        for event in ranks.events(case.seconds, self.leave_if_orphaned):
+            if "deadline" in event:
+                own_limits.append(event["deadline"])
+                if len(own_limits) >= case.ranks:
+                    ranks.allow(min(limit, max(own_limits)) - time.time())
+            else:
+                ends.append({**event, "outcome": Outcome(*event["outcome"])})
+            if len(ends) == case.ranks:
+                break
+            if any(end["outcome"].verdict != RIGHT for end in ends):
+                ranks.hurry()
+        return ends
 
 
-def _drop_other_needs(ids: list[str]) -> None:
+def _drop_other_needs(ids: Sequence[str]) -> None:
     index = Index()
     for patch_id in filter(index.needs, ids):
         patch = index.load(patch_id)
@@ -147,40 +145,29 @@ def _verdict(error: BaseException) -> tuple[str, str]:
     return (SILENT, str(error)) if isinstance(error, Wrong) else (CRASH, describe(error))
 
 
-def _joint_verdict(
-    case: Case, records: list[dict[str, Any]], children: Children, output: str
-) -> tuple[str, str]:
-    if children.exits:
-        code = min(children.exits.values())
-        last_words = "".join(output.strip().splitlines()[-1:])
-        death = f"signal {-code}" if code < 0 else f"exit code {code}"
-        return CRASH, f"a process ended with {death}: {last_words.strip()}"
-    failed = [record for record in records if record["verdict"] != RIGHT]
-    if failed:
-        first = min(failed, key=lambda record: record["at"])
-        return first["verdict"], first["detail"]
-    if len(records) < case.ranks:
-        return (
-            HANG,
-            f"{case.ranks - len(records)} of {case.ranks} ranks ran out of time",
-        )
+def _joint_verdict(case: Case, ends: list[dict[str, Any]], ranks: Supervisor) -> tuple[str, str]:
+    if ranks.exits:
+        return CRASH, f"a process {ranks.ending()}"
+    for end in sorted(ends, key=lambda end: end["at"]):
+        if end["outcome"].verdict != RIGHT:
+            return end["outcome"].verdict, end["outcome"].detail
+    if len(ends) < case.ranks:
+        return HANG, f"{case.ranks - len(ends)} of {case.ranks} ranks ran out of time"
     return RIGHT, ""
 
 
-def main(folder: str, case_name: str | None = None) -> None:
+def main(folder: str, case_name: str | None = None, scratch: str = "") -> None:
     driver = Driver(Path(folder))
     if case_name is not None:
         reproducer = driver.load()
-        driver.run_rank(reproducer, reproducer.cases[case_name])
+        driver.run_rank(reproducer, reproducer.cases[case_name], Path(scratch))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the ranks are ended
     try:
         driver.run_cases()
     finally:
-        if driver.orphaned():
+        if os.getppid() != driver.plan.parent:
             shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-    os._exit(0)  # a framework's exit handlers are slow, and some hang
+    leave()
 
 
 if __name__ == "__main__":

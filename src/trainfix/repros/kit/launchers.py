@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
-from trainfix.repros.kit.processes import Children, free_port
+from trainfix.repros.kit.supervisor import Supervisor
 
 
 class Job(NamedTuple):
@@ -18,7 +19,7 @@ class Job(NamedTuple):
 
 
 class Launcher:
-    def start(self, job: Job, children: Children) -> None:
+    def start(self, job: Job, children: Supervisor) -> None:
         raise NotImplementedError
 
     def rank_number(self) -> int:
@@ -29,7 +30,7 @@ class Launcher:
 class TorchRanks(Launcher):
     """Ranks with the variables that torchrun sets."""
 
-    def start(self, job: Job, children: Children) -> None:
+    def start(self, job: Job, children: Supervisor) -> None:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         shared.update(
             dict.fromkeys(("WORLD_SIZE", "LOCAL_SIZE", "LOCAL_WORLD_SIZE"), str(job.ranks))
@@ -40,6 +41,12 @@ class TorchRanks(Launcher):
                 children.fork(job.in_fork, env)
             else:
                 children.spawn(job.command, env)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
 
 
 def _can_fork() -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Callable, NamedTuple, TypeVar
 
 from trainfix.core.gate import Gate, releases
 from trainfix.repros.kit.launchers import Launcher, TorchRanks
+from trainfix.repros.kit.supervisor import tell
 
 __all__ = ["CannotRun", "Rank", "Reproducer", "Wrong", "releases", "require"]
 
@@ -32,7 +33,7 @@ class Rank(NamedTuple):
 
     def must_end_within(self, seconds: float) -> None:
         """From now on: shortens the wait for a hang, without hurrying a slow start-up."""
-        (self.scratch / f"{time.time() + seconds}.deadline").touch()
+        tell(self.scratch, deadline=time.time() + seconds)
 
 
 _Body = TypeVar("_Body", bound=Callable[[Rank], Any])

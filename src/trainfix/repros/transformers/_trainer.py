@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.kit.reproducer import CannotRun, Rank, require
 
 STEPS, BATCH_SIZE, LEARNING_RATE = 4, 2, 0.1
@@ -108,19 +109,17 @@ def train(rank: Rank, **options: Any) -> str:
     return check(trainer.model, llama(), BATCH_SIZE)
 
 
-def deepspeed_options(stage: int, accumulation: int = 1, **zero: object) -> dict[str, Any]:
-    config = _custom.config(stage, accumulation, **zero)
-    config["train_micro_batch_size_per_gpu"] = BATCH_SIZE
-    return {"deepspeed": config, "gradient_accumulation_steps": accumulation}
+def deepspeed_options(setup: Setup) -> dict[str, Any]:
+    """Only the config comes from the set-up: Trainer has its own model, optimizer and loop."""
+    config = {**_engine.config_of(setup), "train_micro_batch_size_per_gpu": BATCH_SIZE}
+    return {"deepspeed": config, "gradient_accumulation_steps": setup.accumulation}
 
 
-def train_with_deepspeed(
-    rank: Rank, stage: int, make_model: Any = llama, accumulation: int = 1, **zero: object
-) -> str:
+def train_with_deepspeed(rank: Rank, setup: Setup, make_model: Any = llama) -> str:
     _start.join(rank)
     model = make_model()
-    new_trainer(rank, model, **deepspeed_options(stage, accumulation, **zero)).train()
-    return check(model, make_model(), BATCH_SIZE * accumulation * rank.world_size)
+    new_trainer(rank, model, **deepspeed_options(setup)).train()
+    return check(model, make_model(), BATCH_SIZE * setup.accumulation * setup.ranks)
 
 
 def resume(rank: Rank, **options: Any) -> None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 from trainfix.repros.transformers import _trainer
 
 repro = Reproducer(_trainer.prepare_with_deepspeed)
-zero3 = partial(_trainer.train_with_deepspeed, stage=3)
+AUTO = STOCK._replace(stage=3, prefetch="auto")
+NUMBER = STOCK._replace(stage=3, ranks=1, prefetch=100)
 
-repro.case('"auto"', ranks=2)(partial(zero3, stage3_prefetch_bucket_size="auto"))
-repro.case("a number", healthy=True)(partial(zero3, stage3_prefetch_bucket_size=100))
+repro.case('"auto"', ranks=2)(partial(_trainer.train_with_deepspeed, setup=AUTO))
+repro.case("a number", healthy=True)(partial(_trainer.train_with_deepspeed, setup=NUMBER))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import importlib
-from functools import partial
 from typing import Any
 
 import torch
 
-from trainfix.repros.deepspeed import _custom, _start
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._engine import add_named
+from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 
 
@@ -28,5 +29,5 @@ def generate(engine: Any) -> None:
 
 
 repro = Reproducer(prepare)
-repro.case("generate before every step", ranks=2)(partial(_custom.train, before_forward=generate))
-repro.case("never generate", healthy=True)(_custom.train)
+add_named(repro, "generate before every step", STOCK._replace(stage=3), before_forward=generate)
+add_named(repro, "never generate", STOCK._replace(stage=3, ranks=1), healthy=True)

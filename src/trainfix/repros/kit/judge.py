@@ -1,0 +1,120 @@
+"""What runs of a reproducer show about a patch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from trainfix.core.declaration import Patch
+from trainfix.core.report import APPLIED
+from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, FAULTS, RIGHT, START_UP, Outcome, Run
+
+CURED, NOT_CURED, UNSEEN = "cured", "not cured", "does not show inside its gate"
+HARMS, UNCHECKED = "changes a healthy run", "has a healthy case that shows nothing"
+UNAFFECTED, OUTSIDE = "unaffected", "shows outside its gate"
+NOT_RUN, BROKEN = "not run", "fails its healthy cases too"
+NO_CONTROL = "no healthy run was compared"
+
+
+class Finding(NamedTuple):
+    verdict: str
+    detail: str = ""
+    unpatched: tuple[str, ...] = ()  # the kinds of fault without the patch
+    beside: tuple[str, ...] = ()  # the other patches that had to correct these runs
+
+
+def compare(patch: Patch, unpatched: Run, patched: Run) -> Finding:
+    """For two runs that differ only in that patch.
+
+    `cured`: in some case the patch triggered and made the difference, and it harms none.
+    """
+    hindrance = _hindrance(patch, unpatched, patched)
+    if hindrance is not None:
+        return Finding(NOT_RUN, hindrance)
+    beside = tuple(one for one in triggered(patched) if one != patch.id)
+    return Finding(*_compare(patch.id, unpatched, patched), _kinds(unpatched), beside)
+
+
+def without_patch(patch: Patch, run: Run) -> Finding:
+    """For a run on a release that should not have the bug."""
+    hindrance = _hindrance(patch, run, run)
+    if hindrance is not None:
+        return Finding(NOT_RUN, hindrance)
+    if faults(run):
+        return Finding(BROKEN if _controls_fail(run) else OUTSIDE, first_fault(run), _kinds(run))
+    return Finding(UNAFFECTED, beside=triggered(run))
+
+
+def changed(unpatched: Run, patched: Run) -> list[Outcome]:
+    """The patched cases whose result differs from an unpatched one that was right."""
+    before = {one.case: list(one.results) for one in unpatched if one.verdict == RIGHT}
+    return [one for one in patched if before.get(one.case, list(one.results)) != list(one.results)]
+
+
+def faults(run: Run) -> list[Outcome]:
+    return [outcome for outcome in run if outcome.verdict in FAULTS]
+
+
+def first_fault(run: Run) -> str:
+    first = faults(run)[0]
+    return f"{first.case}: {first.detail}"[:200]
+
+
+def triggered(run: Run) -> tuple[str, ...]:
+    return tuple(sorted({patch for outcome in run for patch in outcome.triggered}))
+
+
+def _hindrance(patch: Patch, unpatched: Run, patched: Run) -> str | None:
+    """Why the runs show nothing about the patch."""
+    both = (*unpatched, *patched)
+    if [(one.case, one.verdict) for one in both] == [(START_UP, CRASH)] * 2:
+        is_the_bug = any(error in one.output for error in patch.errors for one in both)
+        return None if is_the_bug else patched[0].detail
+    if faults(patched):
+        return None
+    hindered = [one.detail for one in patched if one.verdict == CANNOT_RUN]
+    if hindered or all(one.healthy for one in patched):
+        return hindered[0] if hindered else "no case fits these versions"
+    hindered = [one.detail for one in unpatched if one.verdict == CANNOT_RUN]
+    return f"without the patch, {hindered[0]}" if hindered and not faults(unpatched) else None
+
+
+def _compare(patch_id: str, unpatched: Run, patched: Run) -> tuple[str, str]:
+    if faults(patched):
+        states = (state for outcome in patched for state in outcome.states)
+        idle = [
+            f"the patch is {s[1]}: {s[2]}" for s in states if s[0] == patch_id and s[1] != APPLIED
+        ]
+        verdict = BROKEN if _controls_fail(unpatched) and _controls_fail(patched) else NOT_CURED
+        return verdict, idle[0] if idle else first_fault(patched)
+    wrong = {outcome.case for outcome in faults(unpatched)}
+    if not wrong:
+        others = ", ".join(triggered(unpatched))
+        beside = f", given {others}" if others else ""
+        return UNSEEN, f"the results are right here even without the patch{beside}"
+    if not any(patch_id in one.triggered and wrong & {one.case, START_UP} for one in patched):
+        return UNSEEN, "the patch did not trigger in any case that is wrong without it"
+    return _compare_healthy(unpatched, [one for one in patched if one.healthy])
+
+
+def _compare_healthy(unpatched: Run, controls: Run) -> tuple[str, str]:
+    """A healthy case counts only if both runs gave its digest."""
+    if not controls or any(one.case == START_UP for one in unpatched):
+        return CURED, NO_CONTROL
+    for one in changed(unpatched, controls):
+        return HARMS, f"{one.case}: its result differs with the patch"
+    right = {one.case for one in unpatched if one.verdict == RIGHT}
+    for one in controls:
+        if one.case not in right:
+            return UNCHECKED, f"{one.case}: it is not right without the patch"
+        if not one.results or None in one.results:
+            return UNCHECKED, f"{one.case}: it returns no digest"
+    return CURED, ""
+
+
+def _controls_fail(run: Run) -> bool:
+    controls = [one for one in run if one.healthy]
+    return bool(controls) and len(faults(controls)) == len(controls)
+
+
+def _kinds(run: Run) -> tuple[str, ...]:
+    return tuple(kind for kind in FAULTS if any(one.verdict == kind for one in run))

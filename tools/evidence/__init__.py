@@ -1,0 +1,1 @@
+"""Run reproducers on real releases, and keep what they showed in `evidence/`."""

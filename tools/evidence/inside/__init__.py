@@ -1,0 +1,1 @@
+"""What runs in the stack under test, on its Python."""

@@ -1,0 +1,62 @@
+"""Where a patch is run: at its gate's edges, on samples, and wherever an edge may still lie."""
+
+from __future__ import annotations
+
+import itertools
+
+from packaging.version import Version
+
+from tools.evidence.records import SHOWS_NOTHING, Record
+from tools.stacks.environment import Environment
+from trainfix.repros.kit.judge import UNAFFECTED, UNSEEN
+
+
+def at_edges(record: Record) -> list[Environment]:
+    """Those that the record names, and the releases on both sides of each bound of the gate."""
+    releases = record.releases.runnable
+    ranges = itertools.chain(*record.patch.affects.alternatives)
+    own = [one for one in ranges if one.package == record.patch.library]
+    sides = []
+    for bound in filter(None, (bound for one in own for bound in (one.since, one.fixed))):
+        first = sum(Version(release) < Version(bound) for release in releases)
+        sides += releases[max(first - 1, 0) : first + 1]
+    return [*record.ci, *record.also, *map(record.environment, sides)]
+
+
+def usual(record: Record) -> list[Environment]:
+    return [*at_edges(record), *map(record.environment, record.releases.samples)]
+
+
+def everywhere(record: Record) -> list[Environment]:
+    return [*at_edges(record), *map(record.environment, record.releases.runnable)]
+
+
+def midpoints(record: Record) -> list[Environment]:
+    """Between two runs of which only one shows the bug, the middle release of those not yet run."""
+    releases, found = record.releases.runnable, []
+    for before, after in _changes(record):
+        between = map(record.environment, releases[releases.index(before) : releases.index(after)])
+        left = [where for where in between if where not in record.findings]
+        found += left[len(left) // 2 :][:1]
+    return found
+
+
+def edges_seen(record: Record) -> str:
+    shows = _shows_the_bug(record)
+    starts = [*list(shows)[:1], *(after for _, after in _changes(record))]
+    return ", ".join(f"{'there' if shows[one] else 'absent'} from {one}" for one in starts)
+
+
+def _changes(record: Record) -> list[tuple[str, str]]:
+    shows = _shows_the_bug(record)
+    return [(one, other) for one, other in itertools.pairwise(shows) if shows[one] != shows[other]]
+
+
+def _shows_the_bug(record: Record) -> dict[str, bool]:
+    """By release, oldest first, for those whose run can tell."""
+    runs = ((one, record.findings.get(record.environment(one))) for one in record.releases.runnable)
+    return {
+        release: finding.verdict not in (UNAFFECTED, UNSEEN)
+        for release, finding in runs
+        if finding and finding.verdict not in SHOWS_NOTHING
+    }

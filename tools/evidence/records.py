@@ -1,0 +1,124 @@
+"""A patch's record, `evidence/<library>/<id>.toml`: where to run it, and what the runs showed."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tools.evidence.code import INDEX, digest_of
+from tools.evidence.releases import distribution, releases_of
+from tools.stacks.declaration import EVIDENCE, read_toml
+from tools.stacks.environment import Environment
+from trainfix.core.gate import Placement
+from trainfix.repros.kit.judge import BROKEN, CURED, NOT_RUN, UNAFFECTED, Finding
+
+DIVIDER = "# `python dev.py prove` writes what follows.\n"
+SHOWS_NOTHING = (NOT_RUN, BROKEN)
+_SUITS = {Placement.INSIDE: CURED, Placement.OUTSIDE: UNAFFECTED}
+
+
+@dataclass(frozen=True)
+class Stored:
+    # Each is a release of the library, or STACK[+PIN...][+STANDIN].
+    ci: list[str]
+    also: list[str] = field(default_factory=list)
+    # Pins, or a stand-in, that the reproducer needs beside each release of the library.
+    adding: list[str] = field(default_factory=list)
+    code: str = ""
+    stacks: dict[str, list[str]] = field(default_factory=dict)
+    runs: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Record:
+    """`findings` holds only the runs that were made with today's code, on today's stacks."""
+
+    def __init__(self, patch_id: str) -> None:
+        self.patch = INDEX.load(patch_id)
+        self.releases = releases_of(self.patch.library)
+        self.path = path_of(patch_id)
+        self.code = digest_of(patch_id)
+        stored = self._stored = read_toml(self.path, Stored)
+        self.ci = [self.environment(one) for one in stored.ci]
+        self.also = [self.environment(one) for one in stored.also]
+        recorded = {
+            Environment.parse(where): finding_of(**{k: v for k, v in run.items() if k != "on"})
+            for run in stored.runs
+            for where in run["on"]
+        }
+        self.findings = {
+            where: finding
+            for where, finding in recorded.items()
+            if stored.code == self.code and stored.stacks.get(where.stack) == self._held(where)
+        }
+        self.is_outdated = bool(recorded) and not self.findings
+
+    def environment(self, spelled: str) -> Environment:
+        if spelled[:1].isdigit():
+            return self.releases.environment(spelled, *self._stored.adding)
+        return Environment.parse(spelled)
+
+    def versions(self, where: Environment) -> dict[str, str | None]:
+        """Those of the packages in the patch's gate."""
+        return {one: where.version(distribution(one)) for one in self.patch.affects.packages}
+
+    def placement(self, where: Environment) -> Placement:
+        return self.patch.affects.place(self.versions(where))
+
+    def is_settled(self, where: Environment) -> bool:
+        """Whether it was run there, with a verdict that suits the gate."""
+        suitable = (_SUITS.get(self.placement(where)), *SHOWS_NOTHING)
+        return where in self.findings and self.findings[where].verdict in suitable
+
+    def by_finding(self) -> dict[Finding, list[Environment]]:
+        groups: dict[Finding, list[Environment]] = {}
+        for where in sorted(self.findings, key=in_release_order):
+            groups.setdefault(self.findings[where], []).append(where)
+        return groups
+
+    def save(self) -> None:
+        """A line for each finding, so that a diff shows what changed. Never half written."""
+        stacks = {where.stack: self._held(where) for where in self.findings}
+        runs = [
+            _inline({**finding._asdict(), "on": list(map(str, places))})
+            for finding, places in self.by_finding().items()
+        ]
+        lines = [f'code = "{self.code}"', f"stacks = {_inline(dict(sorted(stacks.items())))}"]
+        lines += ["runs = [", *(f"    {run}," for run in runs), "]", ""]
+        by_hand = self.path.read_text(encoding="utf-8").partition(DIVIDER)[0].rstrip()
+        draft = self.path.with_suffix(".draft")
+        draft.write_text(f"{by_hand}\n\n{DIVIDER}" + "\n".join(lines), encoding="utf-8")
+        draft.replace(self.path)
+
+    def _held(self, where: Environment) -> list[str]:
+        return [version or "" for version in self.versions(Environment(where.stack)).values()]
+
+
+def path_of(patch_id: str) -> Path:
+    return EVIDENCE / INDEX.libraries[patch_id] / f"{patch_id}.toml"
+
+
+def all_records() -> list[Record]:
+    return [Record(patch_id) for patch_id in INDEX.ids]
+
+
+def finding_of(verdict: str, detail: str = "", unpatched: Any = (), beside: Any = ()) -> Finding:
+    """The detail loses what is particular to a machine, and what TOML would have to escape."""
+    printable = re.sub(r"[^ -~]+", " ", detail)
+    without_folders = re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", printable)
+    return Finding(verdict, without_folders[:200], tuple(unpatched), tuple(beside))
+
+
+def in_release_order(named: object) -> list[Any]:
+    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", str(named))]
+
+
+def _inline(table: dict[str, Any]) -> str:
+    pairs = (
+        f"{key if key.isidentifier() else json.dumps(key)} = {json.dumps(value)}"
+        for key, value in table.items()
+        if value
+    )
+    return f"{{ {', '.join(pairs)} }}"

@@ -1,0 +1,56 @@
+"""Write the files that a new patch needs, and those of its library if that is new too."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from pathlib import Path
+from string import Template
+
+from tools.evidence.code import INDEX, SOURCE
+from tools.stacks.declaration import EVIDENCE, ROOT, DataError
+from trainfix.core.libraries import known_libraries
+
+TEMPLATES = Path(__file__).with_name("templates")
+PUBLIC_NAMES = ROOT / "tests/public_names.txt"
+
+
+def new(name: str) -> list[Path]:
+    library, bug = _library_and_bug(name)
+    patch_id = f"{library}-{bug}".lower().replace("_", "-")
+    patches, repros = (SOURCE / "trainfix" / kind / library for kind in ("patches", "repros"))
+    files = {
+        patches / f"{bug}.py": "patch",
+        repros / f"{bug}.py": "reproducer",
+        EVIDENCE / library / f"{patch_id}.toml": "record",
+    }
+    if patch_id in INDEX.ids or any(map(Path.exists, files)):
+        raise DataError(f"there is a patch {patch_id} already")
+    newest = "1.0"
+    if library in known_libraries():
+        newest = known_libraries()[library].newest
+    else:
+        files[patches / "_library.py"] = "library"
+        files[EVIDENCE / library / "releases.toml"] = "releases"
+        files.update({folder / "__init__.py": "" for folder in (patches, repros)})
+    for path, template in files.items():
+        text = (TEMPLATES / f"{template}.txt").read_text() if template else ""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(Template(text).substitute(id=patch_id, library=library, newest=newest))
+    released = {*PUBLIC_NAMES.read_text().splitlines(), f"patch {patch_id}"}
+    PUBLIC_NAMES.write_text("".join(f"{line}\n" for line in sorted(released)))
+    return [path.relative_to(ROOT) for path in (*files, PUBLIC_NAMES)]
+
+
+def _library_and_bug(name: str) -> tuple[str, str]:
+    """A library that is new goes by its import name, up to the first dash."""
+    for library in sorted(known_libraries(), key=len, reverse=True):
+        if name.lower().replace("_", "-").startswith(f"{library}-".lower().replace("_", "-")):
+            name = f"{library}-{name[len(library) + 1 :]}"
+            break
+    library, _, bug = name.partition("-")
+    bug = bug.replace("-", "_")
+    words = re.fullmatch(r"[A-Za-z]\w* [a-z][a-z0-9_]*", f"{library} {bug}", re.ASCII)
+    if not words or any(map(keyword.iskeyword, (library, bug))):
+        raise DataError(f"{name!r} is not LIBRARY-BUG in lower case, such as torch-lost-momentum")
+    return library, bug

@@ -1,0 +1,72 @@
+"""Put one patch's findings into words, for the catalogue."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Iterator, Sequence
+
+from packaging.version import Version
+
+from tools.evidence.records import SHOWS_NOTHING, Record, in_release_order
+from tools.stacks.environment import Environment
+from trainfix.repros.kit.judge import CURED, NO_CONTROL, NOT_RUN, UNAFFECTED, Finding
+
+ORDER = (CURED, UNAFFECTED)
+
+
+def lines(record: Record) -> Iterator[str]:
+    """A line for each outcome, with the releases that gave it."""
+    groups: dict[tuple[int, str], list[Environment]] = {}
+    for where, finding in record.findings.items():
+        # There the reproducer cannot run, or its stand-in for hardware hides the bug.
+        untested = record.patch.affects.is_untested(record.versions(where))
+        if not (untested and finding.verdict in (UNAFFECTED, *SHOWS_NOTHING)):
+            rank = ORDER.index(finding.verdict) if finding.verdict in ORDER else len(ORDER)
+            groups.setdefault((rank, _label(finding)), []).append(where)
+    for (_, label), places in sorted(groups.items()):
+        yield f"{label}: {_releases(record, places)}"
+
+
+def unreached_ends(record: Record) -> list[str]:
+    """The bounds in its gate that name a release on which no case ran."""
+    shown = [where for where, one in record.findings.items() if one.verdict not in SHOWS_NOTHING]
+    bounds = {
+        (one.package, bound)
+        for one in itertools.chain(*record.patch.affects.alternatives)
+        for bound in (one.since, one.fixed, one.open_through)
+        if bound
+    }
+    return [
+        f"{package} {bound}"
+        for package, bound in sorted(bounds)
+        if not any(f"{record.versions(one)[package]}.".startswith(f"{bound}.") for one in shown)
+    ]
+
+
+def _label(finding: Finding) -> str:
+    if finding.verdict in SHOWS_NOTHING:
+        return f"*{NOT_RUN}*, as the reproducer cannot work there"
+    faults = " or ".join(finding.unpatched)
+    label = f"*{faults}, and {finding.verdict}*" if faults else f"*{finding.verdict}*"
+    return f"{label}, with no healthy run to compare" if finding.detail == NO_CONTROL else label
+
+
+def _releases(record: Record, places: Sequence[Environment]) -> str:
+    library, *neighbours = record.patch.affects.packages
+    by_neighbours: dict[str, set[Version]] = {}
+    for one in map(record.versions, places):
+        beside = " and ".join(f"{name} {one[name]}" for name in neighbours if one[name])
+        by_neighbours.setdefault(beside, set()).add(Version(one[library] or "0"))
+    return "; ".join(
+        ", ".join(_spans(record, by_neighbours[beside])) + (beside and f" with {beside}")
+        for beside in sorted(by_neighbours, key=in_release_order)
+    )
+
+
+def _spans(record: Record, releases: set[Version]) -> Iterator[str]:
+    """A span stands only where every release in it is among those given."""
+    published = sorted({*map(Version, record.releases.published), *releases})
+    for is_given, run in itertools.groupby(published, key=releases.__contains__):
+        first, *rest = run
+        if is_given:
+            yield f"{first} to {rest[-1]}" if rest else str(first)

@@ -1,1 +1,0 @@
-"""Every reproducer over real releases, to check that each gate is exact. See docs/sweep.md."""
