@@ -3,14 +3,15 @@
 import pytest
 
 from tests.real.support import on, reproduce, story
-from tools.grid.running import LATEST, environment_of
+from tools.stacks.environment import Environment
 
+# The default stack has Trainer, and the newest DeepSpeed.
+NEWEST = Environment()
+LOSES_MICRO_BATCHES, UNSCALED = (NEWEST.adding(f"deepspeed=={one}") for one in ("0.18.2", "0.18.3"))
 EXPECTED = [
-    on(
-        environment_of("0.18.2"), environment_of("0.18.2"), "deepspeed-zero2-accumulation", ci=False
-    ),
-    on(environment_of("0.18.3"), environment_of("0.18.3"), "deepspeed-scale-wrt-gas"),
-    on(environment_of(LATEST), environment_of(LATEST), None, ci=False),
+    on(LOSES_MICRO_BATCHES, LOSES_MICRO_BATCHES, "deepspeed-zero2-accumulation", ci=False),
+    on(UNSCALED, UNSCALED, "deepspeed-scale-wrt-gas"),
+    on(NEWEST, NEWEST, None, ci=False),
 ]
 
 

@@ -13,20 +13,22 @@ patch = Patch(
     cause="Tensors go to NumPy, which has no bf16 or fp8.",
     fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly. A "
     "large tensor's histogram is made from a count of each distinct value, with no copy.",
-    affects=releases("tensorboardX", since="1.6", open_through=NEWEST, untested_since="0"),
+    affects=releases("tensorboardX", since="1.5", open_through=NEWEST, untested_since="0"),
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
     limits='A histogram whose `bins` names a rule, such as "auto", copies the whole tensor.',
-    fingerprint=Fingerprint("tensorboardX.x2num:prepare_pytorch", digests=["e4c802da59bc"]),
+    fingerprint=Fingerprint(
+        "tensorboardX.x2num:prepare_pytorch", digests=["e4c802da59bc", "b6a01a3c8c08"]
+    ),
 )
 
 
 @patch.wrap("tensorboardX.x2num:make_np")
-def widen(original: Original, x: Any) -> Any:
+def widen(original: Original, x: Any, *rest: Any, **options: Any) -> Any:
     if not holds_narrow(x):
-        return original(x)
+        return original(x, *rest, **options)
     if not is_half(x if is_narrow(x) else x[0]):
         patch.trigger()
-    return original(x.detach().cpu().float() if is_narrow(x) else widened(x))
+    return original(x.detach().cpu().float() if is_narrow(x) else widened(x), *rest, **options)
 
 
 @patch.wrap("tensorboardX.summary:histogram")

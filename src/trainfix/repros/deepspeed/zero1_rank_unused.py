@@ -1,10 +1,14 @@
 """ZeRO-1, with ranks that use different layers of the same size."""
 
+from trainfix.core.gate import releases
 from trainfix.repros.deepspeed._engine import reproducer
 from trainfix.repros.deepspeed._setup import Setup
+
+# Before, a layer that every rank skips meets the bug too.
+SPARES_SKIPPED_LAYERS = releases("deepspeed", since="0.4.5").covers_installed()
 
 repro = reproducer(
     Setup(stage=1, weights="swapped-by-rank"),
     Setup(stage=1, ranks=3, weights="swapped-by-rank", accumulation=2, offload=True, groups="one"),
-    healthy=Setup(stage=1, weights="conditional"),
+    healthy=Setup(stage=1, weights="conditional") if SPARES_SKIPPED_LAYERS else Setup(stage=1),
 )

@@ -10,12 +10,13 @@ import torch
 from trainfix.repros.deepspeed import _start
 from trainfix.repros.deepspeed._engine import add_named
 from trainfix.repros.deepspeed._setup import STOCK
-from trainfix.repros.kit.reproducer import Reproducer
+from trainfix.repros.kit.reproducer import CannotRun, Reproducer
 
 
 def prepare() -> None:
     _start.prepare()
-    importlib.import_module("trl.models.utils")
+    if not hasattr(importlib.import_module("trl.models.utils"), "add_hooks"):
+        raise CannotRun("this TRL does not take ZeRO-3's hooks off to generate")
 
 
 def generate(engine: Any) -> None:
