@@ -1,6 +1,7 @@
 """The committed evidence is whole, and agrees with today's gates and code."""
 
 import pytest
+from packaging.version import Version
 
 from tools.evidence import plan, summary
 from tools.evidence.changed import Change
@@ -68,7 +69,7 @@ def test_every_gate_starts_where_its_bug_does_or_says_that_it_may_not():
 @pytest.mark.parametrize("library", known_libraries())
 def test_a_librarys_newest_release_was_run(library):
     newest = releases_of(library).runnable[-1]
-    assert release_of(known_libraries()[library].newest) == release_of(newest)
+    assert release_of(known_libraries()[library].newest) == release_of(Version(newest).base_version)
     own = [one for one in RECORDS if one.patch.library == library]
     found = [one.findings.get(one.environment(newest)) for one in own]
     assert any(one and one.verdict not in SHOWS_NOTHING for one in found)

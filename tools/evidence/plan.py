@@ -12,7 +12,7 @@ from trainfix.repros.kit.judge import UNAFFECTED, UNSEEN
 
 
 def at_edges(record: Record) -> list[Environment]:
-    """Those that the record names, and the releases on both sides of each bound of the gate."""
+    """Those that the record names, both sides of each bound, and the newest if the bug is open."""
     releases = record.releases.runnable
     ranges = itertools.chain(*record.patch.affects.alternatives)
     own = [one for one in ranges if one.package == record.patch.library]
@@ -20,6 +20,7 @@ def at_edges(record: Record) -> list[Environment]:
     for bound in filter(None, (bound for one in own for bound in (one.since, one.fixed))):
         first = sum(Version(release) < Version(bound) for release in releases)
         sides += releases[max(first - 1, 0) : first + 1]
+    sides += releases[-1:] if any(one.open_through for one in own) else []
     return [*record.ci, *record.also, *map(record.environment, sides)]
 
 
