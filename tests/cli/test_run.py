@@ -26,7 +26,8 @@ def python(toy, code, **options):
 @pytest.mark.parametrize("stack", [on(Environment("tools")), on(Environment("torch-1.4"))])
 def test_it_patches_a_python_that_a_shell_starts(toy, stack):
     done = toy.trainfix("run", "--", "sh", "-c", f"cd / && python -c '{PRINT_MEAN}'", stack=stack)
-    assert (done.returncode, done.stdout, done.stderr) == (0, PATCHED, "")
+    warning = "toylib-wrong-mean corrected this run. Without trainfix, means were rounded down."
+    assert (done.returncode, done.stdout, done.stderr) == (0, PATCHED, f"trainfix: {warning}\n")
 
 
 @pytest.mark.parametrize(

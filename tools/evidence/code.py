@@ -80,7 +80,8 @@ def _words(node: object) -> Iterator[str]:
     elif isinstance(node, ast.AST):
         yield f"{type(node).__name__}("
         for name, value in ast.iter_fields(node):
-            words = list(_words(value))
+            is_ordinary_import = name == "is_lazy" and not value  # a field since Python 3.15
+            words = [] if is_ordinary_import else list(_words(value))
             yield from [f"{name}=", *words] if words else []
         yield ")"
     elif isinstance(node, list):
