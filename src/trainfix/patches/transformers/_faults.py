@@ -7,7 +7,7 @@ FAULTS = [
     Fault(
         "transformers-mean-loss-func",
         SILENT,
-        releases("transformers", since="4.47", open_through=NEWEST),
+        releases("transformers", since="4.46", open_through=NEWEST),
         "Trainer takes a `compute_loss_func` to divide by `num_items_in_batch`. One that returns a "
         "mean gets a gradient too large by the accumulation steps, and on the newest releases by "
         "the ranks too",

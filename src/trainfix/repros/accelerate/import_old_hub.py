@@ -28,6 +28,8 @@ def train_and_save(rank: Rank) -> None:
     want = training.train_plainly(plain, torch.optim.SGD(plain.parameters(), lr=0.5).step, 2, 1)
     training.require_close(got, want, 0)
 
+    if not hasattr(accelerator, "save_model"):  # it came with accelerate 0.21
+        return
     try:
         # The size is a number, because huggingface_hub 0.21 does not take the default, "10GB".
         accelerator.save_model(model, "saved", max_shard_size=10**9, safe_serialization=False)
