@@ -12,11 +12,12 @@ patch = Patch(
     "accelerate-import-old-hub",
     summary="`import accelerate` fails beside the huggingface_hub that tokenizers 0.14 holds back",
     symptoms=[CRASH],
-    cause="From 0.32 accelerate imports a function of huggingface_hub 0.21. The 0.32 releases do "
-    "not require that one, so pip picks them for exactly the images that have an older one.",
+    cause="accelerate imports a function of huggingface_hub 0.21 as it loads. The 0.32 releases "
+    "do not require that one, so pip picks them for exactly the images that have an older one.",
     fix="Lets the import pass. Only `Accelerator.save_model` calls the function, and Trainer "
     "does not call that.",
-    affects=releases("accelerate", since="0.32") & releases("huggingface_hub", fixed="0.21"),
+    affects=releases("accelerate", since="0.32", fixed="1.13")
+    & releases("huggingface_hub", fixed="0.21"),
     errors=[f"cannot import name '{SPLIT}' from 'huggingface_hub'"],
     limits="`Accelerator.save_model` raises an error that says to install accelerate 0.31.",
     fingerprint=Fingerprint(

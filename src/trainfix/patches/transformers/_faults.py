@@ -1,6 +1,6 @@
 """What transformers gets wrong, and no patch corrects."""
 
-from trainfix.core.faults import SILENT, Fault, releases
+from trainfix.core.faults import CRASH, SILENT, Fault, releases
 from trainfix.patches.transformers._library import NEWEST
 
 FAULTS = [
@@ -12,5 +12,12 @@ FAULTS = [
         "mean gets a gradient too large by the accumulation steps, and on the newest releases by "
         "the ranks too",
         "Divide a sum by `num_items_in_batch`.",
+    ),
+    Fault(
+        "transformers-batch-arguments",
+        CRASH,
+        releases("transformers", since="4.38", fixed="4.39"),
+        "`TrainingArguments` raises a `TypeError` if given `split_batches` or `dispatch_batches`",
+        "Put them in `accelerator_config`.",
     ),
 ]

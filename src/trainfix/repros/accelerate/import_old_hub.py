@@ -34,6 +34,9 @@ def train_and_save(rank: Rank) -> None:
         # The size is a number, because huggingface_hub 0.21 does not take the default, "10GB".
         accelerator.save_model(model, "saved", max_shard_size=10**9, safe_serialization=False)
     except ImportError as refusal:
-        require(not can_split and "accelerate==0.31" in str(refusal), f"it said: {refusal}")
+        # From 1.13 accelerate imports the function only here, and the error is its own.
+        is_lent = hasattr(importlib.import_module("accelerate.accelerator"), SPLIT)
+        cause = "accelerate==0.31" if is_lent else SPLIT
+        require(not can_split and cause in str(refusal), f"it said: {refusal}")
     else:
         training.require_close(torch.load("saved/pytorch_model.bin"), want, 0)

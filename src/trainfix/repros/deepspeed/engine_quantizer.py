@@ -22,7 +22,8 @@ HAS_ZERO_3 = releases("deepspeed", since="0.4.0")  # one that runs a model this 
 ZERO3 = STOCK._replace(stage=3, precision="fp16", bucket=200, prefetch=50)
 ZERO2 = ZERO3._replace(stage=2)
 # With no averages and no decay, the step that older ZeRO takes at start-up changes nothing.
-ADAM = {"lr": 0.01, "betas": [0.0, 0.0], "eps": 0.1, "weight_decay": 0.0}
+# The betas are not 0.0, which DeepSpeed reads from a file as an int, and torch 2.6 then refuses.
+ADAM = {"lr": 0.01, "betas": [1e-9, 1e-9], "eps": 0.1, "weight_decay": 0.0}
 # Before 0.3.12 the name is looked up in torch.optim, and the option is not known.
 IN_TORCH = {"torch_adam": True} if releases("deepspeed", since="0.3.12").covers_installed() else {}
 # The warm-up starts at ADAM's own rate, so deepspeed-warmup-first-step does not come into it. It
