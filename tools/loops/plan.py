@@ -11,7 +11,7 @@ from tools.stacks.environment import Environment
 # The ends of the ranges in which many patches act on gradients, and releases on either side.
 DEEPSPEED_RELEASES = (
     *("0.4.0", "0.6.4", "0.9.2", "0.13.1", "0.14.4", "0.15.2", "0.16.9", "0.17.6"),
-    *("0.18.2", "0.18.3", "0.18.4", "0.18.5", "0.18.9", "0.19.5", "0.19.7", "0.20.3"),
+    *("0.18.2", "0.18.3", "0.18.4", "0.18.5", "0.18.9", "0.19.5", "0.19.7", "0.20.4"),
 )
 _OVER_DEEPSPEED = {
     ACCELERATE: (

@@ -1,2 +1,2 @@
 DISTRIBUTIONS = ["deepspeed"]
-NEWEST = "0.20.3"
+NEWEST = "0.20.4"

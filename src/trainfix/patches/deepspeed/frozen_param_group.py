@@ -37,7 +37,8 @@ patch = Patch(
     links=["https://github.com/deepspeedai/DeepSpeed/issues/4055"],
     needs=["deepspeed-empty-param-group"],
     fingerprint=Fingerprint(
-        f"{ZERO_1_AND_2}.__init__", digests=["1e28f751dbe6", "56ebdf8b5740", "50cae36b60da"]
+        f"{ZERO_1_AND_2}.__init__",
+        digests=["1e28f751dbe6", "56ebdf8b5740", "50cae36b60da", "4b7222bd810c"],
     ),
 )
 ZERO_3_CRASHES_TOO = releases("deepspeed", since="0.8.0", fixed="0.11.1")

@@ -23,7 +23,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         CONVERT,
         f"{ZERO_1_AND_2}.__init__",
-        digests=["9980db404061", "95a76cc5b072", "7f6fc1fdc67f"],
+        digests=["9980db404061", "95a76cc5b072", "7f6fc1fdc67f", "9b0d5a9af37b"],
     ),
 )
 
