@@ -38,6 +38,8 @@ patch = Patch(
             "e8f2cccbb37c",
             "46bab8235f9f",
             "e6d4e2daeab9",
+            "9fefce38b442",
+            "ea256bcd09b7",
         ],
     ),
 )
