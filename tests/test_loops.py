@@ -159,7 +159,23 @@ def test_an_unlisted_fault_is_blamed_only_with_the_bits_of_a_control_that_has_it
     assert not blamed("groups=empty : skip", NEWEST, Trial(RIGHT, WRONG))
     assert not blamed("groups=empty : skip", NEWEST, Trial(other, other))
     assert not blamed(": skip", NEWEST, Trial(WRONG, WRONG))
+    assert blamed(": step load step", NEWEST, Trial(WRONG, WRONG)) == faults.UNLISTED
+    assert not blamed(": step load step", NEWEST, Trial(RIGHT, RIGHT))
     assert Trial(CRASH, WRONG, faults.UNLISTED).finding == "uncovered"
+
+
+def test_other_bits_are_excused_only_if_the_same_patch_cures_the_unclipped_loop():
+    def hidden(spelled, control, by=("a",)):
+        trial = Trial(RIGHT, RIGHT._replace(corrected=by))
+        return faults.is_hidden_by_clipping(Loop.parse(spelled), trial, lambda loop: control)
+
+    cured = Trial(WRONG, RIGHT._replace(corrected=["a"]))
+    assert hidden("clipping=yes : step", cured)
+    assert not hidden(": step", cured)
+    assert not hidden("clipping=yes : step", cured, by=())
+    assert not hidden("clipping=yes : step", cured, by=("a", "b"))
+    assert not hidden("clipping=yes : step", cured._replace(unpatched=RIGHT))
+    assert not hidden("clipping=yes : step", cured._replace(unpatched=CRASH))
 
 
 def discards_nan_under_zero(loop):

@@ -13,6 +13,7 @@ NAN_BATCH = [
 ]
 RETAINED = "stage=1 backward=tensor contiguous=no : two-backwards(order=retained)"
 LOOPS = {
+    "0.14.4": {"unchanged": ["stage=1 accumulation=2 offload=yes : step apply step step"]},
     "0.16.9": {
         "unchanged": [
             *(f"stage=2 offload=yes : {loop}" for loop in NAN_BATCH),
@@ -46,12 +47,16 @@ LOOPS = {
             "stage=1 : autograd-grad step",
             "stage=2 : penalty step",
             "stage=1 : with-other(role=reward) step",
+            "stage=1 weights=recomputed : with-other(role=reward)",
+            "stage=3 precision=fp16 : discard-and-go-on(by=optimizer,loss=nan) step",
+            "stage=3 precision=fp16 offload=yes : discard-and-go-on(by=optimizer,loss=nan) step",
             "stage=2 : with-other(role=critic) step",
             "stage=1 contiguous=no : with-other(role=critic) step",
             "stage=1 accumulation=2 backward=tensor : apply step",
             "stage=1 accumulation=2 precision=fp16-fp32-sum offload=yes : batch two-backwards",
         ],
         "cured": [RETAINED],
+        "masked": ["stage=1 clipping=yes : step two-backwards(order=retained)"],
     },
     "0.18.5": {
         "unchanged": [

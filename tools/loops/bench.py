@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from tools.loops.faults import blame
+from tools.loops.faults import blame, is_hidden_by_clipping
 from tools.loops.loop import Loop
 from tools.loops.verdicts import Result, Trial
 from tools.stacks.environment import Environment
@@ -50,10 +51,12 @@ class Bench:
     def try_loop(self, loop: Loop, fresh: bool = False) -> Trial:
         """`fresh`: in new ranks, which no earlier loop can have left a trace in."""
         trial = self._both_ways(loop, fresh)
-        if trial.finding != "silenced":
-            return trial
-        fault = blame(loop, trial, self.release, lambda control: self._both_ways(control, fresh))
-        return trial._replace(fault=fault)
+        control = functools.partial(self._both_ways, fresh=fresh)
+        if trial.finding == "silenced":
+            return trial._replace(fault=blame(loop, trial, self.release, control))
+        if trial.finding == "other-bits":
+            return trial._replace(masked=is_hidden_by_clipping(loop, trial, control))
+        return trial
 
     def _both_ways(self, loop: Loop, fresh: bool) -> Trial:
         before = self._run(self._unpatched, loop, fresh)

@@ -1,4 +1,4 @@
-"""When a cured crash lets a wrong result through: show by a run whether upstream is to blame."""
+"""Control runs, which show whether a fault of upstream's is behind an apparent violation."""
 
 from __future__ import annotations
 
@@ -42,6 +42,10 @@ def _without_side_loss(loop: Loop) -> Loop:
     return _with(loop, meets and "tensor" in str(loop), output="logits")
 
 
+def _without_sticky_option(loop: Loop) -> Loop:
+    return _with(loop, loop.setup.style == "prescaled" and "tensor" in str(loop), style="marked")
+
+
 def _without_discards(loop: Loop) -> Loop:
     def instead(one: Operation) -> Operation | None:
         if one.name == "discard-and-go-on":
@@ -75,6 +79,7 @@ def _without_mean_loss_func(loop: Loop) -> Loop:
 # By the id of a fault that no patch corrects: the same loop, without what makes it meet that fault.
 WITHOUT: Mapping[str, Callable[[Loop], Loop]] = {
     "deepspeed-tensor-backward-side-loss": _without_side_loss,
+    "deepspeed-scale-wrt-gas-sticks": _without_sticky_option,
     "deepspeed-warmup-resume-rate": _without_partial_resume,
     "deepspeed-zero-discarded-grads": _without_discards,
     "deepspeed-zero-startup-step": _without_startup_decay,
@@ -101,9 +106,20 @@ def blame(loop: Loop, trial: Trial, release: Release, try_loop: Callable[[Loop],
             if try_loop(control).patched.verdict == RIGHT:
                 return " and ".join(names)
     plainest = plainer(loop.setup)
-    for setup in dict.fromkeys([plainest._replace(backward=loop.setup.backward), plainest]):
-        if setup != loop.setup:
-            seen = try_loop(Loop(setup, loop.operations))
+    setups = dict.fromkeys([plainest._replace(backward=loop.setup.backward), plainest])
+    unbroken = _replaced(loop, lambda one: None if one.name == "load" else one)
+    for control in [*(Loop(setup, loop.operations) for setup in setups), unbroken]:
+        if control != loop:
+            seen = try_loop(control)
             if seen.unpatched.verdict == SILENT and seen.patched.readings == trial.patched.readings:
                 return UNLISTED
     return ""
+
+
+def is_hidden_by_clipping(loop: Loop, trial: Trial, try_loop: Callable[[Loop], Trial]) -> bool:
+    """Clipping scales away a gradient's wrong size. Unclipped, the same patches must cure it."""
+    if not (loop.setup.clipping and trial.patched.corrected):
+        return False
+    seen = try_loop(_with(loop, True, clipping=False))
+    same_patches = set(trial.patched.corrected) <= set(seen.patched.corrected)
+    return seen.unpatched.verdict == SILENT and seen.finding == "cured" and same_patches

@@ -20,6 +20,7 @@ VIOLATIONS = {
 }
 NOTES = {
     "unchanged": "right both ways, with the same bits",
+    "masked": "right both ways, with other bits: clipping hides a bug that trainfix corrects",
     "cured": "right only with trainfix",
     "refused": "failed without trainfix, which refuses it and names the cause",
     "claimed": 'wrong both ways, although trainfix logs "corrected this run"',
@@ -50,6 +51,7 @@ class Trial(NamedTuple):
     unpatched: Result
     patched: Result
     fault: str = ""  # of upstream's, where one was shown to be behind a silenced failure
+    masked: bool = False  # the unpatched run was shown to be right only thanks to clipping
 
     @property
     def finding(self) -> str:
@@ -61,7 +63,7 @@ class Trial(NamedTuple):
             if after.verdict != RIGHT:
                 return "spoilt"
             if after.readings != before.readings:
-                return "other-bits"
+                return "masked" if self.masked else "other-bits"
             return "false-claim" if after.corrected else "unchanged"
         if after.verdict in (RIGHT, REFUSAL):
             return "cured" if after.verdict == RIGHT else "refused"

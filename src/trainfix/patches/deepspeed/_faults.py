@@ -74,6 +74,14 @@ FAULTS = [
         "Call `engine.backward(loss)`.",
     ),
     Fault(
+        "deepspeed-scale-wrt-gas-sticks",
+        SILENT,
+        deepspeed(since="0.18.4", fixed="0.19.6"),
+        "After `engine.backward(loss, scale_wrt_gas=False)`, `loss.backward()` no longer divides "
+        "by the accumulation steps",
+        "Make every backward call through the engine.",
+    ),
+    Fault(
         "deepspeed-zero-discarded-grads",
         SILENT,
         deepspeed(since="0.2.0", open_through=NEWEST),

@@ -23,7 +23,10 @@ class Ledger(Window):
         self.zeroed: set[int] = set()  # their share of the optimizer's gradient
         # Those whose accumulator would, without the patch, hold this step's total, or anything.
         self.whole_upstream: set[int] = set()
-        self.used_upstream: set[int] = set(getattr(optimizer, "accumulated_grads_in_cpu", ()))
+        accumulators = getattr(optimizer, "accumulated_grads_in_cpu", {})
+        self.used_upstream: set[int] = {
+            param_id for param_id, total in accumulators.items() if total.bool().any()
+        }
 
     def has_begun(self, optimizer: Any) -> bool:
         """Some releases count the first step's passes from 1."""

@@ -24,6 +24,8 @@ patch = Patch(
 
 # For each engine in a `loss.backward()`, how often the count has called the pass finished.
 _endings: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# An engine that only passes a gradient on, as a reward model does, never steps with what changed.
+_corrected: weakref.WeakSet[Any] = weakref.WeakSet()
 patch.wrap(MAKE_HOOK)(announce_every_pass)
 
 
@@ -47,6 +49,13 @@ def hold_back(original: Original, self: Any) -> None:
         original(self)
 
 
+@patch.wrap(f"{ENGINE}.step")
+def tell_of_a_correction(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if self in _corrected:
+        patch.trigger()
+    return original(self, *args, **kwargs)
+
+
 def _renew_post_hook(engine: Any) -> None:
     """An engine that is older than the patch gave its optimizer the unwrapped method."""
     hooks = getattr(engine.optimizer, "_grad_acc_post_hooks", [])
@@ -63,7 +72,8 @@ def _finish(engine: Any, before: tuple[int, object]) -> None:
     count, gradients = _progress(engine)
     if endings or count != before[0]:
         if endings != 1:
-            patch.trigger()
+            patch.trigger(changed_result=False)
+            _corrected.add(engine)
         engine._backward_post_hook()
     # `autograd.grad`, or a pass through a frozen model, leaves nothing to reduce.
     elif gradients != before[1] and not _is_unscaled(engine):

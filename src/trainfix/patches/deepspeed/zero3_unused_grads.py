@@ -43,6 +43,7 @@ class Buffers(Window):
         super().__init__(optimizer)
         self.fresh: set[int] = set()  # written in this step
         self.stale: set[int] = set()  # still holding an earlier step's gradient
+        self.thrown_away: set[int] = set()  # in this step
         self.had_hooks = bool(getattr(optimizer, "_grad_acc_hooks", None))
 
     def has_begun(self, optimizer: Any) -> bool:
@@ -52,6 +53,7 @@ class Buffers(Window):
         if everything or optimizer.micro_step_id == 0:
             if self.fresh and optimizer.offload_optimizer:
                 optimizer.reset_cpu_buffers()
+            self.thrown_away |= self.fresh
             self.age()
 
     def age(self) -> None:
@@ -60,6 +62,10 @@ class Buffers(Window):
         self.fresh.clear()
         self.set_by_hand.clear()
         self.settled = False
+
+    def end_step(self) -> None:
+        self.thrown_away.clear()
+        super().end_step()
 
 
 windows = Windows(Buffers)
@@ -137,7 +143,7 @@ def _clear(buffers: Buffers, optimizer: Any, param: Any) -> None:
 
 def _settle(optimizer: Any) -> None:
     buffers = windows.get(optimizer)
-    if buffers is None or buffers.settled:
+    if buffers is None or buffers.settled or _has_only_an_overflow(buffers, optimizer):
         return
     if buffers.had_hooks and not optimizer._grad_acc_hooks:  # DeepCompile fills the buffers now
         buffers.stale.clear()
@@ -158,6 +164,17 @@ def _settle(optimizer: Any) -> None:
     if unused:
         _device.synchronize()  # the search for an overflow reads the buffers on another stream
     buffers.settled = True
+
+
+def _has_only_an_overflow(buffers: Buffers, optimizer: Any) -> bool:
+    """DeepSpeed then skips the step and lowers the loss scale, as the loop would want."""
+    import torch
+
+    if buffers.fresh or not buffers.thrown_away or optimizer.dtype != torch.float16:
+        return False
+    params = (param for group in optimizer.fp16_groups for param in group)
+    held = (_buffer(optimizer, one.ds_id) for one in params if id(one) in buffers.thrown_away)
+    return not all(buffer.isfinite().all() for buffer in held)
 
 
 def _buffer(optimizer: Any, ds_id: int) -> Any:
