@@ -19,7 +19,6 @@ FAULTS = [
         releases("transformers", since="4.46", fixed="4.48"),
         "Without DeepSpeed, a model whose loss is a mean gets a gradient too large by the "
         "accumulation steps",
-        "Give a `compute_loss_func` that divides a sum by `num_items_in_batch`.",
     ),
     Fault(
         "transformers-batch-arguments",
