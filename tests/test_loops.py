@@ -161,6 +161,8 @@ def test_an_unlisted_fault_is_blamed_only_with_the_bits_of_a_control_that_has_it
     assert not blamed(": skip", NEWEST, Trial(WRONG, WRONG))
     assert blamed(": step load step", NEWEST, Trial(WRONG, WRONG)) == faults.UNLISTED
     assert not blamed(": step load step", NEWEST, Trial(RIGHT, RIGHT))
+    renamed = WRONG._replace(readings={"#3": WRONG.readings["weights"]})
+    assert blamed(": step load step", NEWEST, Trial(renamed, renamed)) == faults.UNLISTED
     assert Trial(CRASH, WRONG, faults.UNLISTED).finding == "uncovered"
 
 

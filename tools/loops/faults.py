@@ -111,9 +111,14 @@ def blame(loop: Loop, trial: Trial, release: Release, try_loop: Callable[[Loop],
     for control in [*(Loop(setup, loop.operations) for setup in setups), unbroken]:
         if control != loop:
             seen = try_loop(control)
-            if seen.unpatched.verdict == SILENT and seen.patched.readings == trial.patched.readings:
+            if seen.unpatched.verdict == SILENT and _bits(seen) == _bits(trial):
                 return UNLISTED
     return ""
+
+
+def _bits(trial: Trial) -> list[Any]:
+    """Without the readings' names, which count the operations before them."""
+    return list(trial.patched.readings.values())
 
 
 def is_hidden_by_clipping(loop: Loop, trial: Trial, try_loop: Callable[[Loop], Trial]) -> bool:
