@@ -11,7 +11,7 @@ FAULTS = [
         "Trainer takes a `compute_loss_func` to divide by `num_items_in_batch`. One that returns a "
         "mean gets a gradient too large by the accumulation steps, and on the newest releases by "
         "the ranks too",
-        "Divide a sum by `num_items_in_batch`.",
+        "From 4.47, divide a sum by `num_items_in_batch`.",
     ),
     Fault(
         "transformers-accumulation-undivided",
