@@ -96,5 +96,6 @@ def _build_from_source(builder: Builder, pin: str, folder: Path) -> None:
 def _install_alone(
     under: Path, folder: Path, *arguments: str, env: dict[str, str] | None = None
 ) -> None:
-    install = ["-m", "pip", "install", "--no-deps", "--target"]
+    # Only what is imported gets compiled: a small part of transformers, say.
+    install = ["-m", "pip", "install", "--no-deps", "--no-compile", "--target"]
     cache.call(under / "bin/python", *install, folder, *arguments, env=env)
