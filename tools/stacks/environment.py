@@ -60,6 +60,8 @@ class Environment:
         path += [build.overlay(self.stack, pin) for pin in self.pins]
         path += [STANDINS / self.standin] if self.standin else []
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRAINFIX_")}
+        if self.pins:  # they are compiled as they are first imported
+            inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         return {
             **inherited,
             "PATH": os.pathsep.join([os.path.dirname(self.python), os.environ["PATH"]]),
