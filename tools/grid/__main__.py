@@ -1,67 +1,63 @@
-"""Train the grid on DeepSpeed releases, without trainfix and with it, and count the verdicts."""
+"""Train a grid against plain PyTorch, without trainfix and with it, and count the verdicts.
+
+With releases alone, such as `grid 0.18.9`, it runs DeepSpeed's ZeRO grid.
+"""
 
 from __future__ import annotations
 
 import argparse
 import sys
 
-from tools.grid import running
-from tools.grid.setups import EXCEPTIONS, setups
+from tools.grid import zero_command
+from tools.grid.running import Stopped
+from tools.grid.suite import MODES, Suite, suites
 from tools.stacks.cache import BuildError
-from trainfix.core.gate import parse
-from trainfix.repros.kit import judge
-from trainfix.repros.kit.outcome import FAULTS, RIGHT, Outcome, Run
-
-VERDICTS = (RIGHT, *FAULTS)
+from tools.stacks.declaration import DataError
+from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT, SILENT, START_UP, Outcome, Run
 
 
-def release(text: str) -> str:
-    build = parse(text)
-    if build is None or build.release < (0, 4):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a DeepSpeed release from 0.4.0 on")
-    return text
+def counts(run: Run) -> str:
+    if run[-1].case == START_UP:
+        return "the import fails"
+    verdicts = [CRASH if one.verdict == HANG else one.verdict for one in run]
+    return " / ".join(str(verdicts.count(one)) for one in (RIGHT, SILENT, CRASH))
 
 
-def counts(outcomes: Run) -> str:
-    verdicts = [outcome.verdict for outcome in outcomes]
-    return " / ".join(str(verdicts.count(verdict)) for verdict in VERDICTS)
+def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool:
+    """Print one row of the table, and on stderr what was found. Return whether it passed."""
+    runs = suite.run_every_mode(release, options.seed, options.only, thorough=options.thorough)
+    print(f"| {release} | {len(runs[-1])} | {' | '.join(map(counts, runs))} |", flush=True)
+    findings = list(suite.findings(release, runs))
+    faults = [(mode, one) for mode, run in zip(MODES, runs[:2]) for one in run]
+    shown = [(mode, one) for mode, one in faults if options.verbose and one.verdict != RIGHT]
+    for kind, outcome in [*shown, *findings]:
+        _tell(release, kind, outcome, with_output=bool(options.only))
+    return not any(kind.isupper() for kind, _ in findings)
 
 
-def run_release(name: str, options: argparse.Namespace) -> tuple[list[str], bool]:
-    """Print one row of the table. Return the lines about single cases, and whether it passed."""
-    grid = setups(name, options.seed)
-    before = [] if options.patched_only else running.run(name, grid, patched=False)
-    after = running.run(name, grid, patched=True)
-    unpatched = counts(before) if before else "not run"
-    print(f"| {name} | {len(grid)} | {unpatched} | {counts(after)} |", flush=True)
-    notes = [_note(name, "unpatched", one) for one in judge.faults(before)]
-    notes = notes if options.verbose else []
-    faults = [(setup, one) for setup, one in zip(grid, after) if one.verdict != RIGHT]
-    notes += [
-        _note(name, "listed" if setup in EXCEPTIONS else "FAILED", one) for setup, one in faults
-    ]
-    return notes, all(setup in EXCEPTIONS for setup, _ in faults)
-
-
-def _note(name: str, kind: str, outcome: Outcome) -> str:
-    return f"{name} {kind}: {outcome.case}: {outcome.verdict}: {outcome.detail[:200]}"
+def _tell(release: str, kind: str, outcome: Outcome, with_output: bool) -> None:
+    line = f"{release} {kind}: {outcome.case}: {outcome.verdict}: {outcome.detail[:200]}"
+    print(line, *([outcome.output[-2000:]] if with_output else []), sep="\n", file=sys.stderr)
 
 
 def main() -> int | str:
+    if len(sys.argv) > 1 and not sys.argv[1][:1].isalpha() and sys.argv[1] not in ("-h", "--help"):
+        return zero_command.main()
     parser = argparse.ArgumentParser(prog="python dev.py grid", description=__doc__)
-    parser.add_argument("releases", nargs="+", type=release, metavar="RELEASE")
+    parser.add_argument("grid", choices=sorted(suites()))
+    parser.add_argument("releases", nargs="*", metavar="RELEASE", help="by default, every minor")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another cover")
-    parser.add_argument("--patched-only", action="store_true", help="skip the unpatched runs")
-    parser.add_argument("--verbose", action="store_true", help="also list the unpatched faults")
+    parser.add_argument("--only", default="", metavar="REGEX", help="these cases, with output")
+    parser.add_argument("--verbose", action="store_true", help="list the faults of every mode")
+    parser.add_argument("--thorough", action="store_true", help="opt-ins on the right cases too")
     options = parser.parse_args()
-    heading = " / ".join(VERDICTS)
-    print(f"| DeepSpeed | cases | unpatched: {heading} | patched: {heading} |\n|---|---|---|---|")
+    suite = suites()[options.grid]
+    print(f"| {suite.library} | cases | {' | '.join(MODES)} |\n|---|---|---|---|---|")
     try:
-        results = [run_release(name, options) for name in options.releases]
-    except (BuildError, running.Stopped) as error:
+        passed = [run_release(suite, one, options) for one in options.releases or suite.releases()]
+    except (BuildError, DataError, Stopped) as error:
         return str(error)
-    print("", *(note for notes, _ in results for note in notes), sep="\n")
-    return 0 if all(passed for _, passed in results) else 1
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

@@ -14,13 +14,6 @@ FAULTS = [
         "From 4.47, divide a sum by `num_items_in_batch`.",
     ),
     Fault(
-        "transformers-accumulation-undivided",
-        SILENT,
-        releases("transformers", since="4.46", fixed="4.48"),
-        "Without DeepSpeed, a model whose loss is a mean gets a gradient too large by the "
-        "accumulation steps",
-    ),
-    Fault(
         "transformers-batch-arguments",
         CRASH,
         releases("transformers", since="4.38", fixed="4.39"),

@@ -1,0 +1,35 @@
+"""Tell whether a model scores each label at the position before it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+
+
+def shifts_labels(model: Any, by_its_own_forward: bool = False) -> bool:
+    """The outermost of transformers' models decides, whatever wraps or extends it.
+
+    by_its_own_forward: only if no code but transformers' and PEFT's can have moved the logits.
+    """
+    from transformers import PreTrainedModel
+
+    parts = [one for one in model.modules() if isinstance(one, PreTrainedModel)]
+    if not parts or any(map(_is_given_shifted_inputs, parts)):
+        return False
+    classes = type(parts[0]).__mro__
+    own = [one for one in classes if one.__module__.startswith("transformers.models.")]
+    if by_its_own_forward:
+        modules = list(model.modules())
+        outer = [type(one).forward.__module__ for one in modules[: modules.index(parts[0]) + 1]]
+        if not all(one.startswith(("transformers.", "peft.", "torch.")) for one in outer):
+            return False
+    return any(one.__name__.endswith(_HEADS) for one in own)
+
+
+def _is_given_shifted_inputs(part: Any) -> bool:
+    """So is the decoder of BART and its kin, when it stands alone."""
+    config, name = part.config, type(part).__name__
+    is_lone_decoder = name.endswith("ForCausalLM") and hasattr(config, "decoder_layers")
+    is_seq2seq = getattr(config, "is_encoder_decoder", False) and name.endswith(_HEADS)
+    return bool(is_seq2seq or is_lone_decoder)

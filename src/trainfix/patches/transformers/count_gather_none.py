@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+
+FETCH = "transformers.trainer:Trainer.get_batch_samples"
+
+patch = Patch(
+    "transformers-count-gather-none",
+    summary="`average_tokens_across_devices` fails at an epoch's end, and on data with no labels",
+    symptoms=[CRASH],
+    cause="Trainer gathers the count of labels even where there is none.",
+    fix="Gathers nothing there.",
+    affects=releases("transformers", since="4.46.2", fixed="4.48"),
+    errors=["Unsupported types (<class 'NoneType'>) passed to `_gpu_gather_one`"],
+    needs=["transformers-mean-of-means", "transformers-step-without-sync"],
+    fingerprint=Fingerprint(FETCH, digests=[]),
+)
+
+
+class _NoCount:
+    """Trainer goes on to take its `sum().item()`."""
+
+    def sum(self) -> _NoCount:
+        return self
+
+    def item(self) -> None:
+        return None
+
+
+@patch.wrap(FETCH)
+def gather_only_a_count(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if not self.args.average_tokens_across_devices:
+        return original(self, *args, **kwargs)
+    gather = self.accelerator.gather
+
+    def unless_none(count: Any) -> Any:
+        if count is not None:
+            return gather(count)
+        patch.trigger()
+        return _NoCount()
+
+    with lent(vars(self.accelerator), "gather", unless_none):
+        return original(self, *args, **kwargs)

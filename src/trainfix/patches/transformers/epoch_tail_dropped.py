@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
+from trainfix.patches.transformers._filling import filling
+from trainfix.patches.transformers._run import LOOP, current_run, running
+
+PLANNERS = (TRAINERS_LOOP, "set_initial_training_values")  # the second from 4.49
+
+patch = Patch(
+    "transformers-epoch-tail-dropped",
+    summary="With accumulation, Trainer ends before it has seen the rows of every epoch",
+    symptoms=[SILENT],
+    cause="The steps of an epoch are rounded down, so the plan leaves out each short last window.",
+    fix="Rounds them up, as 4.52 does. Where Trainer would not step at the epoch's end, it fills "
+    "the window up with empty micro-batches, which never reach the model.",
+    affects=releases("transformers", since="4.31", fixed="4.52", untested_since="0"),
+    default=False,
+    unpatched="the run ended early, or an epoch's last batches got no step of their own.",
+    needs=["transformers-mean-of-means", "transformers-window-sized-by-rows"],
+    limits="It changes the number of steps, and so the schedule and the place where a checkpoint "
+    "resumes: keep it on, or off, for a whole run. Callbacks get `on_substep_end` for the empty "
+    "micro-batches, and 4.46 counts them in the epoch that it logs. Before 4.47 it leaves alone "
+    "an epoch that is shorter than one step.",
+    fingerprint=Fingerprint(
+        *(f"transformers.trainer:Trainer.{one}" for one in PLANNERS), digests=[]
+    ),
+)
+
+
+def max_or_rounded_up(*numbers: Any, **options: Any) -> Any:
+    """Before 4.49 the plan is made inside the loop, and passes through no other call."""
+    run, caller = current_run(), sys._getframe(1)
+    planned = max(*numbers, **options)
+    if run is None or caller.f_code.co_name not in PLANNERS or numbers[1:] != (1,):
+        return planned
+    trainer, batches = run.trainer, caller.f_locals.get("len_dataloader")
+    if not batches:
+        return planned
+    needed = math.ceil(batches / trainer.args.gradient_accumulation_steps)
+    if needed != planned and trainer.args.max_steps <= 0:
+        patch.trigger()
+    return needed
+
+
+patch.add("transformers.trainer:max", max_or_rounded_up)
+
+
+@patch.wrap(LOOP)
+def step_at_each_epochs_end(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    with running(self) as run, filling(run, patch, streams=False):
+        return original(self, *args, **kwargs)

@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+import contextlib
+from typing import Any, ContextManager
+
+from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
+from trainfix.patches._lending import lent
+from trainfix.patches.transformers import _weighing
+from trainfix.patches.transformers._run import Run
+
+patch = Patch(
+    "transformers-seq2seq-count-shifted",
+    summary="Trainer leaves each row's first label out of an encoder-decoder's count",
+    symptoms=[SILENT],
+    cause="It takes every `ForConditionalGeneration` head to shift its labels, as causal ones do.",
+    fix="Counts all of an encoder-decoder's labels.",
+    affects=releases("transformers", since="5.10", fixed="5.15"),
+    unpatched="the loss and its gradients were too large, by one part in the length of a target.",
+    limits="An `evaluate()` outside `train()` still gives that loss.",
+    fingerprint=Fingerprint("transformers.trainer:Trainer.__init__", digests=[]),
+)
+
+
+def _counting_every_label(run: Run) -> ContextManager[None]:
+    trainer = run.trainer
+    config = getattr(trainer.accelerator.unwrap_model(trainer.model), "config", None)
+    if not (getattr(config, "is_encoder_decoder", False) and trainer._loss_shifts_labels):
+        return contextlib.nullcontext()
+    run.counts_first_label_again = True
+    return lent(vars(trainer), "_loss_shifts_labels", False)
+
+
+@_weighing.rule(patch, _weighing.AMONG_TOKENS, around_loop=_counting_every_label)
+def notice_the_count(micro: Any) -> None:
+    if micro.run.counts_first_label_again and any(s.is_over(micro.count) for s in micro.summands):
+        patch.trigger()

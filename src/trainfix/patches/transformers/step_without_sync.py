@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
+
+LOOP = f"transformers.trainer:Trainer.{TRAINERS_LOOP}"
+
+patch = Patch(
+    "transformers-step-without-sync",
+    summary="Trainer steps on gradients that its ranks have not averaged",
+    symptoms=[SILENT],
+    cause="4.46.2 enters `no_sync` at each step's last micro-batch. 4.46.3 does so from the "
+    "second epoch on, if the accumulation steps do not divide an epoch's batches.",
+    fix="Stays out of `no_sync` at a micro-batch that is followed by a step.",
+    affects=releases("transformers", since="4.46.2", fixed="4.47"),
+    unpatched="each rank stepped on gradients of its own, so the ranks' weights drifted apart.",
+    fingerprint=Fingerprint(LOOP, digests=[]),
+)
+
+
+@patch.wrap(LOOP)
+def average_before_each_step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    accelerator = self.accelerator
+    if accelerator.num_processes == 1 or self.is_deepspeed_enabled:  # which averages anyway
+        return original(self, *args, **kwargs)
+    no_sync = accelerator.no_sync
+
+    def unless_it_steps(model: Any) -> Any:
+        if accelerator.sync_gradients and sys._getframe(1).f_code.co_name == TRAINERS_LOOP:
+            patch.trigger()
+            return contextlib.nullcontext()
+        return no_sync(model)
+
+    with lent(vars(accelerator), "no_sync", unless_it_steps):
+        return original(self, *args, **kwargs)

@@ -1,0 +1,36 @@
+"""Three epochs, each of which ends in a short window."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.transformers import _whole_batch as whole
+from trainfix.repros.transformers._trainer import llama
+
+repro = Reproducer(whole.prepare)
+EPOCHS = 3
+
+
+def train(rank: Rank, rows: int) -> str:
+    model, forwards = llama(), []
+    model.register_forward_hook(lambda *_: forwards.append(1))
+    trainer = whole.new_trainer(rank, model, whole.texts([5] * rows), num_train_epochs=EPOCHS)
+    trainer.args.max_steps = -1
+    trainer.train()
+    require(
+        len(forwards) == EPOCHS * rows, f"it trained on {len(forwards)} of {EPOCHS * rows} rows"
+    )
+    return training.digest(training.weights_of(model))
+
+
+repro.case("a short window")(partial(train, rows=7))
+repro.case("whole windows", healthy=True)(partial(train, rows=4))
+
+
+@repro.case("each epoch's short window is a step of its own")
+def steps_at_the_end(rank: Rank) -> None:
+    trainer = whole.new_trainer(rank, llama(), whole.texts(whole.UNEVEN[:6]), num_train_epochs=2)
+    trainer.args.max_steps = -1
+    whole.check(trainer, epochs=2)

@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Iterator
+
+import torch
+
+from trainfix.repros.kit.reproducer import Rank, Reproducer
+from trainfix.repros.transformers import _whole_batch as whole
+from trainfix.repros.transformers._trainer import llama
+
+repro = Reproducer(whole.prepare)
+
+
+def two_passes(rank: Rank, make_model: Any, rows: whole.Rows) -> str:
+    class Stream(torch.utils.data.IterableDataset):  # type: ignore[misc]
+        def __iter__(self) -> Iterator[Any]:
+            return iter(rows)
+
+    trainer = whole.new_trainer(rank, make_model(), rows, max_steps=4)
+    loader = trainer.accelerator.prepare(torch.utils.data.DataLoader(Stream()))
+    trainer.get_train_dataloader = lambda: loader
+    return whole.check(trainer, epochs=2)
+
+
+ROWS = whole.texts(whole.UNEVEN)
+repro.case("Llama")(partial(two_passes, make_model=llama, rows=ROWS[:6]))
+repro.case("a model that takes no count")(
+    partial(two_passes, make_model=whole.TakesNoCount, rows=ROWS[:7])
+)
+repro.case("whole windows", healthy=True)(
+    partial(two_passes, make_model=llama, rows=whole.texts(whole.EVEN))
+)

@@ -1,0 +1,35 @@
+"""In the stack under test: turn a suite's choices into the cases that this run asks for."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from typing import Any, Callable, Sequence
+
+from tools.grid import pairwise
+from trainfix.repros.kit.reproducer import Reproducer
+
+
+def add_cases(
+    repro: Reproducer,
+    kind: Any,
+    choices: pairwise.Choices,
+    allowed: Callable[[pairwise.Row], bool],
+    body: Callable[..., object],
+    also: Sequence[Any] = (),
+) -> None:
+    """`kind` is the set-ups' NamedTuple, and `body(setup, rank)` runs one."""
+    rows = pairwise.cover(choices, allowed, int(os.environ["GRID_SEED"]))
+    named = {name_of(one): one for one in [*(kind(**row) for row in rows), *also]}
+    wanted = [name for name in named if re.search(os.environ["GRID_ONLY"], name)]
+    for name in wanted[:: int(os.environ["GRID_EVERY"])]:
+        setup = named[name]
+        repro.case(name, ranks=getattr(setup, "ranks", 1))(functools.partial(body, setup))
+
+
+def name_of(setup: Any) -> str:
+    """What differs from the default set-up."""
+    usual = setup._field_defaults
+    differing = [f"{key}={one}" for key, one in setup._asdict().items() if one != usual.get(key)]
+    return " ".join(differing) or "as usual"

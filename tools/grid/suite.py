@@ -1,0 +1,101 @@
+"""A library's grid: every case without trainfix, with its defaults, and with its opt-in patches.
+
+`tools/grid/<name>/suite.py` holds a `SUITE`. Its `cases` module is a reproducer that is imported
+in the stack under test. Each case compares with plain PyTorch, and returns a digest of its result.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.version import Version
+
+from tools.evidence.releases import releases_of
+from tools.grid.running import Stopped
+from tools.stacks.environment import Environment
+from trainfix.repros.kit import runner
+from trainfix.repros.kit.outcome import RIGHT, START_UP, Outcome, Run
+
+MODES = ("unpatched", "defaults", "with opt-ins")
+CLAIM = "corrected this run"
+
+
+@dataclass(frozen=True)
+class Exemption:
+    """Cases that stay wrong, even with the opt-in patches. The docs list each."""
+
+    why: str
+    case: str  # a regular expression that is found in their names
+    since: str = "0"
+    fixed: str = "9999"
+
+    def covers(self, release: str, case: str) -> bool:
+        inside = Version(self.since) <= Version(release) < Version(self.fixed)
+        return inside and re.search(self.case, case) is not None
+
+
+@dataclass(frozen=True)
+class Suite:
+    library: str
+    cases: str  # the reproducer's module
+    since: str  # by default it runs on the last release of each minor from this one on
+    opt_in: Sequence[str] = ()
+    exemptions: Sequence[Exemption] = ()
+    beside: Callable[[Version], Sequence[str]] = lambda release: ()  # pins, or a stand-in
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def releases(self) -> list[str]:
+        every = map(Version, releases_of(self.library).runnable)
+        last = {one.release[:2]: str(one) for one in every if one >= Version(self.since)}
+        return list(last.values())
+
+    def environment(self, release: str) -> Environment:
+        return releases_of(self.library).environment(release, *self.beside(Version(release)))
+
+    def run_every_mode(
+        self, release: str, seed: int = 0, only: str = "", every: int = 1, thorough: bool = False
+    ) -> list[Run]:
+        """only: a regular expression for the cases' names. every: take each n-th of those.
+
+        thorough: also try the opt-in patches on the cases that are right without them.
+        """
+        where = self.environment(release)
+        chosen = {"GRID_SEED": str(seed), "GRID_ONLY": only, "GRID_EVERY": str(every)}
+        env = where.variables(**chosen, **self.variables)
+        run = functools.partial(runner.run, self.cases, python=where.python, env=env)
+        unpatched, defaults = run(), run(defaults=True)
+        left = [one.case for one in defaults if thorough or one.verdict != RIGHT]
+        opted = run(self.opt_in, defaults=True, cases=left) if left and self.opt_in else []
+        for outcome in (*defaults, *opted):
+            if outcome.case == START_UP:
+                raise Stopped(f"the grid could not start on {where}:\n{outcome.output}")
+        if not defaults:
+            raise Stopped(f"no case on {release} matches {only!r}")
+        again = {one.case: one for one in opted}
+        return [unpatched, defaults, [again.get(one.case, one) for one in defaults]]
+
+    def findings(self, release: str, runs: Sequence[Run]) -> Iterator[tuple[str, Outcome]]:
+        """For one run of each mode. A finding in capitals fails the grid."""
+        unpatched = {one.case: one for one in runs[0]}
+        for default, opted in zip(runs[1], runs[2], strict=True):
+            before = unpatched.get(default.case)
+            if before is not None and before.verdict == RIGHT:
+                if default.verdict != RIGHT or default.results != before.results:
+                    yield "HARMED", default
+                elif CLAIM in default.output:
+                    yield "FALSELY CLAIMED", default
+            if opted.verdict != RIGHT:
+                is_listed = any(one.covers(release, opted.case) for one in self.exemptions)
+                yield "listed" if is_listed else "FAILED", opted
+
+
+def suites() -> dict[str, Suite]:
+    found = pkgutil.iter_modules([str(Path(__file__).parent)])
+    names = [one.name for one in found if one.ispkg]
+    return {name: importlib.import_module(f"tools.grid.{name}.suite").SUITE for name in names}

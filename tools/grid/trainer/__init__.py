@@ -1,0 +1,1 @@
+"""transformers' Trainer, with accelerate, PEFT and DeepSpeed."""

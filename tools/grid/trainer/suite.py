@@ -1,0 +1,38 @@
+"""Where Trainer's grid runs, and what it lets pass."""
+
+from __future__ import annotations
+
+from packaging.version import Version
+
+from tools.grid.suite import Suite
+
+# From that release of transformers on, the neighbours of its day.
+_NEIGHBOURS = {
+    "4.37": ("accelerate==0.27.2", "deepspeed==0.14.5"),
+    "4.39": ("accelerate==0.34.2", "deepspeed==0.15.4"),
+    "4.46": ("accelerate==1.1.1", "deepspeed==0.15.4"),
+    "4.50": ("accelerate==1.5.2", "deepspeed==0.16.9"),
+    "4.53": ("accelerate==1.9.0", "deepspeed==0.16.9"),
+    "4.56": ("accelerate==1.12.0", "deepspeed==0.16.9"),
+    "5.0": (),
+}
+
+
+def _beside(release: Version) -> tuple[str, ...]:
+    since = [one for one in _NEIGHBOURS if Version(one) <= release] or list(_NEIGHBOURS)[:1]
+    return (*_NEIGHBOURS[since[-1]], "cpu_ranks")
+
+
+SUITE = Suite(
+    "transformers",
+    "tools.grid.trainer.cases",
+    since="4.37",
+    opt_in=[
+        "transformers-custom-loss-not-divided",
+        "transformers-epoch-tail-dropped",
+        "transformers-first-label-counted",
+        "transformers-length-sampler-order",
+        "transformers-rank-token-mean",
+    ],
+    beside=_beside,
+)
