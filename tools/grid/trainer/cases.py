@@ -95,7 +95,7 @@ def _arguments(setup: Setup, rank: Rank, saves: bool) -> Any:
         label_smoothing_factor=0.1 if setup.loss == "smoothed" else 0.0,
         optim="sgd",
         learning_rate=RATE,
-        lr_scheduler_type="constant",
+        lr_scheduler_type="linear",
         max_grad_norm=0.0,
         ddp_find_unused_parameters=False,
         remove_unused_columns=False,
@@ -152,7 +152,8 @@ def _steps_of(setup: Setup, seen: list[list[int]]) -> list[list[int]]:
 def _train_plainly(setup: Setup, model: Any, steps: list[list[int]]) -> training.Weights:
     rows = heads.rows_of(setup)
     optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
-    for numbers in steps:
+    for done, numbers in enumerate(steps):
+        optimizer.param_groups[0]["lr"] = RATE * (1 - done / len(steps))
         batch = heads.collate([rows[number] for number in numbers])
         optimizer.zero_grad()
         heads.loss_of(setup, heads.logits_of(model, batch), batch["labels"]).backward()

@@ -13,7 +13,7 @@ patch = Patch(
     cause="Trainer knows an epoch's last batch by the data's length. A stream has none, so its "
     "short last window takes no step, though its loss is scaled as a whole step's.",
     fix="Fills the window up with empty micro-batches, which never reach the model, so it steps.",
-    affects=releases("transformers", since="4.47", fixed="5.27.1"),
+    affects=releases("transformers", since="4.46", fixed="5.27.1"),
     unpatched="the first step of each further pass over the stream took two steps' gradients.",
     needs=["transformers-mean-of-means"],
     limits="Callbacks get `on_substep_end` for the empty micro-batches.",

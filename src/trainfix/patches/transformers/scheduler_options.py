@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+
+GET = "transformers.optimization:get_scheduler"
+
+patch = Patch(
+    "transformers-scheduler-options",
+    summary="The `timescale` of an `inverse_sqrt` schedule is ignored",
+    symptoms=[SILENT],
+    cause="`get_scheduler` does not pass `lr_scheduler_kwargs` on to that schedule.",
+    fix="Passes the timescale on.",
+    affects=releases("transformers", since="4.36", fixed="5.4"),
+    unpatched="the rate decayed on the timescale of the warm-up, not on the one that was asked for.",
+    fingerprint=Fingerprint(GET, digests=[]),
+)
+
+
+@patch.wrap(GET)
+def keep_the_timescale(
+    original: Original,
+    name: Any,
+    optimizer: Any,
+    num_warmup_steps: Any = None,
+    num_training_steps: Any = None,
+    scheduler_specific_kwargs: Any = None,
+) -> Any:
+    from torch.optim.lr_scheduler import LambdaLR
+    from transformers.optimization import get_inverse_sqrt_schedule
+
+    options = scheduler_specific_kwargs
+    scheduler = original(name, optimizer, num_warmup_steps, num_training_steps, options)
+    timescale = options.get("timescale") if name == "inverse_sqrt" and options else None
+    if timescale is None or type(scheduler) is not LambdaLR:
+        return scheduler
+    if timescale == scheduler.lr_lambdas[0].keywords["timescale"]:
+        return scheduler
+    patch.trigger()
+    return get_inverse_sqrt_schedule(optimizer, num_warmup_steps, timescale=timescale)
