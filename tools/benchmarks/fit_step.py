@@ -71,7 +71,9 @@ def main() -> None:
     config = transformers.LlamaConfig(num_hidden_layers=4, num_attention_heads=4, **sizes)
     model = transformers.LlamaForCausalLM(config)
     tokens = torch.randint(1024, (STEPS * ACCUMULATION, 128))
-    rows = [{"input_ids": row, "labels": row.index_fill(0, torch.tensor(0), -100)} for row in tokens]
+    rows = [
+        {"input_ids": row, "labels": row.index_fill(0, torch.tensor(0), -100)} for row in tokens
+    ]
 
     def step_time() -> float:
         ticks: list[float] = []

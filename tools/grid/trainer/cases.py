@@ -6,6 +6,7 @@ import copy
 import gc
 import importlib
 import tempfile
+from itertools import chain
 from typing import Any, Callable
 
 import torch
@@ -139,13 +140,13 @@ def _steps_of(setup: Setup, seen: list[list[int]]) -> list[list[int]]:
     by_rank: list[Any] = [seen] * setup.ranks
     if setup.ranks > 1:
         torch.distributed.all_gather_object(by_rank, seen)
-    batches, steps = [sum(parts, []) for parts in zip(*by_rank)], []
+    batches, steps = [[*chain(*parts)] for parts in zip(*by_rank)], []
     every_row = list(range(len(heads.rows_of(setup))))
     require(len(batches) == EPOCHS * setup.batches, f"it trained on {len(batches)} batches")
     for first in range(0, len(batches), setup.batches):
         epoch, size = batches[first : first + setup.batches], setup.accumulation
-        require(sorted(sum(epoch, [])) == every_row, f"an epoch's rows are {epoch}")
-        steps += [sum(epoch[at : at + size], []) for at in range(0, len(epoch), size)]
+        require(sorted(chain(*epoch)) == every_row, f"an epoch's rows are {epoch}")
+        steps += [[*chain(*epoch[at : at + size])] for at in range(0, len(epoch), size)]
     return steps
 
 

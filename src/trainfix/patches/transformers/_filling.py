@@ -13,14 +13,15 @@ from trainfix.core.declaration import Patch
 from trainfix.patches._lending import lent
 from trainfix.patches.transformers._run import Run, engine_of
 
+EVERY_EPOCH, RESUMED_EPOCH, STREAM = "every epoch", "the resumed epoch", "a stream"
+
 
 class _EmptyBatch(Dict[str, Any]):
     pass
 
 
 @contextlib.contextmanager
-def filling(run: Run, patch: Patch, streams: bool) -> Iterator[None]:
-    """streams: this patch is for data that has no length, and not for the rest."""
+def filling(run: Run, patch: Patch, at_the_end_of: str) -> Iterator[None]:
     trainer, training_step = run.trainer, run.trainer.training_step
 
     @functools.wraps(training_step)
@@ -35,16 +36,18 @@ def filling(run: Run, patch: Patch, streams: bool) -> Iterator[None]:
             engine_of(trainer).micro_steps += 1
         return torch.zeros((), device=trainer.args.device)
 
-    run.fillers[streams] = patch
+    run.fillers[at_the_end_of] = patch
     with lent(vars(trainer), "training_step", skip_the_empty):
         yield
 
 
 def filler_of(run: Run) -> Patch | None:
-    """Trainer steps by itself at the end of an epoch that is shorter than one step."""
     length = run.epoch_length
-    is_short = length is not None and length <= run.trainer.args.gradient_accumulation_steps
-    return None if is_short else run.fillers.get(length is None)
+    if length is None:
+        return run.fillers.get(STREAM)
+    if length <= run.trainer.args.gradient_accumulation_steps:  # Trainer steps by itself
+        return None
+    return run.fillers.get(RESUMED_EPOCH) or run.fillers.get(EVERY_EPOCH)
 
 
 def empty_batches(run: Run, like: Any, count: int) -> list[Any]:

@@ -42,7 +42,9 @@ class Summand(NamedTuple):
         return bool(self.scalings) and (not self.is_mean or any(map(math.isnan, self.factors())))
 
     def is_over(self, count: Any) -> bool:
-        """Whether it is a sum that was divided by this very tensor."""
+        """Whether it is a sum that was divided by this number, or by this very tensor."""
+        if isinstance(count, int):
+            return count > 0 and not self.is_mean and self.has_factor(1 / count)
         divisors = [saved(*one) for one in self.scalings if kind_of(one[0]).startswith("Div")]
         tensors = filter(torch.is_tensor, divisors if torch.is_tensor(count) else ())
         return not self.is_mean and any(one.data_ptr() == count.data_ptr() for one in tensors)

@@ -40,7 +40,7 @@ class Run:
         self.fetched = 0
         self.is_fetching = self.skips_first_label = self.counts_first_label_again = False
         self.is_of_old_signature = self.would_have_crashed = False
-        self.fillers: dict[bool, Patch] = {}  # who fills up short windows: of streams, or not
+        self.fillers: dict[str, Patch] = {}  # by the kind of short window that each fills up
         self._unread: dict[Patch, tuple[int, Any]] = {}
         self._answers: dict[Any, Any] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import Original, releases
-from trainfix.patches.transformers._filling import empty_batches
+from trainfix.patches.transformers._filling import RESUMED_EPOCH, empty_batches
 from trainfix.patches.transformers._run import Run, Window, current_run
 
 FETCH = "transformers.trainer:Trainer.get_batch_samples"
@@ -47,5 +47,6 @@ def _is_one_step(run: Run, size: int) -> bool:
         return run.fetched % steps == 0 and (size == steps or is_short_epoch)
     if size == steps or run.once(STEPS_AT_EVERY_WINDOW.covers_installed):
         return True
-    # A window that was fetched too short, or a stream's last, takes no step.
-    return length is not None and size == length % steps
+    if length is None or (RESUMED_EPOCH in run.fillers and run.fetched + size < length):
+        return False
+    return bool(size == length % steps)  # else it was fetched too short

@@ -19,9 +19,9 @@ patch = Patch(
     "too small at an epoch's last step. That scales SGD's learning rate, and with Adam it moves "
     "the point where clipping starts.",
     needs=_weighing.NEEDS,
-    limits="A model that is given the count and drops it is corrected only if its loss ends in "
-    "one of PyTorch's means. It is not under `torch.compile` or `DataParallel`, nor for a sum over "
-    "a count of its own: set `trainer.model_accepts_loss_kwargs = False` there. A mean of your own "
+    limits="A model that is given the count and drops it is corrected only if its loss ends in one "
+    "of PyTorch's means. It is not under `torch.compile` or `DataParallel`, nor for a sum over a "
+    "count of its own: set `trainer.model_accepts_loss_kwargs = False` there. A mean of your own "
     "that ignores a count which it is given is left to `transformers-custom-loss-not-divided`.",
     fingerprint=Fingerprint(_weighing.STEP, digests=[]),
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
-from trainfix.patches.transformers._filling import filling
+from trainfix.patches.transformers._filling import EVERY_EPOCH, filling
 from trainfix.patches.transformers._run import LOOP, current_run, running
 
 PLANNERS = (TRAINERS_LOOP, "set_initial_training_values")  # the second from 4.49
@@ -24,8 +24,8 @@ patch = Patch(
     needs=["transformers-mean-of-means", "transformers-window-sized-by-rows"],
     limits="It changes the number of steps, and so the schedule and the place where a checkpoint "
     "resumes: keep it on, or off, for a whole run. Callbacks get `on_substep_end` for the empty "
-    "micro-batches, and 4.46 counts them in the epoch that it logs. Before 4.47 it leaves alone "
-    "an epoch that is shorter than one step.",
+    "micro-batches, and 4.46 counts them in the epoch that it logs. Before 4.47 it leaves alone an "
+    "epoch that is shorter than one step.",
     fingerprint=Fingerprint(
         *(f"transformers.trainer:Trainer.{one}" for one in PLANNERS), digests=[]
     ),
@@ -52,5 +52,5 @@ patch.add("transformers.trainer:max", max_or_rounded_up)
 
 @patch.wrap(LOOP)
 def step_at_each_epochs_end(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    with running(self) as run, filling(run, patch, streams=False):
+    with running(self) as run, filling(run, patch, EVERY_EPOCH):
         return original(self, *args, **kwargs)

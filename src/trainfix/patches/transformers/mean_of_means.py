@@ -20,12 +20,12 @@ patch = Patch(
     needs=["transformers-accumulation-undivided", *_weighing.NEEDS],
     limits="It knows label smoothing, and PyTorch's unweighted losses over `labels`, but not under "
     "`torch.compile`, `DataParallel` or offloaded activations. It leaves alone a step that spans "
-    "two epochs, as one may before 4.47. Before "
-    "4.46 a step's batches are on the device together, as they are from then on; and a run is left "
-    "alone if ranks get their batches by `dispatch_batches`. Where the model and the data draw on "
-    "one random generator, fetching early changes their draws, so it is done only if the rows of "
-    "the step's first batch differ in length; `dataloader_num_workers=1` lifts that. Ranks weigh the same unless "
-    "Trainer counts across them, and then as it counts: see `transformers-rank-token-mean` and "
+    "two epochs, as one may before 4.47. Before 4.46 a step's batches are on the device together, "
+    "as they are from then on; and a run is left alone if ranks get their batches by "
+    "`dispatch_batches`. Where the model and the data draw on one random generator, fetching early "
+    "changes their draws, so it is done only if the rows of the step's first batch differ in "
+    "length; `dataloader_num_workers=1` lifts that. Ranks weigh the same unless Trainer counts "
+    "across them, and then as it counts: see `transformers-rank-token-mean` and "
     "`transformers-first-label-counted`.",
     fingerprint=Fingerprint(_weighing.STEP, digests=[]),
 )

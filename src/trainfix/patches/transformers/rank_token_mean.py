@@ -18,9 +18,10 @@ patch = Patch(
     unpatched="the labels of ranks that had few weighed more than the others, so the update was "
     "not that of the whole batch.",
     needs=["transformers-mean-of-means", *_weighing.NEEDS],
-    limits="It costs one small collective a step. It corrects the model's own loss, and the means "
-    "that `transformers-mean-of-means` knows, with that patch's limits. Before 4.46 it always "
-    "fetches a step's batches early, which may change what random data draws.",
+    limits="It costs one small collective a step. It corrects the model's own loss, a sum over "
+    "`num_items_in_batch`, and the means that `transformers-mean-of-means` knows, with that "
+    "patch's limits. Before 4.46 it always fetches a step's batches early, which may change what "
+    "random data draws.",
     fingerprint=Fingerprint(_weighing.STEP, digests=[]),
 )
 
@@ -42,7 +43,7 @@ def weigh_by_rank(micro: Any) -> None:
     if scored is not None:
         usable = all_know & scored.are_the_labels.to(all_know.device)
         factor = ratio(scored.among(own).to(own.device) * ranks, scored.among(everyones), usable)
-    elif micro.is_the_models and micro.was_given_the_count and _is_over_a_count(micro):
+    elif _is_over_the_count(micro):
         factor = ratio(own[2] * ranks, everyones[2], all_know)
     else:
         return
@@ -50,9 +51,11 @@ def weigh_by_rank(micro: Any) -> None:
     micro.run.trigger_if(patch, factor != 1)
 
 
-def _is_over_a_count(micro: Any) -> bool:
+def _is_over_the_count(micro: Any) -> bool:
     from trainfix.patches.transformers import _means
 
+    if not (micro.is_the_models and micro.was_given_the_count):
+        return all(one.is_over(micro.count) for one in micro.summands)
     return not (_means.is_surely_a_mean(micro.summands) or _means.is_a_plain_sum(micro.summands))
 
 

@@ -13,7 +13,7 @@ patch = Patch(
     cause="`get_scheduler` does not pass `lr_scheduler_kwargs` on to that schedule.",
     fix="Passes the timescale on.",
     affects=releases("transformers", since="4.36", fixed="5.4"),
-    unpatched="the rate decayed on the timescale of the warm-up, not on the one that was asked for.",
+    unpatched="the rate decayed on the warm-up's timescale, not on the one that was asked for.",
     fingerprint=Fingerprint(GET, digests=[]),
 )
 

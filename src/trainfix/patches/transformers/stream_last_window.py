@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.transformers._filling import filling
+from trainfix.patches.transformers._filling import STREAM, filling
 from trainfix.patches.transformers._run import LOOP, running
 
 patch = Patch(
@@ -25,5 +25,5 @@ patch = Patch(
 def step_at_the_streams_end(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     if self.args.gradient_accumulation_steps == 1:
         return original(self, *args, **kwargs)
-    with running(self) as run, filling(run, patch, streams=True):
+    with running(self) as run, filling(run, patch, STREAM):
         return original(self, *args, **kwargs)

@@ -11,7 +11,7 @@ HAS_THE_OPTION = releases("transformers", since="4.46.2")
 def train(rank: Rank, epochs: int) -> str:
     options = {"gradient_accumulation_steps": 1, "average_tokens_across_devices": True}
     rows = whole.texts(whole.EVEN[:4])
-    trainer = whole.new_trainer(rank, llama(), rows, max_steps=2 * epochs, **options)
+    trainer = whole.new_trainer(rank, llama(), rows, None, max_steps=2 * epochs, **options)
     return whole.check(trainer, epochs=epochs)
 
 

@@ -13,7 +13,7 @@ from trainfix.repros.transformers import _whole_batch as whole
 repro = Reproducer(_trainer.prepare_with_deepspeed)
 
 
-class Regression(torch.nn.Module):  # type: ignore[misc]
+class Regression(torch.nn.Module):
     def __init__(self, casts: bool) -> None:
         super().__init__()
         torch.manual_seed(0)
@@ -27,7 +27,7 @@ def train(rank: Rank, casts: bool, **config: Any) -> str:
     _start.join(rank)
     values = torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
     config.update(train_micro_batch_size_per_gpu=1, gradient_clipping=0.0)
-    options = {"deepspeed": config, "gradient_accumulation_steps": 1}
+    options: dict[str, Any] = {"deepspeed": config, "gradient_accumulation_steps": 1}
     rows = [{"values": row} for row in values]
     trainer = whole.new_trainer(rank, Regression(casts), rows, **options)
     return whole.check(trainer, lambda model, batch: model(**batch)["loss"])

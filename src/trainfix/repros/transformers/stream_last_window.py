@@ -14,7 +14,7 @@ STEPS_ACROSS_PASSES = releases("transformers", fixed="4.46")
 
 
 def two_passes(rank: Rank, make_model: Any, rows: whole.Rows) -> str:
-    class Stream(torch.utils.data.IterableDataset):  # type: ignore[misc]
+    class Stream(torch.utils.data.IterableDataset):
         def __iter__(self) -> Iterator[Any]:
             return iter(rows)
 
@@ -32,6 +32,4 @@ repro.case("Llama")(partial(two_passes, make_model=llama, rows=ROWS[:6]))
 repro.case("a model that takes no count")(
     partial(two_passes, make_model=whole.TakesNoCount, rows=ROWS[:7])
 )
-repro.case("whole windows", healthy=True)(
-    partial(two_passes, make_model=llama, rows=ROWS)
-)
+repro.case("whole windows", healthy=True)(partial(two_passes, make_model=llama, rows=ROWS))
