@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.real.support import on, reproduce, story
+from tests.real.support import all_right, on, reproduce, story
+from tools.grid.trainer.suite import SUITE
 from tools.stacks.environment import Environment
 
 # The default stack has Trainer, and the newest DeepSpeed.
@@ -24,3 +25,21 @@ def test_trainer_makes_plain_pytorchs_update(environment, culprit):
     assert after.verdict == "right", story([after])
     assert list(after.triggered) == ([culprit] if culprit else [])
     assert culprit or after.results == before.results
+
+
+LORA_RELEASES = ["4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"]
+
+
+@pytest.mark.parametrize(
+    "environment", [on(SUITE.environment(one), ci=one == "4.46.3", id=one) for one in LORA_RELEASES]
+)
+def test_a_lora_fine_tune_makes_plain_pytorchs_update(environment, request):
+    module, opt_in = "tests.real.lora_cases", ["transformers-first-label-counted"]
+    runs = [
+        *reproduce(environment, module, defaults=True, cases=["after a prompt"]),
+        *reproduce(environment, module, opt_in, defaults=True, cases=["on every token"]),
+    ]
+    all_right(runs)
+    assert len(runs) == 2
+    before = reproduce(environment, module) if request.config.getoption("thorough") else []
+    print(environment, *(f"\n{one.case}: {one.detail or one.results}" for one in [*before, *runs]))

@@ -11,7 +11,39 @@ FAULTS = [
         "Trainer takes a `compute_loss_func` to divide by `num_items_in_batch`. One that returns a "
         "mean gets a gradient too large by the accumulation steps, and on the newest releases by "
         "the ranks too",
-        "From 4.47, divide a sum by `num_items_in_batch`.",
+        "Turn on `transformers-custom-loss-not-divided`, or from 4.47 divide a sum by "
+        "`num_items_in_batch`.",
+    ),
+    Fault(
+        "transformers-eval-loss-times-ranks",
+        SILENT,
+        releases("transformers", since="4.57", open_through=NEWEST),
+        "On several ranks, `eval_loss` is too large by their number if the model takes keyword "
+        "arguments and returns a mean, as most classifiers do. The weights are not affected",
+        "Set `average_tokens_across_devices=False`.",
+    ),
+    Fault(
+        "transformers-resume-loss-scale",
+        SILENT,
+        releases("transformers", since="4.31", fixed="4.49", untested_since="0"),
+        "An fp16 run resumes with the initial loss scale, and skips steps until that has come down "
+        "again. Read from source, as it needs a GPU",
+        "Train in bf16, or under DeepSpeed, which saves its own scale.",
+    ),
+    Fault(
+        "transformers-callback-state-stale",
+        SILENT,
+        releases("transformers", since="4.41", fixed="4.45"),
+        "A checkpoint holds its callbacks' state as it was when training began, so early stopping "
+        "resumes with all its patience. Read from source",
+    ),
+    Fault(
+        "transformers-loss-func-no-count",
+        CRASH,
+        releases("transformers", since="4.46.2", fixed="4.47.1")
+        | releases("transformers", since="4.48", fixed="4.48.1"),
+        "A `compute_loss_func` may be given None for `num_items_in_batch`",
+        "Return a mean in that case: `transformers-accumulation-undivided` then divides it.",
     ),
     Fault(
         "transformers-batch-arguments",
