@@ -25,6 +25,8 @@ BORN_WITH_THEIR_FEATURE = {
     "deepspeed-tensor-backward-end",
     "deepspeed-tensor-backward-scaling",
     "deepspeed-zero1-fp32-accumulation",
+    "torch-dcp-hidden-step",
+    "torch-dcp-load-values",
     "torch-fsdp2-non-float",
     "torch-load-assign-frozen",
     "transformers-resume-weights-only",

@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
+from trainfix.patches._lightning import Package
+
+
+def declare(package: Package) -> Patch:
+    fit = f"{package.trainer}.trainer.trainer:Trainer.fit"
+    patch = Patch(
+        package.patch_id("fit-after-stop"),
+        summary="After early stopping, the next `fit` of that Trainer returns without training",
+        symptoms=[SILENT],
+        cause="`should_stop` stays set.",
+        fix="Clears it, if the last `fit` left it set. Opt-in, because it adds steps.",
+        affects=package.releases(fixed="2.5.1"),
+        default=False,
+        unpatched="a `fit` that followed an early stop trained on nothing.",
+        limits="An `EarlyStopping` callback keeps its best score and its count of bad epochs.",
+        fingerprint=Fingerprint(
+            fit, digests=["a210670b5cdb", "dbb690cb2ffa", "de4ec2f91459", "f5c287382ca2"]
+        ),
+    )
+    stopped: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    # Not `fit` itself: LightningCLI builds its options from that method's source.
+    @patch.wrap(f"{package.trainer}.trainer.trainer:Trainer._fit_impl")
+    def start_afresh(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.should_stop and self in stopped:
+            patch.trigger()
+            self.should_stop = False
+        stopped.discard(self)
+        result = original(self, *args, **kwargs)
+        if self.should_stop:
+            stopped.add(self)
+        return result
+
+    return patch

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["lightning"]
+NEWEST = "2.6.6"

@@ -1,0 +1,3 @@
+from trainfix.patches._lightning import LIGHTNING, lr_finder_rate
+
+patch = lr_finder_rate.declare(LIGHTNING)

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["pytorch-lightning"]
+NEWEST = "2.6.6"

@@ -1,0 +1,54 @@
+"""Resume with schedulers that step once an epoch. Each must have taken one step an epoch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from trainfix.repros._lightning import fitting
+from trainfix.repros._lightning.fitting import BATCHES, fit, shuffled
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+
+EPOCHS = 3
+
+
+def declare(package: str) -> Reproducer:
+    repro = fitting.reproducer(package)
+
+    def steps_taken(rank: Rank, plateau: bool, saved: str, **options: Any) -> int:
+        folder = rank.scratch / f"{plateau}-{saved}"
+        base: Any = fitting.recorder(package, folder)
+
+        class Scheduled(base):
+            def training_step(self, batch: Any, batch_idx: int) -> Any:
+                self.log("flat", 1.0)
+                return super().training_step(batch, batch_idx)
+
+            def configure_optimizers(self) -> Any:
+                optimizer, schedulers = super().configure_optimizers(), torch.optim.lr_scheduler
+                build = schedulers.ReduceLROnPlateau if plateau else schedulers.ExponentialLR
+                self.scheduler = build(optimizer) if plateau else build(optimizer, 0.5)
+                return [optimizer], [{"scheduler": self.scheduler, "monitor": "flat"}]
+
+        for resume in (None, folder / saved):
+            model = Scheduled()
+            fit(package, model, shuffled(), resume, max_epochs=EPOCHS, **options)
+            steps = int(model.scheduler.last_epoch)
+            require(steps == EPOCHS, f"from {resume}: {steps} steps in {EPOCHS} epochs")
+        return steps
+
+    @repro.case("from inside an epoch")
+    def inside(rank: Rank) -> None:
+        for plateau in (False, True):
+            steps_taken(rank, plateau, f"step-{BATCHES + 2}")
+
+    @repro.case("from the validation that ends an epoch")
+    def validated(rank: Rank) -> None:
+        steps_taken(rank, False, f"validation-{BATCHES}", val_check_interval=1.0)
+
+    @repro.case("from the end of an epoch", healthy=True)
+    def healthy(rank: Rank) -> int:
+        return steps_taken(rank, False, "epoch-1")
+
+    return repro

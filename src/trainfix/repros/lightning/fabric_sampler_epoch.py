@@ -1,0 +1,3 @@
+from trainfix.repros._lightning import fabric_sampler_epoch
+
+repro = fabric_sampler_epoch.declare("lightning.pytorch")

@@ -1,0 +1,3 @@
+from trainfix.repros._lightning import resume_mid_epoch
+
+repro = resume_mid_epoch.declare("lightning.pytorch")

@@ -1,0 +1,3 @@
+from trainfix.repros._lightning import worker_seed
+
+repro = worker_seed.declare("lightning.pytorch")

@@ -1,0 +1,3 @@
+from trainfix.repros._lightning import wrapped_sampler_epoch
+
+repro = wrapped_sampler_epoch.declare("lightning.pytorch")

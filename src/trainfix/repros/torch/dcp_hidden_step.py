@@ -1,0 +1,74 @@
+"""Train after asking for a fresh optimizer's state. The reference never asks."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+
+STATE_DICT = "torch.distributed.checkpoint.state_dict"
+DECAY = {"weight_decay": 0.1}
+OPTIMIZERS: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("AdamW", "Adamax", "NAdam", "RAdam", "Adadelta", "ASGD"), DECAY),
+    **dict.fromkeys(("Adafactor", "Muon"), DECAY),
+    "Adam": {**DECAY, "amsgrad": True},
+    "RMSprop": {**DECAY, "momentum": 0.9, "centered": True},
+    "SGD": {**DECAY, "momentum": 0.9},
+    "Rprop": {},
+}
+
+
+def prepare() -> None:
+    importlib.import_module(STATE_DICT)
+    start("SGD")  # the first optimizer imports the compiler
+
+
+def start(name: str) -> tuple[training.Net, Any]:
+    model = training.Net()
+    return model, getattr(torch.optim, name)(model.parameters(), lr=0.1, **OPTIMIZERS[name])
+
+
+def train(model: training.Net, optimizer: Any) -> str:
+    return training.digest(training.train_plainly(model, optimizer.step, steps=3, world_size=1))
+
+
+def state_of(model: training.Net, optimizer: Any) -> Any:
+    return importlib.import_module(STATE_DICT).get_state_dict(model, optimizer)
+
+
+def resumed(name: str, saved: Any) -> tuple[training.Net, Any]:
+    model, optimizer = start(name)
+    state_of(model, optimizer)  # the template that a checkpoint is read into
+    weights, state = copy.deepcopy(saved)
+    importlib.import_module(STATE_DICT).set_state_dict(
+        model, optimizer, model_state_dict=weights, optim_state_dict=state
+    )
+    return model, optimizer
+
+
+def look_first(rank: Rank, resume: bool) -> None:
+    for name in filter(partial(hasattr, torch.optim), OPTIMIZERS):
+        run = start(name)
+        saved = state_of(*run)
+        got = train(*resumed(name, saved) if resume else run)
+        require(got == train(*start(name)), f"{name} trains to other weights")
+
+
+repro = Reproducer(prepare)
+repro.case("look, then train")(partial(look_first, resume=False))
+repro.case("resume from before the first step")(partial(look_first, resume=True))
+
+
+@repro.case("resume a trained optimizer", healthy=True)
+def healthy(rank: Rank) -> str:
+    run = start("AdamW")
+    train(*run)
+    got = train(*resumed("AdamW", state_of(*run)))
+    require(got == train(*run), "the resumed run differs")
+    return got

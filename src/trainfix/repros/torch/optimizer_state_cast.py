@@ -1,0 +1,66 @@
+"""Resume optimizers whose state has other dtypes than the weights, against a run with no stop."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Callable
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+
+
+class MasterSgd(torch.optim.Optimizer):
+    """Keeps a float32 copy of each weight, and an integer count inside a list."""
+
+    def __init__(self, weights: Any) -> None:
+        super().__init__(weights, {})
+
+    def step(self) -> None:
+        for weight in self.param_groups[0]["params"]:
+            state = self.state[weight]
+            count = state.setdefault("counts", [torch.tensor(4097)])[0].add_(1)
+            master = state.setdefault("master", weight.data.float().clone())
+            weight.data.copy_(master.sub_(1e-4 * (1 + int(count) % 2) * weight.grad.float()))
+
+
+def train(build: Callable[[Any], Any], dtype: torch.dtype, stop: int = -1) -> str:
+    weight = torch.nn.Parameter(training.initial_weight(0).to(dtype))
+    weight.grad, optimizer = training.initial_weight(1).to(dtype), build([weight])
+    for step in range(20):
+        if step == stop:
+            saved, optimizer = copy.deepcopy(optimizer.state_dict()), build([weight])
+            optimizer.load_state_dict(saved)
+        optimizer.step()
+    state = {key: one for key, one in optimizer.state[weight].items() if torch.is_tensor(one)}
+    return training.digest({"weight": weight, **state})
+
+
+def require_same_run(build: Callable[[Any], Any], dtype: torch.dtype) -> str:
+    got = train(build, dtype, stop=5)
+    require(got == train(build, dtype), "the resumed run has other weights or another state")
+    return got
+
+
+repro = Reproducer(lambda: MasterSgd([torch.ones(1)]))  # the first optimizer imports the compiler
+
+
+@repro.case("float32 copies of fp16 weights")
+def masters(rank: Rank) -> None:
+    require_same_run(MasterSgd, torch.float16)
+
+
+@repro.case("NAdam in bf16", when=releases("torch", since="2.0"))
+def nadam(rank: Rank) -> None:
+    require_same_run(torch.optim.NAdam, torch.bfloat16)
+
+
+@repro.case("Adam, resumed as it was and in float64", healthy=True)
+def healthy(rank: Rank) -> list[str]:
+    narrow, wide = (training.Net().to(dtype) for dtype in (torch.float32, torch.float64))
+    first, second = (torch.optim.Adam(one.parameters()) for one in (narrow, wide))
+    training.train_plainly(narrow, first.step, steps=1, world_size=1)
+    second.load_state_dict(first.state_dict())
+    weights = training.train_plainly(wide, second.step, steps=1, world_size=1)
+    return [require_same_run(torch.optim.Adam, torch.float32), training.digest(weights)]
