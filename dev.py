@@ -14,6 +14,7 @@ python dev.py grid RELEASE...   DeepSpeed against plain PyTorch, over many set-u
 python dev.py loops [RELEASE]   generated training loops: unpatched, patched and in plain PyTorch
 python dev.py upstream RELEASE CHECKOUT
                                 DeepSpeed's own tests, without trainfix and with it
+python dev.py shifts RELEASE... each model class of transformers: are its labels shifted once?
 python dev.py projects [NAME]   public projects' pins, without trainfix and with it
 python dev.py benchmark [NAME]  what trainfix costs
 python dev.py stacks [NAME...]  build the named stacks, or all that CI's proofs use
@@ -81,6 +82,7 @@ COMMANDS = {
     },
     **{name: partial(tool, f"tools.{name}") for name in ("grid", "loops", "projects")},
     "upstream": partial(tool, "tools.upstream_tests"),
+    "shifts": partial(tool, "tools.label_shifts"),
     "benchmark": partial(tool, "tools.benchmarks.costs"),
     "demo": partial(on, "default", "-m", "trainfix", "verify", *SHOWN),
 }

@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+
+SET_EPOCH = "accelerate.data_loader:DataLoaderShard.set_epoch"
+
+patch = Patch(
+    "accelerate-sampler-epoch",
+    summary="On several ranks, a sampler of your own gives the first epoch's order in every epoch",
+    symptoms=[SILENT],
+    cause="The prepared loader passes its epoch to its batch sampler's sampler. On several ranks "
+    "that lies one level deeper, and its `set_epoch` is never called.",
+    fix="Calls it, as on one rank. Opt-in, because a run that began without it would resume in "
+    "another order.",
+    affects=releases("accelerate", since="0.24", fixed="1.7"),
+    links=["https://github.com/huggingface/accelerate/pull/3556"],
+    default=False,
+    unpatched="the sampler was never told the epoch.",
+    limits="As on one rank, the loader's epoch replaces one that you gave the sampler itself.",
+    fingerprint=Fingerprint(SET_EPOCH, digests=["1a7b5952a99e", "cc1df5b82c12"]),
+)
+
+
+@patch.wrap(SET_EPOCH)
+def tell_the_sampler(original: Original, self: Any, epoch: int) -> None:
+    from accelerate.data_loader import BatchSamplerShard
+
+    original(self, epoch)
+    if not isinstance(self.batch_sampler, BatchSamplerShard):
+        return
+    sampler = getattr(self.batch_sampler.batch_sampler, "sampler", None)
+    is_told = sampler is getattr(self.batch_sampler, "sampler", None)
+    if sampler is not None and not is_told and hasattr(sampler, "set_epoch"):
+        if epoch and getattr(sampler, "epoch", None) != epoch:
+            patch.trigger()
+        sampler.set_epoch(epoch)

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["peft"]
+NEWEST = "0.22.0"

@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+
+LAYERS = "peft.tuners.lora.layer"
+
+patch = Patch(
+    "peft-merge-lora-bias",
+    summary="With `lora_bias=True`, an adapter merges into another model than was trained",
+    symptoms=[SILENT],
+    cause="The forward pass scales the adapter's bias by `lora_alpha / r`, and merging does not.",
+    fix="Scales it when merging and unmerging.",
+    affects=releases("peft", since="0.14", fixed="0.16"),
+    links=["https://github.com/huggingface/peft/pull/2489"],
+    unpatched="merging added the adapter's bias without its scale.",
+    limits="Quantised layers are left alone.",
+    fingerprint=Fingerprint(f"{LAYERS}:Linear.merge", digests=["911efeda8dba"]),
+)
+
+
+@patch.wrap(f"{LAYERS}:Linear.merge")
+@patch.wrap(f"{LAYERS}:Linear.unmerge")
+@patch.wrap(f"{LAYERS}:_ConvNd.merge")
+@patch.wrap(f"{LAYERS}:_ConvNd.unmerge")
+def scale_the_bias(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    names = [one for one, has in self.lora_bias.items() if has and self.scaling[one] != 1]
+    kept = {name: self.lora_B[name].bias.data for name in names}
+    before = set(self.merged_adapters)
+    try:
+        for name, bias in kept.items():
+            self.lora_B[name].bias.data = bias * self.scaling[name]
+        return original(self, *args, **kwargs)
+    finally:
+        for name, bias in kept.items():
+            self.lora_B[name].bias.data = bias
+        if any(kept[name].any() for name in set(self.merged_adapters) - before if name in kept):
+            patch.trigger()

@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+from trainfix.patches.peft._embedding_scale import scale_of
+
+EMBEDDING = "peft.tuners.lora.layer:Embedding"
+DIVISORS = "_trainfix_divisors"  # plain numbers on the layer, so that a copy of it can unmerge
+
+patch = Patch(
+    "peft-scaled-embedding-merge",
+    summary="LoRA on a scaled embedding, as in Gemma 3, merges into another model than was trained",
+    symptoms=[SILENT],
+    cause="The adapter's output is added after the embedding's scale, but once it is merged into "
+    "the weight it is scaled too.",
+    fix="Divides by the scale when merging and unmerging. Training and saved adapters stay as "
+    "they are.",
+    affects=releases("peft", since="0.7", fixed="0.18"),
+    links=["https://github.com/huggingface/peft/issues/2809"],
+    unpatched="merging multiplied the embedding's adapter by the embedding's scale.",
+    limits="PEFT 0.18 trains with the scale, so its adapters merge rightly as they are: once the "
+    "process has read one, every merge is left alone. So is DoRA. A head that is tied to the "
+    "embedding still changes with it.",
+    fingerprint=Fingerprint(
+        f"{EMBEDDING}.forward", digests=["027194335e1d", "2f3aa665e3dc", "50d98186a540"]
+    ),
+)
+_read_newer_adapter = threading.Event()
+
+
+# Inside, to see the key before that patch drops it.
+@patch.wrap("peft.config:PeftConfigMixin.from_json_file", inside=["peft-newer-adapter"])
+def note_newer_adapter(original: Original, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    saved = original(cls, *args, **kwargs)
+    if isinstance(saved, dict) and "peft_version" in saved:  # written from 0.18
+        _read_newer_adapter.set()
+    return saved
+
+
+@patch.wrap(f"{EMBEDDING}.merge")
+def merge_unscaled(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    scale = scale_of(self.get_base_layer())
+    scale = 1.0 if scale is None else float(scale)
+    if scale in (0, 1) or _read_newer_adapter.is_set():
+        return original(self, *args, **kwargs)
+    delta_of = self.get_delta_weight
+
+    def divided(adapter: str) -> Any:
+        delta = delta_of(adapter)
+        if getattr(self, "use_dora", {}).get(adapter):
+            return delta
+        vars(self).setdefault(DIVISORS, {})[adapter] = scale
+        if not patch.triggered and delta.any():
+            patch.trigger()
+        return delta / scale
+
+    # Only for this call: `add_weighted_adapter` needs the delta as it is.
+    with lent(vars(self), "get_delta_weight", divided):
+        return original(self, *args, **kwargs)
+
+
+@patch.wrap(f"{EMBEDDING}.unmerge")
+def unmerge_as_merged(original: Original, self: Any) -> Any:
+    divisors, delta_of = vars(self).pop(DIVISORS, None), self.get_delta_weight
+    if not divisors:
+        return original(self)
+    with lent(vars(self), "get_delta_weight", lambda one: delta_of(one) / divisors.get(one, 1)):
+        return original(self)

@@ -1,0 +1,115 @@
+from __future__ import annotations
+
+import contextlib
+import inspect
+from types import ModuleType
+from typing import Any, Iterator
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+
+# Their decoder reads the labels one step late.
+SHIFT_THEIR_INPUT = {
+    "cohere_asr": "CohereAsrForConditionalGeneration",
+    "florence2": "Florence2ForConditionalGeneration",
+    "moonshine": "MoonshineForConditionalGeneration",
+    "moonshine_streaming": "MoonshineStreamingForConditionalGeneration",
+    "pp_formulanet": "PPFormulaNetForConditionalGeneration",
+    "vision_encoder_decoder": "VisionEncoderDecoderModel",
+}
+# They shift the labels and flatten them. Once upstream has mended one, it does not flatten.
+SHIFT_THEIR_LABELS = {
+    "git": "GitForCausalLM",
+    "jetmoe": "JetMoeForCausalLM",
+    "moshi": "MoshiForCausalLM",
+}
+CLASSES = [*SHIFT_THEIR_INPUT.values(), *SHIFT_THEIR_LABELS.values()]
+FORWARDS = {
+    folder: f"transformers.models.{folder}.modeling_{folder}:{name}.forward"
+    for folder, name in {**SHIFT_THEIR_INPUT, **SHIFT_THEIR_LABELS}.items()
+}
+# Values of a model's `loss_type`. In 4.48.0 nothing else can choose its loss.
+CAUSAL, ALIGNED, ALIGNED_IF_FLAT = "ForCausalLM", "trainfix_aligned", "trainfix_flat"
+IGNORED_LABEL = -100
+
+patch = Patch(
+    "transformers-double-shift",
+    summary="Donut, TrOCR, Florence-2, GIT, Moonshine and others learn the token after next",
+    symptoms=[SILENT],
+    cause="These models align their labels with their logits, and then call the causal loss, which "
+    "shifts the labels once more. Upstream mended them one at a time.",
+    fix="Scores the aligned labels as they are, in VisionEncoderDecoderModel, Florence-2, GIT, "
+    "JetMoE, Moshi, Moonshine, Moonshine Streaming, Cohere ASR and PP-FormulaNet.",
+    affects=releases("transformers", since="4.48", fixed="5.17"),
+    links=["https://github.com/huggingface/transformers/issues/40111"],
+    unpatched="the model was trained to predict the token after next.",
+    limits="A call that works around the bug is left alone: one with a `loss_function` of your "
+    "own, with `shift_labels`, or with `decoder_input_ids` that equal the labels.",
+    fingerprint=Fingerprint(
+        *FORWARDS.values(), digests=["5c25baec9668", "6c29f9ec83c9", "74eec12ce360", "cf694777f883"]
+    ),
+)
+
+
+@patch.setup("transformers.loss.loss_utils")
+def offer_the_losses(losses: ModuleType) -> Iterator[None]:
+    known = losses.LOSS_MAPPING
+
+    def aligned(logits: Any, labels: Any, vocab_size: int, *args: Any, **options: Any) -> Any:
+        if options.get("shift_labels") is not None:
+            return known[CAUSAL](logits, labels, vocab_size, *args, **options)
+        patch.trigger()
+        scores, targets = logits.float().reshape(-1, vocab_size), labels.reshape(-1)
+        return losses.fixed_cross_entropy(scores, targets.to(scores.device), *args, **options)
+
+    def aligned_if_flat(logits: Any, labels: Any, *args: Any, **options: Any) -> Any:
+        is_flat = labels is not None and labels.dim() == 1
+        return (aligned if is_flat else known[CAUSAL])(logits, labels, *args, **options)
+
+    with contextlib.ExitStack() as loans:
+        loans.enter_context(lent(known, ALIGNED, aligned))
+        loans.enter_context(lent(known, ALIGNED_IF_FLAT, aligned_if_flat))
+        yield
+
+
+def after_shifted_input(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    given = _named(original, args, kwargs)
+    if not _will_shift(self, given) or _reads_labels_unshifted(given):
+        return original(self, *args, **kwargs)
+    with lent(vars(self), "loss_type", ALIGNED):
+        return original(self, *args, **kwargs)
+
+
+def after_shifted_labels(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _will_shift(self, _named(original, args, kwargs)):
+        return original(self, *args, **kwargs)
+    with lent(vars(self), "loss_type", ALIGNED_IF_FLAT):
+        return original(self, *args, **kwargs)
+
+
+for _folder, _target in FORWARDS.items():
+    _fix = after_shifted_input if _folder in SHIFT_THEIR_INPUT else after_shifted_labels
+    patch.wrap(_target, optional=True)(_fix)
+
+
+def _named(forward: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    names = list(inspect.signature(forward).parameters)[1:] if len(args) > 1 else []
+    return {**dict(zip(names, args)), **kwargs}
+
+
+def _will_shift(model: Any, given: dict[str, Any]) -> bool:
+    """Without asking for `loss_function`, which logs a warning for a model that never uses it."""
+    from transformers.loss.loss_utils import LOSS_MAPPING
+
+    if given.get("labels") is None or hasattr(model, "_loss_function"):
+        return False
+    causal = LOSS_MAPPING[CAUSAL]
+    return LOSS_MAPPING.get(getattr(model, "loss_type", None), causal) is causal
+
+
+def _reads_labels_unshifted(given: dict[str, Any]) -> bool:
+    """Then the loss's own shift is the only one."""
+    read, labels = given.get("decoder_input_ids"), given["labels"]
+    if read is None or read.shape != labels.shape:
+        return False
+    return bool(((read.to(labels.device) == labels) | (labels == IGNORED_LABEL)).all())

@@ -1,0 +1,51 @@
+"""What TRL gets wrong, and no patch corrects."""
+
+from trainfix.core.faults import HANG, SILENT, Fault, releases
+
+FAULTS = [
+    Fault(
+        "trl-dpo-truncation-mode",
+        SILENT,
+        releases("trl", since="0.12", fixed="0.14"),
+        "DPO ignores `truncation_mode`, and cuts the end off each row that is over `max_length`",
+        "Set `max_prompt_length` well below `max_length`.",
+    ),
+    Fault(
+        "trl-dpo-early-extra-eos",
+        SILENT,
+        releases("trl", since="0.12", fixed="0.14"),
+        "DPO appends an EOS to each chat completion, after the one that the template wrote",
+    ),
+    Fault(
+        "trl-gkd-mixture",
+        SILENT,
+        releases("trl", since="0.11", fixed="0.16"),
+        "GKD mixes the teacher's and the student's distributions with their weights swapped",
+        "Keep `beta` at 0.5.",
+    ),
+    Fault(
+        "trl-gkd-generation-prompt",
+        SILENT,
+        releases("trl", since="0.11.3", fixed="0.13"),
+        "`DataCollatorForChatML`, which GKD uses, ends each row with the start of another turn",
+    ),
+    Fault(
+        "trl-grpo-unmasked-padding",
+        SILENT,
+        releases("trl", since="0.14", fixed="0.15"),
+        "GRPO scores completions with no attention mask, and without the sampling temperature",
+        "Use one prompt a micro-batch, and `temperature=1`.",
+    ),
+    Fault(
+        "trl-grpo-scale-rewards",
+        SILENT,
+        releases("trl", since="0.22", fixed="0.22.2"),
+        "GRPO mixes up the values of `scale_rewards`: the default does not scale, and `none` does",
+    ),
+    Fault(
+        "trl-orpo-gathers-logits",
+        HANG,
+        releases("trl", since="0.14", fixed="0.17"),
+        "On several ranks, ORPO and CPO gather logits whose lengths differ from rank to rank",
+    ),
+]

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+
+LOSS = "trl.trainer.dpo_trainer:DPOTrainer.dpo_loss"
+
+patch = Patch(
+    "trl-dpo-f-divergence",
+    summary="DPO ignores an `f_divergence_type` that is given as an `FDivergenceType`",
+    symptoms=[SILENT],
+    cause="The loss compares the member with strings, which it never equals.",
+    fix="Gives the loss the member's string.",
+    affects=releases("trl", since="0.9.6", fixed="0.24"),
+    links=["https://github.com/huggingface/trl/pull/4171"],
+    unpatched="the loss used the reverse KL divergence, not the one that was asked for.",
+    fingerprint=Fingerprint(LOSS, digests=["133e10361e05", "4827eeca272a", "6876098a4f35"]),
+)
+
+
+@patch.wrap(LOSS)
+def use_the_string(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    kind = getattr(self, "f_divergence_type", None)
+    if not isinstance(kind, enum.Enum) or kind.value == "reverse_kl":
+        return original(self, *args, **kwargs)
+    patch.trigger()
+    with lent(vars(self), "f_divergence_type", kind.value):
+        return original(self, *args, **kwargs)

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._masked_eos import restore_eos
+
+INIT = "trl.trainer.sft_trainer:SFTTrainer.__init__"
+
+patch = Patch(
+    "trl-sft-masks-eos",
+    summary="Where the pad token is the EOS token, SFTTrainer's model never learns to stop",
+    symptoms=[SILENT],
+    cause="The collator that SFTTrainer builds finds padding by its token, so it hides each real "
+    "EOS from the loss too. SFTTrainer itself pads with EOS if a tokenizer has no pad token.",
+    fix="That collator gives back the label of each EOS that the attention mask covers.",
+    affects=releases("trl", since="0.8.1", fixed="0.16.1", untested_since="0"),
+    links=["https://github.com/huggingface/trl/issues/1623"],
+    unpatched="no EOS token counted in the loss.",
+    limits="It adds no EOS to a text that has none. For a collator that you pass, and for "
+    "IterativeSFTTrainer, turn on `transformers-collator-masks-eos`.",
+    fingerprint=Fingerprint(INIT, digests=["605fea7b6764", "bd421dfe90f5", "f79e7b3945e4"]),
+)
+
+
+@patch.wrap(INIT)
+def mend_own_collator(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    from transformers import DataCollatorForLanguageModeling
+
+    original(self, *args, **kwargs)
+    given = args[2] if len(args) > 2 else kwargs.get("data_collator")
+    collator = self.data_collator
+    if given is None and type(collator) is DataCollatorForLanguageModeling:
+        # On the instance, so that it reaches data workers that are spawned.
+        collator.torch_call = functools.partial(keep_eos, collator)
+
+
+def keep_eos(collator: Any, examples: Any) -> Any:
+    batch = type(collator).torch_call(collator, examples)
+    if restore_eos(collator, examples, batch):
+        patch.trigger()
+    return batch

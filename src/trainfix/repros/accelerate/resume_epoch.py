@@ -1,0 +1,73 @@
+"""Skip into an epoch as Trainer does, and compare with the rest of that epoch's order."""
+
+from __future__ import annotations
+
+import importlib
+import random
+from typing import Any, Iterator
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.transformers._trainer import stay_in_one_process
+
+ROWS, BATCH_SIZE, SKIPPED = 16, 2, 3
+CAN_SKIP = releases("accelerate", since="0.16")
+repro = Reproducer(lambda: importlib.import_module("accelerate.data_loader"))
+
+
+def order(epoch: int) -> list[int]:
+    return random.Random(epoch).sample(range(ROWS), ROWS)
+
+
+class Shuffler:
+    epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(order(self.epoch))
+
+    def __len__(self) -> int:
+        return ROWS
+
+
+class Stream(Shuffler, IterableDataset):
+    pass
+
+
+def resume(source: Shuffler, epoch: int, **options: Any) -> list[int]:
+    from accelerate import Accelerator, data_loader
+
+    stay_in_one_process()
+    device = Accelerator(cpu=True).device
+    if isinstance(source, Stream):
+        plain = DataLoader(source, BATCH_SIZE)
+    else:
+        plain = DataLoader(range(ROWS), BATCH_SIZE, sampler=source)
+    loader = data_loader.prepare_data_loader(plain, device, put_on_device=True, **options)
+    getattr(loader, "set_epoch", source.set_epoch)(epoch)
+    got = [int(row) for batch in data_loader.skip_first_batches(loader, SKIPPED) for row in batch]
+    require(got == order(epoch)[SKIPPED * BATCH_SIZE :], f"epoch {epoch} went on with {got}")
+    return got
+
+
+@repro.case("a sampler", when=CAN_SKIP)
+def sampler(rank: Rank) -> None:
+    resume(Shuffler(), 2)
+
+
+@repro.case("a stream", when=CAN_SKIP)
+def stream(rank: Rank) -> None:
+    resume(Stream(), 2, dispatch_batches=False)
+
+
+@repro.case("a stream that one rank hands out", when=releases("accelerate", since="0.23"))
+def dispatched(rank: Rank) -> None:
+    resume(Stream(), 2, dispatch_batches=True)
+
+
+@repro.case("inside the first epoch", healthy=True, when=CAN_SKIP)
+def first_epoch(rank: Rank) -> list[int]:
+    return resume(Shuffler(), 0)

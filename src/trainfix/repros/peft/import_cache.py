@@ -1,0 +1,33 @@
+"""Import PEFT, and compare a LoRA model with a plain one that holds the same weights."""
+
+from __future__ import annotations
+
+import importlib
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.transformers import _tiny
+
+repro = Reproducer(lambda: importlib.import_module("peft"))  # the import is what is tested
+
+
+@repro.case("import, and differentiate an adapter")
+def adapter(rank: Rank) -> None:
+    import peft
+    import transformers
+
+    for name in ("EncoderDecoderCache", "HybridCache"):
+        home = getattr(transformers, name, transformers.PreTrainedModel).__module__
+        require(home.startswith("transformers."), f"the import left {name} behind")
+
+    config = peft.LoraConfig(r=2, lora_alpha=2, target_modules=["v_proj"], task_type="CAUSAL_LM")
+    model, plain = peft.get_peft_model(_tiny.llama(), config), _tiny.llama()
+    down, up = (one for name, one in model.named_parameters() if "lora_" in name)
+    weight = plain.model.layers[0].self_attn.v_proj.weight
+    with torch.no_grad():
+        weight += up.normal_(std=0.1) @ down
+    for one in (model, plain):
+        one(input_ids=_tiny.tokens(), labels=_tiny.tokens()).loss.backward()
+    training.require_close({"up": up.grad}, {"up": weight.grad @ down.detach().T}, 1e-5)

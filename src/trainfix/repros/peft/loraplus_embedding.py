@@ -1,0 +1,43 @@
+"""Step LoRA+ on gradients of 1, so that each weight moves by its learning rate."""
+
+from __future__ import annotations
+
+import importlib
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+
+HAS_LORAPLUS = releases("peft", since="0.13")
+RATES = {"lora_A": 0.1, "lora_B": 0.4, "lora_embedding_A": 0.01, "lora_embedding_B": 0.01}
+repro = Reproducer(lambda: importlib.import_module("peft"))
+
+
+def step(*targets: str) -> str:
+    import peft
+    from peft.optimizers import create_loraplus_optimizer
+
+    torch.manual_seed(0)
+    base = torch.nn.Sequential(torch.nn.Embedding(8, 4), torch.nn.Linear(4, 4))
+    model = peft.get_peft_model(base, peft.LoraConfig(r=2, target_modules=list(targets)))
+    rates = {"lr": 0.1, "loraplus_lr_ratio": 4, "loraplus_lr_embedding": 0.01}
+    optimizer = create_loraplus_optimizer(model, torch.optim.SGD, **rates)
+    trained = {name: one for name, one in model.named_parameters() if one.requires_grad}
+    want = {name: one.detach() - RATES[name.split(".")[3]] for name, one in trained.items()}
+    for weight in trained.values():
+        weight.grad = torch.ones_like(weight)
+    optimizer.step()
+    got = {name: one.detach() for name, one in trained.items()}
+    training.require_close(got, want, 1e-6)
+    return training.digest(got)
+
+
+@repro.case("an embedding", when=HAS_LORAPLUS)
+def embedding(rank: Rank) -> None:
+    step("0", "1")
+
+
+@repro.case("only a linear layer", healthy=True, when=HAS_LORAPLUS)
+def healthy(rank: Rank) -> str:
+    return step("1")

@@ -1,0 +1,45 @@
+"""Train a wrapped, checkpointed model on two ranks, and compare with a plain PyTorch loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.transformers import _trainer
+
+TAKES_OPTIONS = releases("transformers", since="4.35")
+repro = Reproducer(_trainer.prepare)
+
+
+class Wrapper(torch.nn.Module):
+    """Like PEFT's, it is no `PreTrainedModel`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inner = _trainer.llama()
+
+    def forward(self, input_ids: Any, labels: Any) -> Any:
+        return self.inner(input_ids=input_ids, labels=labels, use_cache=False)
+
+
+def train(rank: Rank, reentrant: bool) -> str:
+    model, untrained = Wrapper(), Wrapper()
+    options = [{"use_reentrant": reentrant}] if TAKES_OPTIONS.covers_installed() else []
+    model.inner.gradient_checkpointing_enable(*options)
+    if not reentrant:  # the search must stay on for this one
+        for one in (model, untrained):
+            one.unused = torch.nn.Parameter(torch.zeros(1))
+    _trainer.new_trainer(rank, model, use_cpu=True, ddp_backend="gloo").train()
+    return _trainer.check(model, untrained, _trainer.BATCH_SIZE * rank.world_size)
+
+
+@repro.case("reentrant", ranks=2, when=releases("transformers", since="4.32"))
+def reentrant(rank: Rank) -> None:
+    train(rank, True)
+
+
+@repro.case("not reentrant, with an unused weight", ranks=2, healthy=True, when=TAKES_OPTIONS)
+def healthy(rank: Rank) -> str:
+    return train(rank, False)

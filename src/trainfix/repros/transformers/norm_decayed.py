@@ -1,0 +1,48 @@
+"""Step Trainer's optimizer on zero gradients, so that only weight decay moves a weight."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.transformers import _tiny, _trainer
+
+TESTED = releases("transformers", since="4.38")
+repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
+
+
+def decay(rank: Rank, model: Any) -> str:
+    before = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+    trainer = _trainer.new_trainer(rank, model, optim="adamw_torch", weight_decay=0.5)
+    for weight in model.parameters():
+        weight.grad = torch.zeros_like(weight)
+    trainer.create_optimizer().step()
+    after = dict(model.named_parameters())
+    moved = {name for name in before if not torch.equal(before[name], after[name].to("cpu"))}
+    wrong = moved ^ {name for name in before if before[name].dim() > 1}
+    require(not wrong, f"the decay is wrong for {sorted(wrong)}")
+    return training.digest(training.weights_of(model))
+
+
+@repro.case("Qwen2", when=TESTED)
+def qwen2(rank: Rank) -> None:
+    from transformers import Qwen2Config, Qwen2ForCausalLM
+
+    sizes = {"vocab_size": _tiny.VOCABULARY, "num_key_value_heads": 2, **_tiny.SIZES}
+    decay(rank, Qwen2ForCausalLM(Qwen2Config(num_hidden_layers=1, **sizes)))
+
+
+@repro.case("an RMSNorm under another name", when=TESTED)
+def other_name(rank: Rank) -> None:
+    from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
+
+    decay(rank, torch.nn.ModuleDict({"ln_q": Qwen2RMSNorm(4), "out": torch.nn.Linear(4, 4)}))
+
+
+@repro.case("GPT-2", healthy=True, when=TESTED)
+def healthy(rank: Rank) -> str:
+    return decay(rank, _trainer.gpt2())

@@ -1,0 +1,36 @@
+"""Compare the tokens that DPO scores with those that the chat template wrote."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.transformers import _tiny
+from trainfix.repros.trl._trainers import new_trainer
+from trainfix.repros.trl.dpo_keep_end import SHORT, prepare
+
+TESTED = releases("trl", since="0.14", fixed="0.29")
+CHAT = {
+    part: [{"role": "user" if part == "prompt" else "assistant", "content": text}]
+    for part, text in SHORT.items()
+}
+repro = Reproducer(prepare)
+
+
+def chosen(rank: Rank, row: Any, end_of_turn: str) -> Any:
+    template = "{% for turn in messages %}{{ turn['content'] }} " + end_of_turn + " {% endfor %}"
+    tokenizer = _tiny.tokenizer("<p>", chat_template=template)
+    models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
+    trainer = new_trainer(rank, "DPO", [row], tokenizer, {}, **models)
+    return next(iter(trainer.get_train_dataloader()))["chosen_input_ids"][0].tolist()
+
+
+@repro.case("a template that writes EOS and a separator", when=TESTED)
+def chat(rank: Rank) -> None:
+    got = chosen(rank, CHAT, "<e> f")
+    require(got == [5, 5, 1, 7], f"the completion is {got}")
+
+
+@repro.case("plain text, and a template with no EOS", healthy=True, when=TESTED)
+def healthy(rank: Rank) -> Any:
+    return [chosen(rank, SHORT, "<e>"), chosen(rank, CHAT, "f")]
