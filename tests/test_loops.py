@@ -17,7 +17,6 @@ from tools.loops.search import search
 from tools.loops.setups import CHOICES, FRAMEWORKS
 from tools.loops.shrink import shrink
 from tools.loops.verdicts import VIOLATIONS, Result, Trial
-from trainfix.core.faults import known_faults
 
 NEWEST = (0, 20, 3)
 RIGHT = Result("right", readings={"weights": [1.0]})
@@ -146,11 +145,12 @@ def blamed(spelled, release, control):
 
 def test_a_known_fault_is_blamed_only_if_the_release_has_it_and_its_removal_cures():
     cured, stays = Trial(CRASH, RIGHT), Trial(CRASH, WRONG)
-    assert blamed("stage=3 decay=yes : skip", (0, 6, 4), cured) == "deepspeed-zero-startup-step"
-    assert not blamed("stage=3 decay=yes : skip", (0, 6, 4), stays)
-    assert not blamed("stage=3 decay=yes : skip", (0, 13, 2), cured)
+    decaying = "stage=3 weights=frozen decay=yes : skip"
+    assert blamed(decaying, (0, 6, 4), cured) == "deepspeed-zero-frozen-decay"
+    assert not blamed(decaying, (0, 6, 4), stays)
+    assert not blamed(decaying, (0, 9, 1), cured)
     assert not blamed("stage=3 : skip", (0, 6, 4), cured)
-    assert set(faults.WITHOUT) <= {fault.id for fault in known_faults()}
+    assert set(faults.WITHOUT) <= set(faults.GATES)
 
 
 def test_an_unlisted_fault_is_blamed_only_with_the_bits_of_a_control_that_has_it_unpatched():

@@ -63,7 +63,7 @@ def test_old_deepspeed_is_warned_of_both(tmp_path):
     data = json.loads(in_process("audit", "--json", tmp_path / "pins").stdout)
     assert "deepspeed-offload-accumulation" in [one["id"] for one in data["not_tested"]]
     faults = {one["id"]: one for one in data["faults"]}
-    assert faults["deepspeed-zero-startup-step"]["fixed_in"] == {"deepspeed": "0.13.2"}
+    assert faults["deepspeed-integer-params-refused"]["fixed_in"] == {"deepspeed": "0.12.3"}
 
 
 def test_the_newest_deepspeed_is_warned_of_the_grids_exceptions(tmp_path):

@@ -11,6 +11,7 @@ from tools.loops.loop import Loop, Operation
 from tools.loops.setups import Release, plainer
 from tools.loops.verdicts import Trial
 from trainfix.core.faults import known_faults
+from trainfix.patches.deepspeed import zero_frozen_decay
 from trainfix.repros.kit.outcome import RIGHT, SILENT
 
 UNLISTED = "a fault that a plainer set-up has unpatched"
@@ -25,16 +26,8 @@ def _replaced(loop: Loop, instead: Callable[[Operation], Operation | None]) -> L
     return Loop(loop.setup, kept or (Operation("step"),))
 
 
-def _without_startup_decay(loop: Loop) -> Loop:
-    return _with(loop, loop.setup.stage or loop.setup.precision == "bf16", decay=False)
-
-
 def _without_frozen_decay(loop: Loop) -> Loop:
     return _with(loop, "frozen" in (loop.setup.weights, loop.setup.groups), decay=False)
-
-
-def _without_zero1_offload(loop: Loop) -> Loop:
-    return _with(loop, loop.setup.stage == 1, offload=False)
 
 
 def _without_side_loss(loop: Loop) -> Loop:
@@ -76,15 +69,18 @@ def _without_mean_loss_func(loop: Loop) -> Loop:
     return _with(loop, loop.setup.loss == "func-mean", loss="func-count")
 
 
-# By the id of a fault that no patch corrects: the same loop, without what makes it meet that fault.
+# Where what the default patches leave wrong is met: the known faults, and an opt-in patch's bug.
+GATES = {
+    **{fault.id: fault.affects for fault in known_faults()},
+    zero_frozen_decay.patch.id: zero_frozen_decay.patch.affects,
+}
+# By the id of one of those: the same loop, without what makes it meet that fault.
 WITHOUT: Mapping[str, Callable[[Loop], Loop]] = {
     "deepspeed-tensor-backward-side-loss": _without_side_loss,
     "deepspeed-scale-wrt-gas-sticks": _without_sticky_option,
     "deepspeed-warmup-resume-rate": _without_partial_resume,
     "deepspeed-zero-discarded-grads": _without_discards,
-    "deepspeed-zero-startup-step": _without_startup_decay,
     "deepspeed-zero-frozen-decay": _without_frozen_decay,
-    "deepspeed-zero1-offload-wrong": _without_zero1_offload,
     "deepspeed-autograd-grad-divided": _without_divided_slopes,
     "transformers-mean-loss-func": _without_mean_loss_func,
 }
@@ -98,7 +94,7 @@ def blame(loop: Loop, trial: Trial, release: Release, try_loop: Callable[[Loop],
     """
     # Another library's version is not known here, and counts as its newest.
     versions = collections.defaultdict(str, deepspeed=".".join(map(str, release)))
-    gated = {one.id for one in known_faults() if one.id in WITHOUT and one.affects.covers(versions)}
+    gated = {name for name in WITHOUT if GATES[name].covers(versions)}
     suspects = [name for name in WITHOUT if name in gated and WITHOUT[name](loop) != loop]
     for count in range(1, len(suspects) + 1):
         for names in itertools.combinations(suspects, count):

@@ -19,17 +19,24 @@ REGISTER_RENAMED = edge(
     "0.16.4",
     "deepspeed.runtime.zero.parameter_offload:DeepSpeedZeRoOffload._register_deepspeed_module",
 )
+BF16_OPTIMIZER_CAME = edge("0.6.3", f"{ENGINE}._configure_bf16_optimizer")
 
 EDGES = {
     "_window": [edge("0.15.3", "deepspeed.utils.tensor_fragment:safe_set_full_grad")],
     "_zero": [OPTIMIZER_MOVED],
     "empty_param_group": [Edge("torch", "2.10")],  # it decides only whether the patch triggers
     "frozen_param_group": [
-        edge("0.6.3", f"{ENGINE}._configure_bf16_optimizer"),
+        BF16_OPTIMIZER_CAME,
         edge("0.8.0", f"{ZERO_3}._get_trainable_parameter_groups"),
         edge("0.11.1"),  # where deepspeed-zero3-frozen-group takes over
     ],
     "import_torch_six": [OPTIMIZER_MOVED],
+    "moe_expert_scale": [
+        edge("0.10.0", f"{ZERO_1_AND_2}.average_tensor", text="prev_process_group"),
+        edge("0.12.4", f"{ZERO_1_AND_2}.allreduce_and_scatter"),
+        edge("0.13.1", f"{ZERO_1_AND_2}.average_tensor", text="divide=False"),
+        edge("0.14.1", f"{ENGINE}._reduce_expert_gradients", text="dp_world_size"),
+    ],
     "offload_accumulation": [
         edge("0.15.2", f"{ZERO_1_AND_2}.__init__", text="INITIAL_MICRO_STEP_ID"),
         edge(
@@ -54,7 +61,9 @@ EDGES = {
             text=r"for param in group:[\s\S]*is (not )?None",
         ),
     ],
+    "zero3_compiled_child": [REGISTER_RENAMED],
     "zero3_delegating_module": [REGISTER_RENAMED],
+    "zero3_inexact_update": [edge("0.5.9", ZERO_3)],
     "zero3_inflight_params": [
         edge("0.10.0", "deepspeed.runtime.zero.partition_parameters", text="ds_secondary_tensor"),
         edge(
@@ -66,6 +75,12 @@ EDGES = {
     "zero3_late_module": [edge("0.16.5", f"{ENGINE}._forward_prologue")],
     "zero3_restored_hooks": [REGISTER_RENAMED],
     "zero3_unused_grads": [edge("0.9.2", f"{ZERO_3}.partition_grads")],
+    "zero_fp16_communication": [edge("0.7.1"), edge("0.8.2")],  # they decide only the trigger
+    "zero_frozen_decay": [
+        edge("0.6.1", f"{ZERO_1_AND_2}.__init__", text="trainable_parameters"),
+        BF16_OPTIMIZER_CAME,
+        edge("0.8.0", f"{ZERO_3}._get_trainable_parameter_groups"),
+    ],
     "zero_int_first_param": [
         edge("0.12.3", "deepspeed.runtime.zero.partition_parameters", text="dtype_params")
     ],
@@ -76,4 +91,5 @@ EDGES = {
     "zero_size_param": [
         edge("0.7.3", "deepspeed.utils.mixed_precision_linkage:_init_lp_to_hp_mapping")
     ],
+    "zero_startup_step": [BF16_OPTIMIZER_CAME],
 }

@@ -9,47 +9,6 @@ deepspeed = partial(releases, "deepspeed")
 
 FAULTS = [
     Fault(
-        "deepspeed-zero-startup-step",
-        SILENT,
-        deepspeed(fixed="0.13.2"),
-        "ZeRO and `BF16_Optimizer` step the optimizer once on zero gradients at start-up, which "
-        "applies weight decay and puts Adam's bias correction a step ahead",
-        "With SGD, turn weight decay on only after `deepspeed.initialize`.",
-    ),
-    Fault(
-        "deepspeed-zero-fp16-communication",
-        SILENT,
-        deepspeed(since="0.5.8", fixed="0.9.0"),
-        "ZeRO sends the gradients of a float32 or bf16 model in fp16, with no loss scale",
-    ),
-    Fault(
-        "deepspeed-zero3-inexact-update",
-        SILENT,
-        deepspeed(since="0.3.12", fixed="0.6.0"),
-        "ZeRO-3's update is about 3% off",
-    ),
-    Fault(
-        "deepspeed-zero1-resume-differs",
-        SILENT,
-        deepspeed(fixed="0.6.0"),
-        "ZeRO-1 with Adam, once resumed, differs from an unbroken run",
-    ),
-    Fault(
-        "deepspeed-zero1-offload-wrong",
-        SILENT,
-        deepspeed(since="0.4.4", fixed="0.6.1"),
-        "ZeRO-1 with optimizer offload trains wrong weights",
-        "Use ZeRO-2.",
-    ),
-    Fault(
-        "deepspeed-zero-frozen-decay",
-        SILENT,
-        deepspeed(fixed="0.9.1"),
-        "Weight decay moves frozen weights that are in the optimizer: under ZeRO-1 and ZeRO-2 "
-        "before 0.6.1, under ZeRO-3 before 0.8.0, and in bf16",
-        "Give the optimizer only the weights that are trained.",
-    ),
-    Fault(
         "deepspeed-zero3-rank-unused",
         SILENT,
         deepspeed(since="0.3.12", open_through=NEWEST),
@@ -97,6 +56,69 @@ FAULTS = [
         deepspeed(since="0.18.3", open_through=NEWEST),
         "With accumulation, what `torch.autograd.grad` returns through the engine's output is "
         "divided by the accumulation steps, which also spoils a gradient penalty",
+    ),
+    Fault(
+        "deepspeed-muon-offload",
+        SILENT,
+        deepspeed(since="0.17.6", fixed="0.19.8"),
+        "With optimizer offload under ZeRO-1 or ZeRO-2, Muon is plain SGD",
+        "Keep the optimizer on the GPU.",
+    ),
+    Fault(
+        "deepspeed-muon-loss-scale",
+        SILENT,
+        deepspeed(since="0.17.6", fixed="0.19.8"),
+        "In fp16 under ZeRO-1 or ZeRO-2, Muon's update is divided by the loss scale",
+        "Train in bf16.",
+    ),
+    Fault(
+        "deepspeed-muon-bf16-optimizer",
+        SILENT,
+        deepspeed(since="0.17.6", fixed="0.19.8"),
+        "Under ZeRO-1 in bf16 with float32 accumulation, Muon is plain SGD",
+        "Use ZeRO-2.",
+    ),
+    Fault(
+        "deepspeed-moe-fused-clipping",
+        SILENT,
+        deepspeed(since="0.14.1", fixed="0.19.8"),
+        "In half precision without ZeRO, FusedAdam clips a mixture of experts by the norm of the "
+        "experts' weights, and not of their gradients",
+        "Use ZeRO-1 or ZeRO-2.",
+    ),
+    Fault(
+        "deepspeed-zero-to-fp32-integer-buffers",
+        SILENT,
+        deepspeed(since="0.4.2", fixed="0.19.8"),
+        "`zero_to_fp32` exports integer buffers as float32, which rounds values over 2**24",
+        "Take such buffers from the checkpoint's `model_states` file.",
+    ),
+    Fault(
+        "deepspeed-zero0-hysteresis",
+        SILENT,
+        deepspeed(since="0.3.1", fixed="0.19.9"),
+        "fp16 without ZeRO ignores `hysteresis`, and lowers the loss scale at every overflow",
+    ),
+    Fault(
+        "deepspeed-pipe-tuple-checkpoint-crash",
+        CRASH,
+        deepspeed(since="0.18.5", open_through=NEWEST),
+        "A pipeline stage crashes in its backward pass if its last block is checkpointed and "
+        "passes on two tensors that require a gradient",
+        "Leave that layer out of `checkpointable_layers`.",
+    ),
+    Fault(
+        "deepspeed-moe-topk-no-drop-crash",
+        CRASH,
+        deepspeed(since="0.15.0", fixed="0.17.1"),
+        "A gate with k over 2 crashes with `drop_tokens=False`",
+    ),
+    Fault(
+        "deepspeed-zero-to-fp32-tied-safetensors",
+        CRASH,
+        deepspeed(since="0.15.3", fixed="0.20.3"),
+        "`zero_to_fp32` cannot write tied weights with `safe_serialization`",
+        "Export to the default format.",
     ),
     Fault(
         "deepspeed-zero2-autograd-grad-crash",
@@ -147,23 +169,5 @@ FAULTS = [
         CRASH,
         deepspeed(since="0.17.2", fixed="0.18.4"),
         "The decoupled checkpoint engine crashes",
-    ),
-    Fault(
-        "deepspeed-zero0-pipeline-crash",
-        CRASH,
-        deepspeed(since="0.18.3", fixed="0.18.4"),
-        "The pipeline engine crashes without ZeRO",
-    ),
-    Fault(
-        "deepspeed-import-before-torch-2-4",
-        CRASH,
-        deepspeed(since="0.18.7", fixed="0.18.8") & releases("torch", fixed="2.4"),
-        "`import deepspeed` fails",
-    ),
-    Fault(
-        "deepspeed-import-on-torch-2-6",
-        CRASH,
-        deepspeed(since="0.19.6", fixed="0.19.7") & releases("torch", since="2.6", fixed="2.7"),
-        "`import deepspeed` fails",
     ),
 ]

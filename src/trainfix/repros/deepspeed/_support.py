@@ -46,7 +46,8 @@ def able_to_run(setup: Setup) -> Gate:
 def avoids_startup_step(setup: Setup) -> bool:
     """Whether to train so that a step on zero gradients at start-up changes nothing.
 
-    No patch corrects that step. So weight decay begins after it, and Adam keeps no averages.
+    Weight decay begins after it, and Adam keeps no averages. So no other patch's proof needs
+    `deepspeed-zero-startup-step`.
     """
     steps = setup.stage > 0 or _has_bf16_optimizer(setup)
     return steps and not setup.startup_step and STEPS_AT_START.covers_installed()

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ENGINE
+
+CONFIGURE = f"{ENGINE}._configure_distributed_model"
+
+patch = Patch(
+    "deepspeed-bf16-buffers",
+    summary="Half precision rounds a model's float32 buffers, such as RoPE's frequencies",
+    symptoms=[SILENT],
+    cause="The engine casts the whole module to bf16 or fp16, and not only its parameters.",
+    fix="Puts the buffers back as they were, except for BatchNorm's and InstanceNorm's statistics, "
+    "which some kernels want in their weights' type.",
+    affects=releases("deepspeed", since="0.3.1", fixed="0.19.2", untested_since="0"),
+    default=False,
+    unpatched="float32 buffers were rounded to half precision.",
+    limits="It is opt-in: a model may have been trained on the rounded values, and its code may "
+    "expect buffers in the type of its inputs. A buffer that is made in half precision, as under "
+    "`zero.Init`, stays so.",
+    links=["https://github.com/deepspeedai/DeepSpeed/pull/8066"],
+    fingerprint=Fingerprint(CONFIGURE, digests=[]),
+)
+
+
+@patch.wrap(CONFIGURE)
+def spare_the_buffers(original: Original, self: Any, model: Any) -> None:
+    from torch.nn.modules import batchnorm, instancenorm
+
+    wide = [
+        (module._buffers, name, buffer)
+        for module in model.modules()
+        if not isinstance(module, (batchnorm._BatchNorm, instancenorm._InstanceNorm))
+        for name, buffer in module._buffers.items()
+        if buffer is not None and buffer.is_floating_point() and buffer.element_size() > 2
+    ]
+    original(self, model)
+    for table, name, buffer in wide:
+        if table[name].dtype != buffer.dtype:
+            patch.trigger()
+            table[name] = buffer.to(table[name].device)

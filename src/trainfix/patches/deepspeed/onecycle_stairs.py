@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+
+HEIGHT = "deepspeed.runtime.lr_schedules:OneCycle._get_scale_factor"
+
+patch = Patch(
+    "deepspeed-onecycle-stairs",
+    summary="OneCycle ignores its stair counts",
+    symptoms=[SILENT],
+    cause="`cycle_first_stair_count` and `cycle_second_stair_count` are stored, and never read.",
+    fix="Rounds the height in each half of the cycle down to a whole stair, as later releases do.",
+    affects=releases("deepspeed", since="0.3.11", fixed="0.19.4", untested_since="0"),
+    default=False,
+    unpatched="the rate and the momentum changed at every step, and not in stairs.",
+    limits="It is opt-in: DeepSpeed's example configs give stair counts, and runs were tuned with "
+    "the smooth schedule that they got.",
+    links=["https://github.com/deepspeedai/DeepSpeed/pull/8179"],
+    fingerprint=Fingerprint(HEIGHT, digests=[]),
+)
+ROUNDING = 1e-9  # a height that is exactly on a stair may be computed just under it
+
+
+@patch.wrap(HEIGHT)
+def climb_in_stairs(original: Original, self: Any) -> Any:
+    height = original(self)
+    rising = (self.last_batch_iteration + 1) % self.total_size <= self.step_ratio * self.total_size
+    stairs = self.first_stair_count if rising else self.second_stair_count
+    if not stairs or stairs < 0:
+        return height
+    level = math.floor(height * stairs + ROUNDING) / stairs
+    if abs(level - height) <= ROUNDING:
+        return height
+    patch.trigger()
+    return level

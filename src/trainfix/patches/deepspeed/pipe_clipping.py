@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+from trainfix.patches.deepspeed._library import NEWEST
+from trainfix.patches.deepspeed._zero import pretending
+
+patch = Patch(
+    "deepspeed-pipe-clipping",
+    summary="A float32 pipeline without ZeRO clips by the norm of its first stage alone",
+    symptoms=[SILENT],
+    cause="A weight that is not sharded counts only on model-parallel rank 0, and a pipeline "
+    "numbers those ranks across its stages.",
+    fix="Counts every stage, and a weight that is tied across stages once.",
+    affects=releases("deepspeed", since="0.8.1", open_through=NEWEST, untested_since="0"),
+    unpatched="gradients were clipped by the first stage's norm, so too little or not at all.",
+    limits="Until it first clips, a pipeline of several stages reads the norm from the device once "
+    "a step.",
+    fingerprint=Fingerprint("deepspeed.runtime.utils:clip_grad_norm_", digests=[]),
+)
+SHARD_MARKS = ("model_parallel", "tensor_model_parallel")
+
+
+@patch.wrap("deepspeed.runtime.engine:clip_grad_norm_")
+def count_every_stage(
+    original: Original, parameters: Any, max_norm: float, norm_type: float = 2, mpu: Any = None
+) -> Any:
+    if not hasattr(mpu, "ds_model_rank") or mpu.pipe_parallel_size == 1:
+        return original(parameters, max_norm, norm_type, mpu)
+    parameters, first_slice = list(parameters), mpu.get_slice_parallel_rank() == 0
+    # On any rank but 0, DeepSpeed counts exactly the weights that are marked as shards.
+    with pretending(mpu, ds_model_rank=1), contextlib.ExitStack() as loans:
+        for one in parameters:
+            is_shard = any(getattr(one, mark, False) for mark in SHARD_MARKS)
+            counts = (first_slice or is_shard) and not getattr(one, "ds_pipe_replicated", False)
+            for mark in SHARD_MARKS:
+                loans.enter_context(lent(vars(one), mark, counts))
+        norm = original(parameters, max_norm, norm_type, mpu)
+    if not patch.triggered and norm > max_norm:
+        patch.trigger()
+    return norm

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ENGINE, OLD_ZERO_2, ZERO_1_AND_2
+
+patch = Patch(
+    "deepspeed-zero1-resume-differs",
+    summary="ZeRO-1 and ZeRO-2 take the first step after a resume at the initial learning rate",
+    symptoms=[SILENT],
+    cause="An elastic checkpoint, the default on these releases, holds none of the groups' "
+    "settings. Loading the scheduler sets no rate either.",
+    fix="Gives the groups the rates at which the loaded scheduler stands.",
+    affects=releases("deepspeed", since="0.4.0", fixed="0.5.10", untested_since="0"),
+    unpatched="the first step after a resume had the wrong learning rate.",
+    limits="The checkpoint also lacks FusedAdam's step count, and any setting that your own code "
+    "changed. Later releases have the fault too if the config asks for `elastic_checkpoint`.",
+    fingerprint=Fingerprint(f"{OLD_ZERO_2}.state_dict", f"{ZERO_1_AND_2}.state_dict", digests=[]),
+)
+
+
+@patch.wrap(f"{ENGINE}.load_checkpoint")
+def restore_the_rates(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    scheduler = self.lr_scheduler
+    before = _position(scheduler)
+    loaded = original(self, *args, **kwargs)
+    if self.zero_optimization_stage() not in (1, 2) or _position(scheduler) == before:
+        return loaded
+    # DeepSpeed's schedulers compute the rates, and torch's have saved them.
+    computes = hasattr(scheduler, "last_batch_iteration")
+    rates = scheduler.get_lr() if computes else getattr(scheduler, "_last_lr", ())
+    for group, rate in zip(self.optimizer.param_groups, rates):
+        if group["lr"] != rate:
+            patch.trigger()
+            group["lr"] = rate
+    return loaded
+
+
+def _position(scheduler: Any) -> Any:
+    return getattr(scheduler, "last_batch_iteration", getattr(scheduler, "last_epoch", None))

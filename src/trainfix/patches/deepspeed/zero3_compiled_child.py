@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+from trainfix.patches.deepspeed._library import NEWEST
+from trainfix.patches.deepspeed._zero3_hooks import OLD_REGISTER, REGISTER
+
+OFFLOAD = "deepspeed.runtime.zero.parameter_offload"
+DELEGATING = "deepspeed-zero3-delegating-module"
+
+patch = Patch(
+    "deepspeed-zero3-compiled-child",
+    summary="ZeRO-3 loses the weights of a layer that went through `torch.compile`",
+    symptoms=[CRASH],
+    cause="ZeRO-3 assigns each module a new table of parameters. torch's wrapper passes every "
+    "assignment on, so the layer inside it is given the wrapper's empty table.",
+    fix="Gives the wrapper its table directly, and ZeRO-3's hooks only to the modules inside it. "
+    "The compiler is kept from tracing those hooks.",
+    affects=releases("deepspeed", since="0.14.1", open_through=NEWEST, untested_since="0.7.0")
+    & releases("torch", since="2.1"),
+    errors=["'dict' object has no attribute '_in_forward'"],
+    limits="The compiled graph breaks at each hook. It was run with the `eager` backend only.",
+    fingerprint=Fingerprint(f"{OFFLOAD}:_inject_parameters", digests=[]),
+)
+
+
+def _is_wrapper(module: Any) -> bool:
+    dynamo = sys.modules.get("torch._dynamo.eval_frame")
+    return dynamo is not None and isinstance(module, dynamo.OptimizedModule)
+
+
+@patch.wrap(f"{OFFLOAD}:_inject_parameters")
+def spare_the_inner_table(original: Original, module: Any, cls: Any) -> None:
+    modules = list(module.modules())
+    wrappers = list(filter(_is_wrapper, modules))
+    if not wrappers:
+        original(module, cls)
+        return
+    patch.trigger()
+    with lent(vars(module), "modules", lambda: (one for one in modules if not _is_wrapper(one))):
+        original(module, cls)
+    for wrapper in wrappers:
+        own = vars(wrapper)
+        own["_original_parameters"] = own["_parameters"]
+        own["_parameters"] = cls(wrapper) if cls.__name__ == "ZeROOrderedDict" else cls()
+
+
+# Outside the other patch, which would build hooks for a wrapper that is to have none.
+@patch.wrap(OLD_REGISTER, when=releases("deepspeed", fixed="0.16.4"), outside=[DELEGATING])
+@patch.wrap(REGISTER, when=releases("deepspeed", since="0.16.4"), outside=[DELEGATING])
+def hook_the_inner_module(
+    original: Original, self: Any, module: Any, *args: Any, **kwargs: Any
+) -> None:
+    if not _is_wrapper(module):
+        original(self, module, *args, **kwargs)
+        return
+    import torch
+
+    forward, backward = len(self.forward_hooks), len(self.backward_hooks)
+    hook_the_inner_module(original, self, module._orig_mod, *args, **kwargs)
+    for handle in (*self.forward_hooks[forward:], *self.backward_hooks[backward:]):
+        hooks = handle.hooks_dict_ref()
+        hooks[handle.id] = torch.compiler.disable(hooks[handle.id])

@@ -1,0 +1,73 @@
+"""One step of a mixture of two experts on two ranks, held to plain PyTorch."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _eager, _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+
+TOKENS, RATE = 16, 0.5
+GATE = training.initial_weight(9)[:2]
+
+
+def add_case(
+    repro: Reproducer, name: str, stage: int, spread: int, clip: float = 0, healthy: bool = False
+) -> None:
+    """`spread` is the expert-parallel size."""
+    when = releases("deepspeed", since="0.8.1" if stage else "0.6.0")  # before, it names "cuda"
+    declare = repro.case(name, ranks=2, healthy=healthy, when=when)
+    declare(partial(_train, stage=stage, spread=spread, clip=clip))
+
+
+def _tokens(rank: int) -> torch.Tensor:
+    return torch.randn(TOKENS, training.WIDTH, generator=torch.Generator().manual_seed(rank))
+
+
+def _train(rank: Rank, stage: int, spread: int, clip: float) -> str:
+    _start.join(rank)
+    _eager.never_compile()
+    from deepspeed.moe import layer, utils
+
+    expert = training.Layer(0)
+    moe = layer.MoE(training.WIDTH, expert, 2, spread, min_capacity=TOKENS, use_rts=False)
+    local = moe.deepspeed_moe.experts.deepspeed_experts
+    weights = {"gate": moe.deepspeed_moe.gate.wg.weight}
+    for number, one in enumerate(local, rank.number if spread == 2 else 0):
+        weights[f"expert {number}"] = one.weight
+    for name, weight in weights.items():
+        weight.data.copy_(_first_weights()[name])
+    everything = {"params": list(moe.parameters()), "name": "all"}
+    groups = utils.split_params_into_different_moe_groups_for_optimizer(everything)
+    setup = STOCK._replace(stage=stage, contiguous=True)
+    config = {**_engine.config_of(setup), "gradient_clipping": clip}
+    engine = _start.initialize(moe, config, optimizer=torch.optim.SGD(groups, lr=RATE))
+    engine.backward(engine(_tokens(rank.number)[None].to(engine.device))[0].pow(2).mean())
+    engine.step()
+    got = {name: weight.detach().cpu() for name, weight in weights.items()}
+    want = {name: weight for name, weight in _stepped_plainly(clip).items() if name in got}
+    rounded = stage and _start.SENDS_FP16.covers_installed()
+    tolerance = training.TOLERANCES[torch.float16 if rounded else torch.float32]
+    training.require_same_update(got, want, _first_weights(), tolerance)
+    return training.digest(got)
+
+
+def _first_weights() -> training.Weights:
+    experts = {f"expert {number}": training.initial_weight(number) for number in range(2)}
+    return {"gate": GATE.clone(), **experts}
+
+
+def _stepped_plainly(clip: float) -> training.Weights:
+    weights = {name: one.requires_grad_() for name, one in _first_weights().items()}
+    tokens = torch.cat([_tokens(0), _tokens(1)])
+    share, chosen = (tokens @ weights["gate"].T).softmax(dim=1).max(dim=1)
+    first, second = (torch.tanh(tokens @ weights[f"expert {number}"]) for number in range(2))
+    (share[:, None] * torch.where(chosen[:, None] == 0, first, second)).pow(2).mean().backward()
+    if clip:
+        torch.nn.utils.clip_grad_norm_(list(weights.values()), clip)
+    torch.optim.SGD(list(weights.values()), lr=RATE).step()
+    return {name: one.detach() for name, one in weights.items()}

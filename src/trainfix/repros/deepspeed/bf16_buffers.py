@@ -1,0 +1,33 @@
+"""A model with a table of frequencies, which half precision cannot hold."""
+
+from functools import partial
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK, Precision
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+
+FREQUENCIES = torch.logspace(0, -4, 16)
+
+
+def with_frequencies() -> training.Net:
+    model = training.Net()
+    model.register_buffer("frequencies", FREQUENCIES.clone())
+    return model
+
+
+def start(rank: Rank, precision: Precision) -> str:
+    _start.join(rank)
+    engine = _engine.start(STOCK._replace(stage=0, ranks=1, precision=precision), with_frequencies)
+    held = engine.module.frequencies.cpu()
+    require(held.float().equal(FREQUENCIES), f"the frequencies were rounded to {held.dtype}")
+    return training.digest({"frequencies": held})
+
+
+repro = Reproducer(_start.prepare)
+repro.case("bf16", when=releases("deepspeed", since="0.7.6"))(partial(start, precision="bf16"))
+if torch.cuda.is_available():
+    repro.case("fp16")(partial(start, precision="fp16"))
+repro.case("float32", healthy=True)(partial(start, precision="fp32"))

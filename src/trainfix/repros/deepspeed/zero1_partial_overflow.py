@@ -1,0 +1,34 @@
+"""ZeRO-1 in fp16, where one step overflows in a single rank's partition."""
+
+from functools import partial
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STEPS, STOCK
+from trainfix.repros.kit.reproducer import Rank, Reproducer
+
+SETUP = STOCK._replace(stage=1, precision="fp16")
+
+
+def train(rank: Rank, layers: int) -> str:
+    """The first `layers` overflow in the second step."""
+    _start.join(rank)
+    engine = _engine.start(SETUP, training.Net)
+    rank.must_end_within(15)
+    for step in range(STEPS):
+        weights = list(engine.module.parameters())[: layers if step == 1 else 0]
+        hooks = [one.register_hook(lambda grad: grad + float("inf")) for one in weights]
+        _engine.advance(engine, rank, SETUP, range(step, step + 1))
+        for hook in hooks:
+            hook.remove()
+    torch.distributed.barrier()
+    return _engine.check(
+        engine.module, engine.optimizer, SETUP._replace(overflow=True), training.Net
+    )
+
+
+repro = Reproducer(_start.prepare)
+repro.case("in one layer", ranks=2)(partial(train, layers=1))
+repro.case("in every layer", ranks=2, healthy=True)(partial(train, layers=4))

@@ -1,0 +1,44 @@
+"""A float32 model under ZeRO, whose gradients are too small for fp16."""
+
+from functools import partial
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+
+SMALL = 2.0**-24
+
+
+def train(rank: Rank, setup: Setup) -> str:
+    _start.join(rank)
+    model, plain = training.Net(), training.Net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5 / SMALL)
+    engine = _start.initialize(model, _engine.config_of(setup), optimizer=optimizer)
+    for step in range(STEPS):
+        engine.backward(engine(step, rank.number) * SMALL)
+        engine.step()
+    got, first = _start.full_weights(model), training.weights_of(plain)
+    step_plainly = torch.optim.SGD(plain.parameters(), lr=0.5).step
+    want = training.train_plainly(plain, step_plainly, STEPS, rank.world_size)
+    training.require_same_update(got, want, first, training.TOLERANCES[torch.float32])
+    return training.digest(got)
+
+
+repro = Reproducer(_start.prepare)
+for stage, contiguous, since in (
+    (1, None, "0.4.0"),
+    (2, False, "0.4.0"),
+    (2, True, "0.4.0"),
+    (3, None, "0.6.4"),
+    (0, None, "0.4.0"),
+):
+    case = repro.case(
+        f"stage={stage} contiguous={contiguous}",
+        ranks=2,
+        healthy=not stage,
+        when=releases("deepspeed", since=since),
+    )
+    case(partial(train, setup=STOCK._replace(stage=stage, contiguous=contiguous)))
