@@ -24,6 +24,7 @@ BORN_WITH_THEIR_FEATURE = {
     "deepspeed-fast-writer-weights-only",
     "deepspeed-tensor-backward-end",
     "deepspeed-tensor-backward-scaling",
+    "deepspeed-zero1-export-frozen",
     "deepspeed-zero1-fp32-accumulation",
     "torch-dcp-hidden-step",
     "torch-dcp-load-values",

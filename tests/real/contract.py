@@ -1,6 +1,9 @@
-"""Run in a stack: put one patch through the orders of import, apply, reload and revert.
+"""Run in a stack: put patches through the orders of import, apply, reload and revert.
 
-Usage: contract.py ID
+Usage: contract.py ID...
+
+Imports are slow, so the patches share one, unless they act on it. An import that comes before any
+`apply()` is what the proofs run.
 """
 
 import importlib
@@ -14,24 +17,15 @@ import trainfix
 from trainfix.core.hooks import AroundImport, Wrap
 from trainfix.core.index import Index
 
-PATCH = Index().load(sys.argv[1])
-HOOKS = [hook for hook in PATCH.hooks if hook.fits_versions()]
-WRAPS = [hook for hook in HOOKS if isinstance(hook, Wrap)]
-AT_IMPORT = any(isinstance(hook, AroundImport) for hook in HOOKS)
+
+def hooks_of(patches, kind=object):
+    hooks = (hook for patch in patches for hook in patch.hooks)
+    return [hook for hook in hooks if hook.fits_versions() and isinstance(hook, kind)]
 
 
-def state():
-    return trainfix.status()[PATCH.id].state
-
-
-def import_all():
-    for module in (PATCH.library, *(hook.module for hook in HOOKS)):
-        importlib.import_module(module)
-
-
-def target(hook):
-    found = operator.attrgetter(hook.path)(sys.modules[hook.module])
-    return getattr(found, "__func__", found)
+def targets(wraps):
+    found = (operator.attrgetter(hook.path)(sys.modules[hook.module]) for hook in wraps)
+    return [getattr(one, "__func__", one) for one in found]
 
 
 def is_ours(function):
@@ -39,62 +33,80 @@ def is_ours(function):
     return code is not None and code.co_filename.endswith("sites.py")
 
 
-def check_applied():
-    assert state() == "applied", trainfix.status()[PATCH.id]
-    for hook in WRAPS:
-        assert is_ours(target(hook)), f"{hook.target} is not wrapped"
-        assert not is_ours(target(hook).__wrapped__), f"{hook.target} is wrapped twice"
+def check_state(patches, state):
+    report = trainfix.status()
+    assert not [report[patch.id] for patch in patches if report[patch.id].state != state]
 
 
-def check_revert(originals):
+def check_applied(patches):
+    check_state(patches, "applied")
+    wraps = hooks_of(patches, Wrap)
+    for hook, target in zip(wraps, targets(wraps)):
+        assert is_ours(target), f"{hook.target} is not wrapped"
+        assert not is_ours(target.__wrapped__), f"{hook.target} is wrapped twice"
+
+
+def check_revert(patches, originals):
     trainfix.revert()
-    assert state() == "off"
-    assert [target(hook) for hook in WRAPS] == originals
+    check_state(patches, "off")
+    assert targets(hooks_of(patches, Wrap)) == originals
 
 
-def apply_then_import():
-    assert trainfix.apply(PATCH.id)[PATCH.id].state == "pending"
-    assert PATCH.library not in sys.modules, "apply() imported the library"
-    import_all()
-    check_applied()
-    trainfix.apply(PATCH.id)
-    check_applied()
-    check_revert([target(hook).__wrapped__ for hook in WRAPS])
+def apply_then_import(patches):
+    ids, libraries = [patch.id for patch in patches], [patch.library for patch in patches]
+    trainfix.apply(*ids)
+    check_state(patches, "pending")
+    assert sys.modules.keys().isdisjoint(libraries), "apply() imported the library"
+    for module in (*libraries, *(hook.module for hook in hooks_of(patches))):
+        importlib.import_module(module)
+    check_applied(patches)
+    trainfix.apply(*ids)
+    check_applied(patches)
+    check_revert(patches, [one.__wrapped__ for one in targets(hooks_of(patches, Wrap))])
 
 
-def import_then_apply_and_reload():
-    import_all()
-    trainfix.revert()
-    originals = [target(hook) for hook in WRAPS]
+def apply_after_import_and_reload(patches):
+    (patch,), wraps = patches, hooks_of(patches, Wrap)
+    originals = targets(wraps)
     user = sys.modules["user"] = types.ModuleType("user")
-    vars(user).update({hook.target: target(hook) for hook in WRAPS if "." not in hook.path})
+    vars(user).update(
+        {hook.target: one for hook, one in zip(wraps, originals) if "." not in hook.path}
+    )
     for _ in range(2):
-        trainfix.apply(PATCH.id)
-        check_applied()
+        trainfix.apply(patch.id)
+        check_applied(patches)
         assert all(is_ours(alias) for name, alias in vars(user).items() if ":" in name)
-        check_revert(originals)
+        check_revert(patches, originals)
         assert not any(map(is_ours, vars(user).values()))
-    trainfix.apply(PATCH.id)
+    trainfix.apply(patch.id)
     # torch's own top level cannot be reloaded, and optional modules may register kernels.
-    for module in {hook.module for hook in WRAPS if "." in hook.module and not hook.optional}:
+    for module in {hook.module for hook in wraps if "." in hook.module and not hook.optional}:
         importlib.reload(sys.modules[module])
-        check_applied()
+        check_applied(patches)
 
 
-def in_fork(order):
+def every_order(patches):
+    apply_then_import(patches)
+    passed = [passes_in_fork(apply_after_import_and_reload, [patch]) for patch in patches]
+    assert all(passed)
+
+
+def passes_in_fork(order, patches):
     pid = os.fork()
     if pid == 0:
         try:
-            order()
+            order(patches)
         except BaseException:
             traceback.print_exc()
+            print("in", order.__name__, *(patch.id for patch in patches), file=sys.stderr)
             os._exit(1)
         os._exit(0)
-    return os.waitpid(pid, 0)[1]
+    return os.waitpid(pid, 0)[1] == 0
 
 
-if PATCH.library != "torch":
-    importlib.import_module("torch")  # once for both orders
+PATCHES = [Index().load(one) for one in sys.argv[1:]]
 # Without a patch that acts at import, there is no import to come after.
-ORDERS = [apply_then_import] if AT_IMPORT else [apply_then_import, import_then_apply_and_reload]
-sys.exit(any([in_fork(order) for order in ORDERS]))  # noqa: C419
+AT_IMPORT = [patch for patch in PATCHES if hooks_of([patch], AroundImport)]
+OTHERS = [patch for patch in PATCHES if patch not in AT_IMPORT]
+PASSED = [passes_in_fork(apply_then_import, [patch]) for patch in AT_IMPORT]
+sys.exit(not all([*PASSED, not OTHERS or passes_in_fork(every_order, OTHERS)]))

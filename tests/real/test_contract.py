@@ -6,15 +6,18 @@ import pytest
 
 from tests.real.support import on
 from tools.evidence.records import all_records
+from tools.evidence.sweep import by_environment
 
 SCRIPT = Path(__file__).with_name("contract.py")
-FIRST_IN_CI = [
-    on(one.ci[0], one.ci[0], one.patch.id, id=one.patch.id, patches=[one.patch.id])
-    for one in all_records()
-]
+FIRST_IN_CI = {
+    where: [record.patch.id for record in records]
+    for where, records in by_environment(all_records(), lambda record: record.ci[:1]).items()
+}
 
 
-@pytest.mark.parametrize(("environment", "patch"), FIRST_IN_CI)
-def test_contract(environment, patch):
-    done = environment.run(SCRIPT, patch)
+@pytest.mark.parametrize(
+    ("where", "patches"), [on(where, where, ids, patches=ids) for where, ids in FIRST_IN_CI.items()]
+)
+def test_contract(where, patches):
+    done = where.run(SCRIPT, *patches)
     assert done.returncode == 0, done.stderr[-4000:]

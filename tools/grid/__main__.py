@@ -25,7 +25,7 @@ def counts(run: Run) -> str:
 
 def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool:
     """Print one row of the table, and on stderr what was found. Return whether it passed."""
-    runs = suite.run_every_mode(release, options.seed, options.only, thorough=options.thorough)
+    runs = suite.run_every_mode(release, options.seed, options.only, options.every, options.thorough)
     print(f"| {release} | {len(runs[-1])} | {' | '.join(map(counts, runs))} |", flush=True)
     findings = list(suite.findings(release, runs))
     faults = [(mode, one) for mode, run in zip(MODES, runs[:2]) for one in run]
@@ -48,9 +48,12 @@ def main() -> int | str:
     parser.add_argument("releases", nargs="*", metavar="RELEASE", help="by default, every minor")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another cover")
     parser.add_argument("--only", default="", metavar="REGEX", help="these cases, with output")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="each N-th case")
     parser.add_argument("--verbose", action="store_true", help="list the faults of every mode")
     parser.add_argument("--thorough", action="store_true", help="opt-ins on the right cases too")
     options = parser.parse_args()
+    if options.every < 1:
+        parser.error("--every takes a number from 1 on")
     suite = suites()[options.grid]
     print(f"| {suite.library} | cases | {' | '.join(MODES)} |\n|---|---|---|---|---|")
     try:

@@ -18,14 +18,20 @@ def add_cases(
     allowed: Callable[[pairwise.Row], bool],
     body: Callable[..., object],
     also: Sequence[Any] = (),
+    title: str = "",
+    ranks: int = 1,
 ) -> None:
-    """`kind` is the set-ups' NamedTuple, and `body(setup, rank)` runs one."""
+    """`kind` is the set-ups' NamedTuple, and `body(setup, rank)` runs one.
+
+    title: begins each name, in a grid that has several kinds.
+    ranks: for a kind that has no such field.
+    """
     rows = pairwise.cover(choices, allowed, int(os.environ["GRID_SEED"]))
-    named = {name_of(one): one for one in [*(kind(**row) for row in rows), *also]}
+    named = {title + name_of(one): one for one in [*(kind(**row) for row in rows), *also]}
     wanted = [name for name in named if re.search(os.environ["GRID_ONLY"], name)]
     for name in wanted[:: int(os.environ["GRID_EVERY"])]:
         setup = named[name]
-        repro.case(name, ranks=getattr(setup, "ranks", 1))(functools.partial(body, setup))
+        repro.case(name, ranks=getattr(setup, "ranks", ranks))(functools.partial(body, setup))
 
 
 def name_of(setup: Any) -> str:

@@ -95,6 +95,12 @@ class Suite:
                 yield "listed" if is_listed else "FAILED", opted
 
 
+def of_its_day(pins: Mapping[str, Sequence[str]], release: Version) -> Sequence[str]:
+    """Of rows in the order of their first releases, the one for `release`."""
+    since = [one for one in pins if Version(one) <= release] or list(pins)[:1]
+    return pins[since[-1]]
+
+
 def suites() -> dict[str, Suite]:
     found = pkgutil.iter_modules([str(Path(__file__).parent)])
     names = [one.name for one in found if one.ispkg]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from packaging.version import Version
-
-from tools.grid.suite import Suite
+from tools.grid.suite import Suite, of_its_day
 
 # From that release of transformers on, the neighbours of its day.
 _NEIGHBOURS = {
@@ -17,12 +15,6 @@ _NEIGHBOURS = {
     "5.0": (),
 }
 
-
-def _beside(release: Version) -> tuple[str, ...]:
-    since = [one for one in _NEIGHBOURS if Version(one) <= release] or list(_NEIGHBOURS)[:1]
-    return (*_NEIGHBOURS[since[-1]], "cpu_ranks")
-
-
 SUITE = Suite(
     "transformers",
     "tools.grid.trainer.cases",
@@ -34,5 +26,5 @@ SUITE = Suite(
         "transformers-length-sampler-order",
         "transformers-rank-token-mean",
     ],
-    beside=_beside,
+    beside=lambda release: (*of_its_day(_NEIGHBOURS, release), "cpu_ranks"),
 )

@@ -1,0 +1,1 @@
+"""DeepSpeed beyond what the ZeRO grid covers."""

@@ -1,0 +1,74 @@
+"""Pipelines, experts, hpZ, fp16 overflow, schedulers and export, as one reproducer."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from tools.grid import choosing
+from tools.grid.deepspeed import export, hierarchy, schedules
+from trainfix.repros.deepspeed import _engine, _experts, _pipeline, _start
+from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed._support import able_to_run
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+
+BOTH = (False, True)
+
+
+class Experts(NamedTuple):
+    stage: int = 0
+    spread: int = 1
+    clip: float = 0.0
+
+
+def _train_experts(setup: Experts, rank: Rank) -> str:
+    return _experts._train(rank, *setup)
+
+
+def _runs_here(row: dict[str, object]) -> bool:
+    return able_to_run(Setup()._replace(**row)).covers_installed()  # type: ignore[arg-type]
+
+
+repro = Reproducer(_start.prepare)
+add = partial(choosing.add_cases, repro)
+add(
+    _pipeline.Pipe,
+    {
+        "stage": (0, 1),
+        "micro_batches": (1, 3),
+        "clip": (0.0, 0.05),
+        "interval": (0, 1),
+        **dict.fromkeys(("half", "tied", "frozen", "tokens", "tuples"), BOTH),
+    },
+    # The last of these is exempt, and would hide other faults.
+    lambda row: not (row.get("interval") and row.get("tuples")),
+    lambda pipe, rank: _pipeline.train(rank, pipe),
+    [_pipeline.Pipe(interval=1, tuples=True)],
+    title="pipeline: ",
+    ranks=2,
+)
+add(
+    Experts,
+    {"stage": (0, 1, 2), "spread": (1, 2), "clip": (0.0, 0.01)},
+    lambda row: True,
+    _train_experts,
+    title="experts: ",
+    ranks=2,
+)
+add(
+    Setup,
+    {
+        "stage": (0, 1, 2, 3),
+        "precision": ("fp16",),
+        "overflow": (True,),
+        "accumulation": (1, 2),
+        **dict.fromkeys(("offload", "clipping", "resume"), BOTH),
+    },
+    lambda row: _runs_here(row) and not (row.get("offload") and row.get("stage") == 0),
+    lambda setup, rank: _engine.train(rank, setup),
+    title="overflow: ",
+)
+if releases("deepspeed", since="0.10").covers_installed():
+    add(Setup, hierarchy.CHOICES, _runs_here, hierarchy.train, title="hpZ: ")
+add(schedules.Schedule, schedules.CHOICES, schedules.allowed, schedules.train, title="schedule: ")
+add(Setup, export.CHOICES, _runs_here, export.train, title="export: ")

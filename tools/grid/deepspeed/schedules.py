@@ -1,0 +1,67 @@
+"""An engine must step its scheduler once a step, and resume it where it stopped."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from tools.grid.pairwise import Choices, Row
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.kit.reproducer import Rank, releases, require
+
+STEPS, SAVED, RATE = 7, 3, 0.1
+_WARMUP = {"warmup_num_steps": 2, "warmup_max_lr": RATE}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "WarmupLR": {**_WARMUP, "warmup_num_steps": 5},
+    "WarmupDecayLR": {**_WARMUP, "total_num_steps": STEPS},
+    "WarmupCosineLR": {"warmup_num_steps": 2, "total_num_steps": STEPS},
+    "OneCycle": {"cycle_min_lr": 0.01, "cycle_max_lr": RATE, "cycle_first_step_size": 4},
+    "LRRangeTest": {"lr_range_test_min_lr": 0.01, "lr_range_test_step_size": 2},
+}
+CHOICES: Choices = {"name": tuple(OPTIONS), "accumulation": (1, 2), "resume": (False, True)}
+HAS_COSINE = releases("deepspeed", since="0.12.3")
+
+
+class Schedule(NamedTuple):
+    name: str
+    accumulation: int = 1
+    resume: bool = False
+
+
+def allowed(row: Row) -> bool:
+    return row.get("name") != "WarmupCosineLR" or HAS_COSINE.covers_installed()
+
+
+def train(schedule: Schedule, rank: Rank) -> list[float]:
+    deepspeed = _start.join(rank)
+    setup = STOCK._replace(stage=2, ranks=1, accumulation=schedule.accumulation)
+    options, got = OPTIONS[schedule.name], []
+
+    def new_engine() -> Any:
+        config = {**_engine.config_of(setup), "scheduler": {"type": schedule.name, "params": options}}
+        model = training.Net()
+        return _start.initialize(model, config, optimizer=_adam(model))
+
+    engine = new_engine()
+    for step in range(STEPS):
+        if schedule.resume and step == SAVED:
+            engine.save_checkpoint(str(rank.scratch / "checkpoint"))
+            engine = new_engine()
+            engine.load_checkpoint(str(rank.scratch / "checkpoint"))
+        got += engine.get_lr()
+        _engine.advance(engine, rank, setup, range(step, step + 1))
+    # PyTorch has none of these, so the reference is the same scheduler with no engine.
+    optimizer, want = _adam(training.Net()), []
+    alone = getattr(deepspeed.runtime.lr_schedules, schedule.name)(optimizer, **options)
+    for _ in range(STEPS):
+        want.append(optimizer.param_groups[0]["lr"])
+        alone.step()
+    require(got == want, f"the rates are {got}, and not {want}")
+    return got
+
+
+def _adam(model: Any) -> Any:
+    return torch.optim.Adam(model.parameters(), lr=RATE)

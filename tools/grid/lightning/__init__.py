@@ -1,0 +1,1 @@
+"""Lightning, under the name `lightning`."""

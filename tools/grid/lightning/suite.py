@@ -1,0 +1,25 @@
+"""Where Lightning's grid runs, and what it lets pass."""
+
+from __future__ import annotations
+
+from tools.grid.suite import Exemption, Suite
+
+EXEMPTIONS = [
+    Exemption("a short last window is divided as if it were whole", "last_window=short"),
+    Exemption("a checkpoint holds no random state", "order=global"),
+    Exemption("a checkpoint is written before the plateau is stepped", "scheduler=plateau"),
+]
+
+
+def suite_of(library: str, module: str) -> Suite:
+    return Suite(
+        library,
+        "tools.grid.lightning.cases",
+        since="2.0",
+        opt_in=[f"{library.replace('_', '-')}-resume-mid-epoch"],
+        exemptions=EXEMPTIONS,
+        variables={"GRID_PACKAGE": module},
+    )
+
+
+SUITE = suite_of("lightning", "lightning.pytorch")

@@ -1,0 +1,1 @@
+"""Lightning's grid, under the name `pytorch_lightning`."""

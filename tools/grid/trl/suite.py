@@ -1,0 +1,21 @@
+"""Where TRL's grid runs, and what it lets pass."""
+
+from __future__ import annotations
+
+from tools.grid.suite import Suite, of_its_day
+from tools.grid.trainer.suite import SUITE as TRAINER
+
+_NEIGHBOURS = {
+    "0.11": ("peft==0.13.2",),
+    "0.13": ("peft==0.15.2",),
+    "0.20": ("peft==0.17.1",),
+    "1.0": ("peft==0.22.0",),
+}
+
+SUITE = Suite(
+    "trl",
+    "tools.grid.trl.cases",
+    since="0.11",
+    opt_in=TRAINER.opt_in,
+    beside=lambda release: of_its_day(_NEIGHBOURS, release),
+)
