@@ -10,6 +10,14 @@ from tools.stacks.environment import ROOT, Environment
 LIGHTNING = ("pytorch-lightning==2.6.6", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
 CLOUDPICKLE = ("cloudpickle==3.1.1",)
 STEPS = 3
+LAZY_JOB = """
+import sys
+heavy = ("torch", "transformers", "accelerate", "peft", "deepspeed", "trl")
+show = lambda: print(">", *(one for one in sys.modules if one.partition(".")[0] in heavy))
+import transformers; show()
+from transformers import Trainer; show()
+from transformers import LlamaForCausalLM; show()
+"""
 ZERO_1 = {
     "ZeRO-1": "[(torch.uint8, torch.Size([4]))]",
     "DeepSpeed's MoE": "[(torch.uint8, torch.Size([6]))]",
@@ -48,3 +56,15 @@ def test_no_patch_is_lost_to_compile_fork_or_spawn(environment):
     assert done.returncode == 0, done.stderr[-3000:]
     outcomes = json.loads(done.stdout.splitlines()[-1])
     assert outcomes == {way: [1001, True] for way in ("fork", "spawn", "compile")}
+
+
+@pytest.mark.parametrize("environment", [on(Environment()), on(Environment("trainer-4"))])
+def test_transformers_stays_lazy(environment):
+    def imported(first_line):
+        done = environment.run("-c", f"{first_line}\n{LAZY_JOB}", DS_ACCELERATOR="cpu")
+        assert done.returncode == 0, done.stderr[-3000:]
+        return [set(one.split()[1:]) for one in done.stdout.splitlines() if one.startswith("> ")]
+
+    plain, patched = imported(""), imported("import trainfix; trainfix.apply()")
+    assert len(plain) == 3 and "transformers.models.llama.modeling_llama" in plain[-1]
+    assert [after - before for before, after in zip(plain, patched)] == [set()] * 3

@@ -126,6 +126,19 @@ def bug() -> Figures:
     yield "ZeRO-2 accumulation on 0.18.2, against 0.18.3", compare_steps(buggy, fixed, 2, 4, True)
 
 
+def fit() -> Figures:
+    lightning = ("pytorch-lightning==2.4.0", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
+    for loop, stack in [
+        ("trainer", Environment("trainer-4")),
+        ("trainer", Environment()),
+        ("lightning", Environment(pins=lightning)),
+    ]:
+        program = [stack.python, "-m", "tools.benchmarks.fit_step", loop]
+        env = compiled(stack, **KEEP_FREED_MEMORY)
+        done = subprocess.run(program, env=env, capture_output=True, text=True)
+        yield f"a healthy step of {loop} on {stack}", last_line(done)
+
+
 def histogram() -> Figures:
     yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tools.benchmarks.histc"))
 
@@ -154,7 +167,7 @@ def last_line(done: subprocess.CompletedProcess[str]) -> str:
 
 BENCHMARKS = {
     one.__name__: one
-    for one in (startup, imports, steps, bug, histogram, histogram_memory, broadcast)
+    for one in (startup, imports, steps, bug, fit, histogram, histogram_memory, broadcast)
 }
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterable, Sequence
 
 from tools.grid import pairwise
 from trainfix.repros.kit.reproducer import Reproducer
@@ -28,10 +28,14 @@ def add_cases(
     """
     rows = pairwise.cover(choices, allowed, int(os.environ["GRID_SEED"]))
     named = {title + name_of(one): one for one in [*(kind(**row) for row in rows), *also]}
-    wanted = [name for name in named if re.search(os.environ["GRID_ONLY"], name)]
-    for name in wanted[:: int(os.environ["GRID_EVERY"])]:
+    for name in wanted(named):
         setup = named[name]
         repro.case(name, ranks=getattr(setup, "ranks", ranks))(functools.partial(body, setup))
+
+
+def wanted(names: Iterable[str]) -> list[str]:
+    matching = [name for name in names if re.search(os.environ["GRID_ONLY"], name)]
+    return matching[:: int(os.environ["GRID_EVERY"])]
 
 
 def name_of(setup: Any) -> str:

@@ -20,7 +20,7 @@ from tools.evidence.releases import releases_of
 from tools.grid.running import Stopped
 from tools.stacks.environment import Environment
 from trainfix.repros.kit import runner
-from trainfix.repros.kit.outcome import RIGHT, START_UP, Outcome, Run
+from trainfix.repros.kit.outcome import CANNOT_RUN, RIGHT, START_UP, Outcome, Run
 
 MODES = ("unpatched", "defaults", "with opt-ins")
 CLAIM = "corrected this run"
@@ -49,11 +49,13 @@ class Suite:
     exemptions: Sequence[Exemption] = ()
     beside: Callable[[Version], Sequence[str]] = lambda release: ()  # pins, or a stand-in
     variables: Mapping[str, str] = field(default_factory=dict)
+    usual: Sequence[str] = ()  # the releases to run by default, in place of every minor
+    may_leave_out: bool = False  # the cases that cannot run even in plain PyTorch
 
     def releases(self) -> list[str]:
         every = map(Version, releases_of(self.library).runnable)
         last = {one.release[:2]: str(one) for one in every if one >= Version(self.since)}
-        return list(last.values())
+        return list(self.usual or last.values())
 
     def environment(self, release: str) -> Environment:
         return releases_of(self.library).environment(release, *self.beside(Version(release)))
@@ -69,7 +71,11 @@ class Suite:
         chosen = {"GRID_SEED": str(seed), "GRID_ONLY": only, "GRID_EVERY": str(every)}
         env = where.variables(**chosen, **self.variables)
         run = functools.partial(runner.run, self.cases, python=where.python, env=env)
-        unpatched, defaults = run(), run(defaults=True)
+        unpatched, able = run(), None
+        if self.may_leave_out:
+            unpatched = [one for one in unpatched if one.verdict != CANNOT_RUN]
+            able = [one.case for one in unpatched]
+        defaults = run(defaults=True, cases=able)
         left = [one.case for one in defaults if thorough or one.verdict != RIGHT]
         opted = run(self.opt_in, defaults=True, cases=left) if left and self.opt_in else []
         for outcome in (*defaults, *opted):

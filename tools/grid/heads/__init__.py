@@ -1,0 +1,1 @@
+"""Every model class of transformers that has a loss, under accumulation."""

@@ -1,0 +1,16 @@
+"""Where the sweep of model classes runs, and what it lets pass."""
+
+from __future__ import annotations
+
+from tools.grid.suite import Suite
+from tools.grid.trainer.suite import SUITE as TRAINER
+
+SUITE = Suite(
+    "transformers",
+    "tools.grid.heads.cases",
+    since="4.46",
+    opt_in=TRAINER.opt_in,
+    beside=TRAINER.beside,
+    usual=("4.46.3", "4.51.3", "4.57.6", "5.27.1"),
+    may_leave_out=True,
+)
