@@ -18,6 +18,7 @@ python dev.py loops [RELEASE]   generated training loops: unpatched, patched and
 python dev.py upstream RELEASE CHECKOUT
                                 DeepSpeed's own tests, without trainfix and with it
 python dev.py shifts RELEASE... each model class of transformers: are its labels shifted once?
+python dev.py pairs LIBRARY     releases that pip allows together: do they train?
 python dev.py projects [NAME]   public projects' pins, without trainfix and with it
 python dev.py benchmark [NAME]  what trainfix costs
 python dev.py stacks [NAME...]  build the named stacks, or all that CI's proofs use
@@ -84,7 +85,7 @@ COMMANDS = {
         name: partial(tool, "tools.evidence", name)
         for name in ("new", "prove", "sweep", "watch", "catalogue")
     },
-    **{name: partial(tool, f"tools.{name}") for name in ("grid", "loops", "projects")},
+    **{name: partial(tool, f"tools.{name}") for name in ("grid", "loops", "pairs", "projects")},
     "upstream": partial(tool, "tools.upstream_tests"),
     "shifts": partial(tool, "tools.label_shifts"),
     "benchmark": partial(tool, "tools.benchmarks.costs"),

@@ -1,0 +1,1 @@
+"""Pairs of releases that pip allows together."""
