@@ -22,6 +22,7 @@ BORN_WITH_THEIR_FEATURE = {
     "accelerate-prefetch-bucket-float",
     "accelerate-resume-weights-only",
     "deepspeed-fast-writer-weights-only",
+    "deepspeed-hpz-stale-resume",
     "deepspeed-tensor-backward-end",
     "deepspeed-tensor-backward-scaling",
     "deepspeed-zero1-export-frozen",

@@ -37,6 +37,7 @@ def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool
 
 def _tell(release: str, kind: str, outcome: Outcome, with_output: bool) -> None:
     line = f"{release} {kind}: {outcome.case}: {outcome.verdict}: {outcome.detail[:200]}"
+    line += f" (triggered: {', '.join(outcome.triggered)})" if outcome.triggered else ""
     print(line, *([outcome.output[-2000:]] if with_output else []), sep="\n", file=sys.stderr)
 
 

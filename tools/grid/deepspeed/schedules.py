@@ -12,7 +12,7 @@ from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Rank, releases, require
 
-STEPS, SAVED, RATE = 7, 3, 0.1
+STEPS, SAVED, RATE, TOLERANCE = 7, 3, 0.1, 1e-4
 _WARMUP = {"warmup_num_steps": 2, "warmup_max_lr": RATE}
 OPTIONS: dict[str, dict[str, Any]] = {
     "WarmupLR": {**_WARMUP, "warmup_num_steps": 5},
@@ -35,7 +35,7 @@ def allowed(row: Row) -> bool:
     return row.get("name") != "WarmupCosineLR" or HAS_COSINE.covers_installed()
 
 
-def train(schedule: Schedule, rank: Rank) -> list[float]:
+def train(schedule: Schedule, rank: Rank) -> str:
     deepspeed = _start.join(rank)
     setup = STOCK._replace(stage=2, ranks=1, accumulation=schedule.accumulation)
     options, got = OPTIONS[schedule.name], []
@@ -53,15 +53,25 @@ def train(schedule: Schedule, rank: Rank) -> list[float]:
             engine.load_checkpoint(str(rank.scratch / "checkpoint"))
         got += engine.get_lr()
         _engine.advance(engine, rank, setup, range(step, step + 1))
+    if schedule.name.startswith("Warmup"):
+        require(got[0] == 0, f"the warm-up begins at {got[0]}")
     # PyTorch has none of these, so the reference is the same scheduler with no engine.
-    optimizer, want = _adam(training.Net()), []
+    model, want = training.Net(), []
+    optimizer, start = _adam(model), training.weights_of(model)
     alone = getattr(deepspeed.runtime.lr_schedules, schedule.name)(optimizer, **options)
-    for _ in range(STEPS):
+    for step in range(STEPS):
         want.append(optimizer.param_groups[0]["lr"])
+        optimizer.zero_grad()
+        for micro_step in range(step * setup.accumulation, (step + 1) * setup.accumulation):
+            (model(micro_step, 0) / setup.accumulation).backward()
+        optimizer.step()
         alone.step()
     require(got == want, f"the rates are {got}, and not {want}")
-    return got
+    weights = training.weights_of(engine.module)
+    training.require_same_update(weights, training.weights_of(model), start, TOLERANCE)
+    return training.digest(weights)
 
 
 def _adam(model: Any) -> Any:
-    return torch.optim.Adam(model.parameters(), lr=RATE)
+    """With a small `eps`, Adam would hide a gradient of the wrong size."""
+    return torch.optim.Adam(model.parameters(), lr=RATE, eps=1.0)

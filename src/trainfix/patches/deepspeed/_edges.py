@@ -30,6 +30,7 @@ EDGES = {
         edge("0.8.0", f"{ZERO_3}._get_trainable_parameter_groups"),
         edge("0.11.1"),  # where deepspeed-zero3-frozen-group takes over
     ],
+    "hpz_stale_resume": [edge("0.18.3")],  # it decides only whether the patch triggers
     "import_torch_six": [OPTIMIZER_MOVED],
     "moe_expert_scale": [
         edge("0.10.0", f"{ZERO_1_AND_2}.average_tensor", text="prev_process_group"),
