@@ -49,6 +49,8 @@ class Suite:
     exemptions: Sequence[Exemption] = ()
     beside: Callable[[Version], Sequence[str]] = lambda release: ()  # pins, or a stand-in
     variables: Mapping[str, str] = field(default_factory=dict)
+    # By patch: cases that meet its bug and end right all the same, with other last bits.
+    hidden: Mapping[str, str] = field(default_factory=dict)
     usual: Sequence[str] = ()  # the releases to run by default, in place of every minor
     may_leave_out: bool = False  # the cases that cannot run even in plain PyTorch
 
@@ -92,13 +94,19 @@ class Suite:
         for default, opted in zip(runs[1], runs[2], strict=True):
             before = unpatched.get(default.case)
             if before is not None and before.verdict == RIGHT:
-                if default.verdict != RIGHT or default.results != before.results:
+                if default.verdict == RIGHT and self._hides_its_bug(default):
+                    yield "hidden", default
+                elif default.verdict != RIGHT or default.results != before.results:
                     yield "HARMED", default
                 elif CLAIM in default.output:
                     yield "FALSELY CLAIMED", default
             if opted.verdict != RIGHT:
                 is_listed = any(one.covers(release, opted.case) for one in self.exemptions)
                 yield "listed" if is_listed else "FAILED", opted
+
+    def _hides_its_bug(self, outcome: Outcome) -> bool:
+        names = [self.hidden.get(one) for one in outcome.triggered]
+        return bool(names) and all(one and re.search(one, outcome.case) for one in names)
 
 
 def of_its_day(pins: Mapping[str, Sequence[str]], release: Version) -> Sequence[str]:

@@ -9,4 +9,5 @@ SUITE = Suite(
     exemptions=[
         Exemption("deepspeed-pipe-tuple-checkpoint-crash", "interval=.*tuples=", since="0.18.5"),
     ],
+    hidden={"deepspeed-pipe-undivided-loss": "clip="},  # clipping undoes the factor
 )
