@@ -17,7 +17,7 @@ patch = Patch(
     & releases("accelerate", fixed="0.29"),
     needs=["transformers-seedable-keyword"],
     errors=["cannot import name 'is_mlu_available' from 'accelerate.utils'"],
-    fingerprint=Fingerprint(f"{TRAINER}:Trainer.training_step", digests=[]),
+    fingerprint=Fingerprint(f"{TRAINER}:Trainer.training_step", digests=["d7e3bb7aada7"]),
 )
 
 

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from trainfix.repros.kit.reproducer import Rank, Reproducer
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer
 from trainfix.repros.transformers import _trainer
 
 repro = Reproducer(_trainer.prepare)
-repro.case("train")(_trainer.train)
+
+
+@repro.case("train")
+def train(rank: Rank) -> str:
+    from transformers.utils import is_accelerate_available
+
+    if not is_accelerate_available():
+        raise CannotRun("this transformers does not allow so old an accelerate")
+    return _trainer.train(rank)
 
 
 @repro.case("Accelerator without Trainer", healthy=True)
