@@ -53,7 +53,7 @@ class Pair:
             return there.adding(f"peft=={self.release}")
         # TRL needs `datasets`, and a release of accelerate that suits both.
         is_new = Version(self.beside).major >= 5
-        taken = ("transformers", "tokenizers", *(["huggingface_hub", "httpx", "httpcore"] if is_new else []))
+        taken = ("transformers", "tokenizers", *(["huggingface_hub", "httpx", "httpcore", "certifi"] if is_new else []))
         accelerate = max((str(one.version("accelerate")) for one in (own, there)), key=Version)
         pins = [f"{name}=={there.version(name)}" for name in taken]
         peft = f"peft=={(there if is_new else own).version('peft')}"
