@@ -18,6 +18,8 @@ from packaging.version import Version
 
 from tools.evidence.releases import releases_of
 from tools.grid.suite import Suite, suites
+from tools.stacks.cache import BuildError
+from tools.stacks.declaration import DataError
 from tools.stacks.environment import Environment
 from trainfix.core.faults import known_faults
 from trainfix.core.gate import Placement
@@ -26,6 +28,7 @@ from trainfix.repros.kit.outcome import RIGHT, Outcome
 
 SUITES = suites()
 OLDEST = {"transformers": "4.37", "accelerate": "0.21"}
+FOR_HUB_1 = ("httpx==0.29.0", "httpcore==1.0.9", "certifi==2025.8.3")
 USERS = {
     "transformers": ("4.37.2", "4.41.2", "4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"),
     "peft": ("0.7.1", "0.10.0", "0.13.2", "0.15.2", "0.17.1", "0.18.1", "0.22.0"),
@@ -53,9 +56,10 @@ class Pair:
             return there.adding(f"peft=={self.release}")
         # TRL needs `datasets`, and a release of accelerate that suits both.
         is_new = Version(self.beside).major >= 5
-        taken = ("transformers", "tokenizers", *(["huggingface_hub", "httpx", "httpcore", "certifi"] if is_new else []))
+        taken = ("transformers", "tokenizers", *(["huggingface_hub"] if is_new else []))
         accelerate = max((str(one.version("accelerate")) for one in (own, there)), key=Version)
         pins = [f"{name}=={there.version(name)}" for name in taken]
+        pins += FOR_HUB_1 if is_new else ()
         peft = f"peft=={(there if is_new else own).version('peft')}"
         stack = Environment("trl-1" if is_new else "trl-0")
         return stack.adding(*pins, peft, f"accelerate=={accelerate}", f"trl=={self.release}")
@@ -133,4 +137,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except (BuildError, DataError) as error:
+        sys.exit(str(error))
