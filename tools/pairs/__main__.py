@@ -28,7 +28,8 @@ from trainfix.repros.kit.outcome import RIGHT, Outcome
 
 SUITES = suites()
 OLDEST = {"transformers": "4.37", "accelerate": "0.21"}
-FOR_HUB_1 = ("httpx==0.29.0", "httpcore==1.0.9", "certifi==2025.8.3")
+# A hub that suits both `datasets` and every transformers 5, with what it imports.
+HUB = ("huggingface_hub==1.10.0", "httpx==0.29.0", "httpcore==1.0.9", "certifi==2025.8.3")
 USERS = {
     "transformers": ("4.37.2", "4.41.2", "4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"),
     "peft": ("0.7.1", "0.10.0", "0.13.2", "0.15.2", "0.17.1", "0.18.1", "0.22.0"),
@@ -56,10 +57,10 @@ class Pair:
             return there.adding(f"peft=={self.release}")
         # TRL needs `datasets`, and a release of accelerate that suits both.
         is_new = Version(self.beside).major >= 5
-        taken = ("transformers", "tokenizers", *(["huggingface_hub"] if is_new else []))
+        taken = ("transformers", "tokenizers")
         accelerate = max((str(one.version("accelerate")) for one in (own, there)), key=Version)
         pins = [f"{name}=={there.version(name)}" for name in taken]
-        pins += FOR_HUB_1 if is_new else ()
+        pins += HUB if is_new and there.pins else ()
         peft = f"peft=={(there if is_new else own).version('peft')}"
         stack = Environment("trl-1" if is_new else "trl-0")
         return stack.adding(*pins, peft, f"accelerate=={accelerate}", f"trl=={self.release}")
