@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._targets import ZERO_3
 from trainfix.patches.deepspeed._zero import at_boundary
 
@@ -46,3 +47,4 @@ def average_the_rest(original: Original, self: Any) -> None:
         patch.trigger()
         params, buffers = zip(*_due.pop(self).values())
         self.allreduce_mics_shard_grads(list(params), list(buffers))
+        _device.synchronize()  # the search for an overflow reads the buffers on another stream

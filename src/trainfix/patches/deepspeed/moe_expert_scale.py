@@ -15,9 +15,13 @@ patch = Patch(
     "by the number of its replicas: under ZeRO, and before 0.14.1 without. From 0.12.4 to 0.13.0 "
     "ZeRO also divides twice in any bucket that holds an expert. Before 0.10.0 it "
     "reduces some weights over the group of their neighbour in the bucket.",
-    fix="Divides every gradient by the number of data-parallel ranks, once, and reduces it over its own group.",
+    fix="Divides every gradient by the number of data-parallel ranks, once, and reduces it over "
+    "its own group.",
     affects=releases("deepspeed", since="0.6.0", fixed="0.15.4", untested_since="0.5.0"),
     unpatched="the experts' gradients had the wrong scale, which also upsets clipping.",
+    limits="Turn it off if your code rescales the experts' gradients or rate to make up for this. "
+    "Without ZeRO, several backward calls for one step need `gradient_accumulation_steps`, as on "
+    "later releases.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/6546"],
     fingerprint=Fingerprint(f"{ZERO_1_AND_2}.average_tensor", digests=[]),
 )

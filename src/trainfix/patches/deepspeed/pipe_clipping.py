@@ -28,9 +28,12 @@ SHARD_MARKS = ("model_parallel", "tensor_model_parallel")
 def count_every_stage(
     original: Original, parameters: Any, max_norm: float, norm_type: float = 2, mpu: Any = None
 ) -> Any:
+    import torch
+
     if not hasattr(mpu, "ds_model_rank") or mpu.pipe_parallel_size == 1:
         return original(parameters, max_norm, norm_type, mpu)
-    parameters, first_slice = list(parameters), mpu.get_slice_parallel_rank() == 0
+    parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
+    first_slice = mpu.get_slice_parallel_rank() == 0
     # On any rank but 0, DeepSpeed counts exactly the weights that are marked as shards.
     with pretending(mpu, ds_model_rank=1), contextlib.ExitStack() as loans:
         for one in parameters:

@@ -14,6 +14,7 @@ patch = Patch(
     fix="Divides the loss by the number of micro-batches, as the releases before and after do.",
     affects=releases("deepspeed", since="0.16.0", fixed="0.18.3"),
     unpatched="a pipeline's gradients were too large by the number of micro-batches.",
+    limits="Turn it off if your `loss_fn` divides by that number to make up for this.",
     fingerprint=Fingerprint(f"{ENGINE}.backward", f"{ENGINE}._backward_prologue", digests=[]),
 )
 

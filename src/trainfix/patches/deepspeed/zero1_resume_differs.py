@@ -14,8 +14,9 @@ patch = Patch(
     fix="Gives the groups the rates at which the loaded scheduler stands.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.5.10", untested_since="0"),
     unpatched="the first step after a resume had the wrong learning rate.",
-    limits="The checkpoint also lacks FusedAdam's step count, and any setting that your own code "
-    "changed. Later releases have the fault too if the config asks for `elastic_checkpoint`.",
+    limits="The checkpoint also lacks FusedAdam's step count, the momentum of a one-cycle "
+    "schedule, and any setting that your own code changed. Later releases have the fault too if "
+    "the config asks for `elastic_checkpoint`.",
     fingerprint=Fingerprint(f"{OLD_ZERO_2}.state_dict", f"{ZERO_1_AND_2}.state_dict", digests=[]),
 )
 
@@ -28,8 +29,10 @@ def restore_the_rates(original: Original, self: Any, *args: Any, **kwargs: Any) 
     if self.zero_optimization_stage() not in (1, 2) or _position(scheduler) == before:
         return loaded
     # DeepSpeed's schedulers compute the rates, and torch's have saved them.
-    computes = hasattr(scheduler, "last_batch_iteration")
-    rates = scheduler.get_lr() if computes else getattr(scheduler, "_last_lr", ())
+    rates = getattr(scheduler, "_last_lr", ())
+    if hasattr(scheduler, "last_batch_iteration"):
+        has_begun = hasattr(scheduler, "get_lr") and scheduler.last_batch_iteration >= 0
+        rates = scheduler.get_lr() if has_begun else ()
     for group, rate in zip(self.optimizer.param_groups, rates):
         if group["lr"] != rate:
             patch.trigger()

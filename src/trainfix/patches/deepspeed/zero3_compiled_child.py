@@ -1,30 +1,32 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from typing import Any
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._lending import lent
 from trainfix.patches.deepspeed._library import NEWEST
-from trainfix.patches.deepspeed._zero3_hooks import OLD_REGISTER, REGISTER
+from trainfix.patches.deepspeed._zero3_hooks import OFFLOAD_MODULE, OLD_REGISTER, REGISTER
 
-OFFLOAD = "deepspeed.runtime.zero.parameter_offload"
+INJECT = f"{OFFLOAD_MODULE}:_inject_parameters"
 DELEGATING = "deepspeed-zero3-delegating-module"
 
 patch = Patch(
     "deepspeed-zero3-compiled-child",
-    summary="ZeRO-3 loses the weights of a layer that went through `torch.compile`",
+    summary="ZeRO-3 crashes on a layer or a model that went through `torch.compile`",
     symptoms=[CRASH],
     cause="ZeRO-3 assigns each module a new table of parameters. torch's wrapper passes every "
     "assignment on, so the layer inside it is given the wrapper's empty table.",
     fix="Gives the wrapper its table directly, and ZeRO-3's hooks only to the modules inside it. "
     "The compiler is kept from tracing those hooks.",
     affects=releases("deepspeed", since="0.14.1", open_through=NEWEST, untested_since="0.7.0")
-    & releases("torch", since="2.1"),
-    errors=["'dict' object has no attribute '_in_forward'"],
+    & releases("torch", since="2.4"),
+    errors=["'dict' object has no attribute '_in_forward'", "object has no attribute 'weight'"],
     limits="The compiled graph breaks at each hook. It was run with the `eager` backend only.",
-    fingerprint=Fingerprint(f"{OFFLOAD}:_inject_parameters", digests=[]),
+    fingerprint=Fingerprint(INJECT, digests=[]),
 )
+_spared: weakref.WeakSet[Any] = weakref.WeakSet()  # wrappers that were given their table directly
 
 
 def _is_wrapper(module: Any) -> bool:
@@ -32,17 +34,25 @@ def _is_wrapper(module: Any) -> bool:
     return dynamo is not None and isinstance(module, dynamo.OptimizedModule)
 
 
-@patch.wrap(f"{OFFLOAD}:_inject_parameters")
+def _is_at_fault(module: Any) -> bool:
+    """Before torch 2.5 a wrapper's own table takes ZeRO's flag, so only lost weights matter."""
+    if not _is_wrapper(module):
+        return False
+    return type(module._parameters) is dict or bool(module._orig_mod._parameters)
+
+
+@patch.wrap(INJECT)
 def spare_the_inner_table(original: Original, module: Any, cls: Any) -> None:
-    modules = list(module.modules())
-    wrappers = list(filter(_is_wrapper, modules))
+    wrappers = list(filter(_is_at_fault, module.modules()))
     if not wrappers:
         original(module, cls)
         return
     patch.trigger()
-    with lent(vars(module), "modules", lambda: (one for one in modules if not _is_wrapper(one))):
+    others = [one for one in module.modules() if not _is_at_fault(one)]
+    with lent(vars(module), "modules", lambda: iter(others)):
         original(module, cls)
     for wrapper in wrappers:
+        _spared.add(wrapper)
         own = vars(wrapper)
         own["_original_parameters"] = own["_parameters"]
         own["_parameters"] = cls(wrapper) if cls.__name__ == "ZeROOrderedDict" else cls()
@@ -54,7 +64,7 @@ def spare_the_inner_table(original: Original, module: Any, cls: Any) -> None:
 def hook_the_inner_module(
     original: Original, self: Any, module: Any, *args: Any, **kwargs: Any
 ) -> None:
-    if not _is_wrapper(module):
+    if not _is_wrapper(module) or module not in _spared:  # another module may have no hash
         original(self, module, *args, **kwargs)
         return
     import torch

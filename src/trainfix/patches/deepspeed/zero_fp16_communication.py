@@ -16,7 +16,8 @@ patch = Patch(
     fix="Sends them in the model's type, unless the config gives a `communication_data_type`.",
     affects=releases("deepspeed", since="0.5.8", fixed="0.9.0"),
     unpatched="gradients were rounded to fp16 on their way between the ranks.",
-    limits="A float32 model then sends twice as many bytes.",
+    limits="A float32 model then sends twice as many bytes. On 0.8.3, ZeRO-1 in bf16 with float32 "
+    "accumulation still sends fp16: give it a `communication_data_type`.",
     fingerprint=Fingerprint(f"{ENGINE}.communication_data_type", digests=[]),
 )
 # The default way to reduce, in a contiguous bucket, converts only from these releases on.

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import weakref
 from typing import Any
 
@@ -14,7 +15,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="To make the optimizer allocate its state, ZeRO and `BF16_Optimizer` step it once on "
     "zero gradients. That applies weight decay, and puts Adam's bias correction a step ahead.",
-    fix="Takes that step without weight decay, and then sets the optimizer's counts back to 0.",
+    fix="Takes that step without weight decay, and then sets the optimizer's counts back.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.13.2", untested_since="0"),
     unpatched="an extra step at start-up decayed the weights or advanced the optimizer's count.",
     limits="SGD's dampening still applies to the first real step. With a partial offload, the "
@@ -36,6 +37,8 @@ def only_allocate(original: Original, self: Any, optimizer: Any) -> Any:
     if step is None:
         return original(self, optimizer)
     taken = []
+    # FusedAdam counts by group, and may have been loaded or used before.
+    counts = [(group, copy.deepcopy(group.get("step"))) for group in optimizer.param_groups]
 
     def step_without_decay(*args: Any, **kwargs: Any) -> Any:
         groups = [group for group in optimizer.param_groups if group["params"]]
@@ -49,6 +52,8 @@ def only_allocate(original: Original, self: Any, optimizer: Any) -> Any:
         built = original(self, optimizer)
     if taken:
         _count_from_zero(optimizer)
+        for group, count in (pair for pair in counts if pair[1] is not None):
+            group["step"] = count
     if any(taken):
         _spared.add(self)
     return built
@@ -73,7 +78,8 @@ def notice_the_training(original: Original, self: Any, *args: Any, **kwargs: Any
 
 def _count_from_zero(optimizer: Any) -> None:
     """In place where it is a tensor: ZeRO has linked the state to the model's weights."""
-    for holder in (*optimizer.state.values(), *optimizer.param_groups):  # FusedAdam: by group
+    states = [one for one in optimizer.state.values() if isinstance(one, dict)]  # not all are
+    for holder in (*states, *optimizer.param_groups):
         for name, start in (("step", 0), ("mu_product", 1)):  # the second is NAdam's
             if hasattr(holder.get(name), "fill_"):
                 holder[name].fill_(start)

@@ -1,6 +1,7 @@
-"""ZeRO-3 on a model in which one layer went through `torch.compile`."""
+"""ZeRO-3 on a model in which one layer, or the whole, went through `torch.compile`."""
 
 from functools import partial
+from typing import Any, Callable
 
 import torch
 
@@ -16,10 +17,14 @@ def with_a_compiled_layer() -> training.Net:
     return model
 
 
-def train(rank: Rank, stage: int) -> str:
+def compiled_whole() -> Any:
+    return torch.compile(training.Net(), backend="eager")
+
+
+def train(rank: Rank, stage: int, make_model: Callable[[], Any] = with_a_compiled_layer) -> str:
     _start.join(rank)
     setup = STOCK._replace(stage=stage)
-    engine = _engine.start(setup, with_a_compiled_layer)
+    engine = _engine.start(setup, make_model)
     _engine.advance(engine, rank, setup, range(STEPS))
     weights = _start.full_weights(engine.module)
     got = {name.replace("_orig_mod.", ""): weight for name, weight in weights.items()}
@@ -30,4 +35,8 @@ def train(rank: Rank, stage: int) -> str:
 repro = Reproducer(_start.prepare)
 compiles = releases("deepspeed", since="0.14.1") & releases("torch", since="2.1")
 repro.case("ZeRO-3", ranks=2, when=compiles)(partial(train, stage=3))
+whole_is_spared = releases("torch", fixed="2.5").covers_installed()  # it has no weight of its own
+repro.case("the whole model", ranks=2, healthy=whole_is_spared, when=compiles)(
+    partial(train, stage=3, make_model=compiled_whole)
+)
 repro.case("ZeRO-2", ranks=2, healthy=True, when=compiles)(partial(train, stage=2))
