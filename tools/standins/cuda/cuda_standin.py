@@ -60,6 +60,7 @@ def _devices(torch):
     torch.cuda.current_device = lambda: "cpu"
     torch.cuda.set_device = _nothing
     torch.cuda.get_device_capability = lambda *device: (7, 0)
+    torch.cuda.get_rng_state = lambda *device: torch.get_rng_state()
     torch.cuda.is_bf16_supported = lambda: True
     torch.cuda.FloatTensor, torch.cuda.ByteTensor = torch.FloatTensor, torch.ByteTensor
     torch.Tensor.record_stream = _nothing

@@ -20,6 +20,7 @@ patch = Patch(
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7986"],
     fingerprint=Fingerprint(GATING, digests=[]),
 )
+NO_WEIGHT = -100  # a log-probability. Lifting a masked logit would round all the others away.
 
 
 @patch.wrap(GATING)
@@ -40,7 +41,7 @@ def rank_by_probability(
         scores = logits.detach()
         room = int(_capacity(scores, torch.tensor(capacity_factor * k), torch.tensor(min_capacity)))
         lift = -scores.logsumexp(dim=1, keepdim=True)
-        lift += 1 - (scores + lift).topk(k, dim=1).values.min()
+        lift += 1 - (scores + lift).topk(k, dim=1).values.min().clamp(min=NO_WEIGHT)
         if not _kept(scores, k, room).equal(_kept(scores + lift, k, room)):
             patch.trigger()
             logits = logits + lift

@@ -18,7 +18,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.8.1", open_through=NEWEST, untested_since="0"),
     unpatched="gradients were clipped by the first stage's norm, so too little or not at all.",
     limits="Until it first clips, a pipeline of several stages reads the norm from the device once "
-    "a step.",
+    "a step. All weights of a `TiedLayerSpec` count on its first stage only, as under ZeRO.",
     fingerprint=Fingerprint("deepspeed.runtime.utils:clip_grad_norm_", digests=[]),
 )
 SHARD_MARKS = ("model_parallel", "tensor_model_parallel")

@@ -1,13 +1,14 @@
 from __future__ import annotations
 
-import inspect
+import sys
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
 from trainfix.patches.deepspeed._library import NEWEST
 
 EXPORT = "deepspeed.utils.zero_to_fp32"
-FILE = "_trainfix_file"
+FROZEN = "_trainfix_frozen"
 
 patch = Patch(
     "deepspeed-zero1-export-frozen",
@@ -15,41 +16,66 @@ patch = Patch(
     symptoms=[SILENT],
     cause="The export takes frozen weights from a list that only ZeRO-2 and ZeRO-3 write. "
     "`load_state_dict_from_zero_checkpoint` does not report the missing keys.",
-    fix="Takes them from the model's own state in the checkpoint, which is read a second time.",
-    affects=releases("deepspeed", since="0.9.1", open_through=NEWEST),
+    fix="Takes them from the model's own state in the checkpoint.",
+    affects=releases("deepspeed", since="0.9.1", open_through=NEWEST, untested_since="0.4.2"),
     unpatched="the export lacked the frozen weights.",
     limits="The copy of `zero_to_fp32.py` in a checkpoint's folder is a script of its own, and "
-    "stays wrong. Call the functions of `deepspeed.utils.zero_to_fp32` instead.",
+    "stays wrong. Call the functions of `deepspeed.utils.zero_to_fp32` instead. A model whose "
+    "`state_dict` renames its weights is left alone.",
     fingerprint=Fingerprint(f"{EXPORT}:_zero2_merge_frozen_params", digests=[]),
 )
 
 
+class _WatchedTorch:
+    """torch as the export sees it. Each file is read once, and with the export's own options."""
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self.frozen: list[dict[str, Any]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._torch, name)
+
+    def load(self, *args: Any, **kwargs: Any) -> Any:
+        saved = self._torch.load(*args, **kwargs)
+        self.frozen.append({} if self.frozen else _left_out(saved))  # only the first is merged
+        return saved
+
+
 @patch.wrap(f"{EXPORT}:parse_model_states")
-def note_the_files(original: Original, files: Any) -> Any:
-    states = original(files)
-    for state, file in zip(states, files):
-        setattr(state, FILE, file)
+def keep_the_frozen_weights(original: Original, files: Any) -> Any:
+    names = vars(sys.modules[EXPORT])
+    watched = _WatchedTorch(names["torch"])
+    with lent(names, "torch", watched):
+        states = original(files)
+    for state, frozen in zip(states, watched.frozen):
+        setattr(state, FROZEN, frozen)
     return states
 
 
 @patch.wrap(f"{EXPORT}:_zero2_merge_frozen_params")
 def add_frozen_weights(original: Original, state_dict: Any, zero_model_states: Any) -> Any:
-    result, state = original(state_dict, zero_model_states), zero_model_states[0]
-    if state.frozen_param_shapes is None and hasattr(state, FILE):
-        frozen = _left_out(state)
-        if frozen:
-            patch.trigger()
-            state_dict.update(frozen)
-    return result
+    frozen = getattr(zero_model_states[0], FROZEN, None)
+    if frozen:
+        patch.trigger()
+        state_dict.update(frozen)
+    return original(state_dict, zero_model_states)
 
 
-def _left_out(state: Any) -> dict[str, Any]:
+def _left_out(saved: Any) -> dict[str, Any]:
     import torch
 
-    # The export has unpickled this very file already.
-    has_option = "weights_only" in inspect.signature(torch.load).parameters
-    whole = {"weights_only": False} if has_option else {}
-    saved = torch.load(getattr(state, FILE), map_location="cpu", **whole)["module"]
-    exported = {*state.buffers, *(name for group in state.param_shapes for name in group)}
-    exported.update(alias for alias, _ in state.shared_params)
-    return {name: one for name, one in saved.items() if name not in exported and torch.is_tensor(one)}
+    if not isinstance(saved, dict) or saved.get("frozen_param_shapes") is not None:
+        return {}
+    tensors = {
+        name: one
+        for name, one in (saved.get("module") or {}).items()
+        if torch.is_tensor(one) and not one.is_sparse and not name.endswith("_extra_state")
+    }
+    trained = {name for group in saved.get("param_shapes") or () for name in group}
+    if not trained.issubset(tensors):
+        return {}
+    # By address: a second name of a trained weight would overwrite it with a rounded copy.
+    exported = trained.union(saved.get("buffer_names", ())).intersection(tensors)
+    addresses = {tensors[name].data_ptr() for name in exported}
+    return {name: one for name, one in tensors.items() if one.data_ptr() not in addresses}

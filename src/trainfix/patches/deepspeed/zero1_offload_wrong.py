@@ -13,7 +13,7 @@ patch = Patch(
     cause="The reduced gradients never reach the offloaded optimizer. Later releases send it "
     "those of other ranks' weights too, and crash.",
     fix="Sends it this rank's gradients, as ZeRO-2 does.",
-    affects=releases("deepspeed", since="0.4.4", fixed="0.6.1"),
+    affects=releases("deepspeed", since="0.4.5", fixed="0.6.1"),
     errors=["in set_norm_for_param_grad_in_gpu", "in async_accumulate_grad_in_cpu_via_gpu"],
     unpatched="the offloaded optimizer stepped without the gradients.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/1841"],

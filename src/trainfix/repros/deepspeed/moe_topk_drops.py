@@ -11,11 +11,13 @@ from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 TOKENS, EXPERTS, K = 16, 4, 3
 
 
-def route(rank: Rank, room: int, offset: float) -> str:
+def route(rank: Rank, room: int, offset: float, masked: bool = False) -> str:
     from deepspeed.moe.sharded_moe import topkgating
 
     _eager.never_compile()
     logits = torch.randn(TOKENS, EXPERTS, generator=torch.Generator().manual_seed(0)) + offset
+    if masked:  # one token is left with fewer experts than it chooses
+        logits[0, :2] = -1e9
     ours, theirs = (logits.clone().requires_grad_() for _ in range(2))
     got = topkgating(theirs, K, 0.1, room)[1].sum(dim=2)
 
@@ -38,5 +40,6 @@ def route(rank: Rank, room: int, offset: float) -> str:
 repro = Reproducer(_start.prepare)
 case = partial(repro.case, when=releases("deepspeed", since="0.15.0"))
 case("negative logits, and room for all")(partial(route, room=15, offset=-3))
+case("masked experts")(partial(route, room=15, offset=-3, masked=True))
 case("too little room")(partial(route, room=8, offset=5))
 case("positive logits, and room for all", healthy=True)(partial(route, room=15, offset=5))

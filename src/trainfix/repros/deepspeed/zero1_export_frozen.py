@@ -1,6 +1,7 @@
 """Export a ZeRO checkpoint, and compare with the trained model's own state."""
 
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -10,9 +11,19 @@ from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 
-def export(rank: Rank, stage: int, frozen: bool, tied: bool = False) -> str:
-    def make_model() -> training.Net:
-        model = training.Net()
+class Renaming(training.Net):
+    """Its state has other names than its weights, as under torch's `checkpoint_wrapper`."""
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        state = super().state_dict(*args, **kwargs)
+        return {name.replace("layers", "blocks"): one for name, one in state.items()}
+
+
+def export(
+    rank: Rank, stage: int, frozen: bool, tied: bool = False, kind: Any = training.Net
+) -> str:
+    def make_model() -> Any:
+        model = kind()
         model.register_buffer("scale", torch.ones(2))
         model.layers[0].requires_grad_(not frozen)
         if tied:
@@ -26,10 +37,12 @@ def export(rank: Rank, stage: int, frozen: bool, tied: bool = False) -> str:
     engine = _engine.start(setup, make_model)
     _engine.advance(engine, rank, setup, range(1))
     engine.save_checkpoint(folder)
-    got, want = get_fp32_state_dict_from_zero_checkpoint(folder), engine.module.state_dict()
+    got = get_fp32_state_dict_from_zero_checkpoint(folder)
+    own = torch.nn.Module.state_dict(engine.module)
+    want = {name: one.cpu() for name, one in own.items()}
     require(set(got) == set(want), f"the export has {sorted(got)}, and not {sorted(want)}")
-    require(training.digest(got) == training.digest(want), "it exports other values")
-    return training.digest(got)
+    require(all(got[name].equal(want[name]) for name in want), "it exports other values")
+    return training.digest({name: one.detach() for name, one in got.items()})
 
 
 repro = Reproducer(_start.prepare)
@@ -37,4 +50,5 @@ case = partial(repro.case, when=releases("deepspeed", since="0.9.1"))
 case("a frozen layer")(partial(export, stage=1, frozen=True))
 case("a frozen and tied layer")(partial(export, stage=1, frozen=True, tied=True))
 case("nothing frozen", healthy=True)(partial(export, stage=1, frozen=False, tied=True))
+case("a renamed state", healthy=True)(partial(export, stage=1, frozen=False, kind=Renaming))
 case("ZeRO-2", healthy=True)(partial(export, stage=2, frozen=True))
