@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.real.support import on, reproduce, story
+from tests.real.support import all_right, on, reproduce, story
 from tools.evidence.releases import releases_of
 from tools.stacks.environment import Environment
 
@@ -40,12 +40,13 @@ def test_a_gradient_that_is_five_percent_off_is_caught_in_half_precision():
 
 
 @pytest.mark.parametrize("environment", [on(releases_of("deepspeed").environment("0.7.4"))])
-def test_the_start_up_step_of_old_zero_is_a_fault(environment):
+def test_the_start_up_step_of_old_zero_is_seen_and_cured(environment):
     meeting = [f"{case} startup_step=True" for case in AT_START]
-    run = reproduce(environment, CASES, defaults=True, cases=[*AT_START, *meeting])
+    run = reproduce(environment, CASES, cases=[*AT_START, *meeting])
     outcomes = {one.case: one for one in run}
     assert [outcomes[case].verdict for case in AT_START] == ["right"] * 2, story(run)
     assert all(share_off(outcomes[case]) > 5 for case in meeting), story(run)
+    all_right(reproduce(environment, CASES, defaults=True, cases=meeting))
 
 
 def test_only_a_half_precision_weight_is_forgiven_its_rounding():

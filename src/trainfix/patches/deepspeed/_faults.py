@@ -94,6 +94,13 @@ FAULTS = [
         "Take such buffers from the checkpoint's `model_states` file.",
     ),
     Fault(
+        "deepspeed-zero-to-fp32-frozen",
+        SILENT,
+        deepspeed(since="0.3.14", fixed="0.9.1"),
+        "`zero_to_fp32` leaves out the weights that are not in the optimizer, such as frozen ones",
+        "Load those from their source, and the export over them.",
+    ),
+    Fault(
         "deepspeed-zero0-hysteresis",
         SILENT,
         deepspeed(since="0.3.1", fixed="0.19.9"),
@@ -119,6 +126,13 @@ FAULTS = [
         deepspeed(since="0.15.3", fixed="0.20.3"),
         "`zero_to_fp32` cannot write tied weights with `safe_serialization`",
         "Export to the default format.",
+    ),
+    Fault(
+        "deepspeed-zero-to-fp32-zero1-refused",
+        CRASH,
+        deepspeed(since="0.7.0", fixed="0.10.0"),
+        "`zero_to_fp32` refuses a ZeRO-1 checkpoint, with `unknown zero stage 1`",
+        "Save the model's own `state_dict`, which ZeRO-1 keeps whole.",
     ),
     Fault(
         "deepspeed-zero2-autograd-grad-crash",

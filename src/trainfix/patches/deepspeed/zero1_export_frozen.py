@@ -17,7 +17,7 @@ patch = Patch(
     cause="The export takes frozen weights from a list that only ZeRO-2 and ZeRO-3 write. "
     "`load_state_dict_from_zero_checkpoint` does not report the missing keys.",
     fix="Takes them from the model's own state in the checkpoint.",
-    affects=releases("deepspeed", since="0.9.1", open_through=NEWEST, untested_since="0.4.2"),
+    affects=releases("deepspeed", since="0.10.0", open_through=NEWEST),
     unpatched="the export lacked the frozen weights.",
     limits="The copy of `zero_to_fp32.py` in a checkpoint's folder is a script of its own, and "
     "stays wrong. Call the functions of `deepspeed.utils.zero_to_fp32` instead. A model whose "

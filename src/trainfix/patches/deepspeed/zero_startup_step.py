@@ -42,7 +42,7 @@ def only_allocate(original: Original, self: Any, optimizer: Any) -> Any:
 
     def step_without_decay(*args: Any, **kwargs: Any) -> Any:
         groups = [group for group in optimizer.param_groups if group["params"]]
-        taken.append(any(one.get("weight_decay") or any(one.get("betas", ())) for one in groups))
+        taken.append(any(map(_is_changed_by_a_step, groups)))
         with contextlib.ExitStack() as loans:
             for group in (one for one in groups if one.get("weight_decay")):
                 loans.enter_context(lent(group, "weight_decay", 0.0))
@@ -74,6 +74,10 @@ def notice_the_training(original: Original, self: Any, *args: Any, **kwargs: Any
     if self in _spared:
         patch.trigger()
     return original(self, *args, **kwargs)
+
+
+def _is_changed_by_a_step(group: Any) -> bool:
+    return bool(group.get("weight_decay") or any(group.get("betas") or ()))
 
 
 def _count_from_zero(optimizer: Any) -> None:

@@ -46,7 +46,7 @@ def export(
 
 
 repro = Reproducer(_start.prepare)
-case = partial(repro.case, when=releases("deepspeed", since="0.9.1"))
+case = partial(repro.case, when=releases("deepspeed", since="0.10.0"))  # older ones refuse ZeRO-1
 case("a frozen layer")(partial(export, stage=1, frozen=True))
 case("a frozen and tied layer")(partial(export, stage=1, frozen=True, tied=True))
 case("nothing frozen", healthy=True)(partial(export, stage=1, frozen=False, tied=True))

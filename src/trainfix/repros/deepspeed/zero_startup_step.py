@@ -22,11 +22,12 @@ repro = _engine.reproducer(
 
 @repro.case("state of no weight", ranks=2, healthy=True, when=releases("deepspeed", since="0.4.0"))
 def with_a_state_of_its_own(rank: Rank) -> str:
-    """Some optimizers keep a bare tensor in `state`, beside each weight's dict."""
+    """Some optimizers keep a bare tensor in `state`, beside each weight's dict, or no betas."""
     _start.join(rank)
     model = training.Net()
     optimizer: Any = torch.optim.SGD(model.parameters(), lr=0.5)
     optimizer.state["calls"] = torch.zeros(1)
+    optimizer.param_groups[0]["betas"] = None
     engine = _start.initialize(model, _engine.config_of(STOCK), optimizer=optimizer)
     _engine.advance(engine, rank, STOCK, range(STEPS))
     got = _start.full_weights(model)
