@@ -49,6 +49,9 @@ repro = Reproducer(_start.prepare)
 case = partial(repro.case, when=releases("deepspeed", since="0.10.0"))  # older ones refuse ZeRO-1
 case("a frozen layer")(partial(export, stage=1, frozen=True))
 case("a frozen and tied layer")(partial(export, stage=1, frozen=True, tied=True))
-case("nothing frozen", healthy=True)(partial(export, stage=1, frozen=False, tied=True))
+case("nothing frozen", healthy=True)(partial(export, stage=1, frozen=False))
+case("a trained and tied layer", healthy=True, when=releases("deepspeed", since="0.10.1"))(
+    partial(export, stage=1, frozen=False, tied=True)  # before, the export has its first name only
+)
 case("a renamed state", healthy=True)(partial(export, stage=1, frozen=False, kind=Renaming))
 case("ZeRO-2", healthy=True)(partial(export, stage=2, frozen=True))
