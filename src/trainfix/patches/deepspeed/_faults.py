@@ -184,4 +184,11 @@ FAULTS = [
         deepspeed(since="0.17.2", fixed="0.18.4"),
         "The decoupled checkpoint engine crashes",
     ),
+    Fault(
+        "deepspeed-import-custom-op",
+        CRASH,
+        deepspeed(since="0.18.9", fixed="0.20.3") & releases("torch", fixed="2.4"),
+        "`import deepspeed` fails, because it needs `torch.library.custom_op`",
+        "Use torch 2.4 or later.",
+    ),
 ]
