@@ -21,7 +21,7 @@ patch = Patch(
     "expect buffers in the type of its inputs. A buffer that is made in half precision, as under "
     "`zero.Init`, stays so.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8066"],
-    fingerprint=Fingerprint(CONFIGURE, digests=[]),
+    fingerprint=Fingerprint(CONFIGURE, digests=["6725b8153eff", "3ccf641d49c8", "dfaee52d2994"]),
 )
 
 

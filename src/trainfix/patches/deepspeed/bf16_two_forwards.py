@@ -19,7 +19,7 @@ patch = Patch(
     fix="Clears them once in each pass of autograd.",
     affects=releases("deepspeed", since="0.18.5", open_through=NEWEST),
     unpatched="a loss from several forward calls lost part of its gradient.",
-    fingerprint=Fingerprint(BEGIN, digests=[]),
+    fingerprint=Fingerprint(BEGIN, digests=["4f683533699d"]),
 )
 # By optimizer, the pass that last cleared the gradients, and how it left them.
 _cleared: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()

@@ -17,7 +17,7 @@ patch = Patch(
     errors=["in get_lr_ratio"],
     unpatched="the learning rate rose again after `total_num_steps`.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8142"],
-    fingerprint=Fingerprint(RATIO, digests=[]),
+    fingerprint=Fingerprint(RATIO, digests=["aaf8181a0d7f", "3739141ff6ae"]),
 )
 
 

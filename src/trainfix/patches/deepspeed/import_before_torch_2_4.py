@@ -17,7 +17,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.18.7", fixed="0.18.9") & releases("torch", fixed="2.4"),
     errors=["module 'torch.amp' has no attribute 'custom_fwd'"],
     limits="trainfix must be on before `import deepspeed`.",
-    fingerprint=Fingerprint(LINEAR, digests=[]),
+    fingerprint=Fingerprint(LINEAR, digests=["aefbbf2a6ff5"]),
 )
 
 

@@ -19,7 +19,7 @@ patch = Patch(
     & releases("torch", since="2.4", fixed="2.7"),
     errors=["Parameter partition_sizes has unsupported type list[int]"],
     limits="trainfix must be on before `import deepspeed`.",
-    fingerprint=Fingerprint(COLLECTIVES, digests=[]),
+    fingerprint=Fingerprint(COLLECTIVES, digests=["7126221a9047"]),
 )
 
 

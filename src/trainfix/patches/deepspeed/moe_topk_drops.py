@@ -18,7 +18,7 @@ patch = Patch(
     unpatched="the gate dropped tokens whose logits were negative, or kept less likely ones.",
     limits="Such a gate reads one more flag from the device in each call.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7986"],
-    fingerprint=Fingerprint(GATING, digests=[]),
+    fingerprint=Fingerprint(GATING, digests=["8a11045bb5a3", "57ae227d4201"]),
 )
 NO_WEIGHT = -100  # a log-probability. Lifting a masked logit would round all the others away.
 

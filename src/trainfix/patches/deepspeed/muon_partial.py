@@ -18,7 +18,7 @@ patch = Patch(
     unpatched="Muon's update was wrong for each matrix that spans two ranks.",
     limits="A mixture of experts needs `reduce_scatter`, and is not corrected.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7807"],
-    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.average_tensor", digests=[]),
+    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.average_tensor", digests=["18b722ba618e"]),
 )
 _spanning: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 

@@ -15,7 +15,7 @@ patch = Patch(
     fix="Applies DeepSpeed's own Muon update to each gradient that is still a matrix.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.19.7"),
     unpatched="Muon's matrices were stepped with their raw gradients, and without momentum.",
-    fingerprint=Fingerprint(STEP, digests=[]),
+    fingerprint=Fingerprint(STEP, digests=["2fe652ea08a7", "b56a0d18adfb"]),
 )
 
 

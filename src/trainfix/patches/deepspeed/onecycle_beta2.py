@@ -18,7 +18,7 @@ patch = Patch(
     unpatched="the optimizer's second beta was 0.99, whatever it was given.",
     limits="It is opt-in, because a run may have been tuned with 0.99.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/8495"],
-    fingerprint=Fingerprint(SET_UP, digests=[]),
+    fingerprint=Fingerprint(SET_UP, digests=["82e1a56de176", "a09aa709d49c"]),
 )
 
 

@@ -19,7 +19,7 @@ patch = Patch(
     limits="It is opt-in: DeepSpeed's example configs give stair counts, and runs were tuned with "
     "the smooth schedule that they got.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8179"],
-    fingerprint=Fingerprint(HEIGHT, digests=[]),
+    fingerprint=Fingerprint(HEIGHT, digests=["a980efb5ed8b"]),
 )
 ROUNDING = 1e-9  # a height that is exactly on a stair may be computed just under it
 

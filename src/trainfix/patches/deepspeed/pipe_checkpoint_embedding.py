@@ -21,7 +21,7 @@ patch = Patch(
     unpatched="the first layers of the pipeline got no gradient.",
     limits="That one block keeps its activations. A checkpoint function of your own is left alone.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/4274"],
-    fingerprint=Fingerprint(f"{PIPE_MODULE}.forward", digests=[]),
+    fingerprint=Fingerprint(f"{PIPE_MODULE}.forward", digests=["4cab2ee88cdf", "608667932c20"]),
 )
 
 

@@ -15,7 +15,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.13.0", fixed="0.15.2"),
     unpatched="`eval_batch` ran another number of micro-batches than it divided the loss by.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/6484"],
-    fingerprint=Fingerprint(f"{PIPE_ENGINE}.eval_batch", digests=[]),
+    fingerprint=Fingerprint(f"{PIPE_ENGINE}.eval_batch", digests=["5e4729528356"]),
 )
 POSITION = 5  # of num_micro_batches, after self
 

@@ -20,7 +20,7 @@ patch = Patch(
     unpatched="part of the gradient was divided by the micro-batch count more than once.",
     limits="A term of the loss that bypasses the last layer's outputs is still not divided.",
     needs=["deepspeed-pipe-stage-scaling"],
-    fingerprint=Fingerprint(DIVIDE, digests=[]),
+    fingerprint=Fingerprint(DIVIDE, digests=["95d63232270e", "68e8b3c046f0"]),
 )
 # The last stage runs each backward pass straight after its forward pass.
 _nested: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -22,7 +22,7 @@ patch = Patch(
     limits="The copy of `zero_to_fp32.py` in a checkpoint's folder is a script of its own, and "
     "stays wrong. Call the functions of `deepspeed.utils.zero_to_fp32` instead. A model whose "
     "`state_dict` renames its weights is left alone.",
-    fingerprint=Fingerprint(f"{EXPORT}:_zero2_merge_frozen_params", digests=[]),
+    fingerprint=Fingerprint(f"{EXPORT}:_zero2_merge_frozen_params", digests=["f44e0b7cfd80"]),
 )
 
 

@@ -21,7 +21,7 @@ patch = Patch(
     limits="It adds a collective of one byte to each step that checks for overflow, as the "
     "releases before and after have.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7580"],
-    fingerprint=Fingerprint(CHECK, digests=[]),
+    fingerprint=Fingerprint(CHECK, digests=["9a0b6b8eed38"]),
 )
 
 

@@ -24,7 +24,7 @@ patch = Patch(
     & releases("torch", since="2.4"),
     errors=["'dict' object has no attribute '_in_forward'", "object has no attribute 'weight'"],
     limits="The compiled graph breaks at each hook. It was run with the `eager` backend only.",
-    fingerprint=Fingerprint(INJECT, digests=[]),
+    fingerprint=Fingerprint(INJECT, digests=["66869b6f8b42", "8a8ab8db0393"]),
 )
 _spared: weakref.WeakSet[Any] = weakref.WeakSet()  # wrappers that were given their table directly
 

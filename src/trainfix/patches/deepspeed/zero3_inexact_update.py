@@ -18,7 +18,7 @@ patch = Patch(
     fix="Takes them out before the buffer is used again.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.6.0", untested_since="0.3.12"),
     unpatched="layers were stepped with the gradients of other layers.",
-    fingerprint=Fingerprint(OLD_ADD, ADD, digests=[]),
+    fingerprint=Fingerprint(OLD_ADD, ADD, digests=["93be6b7e81cc", "6ae974bb6fd7", "95818a094391"]),
 )
 
 

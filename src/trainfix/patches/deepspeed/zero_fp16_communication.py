@@ -18,7 +18,7 @@ patch = Patch(
     unpatched="gradients were rounded to fp16 on their way between the ranks.",
     limits="A float32 model then sends twice as many bytes. On 0.8.3, ZeRO-1 in bf16 with float32 "
     "accumulation still sends fp16: give it a `communication_data_type`.",
-    fingerprint=Fingerprint(f"{ENGINE}.communication_data_type", digests=[]),
+    fingerprint=Fingerprint(f"{ENGINE}.communication_data_type", digests=["8a910b558750"]),
 )
 # The default way to reduce, in a contiguous bucket, converts only from these releases on.
 BUCKET_CONVERTED = releases("deepspeed", since="0.7.1")

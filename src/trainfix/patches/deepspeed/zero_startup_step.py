@@ -24,7 +24,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{OLD_ZERO_2}.initialize_optimizer_states",
         f"{ZERO_1_AND_2}.initialize_optimizer_states",
-        digests=[],
+        digests=["a2d4bdbaa37b", "8eb76a04db44", "7702a7f03475"],
     ),
 )
 _spared: weakref.WeakSet[Any] = weakref.WeakSet()  # engines that the step would have changed

@@ -19,7 +19,7 @@ patch = Patch(
     "stays wrong. Call `convert_zero_checkpoint_to_fp32_state_dict` from "
     "`deepspeed.utils.zero_to_fp32` instead.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/6791"],
-    fingerprint=Fingerprint(CONVERT, digests=[]),
+    fingerprint=Fingerprint(CONVERT, digests=["fb6e800973fe"]),
 )
 
 
