@@ -187,7 +187,7 @@ FAULTS = [
     Fault(
         "deepspeed-import-custom-op",
         CRASH,
-        deepspeed(since="0.18.9", fixed="0.20.3") & releases("torch", fixed="2.4"),
+        deepspeed(since="0.18.9", fixed="0.19.8") & releases("torch", fixed="2.4"),
         "`import deepspeed` fails, because it needs `torch.library.custom_op`",
         "Use torch 2.4 or later.",
     ),

@@ -17,7 +17,9 @@ patch = Patch(
     limits="With a pipeline or tensor parallelism the norm stays DeepSpeed's. Until it first "
     "clips, a run with expert parallelism reads the norm from the device once a step.",
     needs=["deepspeed-moe-expert-scale"],
-    fingerprint=Fingerprint("deepspeed.runtime.utils:clip_grad_norm_", digests=["b665ffbaef01", "5ec95ef1249a"]),
+    fingerprint=Fingerprint(
+        "deepspeed.runtime.utils:clip_grad_norm_", digests=["b665ffbaef01", "5ec95ef1249a"]
+    ),
 )
 
 

@@ -23,7 +23,10 @@ patch = Patch(
     "Without ZeRO, several backward calls for one step need `gradient_accumulation_steps`, as on "
     "later releases.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/6546"],
-    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.average_tensor", digests=["adfcc26d1803", "92390e78b752", "ab693f000654", "4a77d665e71d", "f4c89e861630"]),
+    fingerprint=Fingerprint(
+        f"{ZERO_1_AND_2}.average_tensor",
+        digests=["adfcc26d1803", "92390e78b752", "ab693f000654", "4a77d665e71d", "f4c89e861630"],
+    ),
 )
 DIVIDES_TWICE = releases("deepspeed", since="0.12.4", fixed="0.13.1")
 MIXES_GROUPS = releases("deepspeed", fixed="0.10.0")

@@ -19,7 +19,10 @@ patch = Patch(
     unpatched="gradients were clipped by the first stage's norm, so too little or not at all.",
     limits="Until it first clips, a pipeline of several stages reads the norm from the device once "
     "a step. All weights of a `TiedLayerSpec` count on its first stage only, as under ZeRO.",
-    fingerprint=Fingerprint("deepspeed.runtime.utils:clip_grad_norm_", digests=["d0d85ef48686", "634568dd75fc", "1ee5229e6779"]),
+    fingerprint=Fingerprint(
+        "deepspeed.runtime.utils:clip_grad_norm_",
+        digests=["d0d85ef48686", "634568dd75fc", "1ee5229e6779"],
+    ),
 )
 SHARD_MARKS = ("model_parallel", "tensor_model_parallel")
 

@@ -18,7 +18,9 @@ patch = Patch(
     ],
     limits="Freeze a tied weight on all of its stages, or on none.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/5477"],
-    fingerprint=Fingerprint(f"{PIPE_ENGINE}._exec_reduce_tied_grads", digests=["897a136e8d74", "09e67b866bf7"]),
+    fingerprint=Fingerprint(
+        f"{PIPE_ENGINE}._exec_reduce_tied_grads", digests=["897a136e8d74", "09e67b866bf7"]
+    ),
 )
 
 

@@ -16,7 +16,11 @@ patch = Patch(
     affects=releases("deepspeed", since="0.18.3", fixed="0.19.3"),
     unpatched="all pipeline stages but the last got too small a gradient.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8154"],
-    fingerprint=Fingerprint(PIPE_ENGINE, f"{ENGINE}._backward_prologue_per_tensor", digests=["5714c66280be", "c29d334398f2"]),
+    fingerprint=Fingerprint(
+        PIPE_ENGINE,
+        f"{ENGINE}._backward_prologue_per_tensor",
+        digests=["5714c66280be", "c29d334398f2"],
+    ),
 )
 
 

@@ -15,7 +15,11 @@ patch = Patch(
     affects=releases("deepspeed", since="0.16.0", fixed="0.18.3"),
     unpatched="a pipeline's gradients were too large by the number of micro-batches.",
     limits="Turn it off if your `loss_fn` divides by that number to make up for this.",
-    fingerprint=Fingerprint(f"{ENGINE}.backward", f"{ENGINE}._backward_prologue", digests=["f479d80467ac", "180278d9ae5d"]),
+    fingerprint=Fingerprint(
+        f"{ENGINE}.backward",
+        f"{ENGINE}._backward_prologue",
+        digests=["f479d80467ac", "180278d9ae5d"],
+    ),
 )
 
 

@@ -19,7 +19,9 @@ patch = Patch(
     unpatched="the gradients of a loss from several forward calls were not reduced.",
     limits="A forward call of the engine that is itself inside a reentrant checkpoint still counts "
     "twice. Call `engine.backward(loss)` there.",
-    fingerprint=Fingerprint(f"{ENGINE}._backward_post_hook", digests=["056093b4ee98", "81a483614141"]),
+    fingerprint=Fingerprint(
+        f"{ENGINE}._backward_post_hook", digests=["056093b4ee98", "81a483614141"]
+    ),
 )
 _begun: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # the pass, by engine
 

@@ -16,7 +16,9 @@ patch = Patch(
     affects=releases("deepspeed", since="0.8.1", fixed="0.20.4", untested_since="0"),
     unpatched="gradients were clipped by a norm that counted some weights twice, or left out some.",
     limits="LAMB from the config flattens the gradients first, and is not corrected.",
-    fingerprint=Fingerprint(f"{HALF_OPTIMIZER}.step", digests=["6cf8ff169582", "9de54af720eb", "c8a7c52aeb92"]),
+    fingerprint=Fingerprint(
+        f"{HALF_OPTIMIZER}.step", digests=["6cf8ff169582", "9de54af720eb", "c8a7c52aeb92"]
+    ),
 )
 MARKS = ("ds_pipe_replicated", "model_parallel", "tensor_model_parallel")
 _recounted: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -19,7 +19,11 @@ patch = Patch(
     errors=["Direct calls to tensor.backward() are not supported in this configuration"],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7787"],
     needs=["deepspeed-pipe-stage-scaling"],  # which the crash hides
-    fingerprint=Fingerprint(BACKWARD, "deepspeed.runtime.engine:DeepSpeedEngine._backward_prologue", digests=["47a964f4c12f"]),
+    fingerprint=Fingerprint(
+        BACKWARD,
+        "deepspeed.runtime.engine:DeepSpeedEngine._backward_prologue",
+        digests=["47a964f4c12f"],
+    ),
 )
 
 

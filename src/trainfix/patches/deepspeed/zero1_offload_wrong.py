@@ -18,7 +18,9 @@ patch = Patch(
     unpatched="the offloaded optimizer stepped without the gradients.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/1841"],
     fingerprint=Fingerprint(
-        f"{OLD_ZERO_2}.reduce_ipg_grads", f"{ZERO_1_AND_2}.reduce_ipg_grads", digests=["64a354bc3781", "68f57e480fd8"]
+        f"{OLD_ZERO_2}.reduce_ipg_grads",
+        f"{ZERO_1_AND_2}.reduce_ipg_grads",
+        digests=["64a354bc3781", "68f57e480fd8"],
     ),
 )
 

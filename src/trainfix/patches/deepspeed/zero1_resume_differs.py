@@ -17,7 +17,11 @@ patch = Patch(
     limits="The checkpoint also lacks FusedAdam's step count, the momentum of a one-cycle "
     "schedule, and any setting that your own code changed. Later releases have the fault too if "
     "the config asks for `elastic_checkpoint`.",
-    fingerprint=Fingerprint(f"{OLD_ZERO_2}.state_dict", f"{ZERO_1_AND_2}.state_dict", digests=["bbe6c8d1151e", "b950bee5b023"]),
+    fingerprint=Fingerprint(
+        f"{OLD_ZERO_2}.state_dict",
+        f"{ZERO_1_AND_2}.state_dict",
+        digests=["bbe6c8d1151e", "b950bee5b023"],
+    ),
 )
 
 

@@ -20,7 +20,11 @@ patch = Patch(
     "loads only with the patch, or with the frozen parameters left out of their groups. Under "
     "ZeRO-3 it no longer holds them, so load them from their source.",
     needs=["deepspeed-zero-startup-step"],
-    fingerprint=Fingerprint(f"{ENGINE}._configure_zero_optimizer", digests=["3f20b710e3c6", "bce26a3e9919", "daccb704ef8e"]),
+    fingerprint=Fingerprint(
+        f"{ENGINE}._configure_zero_optimizer",
+        "deepspeed.runtime.bf16_optimizer:BF16_Optimizer._setup_for_real_optimizer",
+        digests=["387e21a1b7da", "1e757139995a", "03b07ac6e9c2"],
+    ),
 )
 ZERO_1_AND_2_DECAY = releases("deepspeed", fixed="0.6.1")
 ZERO_3_DECAYS = releases("deepspeed", fixed="0.8.0")
