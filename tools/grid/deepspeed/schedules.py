@@ -41,7 +41,10 @@ def train(schedule: Schedule, rank: Rank) -> list[float]:
     options, got = OPTIONS[schedule.name], []
 
     def new_engine() -> Any:
-        config = {**_engine.config_of(setup), "scheduler": {"type": schedule.name, "params": options}}
+        config = {
+            **_engine.config_of(setup),
+            "scheduler": {"type": schedule.name, "params": options},
+        }
         model = training.Net()
         return _start.initialize(model, config, optimizer=_adam(model))
 

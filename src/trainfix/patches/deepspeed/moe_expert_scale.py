@@ -58,7 +58,7 @@ def _ranks(zero: Any, param: Any) -> int:
     """Groups of one size hold the same ranks."""
     from torch.distributed import get_world_size
 
-    return get_world_size(_replicas_of(zero, param))
+    return get_world_size(_replicas_of(zero, param))  # type: ignore[no-any-return]
 
 
 @patch.wrap(f"{ENGINE}._reduce_expert_gradients", when=releases("deepspeed", fixed="0.14.1"))
