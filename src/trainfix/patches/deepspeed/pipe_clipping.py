@@ -18,8 +18,11 @@ patch = Patch(
     affects=releases("deepspeed", since="0.8.1", open_through=NEWEST, untested_since="0"),
     unpatched="gradients were clipped by the first stage's norm, so too little or not at all.",
     limits="Until it first clips, a pipeline of several stages reads the norm from the device once "
-    "a step.",
-    fingerprint=Fingerprint("deepspeed.runtime.utils:clip_grad_norm_", digests=[]),
+    "a step. All weights of a `TiedLayerSpec` count on its first stage only, as under ZeRO.",
+    fingerprint=Fingerprint(
+        "deepspeed.runtime.utils:clip_grad_norm_",
+        digests=["d0d85ef48686", "634568dd75fc", "1ee5229e6779"],
+    ),
 )
 SHARD_MARKS = ("model_parallel", "tensor_model_parallel")
 
@@ -28,9 +31,12 @@ SHARD_MARKS = ("model_parallel", "tensor_model_parallel")
 def count_every_stage(
     original: Original, parameters: Any, max_norm: float, norm_type: float = 2, mpu: Any = None
 ) -> Any:
+    import torch
+
     if not hasattr(mpu, "ds_model_rank") or mpu.pipe_parallel_size == 1:
         return original(parameters, max_norm, norm_type, mpu)
-    parameters, first_slice = list(parameters), mpu.get_slice_parallel_rank() == 0
+    parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
+    first_slice = mpu.get_slice_parallel_rank() == 0
     # On any rank but 0, DeepSpeed counts exactly the weights that are marked as shards.
     with pretending(mpu, ds_model_rank=1), contextlib.ExitStack() as loans:
         for one in parameters:
