@@ -30,7 +30,9 @@ BORN_WITH_THEIR_FEATURE = {
     "torch-dcp-load-values",
     "torch-fsdp2-non-float",
     "torch-load-assign-frozen",
+    "transformers-count-gather-none",
     "transformers-resume-weights-only",
+    "transformers-scheduler-options",
     "trl-zero3-add-hooks",
 }
 

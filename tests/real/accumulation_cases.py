@@ -21,6 +21,7 @@ ALIKE_BY_RANK = whole.texts([1, 1, 7, 7, 2, 2, 4, 4])
 TAKES_A_COUNT = releases("transformers", since="4.46")
 STEPS_AT_THE_END = releases("transformers", since="4.47")
 COUNTS_ACROSS_RANKS = releases("transformers", since="4.54")
+DIVIDES_A_MEAN = releases("transformers", fixed="4.46") | releases("transformers", since="4.48")
 OLD_LOSS = {"compute_loss": custom_loss_signature.old_loss}
 
 
@@ -176,6 +177,48 @@ def random_data(rank):
     trainer.data_collator = collate
     trainer.train()
     return training.digest(training.weights_of(model))
+
+
+@repro.case("a task to each micro-batch", healthy=True, when=DIVIDES_A_MEAN)
+def two_tasks(rank):
+    class TwoTasks(whole.TakesNoCount):
+        def forward(self, input_ids, labels=None):
+            logits = self.inner(input_ids=input_ids).logits
+            logits = logits[:, -1] if labels.dim() == 1 else logits.flatten(0, 1)
+            return {"loss": torch.nn.functional.cross_entropy(logits, labels.flatten())}
+
+    rows = [row for pair in zip(EVEN, whole.classes(4)) for row in pair]
+    trainer = whole.new_trainer(rank, TwoTasks(), rows)
+    trainer.train()
+    return training.digest(training.weights_of(trainer.model))
+
+
+@repro.case("a compute_loss that sends a part backward itself", healthy=True, when=TAKES_A_COUNT)
+def two_backwards(rank):
+    def compute_loss(self, model, inputs, num_items_in_batch=None):
+        self.accelerator.backward(whole.unshifted_loss(model, inputs))
+        return whole.causal_loss(model, inputs)
+
+    trainer = whole.new_trainer(rank, whole.TakesNoCount(), UNEVEN, {"compute_loss": compute_loss})
+    trainer.train()
+    return training.digest(training.weights_of(trainer.model))
+
+
+@repro.case("a stream, and a get_batch_samples that copies", healthy=True, when=TAKES_A_COUNT)
+def copied_batches(rank):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(EVEN[:6])
+
+    def get_batch_samples(self, *args):
+        batches, count = transformers.Trainer.get_batch_samples(self, *args)
+        return [{**batch} for batch in batches], count
+
+    trainer = whole.new_trainer(rank, llama(), EVEN, {"get_batch_samples": get_batch_samples})
+    loader = trainer.accelerator.prepare(torch.utils.data.DataLoader(Stream()))
+    trainer.get_train_dataloader = lambda: loader
+    trainer.train()
+    return training.digest(training.weights_of(trainer.model))
 
 
 @repro.case("offloaded activations", healthy=True)

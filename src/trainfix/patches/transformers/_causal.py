@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 _HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_SCORE_IN_PLACE = ("CpmAnt", "Flaubert", "XLMWith", "XLNet")  # whatever their heads are called
 
 
 def shifts_labels(model: Any, by_its_own_forward: bool = False) -> bool:
@@ -24,7 +25,8 @@ def shifts_labels(model: Any, by_its_own_forward: bool = False) -> bool:
         outer = [type(one).forward.__module__ for one in modules[: modules.index(parts[0]) + 1]]
         if not all(one.startswith(("transformers.", "peft.", "torch.")) for one in outer):
             return False
-    return any(one.__name__.endswith(_HEADS) for one in own)
+    names = [one.__name__ for one in own]
+    return any(name.endswith(_HEADS) and not name.startswith(_SCORE_IN_PLACE) for name in names)
 
 
 def _is_given_shifted_inputs(part: Any) -> bool:

@@ -14,6 +14,7 @@ from trainfix.patches._lending import lent
 from trainfix.patches.transformers._run import Run, engine_of
 
 EVERY_EPOCH, RESUMED_EPOCH, STREAM = "every epoch", "the resumed epoch", "a stream"
+_DIVISOR = "current_gradient_accumulation_steps"  # Trainer has counted the empty ones into it
 
 
 class _EmptyBatch(Dict[str, Any]):
@@ -26,8 +27,9 @@ def filling(run: Run, patch: Patch, at_the_end_of: str) -> Iterator[None]:
 
     @functools.wraps(training_step)
     def skip_the_empty(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if run.window is not None and hasattr(trainer, "current_gradient_accumulation_steps"):
-            trainer.current_gradient_accumulation_steps = run.window.steps
+        window = run.window
+        if window and window.is_filled_up and hasattr(trainer, _DIVISOR):
+            setattr(trainer, _DIVISOR, window.steps)
         if not isinstance(inputs, _EmptyBatch):
             return training_step(model, inputs, *args, **kwargs)
         import torch

@@ -18,9 +18,14 @@ def labels_of(batch: Any) -> Any:
 
 
 def counts_of(batches: Sequence[Any]) -> Any:
-    """Two numbers: all their labels, and all but each row's first. None if one has no labels."""
+    """Two numbers: all their labels, and all but each row's first.
+
+    None if one has no labels, or if they are of several kinds, as those of several tasks are.
+    """
     each = [labels_of(batch) for batch in batches]
-    return None if any(one is None for one in each) else sum(map(_counts, each))
+    if any(one is None for one in each) or len({(one.dim(), one.dtype) for one in each}) > 1:
+        return None
+    return sum(map(_counts, each))
 
 
 def _counts(labels: Any) -> Any:

@@ -55,6 +55,7 @@ class _Epoch:
             if not isinstance(window, _GrowingWindow) or window.global_step != state.global_step:
                 window = run.window = _GrowingWindow(self)
             window.latest = self.ahead.popleft()
+            window.note_labels(window.latest)
             run.fetched, self.left = run.fetched + 1, self.left - 1
             yield window.latest
 

@@ -26,6 +26,7 @@ class MicroBatch:
         self.trainers_own: Any = None  # and its node at what Trainer's own method did
         self.by_ranks: Any = None
         self.was_given_the_count = False
+        self.is_only_a_part = False  # `compute_loss` has sent another part backward itself
         self.smoothed_shifted: bool | None = None  # set if Trainer's label smoother took a mean
         # And at its backward.
         self.summands: list[_means.Summand] = []
@@ -36,11 +37,14 @@ class MicroBatch:
 
     def correct(self, loss: Any, options: dict[str, Any]) -> None:
         """Scale its gradient, and leave the graph as it is, for other patches to read."""
+        self.is_only_a_part |= self.computed is None
         if self.computed is None or getattr(loss, "grad_fn", None) is None:
             return
         self._loss, self.summands = loss, _means.summands_of(self.computed, self.by_ranks)
         self._by_trainer = self._weight_from_trainer(loss.grad_fn)
         self.weight = self._by_trainer * self._weight_from_backward(options) * self._ranks()
+        if self.is_only_a_part:  # the parts must keep their proportions
+            self.weight = math.nan
         for _, rule in sorted(self.run.rules, key=lambda one: one[0]):
             rule(self)
         factors = [*self._factors, *self._token_factors]
@@ -109,6 +113,11 @@ class MicroBatch:
     def scored(self) -> _labels.Scored | None:
         """For a mean over the batch's labels that gets an even share of the step."""
         if self.labels is None or not self.is_averaged or self.run.splits_rows:
+            return None
+        # If labels are edited on their way, those of the later micro-batches cannot be counted yet.
+        if self.window is not None and not self.window.was_fetched_with(self.labels):
+            self.run.edits_labels = True
+        if self.run.edits_labels:
             return None
         if self.is_the_models and self.smoothed_shifted is not None:
             return _labels.all_of(self.labels, self.smoothed_shifted)

@@ -7,6 +7,7 @@ import contextvars
 from typing import Any, Callable, Iterator
 
 from trainfix.core.declaration import Patch
+from trainfix.patches.transformers._loader import loader_of
 
 LOOP = "transformers.trainer:Trainer._inner_training_loop"
 
@@ -20,7 +21,21 @@ class Window:
         """steps: what the mean over one of them is divided by. count: Trainer's, of the labels."""
         self.batches, self.steps, self.count = batches, steps, count
         self.is_whole = True  # else its step takes in others, which cannot be seen
+        self.is_filled_up = False
         self.totals: dict[str, Any] = {}
+        self._labels_as_fetched: dict[int, tuple[Any, int]] = {}  # by the id of their batch
+        for batch in batches:
+            self.note_labels(batch)
+
+    def note_labels(self, batch: Any) -> None:
+        labels = batch.get("labels") if hasattr(batch, "get") else None
+        if hasattr(labels, "is_inference"):
+            self._labels_as_fetched[id(batch)] = labels, _edits_of(labels)
+
+    def was_fetched_with(self, labels: Any) -> bool:
+        """Whether these are a batch's labels, neither replaced nor edited since."""
+        noted = self._labels_as_fetched.values()
+        return any(labels is one and edits == _edits_of(one) for one, edits in noted)
 
     def enter(self, inputs: Any) -> bool:
         """A micro-batch begins. Returns whether it is one of these."""
@@ -31,6 +46,10 @@ class Window:
         return self.batches if self.is_whole else None
 
 
+def _edits_of(tensor: Any) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
 class Run:
     def __init__(self, trainer: Any) -> None:
         self.trainer, self.compute_loss = trainer, trainer.compute_loss
@@ -39,7 +58,7 @@ class Run:
         self.micro_batch: Any = None
         self.fetched = 0
         self.is_fetching = self.skips_first_label = self.counts_first_label_again = False
-        self.is_of_old_signature = self.would_have_crashed = False
+        self.is_of_old_signature = self.would_have_crashed = self.edits_labels = False
         self.fillers: dict[str, Patch] = {}  # by the kind of short window that each fills up
         self._unread: dict[Patch, tuple[int, Any]] = {}
         self._answers: dict[Any, Any] = {}
@@ -55,7 +74,7 @@ class Run:
     def epoch_length(self) -> int | None:
         """In micro-batches, with those that a resumed run skips."""
         try:
-            return len(self.trainer.callback_handler.train_dataloader)
+            return len(loader_of(self.trainer))
         except TypeError:
             return None
 

@@ -25,11 +25,14 @@ def note_window(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any
         run.is_fetching = False
     is_whole = _is_one_step(run, len(batches))
     lacking = -len(batches) % self.args.gradient_accumulation_steps
-    empty = [] if is_whole or not batches else empty_batches(run, batches[-1], lacking)
+    # An override would take the empty ones for real.
+    is_stock = getattr(self.get_batch_samples, "__module__", "") == "transformers.trainer"
+    may_fill = is_stock and not is_whole
+    empty = empty_batches(run, batches[-1], lacking) if batches and may_fill else []
     is_whole = is_whole or bool(empty)
     run.fetched += len(batches) + len(empty)
     run.window = Window(list(batches), len(batches) if is_whole else usual_steps(self), count)
-    run.window.is_whole = is_whole
+    run.window.is_whole, run.window.is_filled_up = is_whole, bool(empty)
     # The ranks average their gradients at the last, so that has to be a real one.
     return [*batches[:-1], *empty, batches[-1]] if empty else batches, count
 

@@ -11,7 +11,8 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Trainer tells accelerate of the steps, so `backward` divides a loss that is already "
     "its share of the whole step.",
-    fix="Undoes accelerate's division where Trainer's, or that by `num_items_in_batch`, is seen.",
+    fix="Undoes accelerate's division where Trainer's, or that by `num_items_in_batch`, is seen, "
+    "and where TRL declares one.",
     affects=releases("transformers", since="5.2", fixed="5.5.4"),
     unpatched="gradients were too small by a factor of the accumulation steps. That scales SGD's "
     "learning rate, and with Adam it moves the point where clipping starts.",
@@ -28,13 +29,17 @@ patch = Patch(
 def divide_once(micro: Any) -> None:
     trainer = micro.trainer
     steps = trainer.accelerator.gradient_accumulation_steps
-    if steps == 1 or trainer.is_deepspeed_enabled:
+    if steps == 1 or trainer.is_deepspeed_enabled or micro.is_only_a_part:
         return
-    if any(one.has_factor(steps) for one in micro.summands):  # the user has seen to it
+    counted = [one for one in micro.summands if one.is_over(micro.count)]
+    # The user has seen to it. A router's loss alone may have that factor, as its number of experts.
+    if all(one.has_factor(steps) for one in counted or micro.summands):
         return
+    # TRL puts a text there to say that its loss is the step's share already.
+    is_declared = micro.loss_func is not None and not callable(micro.loss_func)
     if micro.was_divided_by_trainer:
         if not micro.is_reweighed and micro.average():
             patch.trigger()
-    elif any(one.is_over(micro.count) for one in micro.summands):
+    elif counted or is_declared:
         micro.undo_accelerates_division()
         patch.trigger()

@@ -22,7 +22,8 @@ patch = Patch(
     limits="A model that is given the count and drops it is corrected only if its loss ends in one "
     "of PyTorch's means. It is not under `torch.compile` or `DataParallel`, nor for a sum over a "
     "count of its own: set `trainer.model_accepts_loss_kwargs = False` there. A mean of your own "
-    "that ignores a count which it is given is left to `transformers-custom-loss-not-divided`.",
+    "that ignores a count which it is given is left to `transformers-custom-loss-not-divided`. "
+    "A `compute_loss` that calls `accelerator.backward` itself is left alone.",
     fingerprint=Fingerprint(_weighing.STEP, digests=[]),
 )
 

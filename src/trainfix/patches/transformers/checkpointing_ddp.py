@@ -14,7 +14,7 @@ patch = Patch(
     cause="DistributedDataParallel's search for unused weights cannot see into a reentrant "
     "checkpoint. Trainer turns it off for a `PreTrainedModel`, but not for a wrapper like PEFT's.",
     fix="Turns it off for any model that has trainable weights in a reentrant checkpoint.",
-    affects=releases("transformers", since="4.32", open_through=NEWEST, untested_since="0"),
+    affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     errors=["Expected to mark a variable ready only once"],
     limits="A `ddp_find_unused_parameters` that you set is kept. A model that really leaves "
     "weights unused needs `use_reentrant=False`.",

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._lending import lent
+from trainfix.patches.transformers._loader import loader_of
 from trainfix.patches.transformers._run import LOOP, engine_of
 
 patch = Patch(
@@ -47,7 +48,7 @@ def _is_at_an_epochs_end(trainer: Any) -> bool:
     """A subclass that calls the backward twice a micro-batch is left to count as it does."""
     from transformers.trainer_utils import has_length
 
-    loader = trainer.callback_handler.train_dataloader
+    loader = loader_of(trainer)
     if not has_length(loader):
         return False
     steps, engine = trainer.args.gradient_accumulation_steps, engine_of(trainer)

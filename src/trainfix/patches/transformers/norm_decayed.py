@@ -7,7 +7,7 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.patches.transformers._library import NEWEST
 
 DECAYED = "transformers.trainer:Trainer.get_decay_parameter_names"
-NORM_CLASS = re.compile(r"(RMS|Rms|Layer)Norm")
+NORM_CLASS = re.compile(r"(RMS|Rms|Layer)Norm(?!Linear|MLP)")  # those are fused with matrices
 
 patch = Patch(
     "transformers-norm-decayed",

@@ -8,6 +8,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._library import NEWEST
+from trainfix.patches.transformers._loader import loader_of
 
 TRAINER = "transformers.trainer:Trainer"
 
@@ -43,7 +44,7 @@ class _Run:
         return os.path.join(folder, f"trainfix_data_rng_{self.trainer.args.process_index}.json")
 
     def fetches_with(self, fetcher: Any) -> bool:
-        loader = self.trainer.callback_handler.train_dataloader
+        loader = loader_of(self.trainer)
         return (
             getattr(loader, "num_workers", None) == 0
             and fetcher.dataset is loader.dataset

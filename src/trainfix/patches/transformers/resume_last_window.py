@@ -18,7 +18,8 @@ patch = Patch(
     needs=["transformers-mean-of-means", "transformers-window-sized-by-rows"],
     limits="Callbacks get `on_substep_end` for the empty micro-batches, and the epoch that is "
     "logged at that step counts them. Before 4.52 Trainer finds its place in a later epoch than "
-    "the first only with `transformers-epoch-tail-dropped`.",
+    "the first only with `transformers-epoch-tail-dropped`. A subclass with a "
+    "`get_batch_samples` of its own is left alone.",
     fingerprint=Fingerprint(LOOP, digests=[]),
 )
 

@@ -21,31 +21,42 @@ patch = Patch(
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     unpatched="label smoothing scored each token against itself, and not against the next.",
     limits="A model whose `forward` is not transformers' own is left alone, as it may expect "
-    "labels that are shifted already.",
+    "labels that are shifted already. So is a batch whose labels differ from its `input_ids`.",
     fingerprint=Fingerprint(LOSS, digests=[]),
 )
 
 _is_causal: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # by model
-_smoothers_to_shift: list[Any] = []
+_calls: list[tuple[Any, Any]] = []  # the smoother, if the model is causal, and the input_ids
 
 
 @patch.wrap(LOSS)
-def note_a_causal_model(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+def note_a_causal_model(
+    original: Original, self: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
+) -> Any:
     if type(self.label_smoother).__module__ != SMOOTHERS_MODULE:
-        return original(self, *args, **kwargs)
+        return original(self, model, inputs, *args, **kwargs)
     if self.model not in _is_causal:
         _is_causal[self.model] = shifts_labels(self.model, by_its_own_forward=True)
-    _smoothers_to_shift.append(self.label_smoother if _is_causal[self.model] else None)
+    smoother = self.label_smoother if _is_causal[self.model] else None
+    _calls.append((smoother, inputs.get("input_ids")))
     try:
-        return original(self, *args, **kwargs)
+        return original(self, model, inputs, *args, **kwargs)
     finally:
-        _smoothers_to_shift.pop()
+        _calls.pop()
 
 
 @patch.wrap(f"{SMOOTHERS_MODULE}:LabelSmoother.__call__")
 def shift(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    is_due = bool(_smoothers_to_shift) and _smoothers_to_shift[-1] is self
-    if is_due and len(args) == 2 and not kwargs.get("shift_labels"):
+    smoother, tokens = _calls[-1] if _calls else (None, None)
+    is_due = smoother is self and len(args) == 2 and not kwargs.get("shift_labels")
+    if is_due and (tokens is None or _repeat(args[1], tokens, self.ignore_index)):
         patch.trigger()
         kwargs["shift_labels"] = True
     return original(self, *args, **kwargs)
+
+
+def _repeat(labels: Any, tokens: Any, ignored: int) -> bool:
+    """If they do not, the user has shifted them."""
+    if labels.shape != tokens.shape:
+        return False
+    return bool(((labels == tokens.to(labels.device)) | (labels == ignored)).all())

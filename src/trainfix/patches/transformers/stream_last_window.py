@@ -16,7 +16,8 @@ patch = Patch(
     affects=releases("transformers", since="4.46", fixed="5.27.1"),
     unpatched="the first step of each further pass over the stream took two steps' gradients.",
     needs=["transformers-mean-of-means"],
-    limits="Callbacks get `on_substep_end` for the empty micro-batches.",
+    limits="Callbacks get `on_substep_end` for the empty micro-batches. A subclass with a "
+    "`get_batch_samples` of its own is left alone.",
     fingerprint=Fingerprint(LOOP, "transformers.trainer:Trainer._run_epoch", digests=[]),
 )
 

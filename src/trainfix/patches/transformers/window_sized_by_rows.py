@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.transformers._loader import loader_of
 
 patch = Patch(
     "transformers-window-sized-by-rows",
@@ -40,7 +41,7 @@ def _left_over(trainer: Any, asked: int) -> int:
     from transformers.trainer_utils import has_length
 
     steps = trainer.args.gradient_accumulation_steps
-    loader = trainer.callback_handler.train_dataloader
+    loader = loader_of(trainer)
     if asked >= steps or not has_length(loader) or asked != trainer.num_examples(loader) % steps:
         return 0
     return int(len(loader) % steps)

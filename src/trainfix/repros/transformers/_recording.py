@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from trainfix.repros.kit.reproducer import Rank
+from trainfix.repros.transformers._cpu import on_the_cpu
 from trainfix.repros.transformers._trainer import stay_in_one_process
 
 
@@ -30,7 +31,7 @@ def rows_seen(rank: Rank, rows: Any, resume_at: int | None = None, **options: An
     from transformers import Trainer, TrainingArguments
 
     stay_in_one_process()
-    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True}
+    quiet = {**on_the_cpu(), "report_to": [], "disable_tqdm": True}
     arguments = TrainingArguments(
         str(rank.scratch), per_device_train_batch_size=2, num_train_epochs=2, **quiet, **options
     )

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from trainfix.repros import training
 from trainfix.repros.kit.reproducer import CannotRun, Rank
+from trainfix.repros.transformers._cpu import on_the_cpu
 from trainfix.repros.transformers._trainer import (
     IGNORED_LABEL,
     _whole_weights,
@@ -105,7 +106,7 @@ def new_trainer(
         **options,
     }
     if "deepspeed" not in options:
-        settings["use_cpu"] = True
+        settings.update(on_the_cpu())
         if rank.world_size == 1:
             stay_in_one_process()
         else:

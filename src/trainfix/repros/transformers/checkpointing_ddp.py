@@ -8,6 +8,7 @@ import torch
 
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.transformers import _trainer
+from trainfix.repros.transformers._cpu import on_the_cpu
 
 TAKES_OPTIONS = releases("transformers", since="4.35")
 repro = Reproducer(_trainer.prepare)
@@ -31,11 +32,11 @@ def train(rank: Rank, reentrant: bool) -> str:
     if not reentrant:  # the search must stay on for this one
         for one in (model, untrained):
             one.unused = torch.nn.Parameter(torch.zeros(1))
-    _trainer.new_trainer(rank, model, use_cpu=True, ddp_backend="gloo").train()
+    _trainer.new_trainer(rank, model, ddp_backend="gloo", **on_the_cpu()).train()
     return _trainer.check(model, untrained, _trainer.BATCH_SIZE * rank.world_size)
 
 
-@repro.case("reentrant", ranks=2, when=releases("transformers", since="4.32"))
+@repro.case("reentrant", ranks=2)
 def reentrant(rank: Rank) -> None:
     train(rank, True)
 

@@ -27,6 +27,7 @@ def train(rank: Rank, casts: bool, **config: Any) -> str:
     _start.join(rank)
     values = torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
     config.update(train_micro_batch_size_per_gpu=1, gradient_clipping=0.0)
+    config["zero_optimization"] = {"stage": 0}
     options: dict[str, Any] = {"deepspeed": config, "gradient_accumulation_steps": 1}
     rows = [{"values": row} for row in values]
     trainer = whole.new_trainer(rank, Regression(casts), rows, **options)

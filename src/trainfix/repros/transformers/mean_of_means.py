@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
-from trainfix.repros.kit.reproducer import Reproducer
+from trainfix.repros.kit.reproducer import Rank, Reproducer
 from trainfix.repros.transformers import _whole_batch as whole
+from trainfix.repros.transformers._trainer import IGNORED_LABEL
 
 repro = Reproducer(whole.prepare)
 ROWS = whole.texts(whole.UNEVEN)
@@ -20,3 +22,19 @@ repro.case("a classifier whose last batch is short")(
 repro.case("rows of equal length", healthy=True)(
     whole.case(whole.TakesNoCount, whole.texts(whole.EVEN))
 )
+
+
+def last_label_only(model: Any, batch: Any) -> Any:
+    batch["labels"][:, :-1] = IGNORED_LABEL
+    return whole.causal_loss(model, batch)
+
+
+def edits_its_labels(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+    return last_label_only(model, inputs)
+
+
+@repro.case("labels that compute_loss edits in place", healthy=True)
+def edited(rank: Rank) -> str:
+    rows, methods = whole.texts(whole.UNEVEN), {"compute_loss": edits_its_labels}
+    trainer = whole.new_trainer(rank, whole.TakesNoCount(), rows, methods)
+    return whole.check(trainer, last_label_only)

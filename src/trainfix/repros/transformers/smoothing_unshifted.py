@@ -24,3 +24,10 @@ repro.case("one that is", healthy=True)(case(llama, ROWS, SMOOTHED))
 repro.case("a masked model", healthy=True)(
     case(partial(whole.bert, "MaskedLM"), ROWS, partial(whole.unshifted_loss, label_smoothing=0.1))
 )
+repro.case("labels that the user has shifted", healthy=True)(
+    case(
+        of_another_name,
+        [{**row, "labels": row["labels"].roll(-1)} for row in ROWS],
+        partial(whole.unshifted_loss, label_smoothing=0.1),
+    )
+)
