@@ -35,6 +35,14 @@ class MicroBatch:
         self._factors: list[Any] = []
         self._token_factors: list[Any] = []
 
+    def note(self, loss: Any) -> Any:
+        """Returns the loss to go on with: a cached one is a leaf, which has no node to follow."""
+        if self.run.is_of_old_signature and torch.is_tensor(loss) and loss.is_leaf:
+            loss = loss.clone()
+        if getattr(loss, "grad_fn", None) is not None:
+            self.computed = loss.grad_fn, loss.output_nr
+        return loss
+
     def correct(self, loss: Any, options: dict[str, Any]) -> None:
         """Scale its gradient, and leave the graph as it is, for other patches to read."""
         self.is_only_a_part |= self.computed is None
@@ -61,6 +69,12 @@ class MicroBatch:
     def is_the_models(self) -> bool:
         """Whether no code of the user's stands between the model, or the smoother, and the loss."""
         return self.loss_func is None and self.computed[0] is self.trainers_own
+
+    @property
+    def is_declared_a_share(self) -> bool:
+        """TRL says so with a text in the place of a `compute_loss_func`."""
+        has_text = self.loss_func is not None and not callable(self.loss_func)
+        return has_text or bool(getattr(self.trainer, "loss_is_scaled_for_ga", None))
 
     @property
     def is_averaged(self) -> bool:
@@ -124,7 +138,12 @@ class MicroBatch:
         mean = _means.main_mean(self.summands)
         if mean is None or not (self.is_the_models or len(self.summands) == 1):
             return None
-        return _labels.scored_by(mean, self.labels)
+        scored = _labels.scored_by(mean, self.labels)
+        if scored is None:
+            return None
+        # A loss that has once picked among the labels matches their count only by chance.
+        self.run.scores_every_label = scored.are_the_labels & self.run.scores_every_label
+        return scored._replace(are_the_labels=self.run.scores_every_label)
 
     def counts_of_window(self, at_any_cost: bool = False) -> Any:
         if self.window is None or self.labels is None:

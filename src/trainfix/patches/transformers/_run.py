@@ -59,6 +59,7 @@ class Run:
         self.fetched = 0
         self.is_fetching = self.skips_first_label = self.counts_first_label_again = False
         self.is_of_old_signature = self.would_have_crashed = self.edits_labels = False
+        self.scores_every_label: Any = True  # so far; then a flag on the labels' device
         self.fillers: dict[str, Patch] = {}  # by the kind of short window that each fills up
         self._unread: dict[Patch, tuple[int, Any]] = {}
         self._answers: dict[Any, Any] = {}

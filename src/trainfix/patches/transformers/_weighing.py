@@ -69,6 +69,10 @@ def _watch_step(
     run = current_run(self)
     if run is None or run.micro_batch is not None or has_one_batch_a_step(run):
         return original(self, model, inputs, *args, **kwargs)
+    # A backward of the user's may hold their own cure, unless it predates the bugs.
+    is_stock = getattr(self.accelerator.backward, "__module__", "") == "accelerate.accelerator"
+    if not (is_stock or run.is_of_old_signature):
+        return original(self, model, inputs, *args, **kwargs)
     from trainfix.patches.transformers._micro_batch import MicroBatch
 
     micro = MicroBatch(run, inputs, args[0] if args else kwargs.get(COUNT))
@@ -76,10 +80,7 @@ def _watch_step(
 
     @functools.wraps(compute_loss)
     def note_loss(*args: Any, **kwargs: Any) -> Any:
-        loss = compute_loss(*args, **kwargs)
-        if getattr(loss, "grad_fn", None) is not None:
-            micro.computed = loss.grad_fn, loss.output_nr
-        return loss
+        return micro.note(compute_loss(*args, **kwargs))
 
     def correct_first(loss: Any, **options: Any) -> Any:
         micro.correct(loss, options)

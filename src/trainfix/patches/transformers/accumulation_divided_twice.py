@@ -35,11 +35,9 @@ def divide_once(micro: Any) -> None:
     # The user has seen to it. A router's loss alone may have that factor, as its number of experts.
     if all(one.has_factor(steps) for one in counted or micro.summands):
         return
-    # TRL puts a text there to say that its loss is the step's share already.
-    is_declared = micro.loss_func is not None and not callable(micro.loss_func)
     if micro.was_divided_by_trainer:
         if not micro.is_reweighed and micro.average():
             patch.trigger()
-    elif counted or is_declared:
+    elif counted or micro.is_declared_a_share:
         micro.undo_accelerates_division()
         patch.trigger()

@@ -23,14 +23,14 @@ patch = Patch(
     "of PyTorch's means. It is not under `torch.compile` or `DataParallel`, nor for a sum over a "
     "count of its own: set `trainer.model_accepts_loss_kwargs = False` there. A mean of your own "
     "that ignores a count which it is given is left to `transformers-custom-loss-not-divided`. "
-    "A `compute_loss` that calls `accelerator.backward` itself is left alone.",
+    "A run that replaces `accelerator.backward`, or calls it in `compute_loss`, is left alone.",
     fingerprint=Fingerprint(_weighing.STEP, digests=[]),
 )
 
 
 @_weighing.rule(patch, _weighing.AMONG_STEPS)
 def divide_a_mean(micro: Any) -> None:
-    if micro.is_averaged or getattr(micro.trainer, "loss_is_scaled_for_ga", None):
+    if micro.is_averaged or micro.is_declared_a_share:
         return
     is_a_mean = _is_the_models_mean if micro.is_the_models else _is_a_mean_by_right
     if is_a_mean(micro) and micro.average():

@@ -16,8 +16,8 @@ patch = Patch(
     fix="Turns it off for any model that has trainable weights in a reentrant checkpoint.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     errors=["Expected to mark a variable ready only once"],
-    limits="A `ddp_find_unused_parameters` that you set is kept. A model that really leaves "
-    "weights unused needs `use_reentrant=False`.",
+    limits="A `ddp_find_unused_parameters` that you set is kept, and a checkpoint function of "
+    "your own is left alone. A model that really leaves weights unused needs `use_reentrant=False`.",
     fingerprint=Fingerprint(WRAP, digests=["59916329ed75", "8c155ab83d72"]),
 )
 
@@ -39,9 +39,17 @@ def _hides_trainable_weights(module: Any) -> bool:
 
     if not vars(module).get("gradient_checkpointing"):  # PEFT's wrappers pass `getattr` on
         return False
-    function = getattr(module, "_gradient_checkpointing_func", None)
-    if getattr(function, "keywords", {}).get("use_reentrant") is False:
+    if not _is_reentrant(getattr(module, "_gradient_checkpointing_func", None)):
         return False
     # The flag is on each layer, or on the model that lists them.
     stacks = [one for one in module.children() if isinstance(one, torch.nn.ModuleList)]
     return any(weight.requires_grad for one in stacks or [module] for weight in one.parameters())
+
+
+def _is_reentrant(function: Any) -> bool:
+    """Before 4.35 there is no function: models call torch's, whose default that is."""
+    asked = getattr(function, "keywords", {}).get("use_reentrant")
+    if asked is not None:
+        return bool(asked)
+    home = getattr(getattr(function, "func", function), "__module__", None)
+    return function is None or home == "torch.utils.checkpoint"

@@ -34,9 +34,7 @@ def divide_a_mean(micro: Any) -> None:
 
     if micro.is_the_models or micro.is_averaged or micro.run.is_of_old_signature:
         return
-    if getattr(micro.trainer, "loss_is_scaled_for_ga", None):
-        return
-    if _means.is_a_plain_sum(micro.summands):
+    if micro.is_declared_a_share or _means.is_a_plain_sum(micro.summands):
         return
     function = micro.loss_func or micro.run.compute_loss
     is_a_mean = _means.is_surely_a_mean(micro.summands) or _ignores_the_count(function)

@@ -127,7 +127,7 @@ def _old_step(run: Run) -> Callable[..., Any]:
             """accelerate did so until 4.46. Trainer's own step has been seen to already."""
             if run.micro_batch is None and not _weighing.has_one_batch_a_step(run):
                 micro = MicroBatch(run, inputs, None, step=method)
-                micro.computed = loss.grad_fn, loss.output_nr
+                loss = micro.note(loss)
                 micro.correct(loss, options)
             return backward(loss, **options)
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
@@ -31,6 +32,7 @@ def step_with_trainer(original: Original, self: Any, *args: Any, **kwargs: Any) 
         return original(self, *args, **kwargs)
     accelerator, backward = self.accelerator, self.accelerator.backward
 
+    @functools.wraps(backward)
     def catch_up(loss: Any, **options: Any) -> Any:
         engine = engine_of(self)
         is_told = getattr(engine, "_is_gradient_accumulation_boundary", None) is not None

@@ -20,9 +20,10 @@ patch = Patch(
     needs=["transformers-accumulation-undivided", *_weighing.NEEDS],
     limits="It knows label smoothing, and PyTorch's unweighted losses over `labels`, but not under "
     "`torch.compile`, `DataParallel` or offloaded activations. It leaves alone a step that spans "
-    "two epochs, as one may before 4.47, a step with labels of several kinds, and a run that edits "
-    "its labels after they are fetched. Tasks whose labels look alike weigh by their number of "
-    "labels, as they would in one batch. Before 4.46 a step's batches are on the device together, "
+    "two epochs, as one may before 4.47, a step with labels of several kinds, and a run that "
+    "replaces `accelerator.backward`. It stops for good at the first loss that scores only some of "
+    "the labels, or edited ones. Tasks whose labels look alike weigh by their number of labels, as "
+    "they would in one batch. Before 4.46 a step's batches are on the device together, "
     "as they are from then on; and a run is left alone if ranks get their batches by "
     "`dispatch_batches`. Where the model and the data draw on one random generator, fetching early "
     "changes their draws, so it is done only if the rows of the step's first batch differ in "

@@ -25,10 +25,16 @@ class Wrapper(torch.nn.Module):
         return self.inner(input_ids=input_ids, labels=labels, use_cache=False)
 
 
-def train(rank: Rank, reentrant: bool) -> str:
+def own_checkpoint(layer: Any, *args: Any) -> Any:
+    return torch.utils.checkpoint.checkpoint(layer, *args, use_reentrant=False)
+
+
+def train(rank: Rank, reentrant: bool, function: Any = None) -> str:
     model, untrained = Wrapper(), Wrapper()
     options = [{"use_reentrant": reentrant}] if TAKES_OPTIONS.covers_installed() else []
     model.inner.gradient_checkpointing_enable(*options)
+    if function is not None:
+        model.inner._set_gradient_checkpointing(True, function)
     if not reentrant:  # the search must stay on for this one
         for one in (model, untrained):
             one.unused = torch.nn.Parameter(torch.zeros(1))
@@ -44,3 +50,8 @@ def reentrant(rank: Rank) -> None:
 @repro.case("not reentrant, with an unused weight", ranks=2, healthy=True, when=TAKES_OPTIONS)
 def healthy(rank: Rank) -> str:
     return train(rank, False)
+
+
+@repro.case("a checkpoint function of one's own", ranks=2, healthy=True, when=TAKES_OPTIONS)
+def own_function(rank: Rank) -> str:
+    return train(rank, False, own_checkpoint)

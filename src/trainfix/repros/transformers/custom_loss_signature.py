@@ -24,12 +24,35 @@ def old_step(self: Any, model: Any, inputs: Any) -> Any:
     return loss.detach() / self.args.gradient_accumulation_steps
 
 
+def cached(loss: Any) -> Any:
+    """As in sentence-transformers: a leaf, whose hook does the real backward."""
+    leaf = loss.detach().requires_grad_()
+    leaf.register_hook(lambda gradient: loss.backward(gradient))
+    return leaf
+
+
+def old_cached_loss(self: Any, model: Any, inputs: Any, return_outputs: bool = False) -> Any:
+    return cached(whole.causal_loss(model, inputs))
+
+
+def old_cached_step(self: Any, model: Any, inputs: Any) -> Any:
+    loss = cached(whole.causal_loss(model, inputs))
+    self.accelerator.backward(loss)
+    return loss.detach() / self.args.gradient_accumulation_steps
+
+
 def new_loss(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
     return whole.causal_loss(model, inputs)
 
 
 repro.case("compute_loss")(whole.case(llama, ROWS, methods={"compute_loss": old_loss}))
 repro.case("training_step")(whole.case(llama, ROWS, methods={"training_step": old_step}))
+repro.case("a cached compute_loss")(
+    whole.case(llama, ROWS, methods={"compute_loss": old_cached_loss})
+)
+repro.case("a cached training_step")(
+    whole.case(llama, ROWS, methods={"training_step": old_cached_step})
+)
 repro.case("the new signature", healthy=True)(
     whole.case(llama, ROWS, methods={"compute_loss": new_loss}, gradient_accumulation_steps=1)
 )
