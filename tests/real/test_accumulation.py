@@ -12,7 +12,7 @@ RUNS = [
     on(TRANSFORMERS.environment("4.46.3", "deepspeed==0.15.4")),
     on(TRANSFORMERS.environment("4.48.3", "deepspeed==0.20.3"), ci=False),
     on(TRANSFORMERS.environment("4.51.3", "deepspeed==0.16.4"), ci=False),
-    on(TRANSFORMERS.environment("5.27.1"), ci=False),
+    on(TRANSFORMERS.environment("5.27.1", "cpu_ranks"), ci=False),
 ]
 
 
