@@ -20,7 +20,7 @@ patch = Patch(
     limits="A loss that uses the count out of sight, in a fused kernel or under `torch.compile`, "
     "is still divided twice: set `trainer.accelerator.gradient_accumulation_steps = 1` there.",
     fingerprint=Fingerprint(
-        "transformers.trainer:Trainer.create_accelerator_and_postprocess", digests=[]
+        "transformers.trainer:Trainer.create_accelerator_and_postprocess", digests=["b302452ff247"]
     ),
 )
 

@@ -24,7 +24,9 @@ patch = Patch(
     "count of its own: set `trainer.model_accepts_loss_kwargs = False` there. A mean of your own "
     "that ignores a count which it is given is left to `transformers-custom-loss-not-divided`. "
     "A run that replaces `accelerator.backward`, or calls it in `compute_loss`, is left alone.",
-    fingerprint=Fingerprint(_weighing.STEP, digests=[]),
+    fingerprint=Fingerprint(
+        _weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]
+    ),
 )
 
 

@@ -24,7 +24,7 @@ patch = Patch(
     limits="A loss that is divided by a number equal to the accumulation steps is left alone. A "
     "function that ignores `num_items_in_batch` and divides by a count of the whole step that it "
     "keeps itself would be divided twice: leave this patch off for one.",
-    fingerprint=Fingerprint(_weighing.STEP, digests=[]),
+    fingerprint=Fingerprint(_weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14"]),
 )
 
 

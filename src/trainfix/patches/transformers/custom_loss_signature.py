@@ -37,7 +37,9 @@ patch = Patch(
     limits="The loss is taken for one micro-batch's mean, as it was before 4.46, unless the method "
     "divides it by the accumulation steps. If it divides by a number that may or may not be "
     "those, the run stops with an error that says so.",
-    fingerprint=Fingerprint(_weighing.STEP, digests=[]),
+    fingerprint=Fingerprint(
+        _weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]
+    ),
 )
 
 

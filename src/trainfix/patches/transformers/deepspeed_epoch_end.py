@@ -21,7 +21,7 @@ patch = Patch(
     unpatched="from the first epoch's end on, DeepSpeed stepped at other batches than Trainer "
     "scaled, saved and logged for, and the run's last batches were lost.",
     fingerprint=Fingerprint(
-        "accelerate.utils.deepspeed:DeepSpeedEngineWrapper.backward", digests=[]
+        "accelerate.utils.deepspeed:DeepSpeedEngineWrapper.backward", digests=["f7e00ded4faa"]
     ),
 )
 

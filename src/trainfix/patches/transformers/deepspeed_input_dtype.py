@@ -18,7 +18,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         "transformers.integrations.deepspeed:HfTrainerDeepSpeedConfig.trainer_config_process",
         "transformers.deepspeed:HfTrainerDeepSpeedConfig.trainer_config_process",
-        digests=[],
+        digests=["ccbd86d4efd3", "d8afdcb30b5f"],
     ),
 )
 

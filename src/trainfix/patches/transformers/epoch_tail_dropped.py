@@ -27,7 +27,8 @@ patch = Patch(
     "micro-batches, and 4.46 counts them in the epoch that it logs. Before 4.47 it leaves alone an "
     "epoch that is shorter than one step.",
     fingerprint=Fingerprint(
-        *(f"transformers.trainer:Trainer.{one}" for one in PLANNERS), digests=[]
+        *(f"transformers.trainer:Trainer.{one}" for one in PLANNERS),
+        digests=["5f679816640a", "6185b023875f", "64d42286ccb9", "b3d5d47cc921", "e32e32b6024e"],
     ),
 )
 

@@ -24,7 +24,9 @@ patch = Patch(
     limits="It changes the logged loss of nearly every causal run, which is why it is opt-in. The "
     "count is left as it is in evaluation. A loss of your own is taken to shift its labels.",
     fingerprint=Fingerprint(
-        FETCH, "transformers.trainer:Trainer._get_num_items_in_batch", digests=[]
+        FETCH,
+        "transformers.trainer:Trainer._get_num_items_in_batch",
+        digests=["8f81a01f1688", "f3a1f740bcb0"],
     ),
 )
 

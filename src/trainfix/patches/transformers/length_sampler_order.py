@@ -20,7 +20,7 @@ patch = Patch(
     unpatched="a resumed epoch skipped its first batches in another order than it had trained on.",
     limits="It changes the order of every run that groups by length: keep it on, or off, for a "
     "whole run.",
-    fingerprint=Fingerprint(SAMPLER, digests=[]),
+    fingerprint=Fingerprint(SAMPLER, digests=["2955ebab6ca6", "529ba9cb0eed"]),
 )
 
 

@@ -30,7 +30,9 @@ patch = Patch(
     "length; `dataloader_num_workers=1` lifts that. Ranks weigh the same unless Trainer counts "
     "across them, and then as it counts: see `transformers-rank-token-mean` and "
     "`transformers-first-label-counted`.",
-    fingerprint=Fingerprint(_weighing.STEP, digests=[]),
+    fingerprint=Fingerprint(
+        _weighing.STEP, digests=["a3c473ec8a14", "d7e3bb7aada7", "ff79913d0564"]
+    ),
 )
 
 

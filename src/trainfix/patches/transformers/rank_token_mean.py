@@ -22,7 +22,9 @@ patch = Patch(
     "`num_items_in_batch`, and the means that `transformers-mean-of-means` knows, with that "
     "patch's limits. Before 4.46 it always fetches a step's batches early, which may change what "
     "random data draws.",
-    fingerprint=Fingerprint(_weighing.STEP, digests=[]),
+    fingerprint=Fingerprint(
+        _weighing.STEP, digests=["a3c473ec8a14", "d19227e9b139", "ff79913d0564"]
+    ),
 )
 
 

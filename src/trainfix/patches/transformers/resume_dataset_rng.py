@@ -29,7 +29,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{TRAINER}._load_rng_state",
         f"{TRAINER}._save_rng_state",
-        digests=["addf60a4566a", "c8d638821bb5", "f41cf104b1ff"],
+        digests=["588668dc30e0", "addf60a4566a", "c8d638821bb5", "f41cf104b1ff"],
     ),
 )
 

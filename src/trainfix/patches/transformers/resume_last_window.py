@@ -20,7 +20,7 @@ patch = Patch(
     "logged at that step counts them. Before 4.52 Trainer finds its place in a later epoch than "
     "the first only with `transformers-epoch-tail-dropped`. A subclass with a "
     "`get_batch_samples` of its own is left alone.",
-    fingerprint=Fingerprint(LOOP, digests=[]),
+    fingerprint=Fingerprint(LOOP, digests=["95c8fa035b50", "a22a4bb04c91", "ac6849708953"]),
 )
 
 

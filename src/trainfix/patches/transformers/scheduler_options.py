@@ -14,7 +14,7 @@ patch = Patch(
     fix="Passes the timescale on.",
     affects=releases("transformers", since="4.36", fixed="5.4"),
     unpatched="the rate decayed on the warm-up's timescale, not on the one that was asked for.",
-    fingerprint=Fingerprint(GET, digests=[]),
+    fingerprint=Fingerprint(GET, digests=["7a3fcc2384f0", "c54da4c3b0c1", "ee5fe4b935af"]),
 )
 
 

@@ -17,7 +17,7 @@ patch = Patch(
     affects=releases("transformers", since="5.10", fixed="5.15"),
     unpatched="the loss and its gradients were too large, by one part in the length of a target.",
     limits="An `evaluate()` outside `train()` still gives that loss.",
-    fingerprint=Fingerprint("transformers.trainer:Trainer.__init__", digests=[]),
+    fingerprint=Fingerprint("transformers.trainer:Trainer.__init__", digests=["b95ed49f2056"]),
 )
 
 

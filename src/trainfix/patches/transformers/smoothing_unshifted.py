@@ -22,7 +22,7 @@ patch = Patch(
     unpatched="label smoothing scored each token against itself, and not against the next.",
     limits="A model whose `forward` is not transformers' own is left alone, as it may expect "
     "labels that are shifted already. So is a batch whose labels differ from its `input_ids`.",
-    fingerprint=Fingerprint(LOSS, digests=[]),
+    fingerprint=Fingerprint(LOSS, digests=["364988d9e6b9", "773212d889b3"]),
 )
 
 _is_causal: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # by model

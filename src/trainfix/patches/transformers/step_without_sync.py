@@ -19,7 +19,7 @@ patch = Patch(
     fix="Stays out of `no_sync` at a micro-batch that is followed by a step.",
     affects=releases("transformers", since="4.46.2", fixed="4.47"),
     unpatched="each rank stepped on gradients of its own, so the ranks' weights drifted apart.",
-    fingerprint=Fingerprint(LOOP, digests=[]),
+    fingerprint=Fingerprint(LOOP, digests=["a33977e742d4", "b1e3cdee3cb2"]),
 )
 
 

@@ -18,7 +18,11 @@ patch = Patch(
     needs=["transformers-mean-of-means"],
     limits="Callbacks get `on_substep_end` for the empty micro-batches. A subclass with a "
     "`get_batch_samples` of its own is left alone.",
-    fingerprint=Fingerprint(LOOP, "transformers.trainer:Trainer._run_epoch", digests=[]),
+    fingerprint=Fingerprint(
+        LOOP,
+        "transformers.trainer:Trainer._run_epoch",
+        digests=["5f679816640a", "75df7a0151d6", "83436b92e7ff", "f56f7daab85d"],
+    ),
 )
 
 

@@ -21,7 +21,10 @@ patch = Patch(
     "of several epochs ends early, and resumes a step further on for each epoch, as it does for "
     "any other number of rows: see `transformers-epoch-tail-dropped`. On 4.46 the short window "
     "still shares a step with the next epoch's first batches.",
-    fingerprint=Fingerprint("transformers.trainer:Trainer._inner_training_loop", digests=[]),
+    fingerprint=Fingerprint(
+        "transformers.trainer:Trainer._inner_training_loop",
+        digests=["a22a4bb04c91", "ad4a4e59fc86", "b1e3cdee3cb2", "bfe4f6bf8e83"],
+    ),
 )
 
 

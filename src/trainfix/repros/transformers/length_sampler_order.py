@@ -2,6 +2,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._trainer import llama
@@ -28,6 +30,8 @@ def rows_seen(rank: Rank, resume: str | None = None) -> list[Any]:
     }
     model, seen = llama(), []
     model.model.embed_tokens.register_forward_pre_hook(lambda _, ids: seen.append(ids[0].tolist()))
+    # Old releases replay the earlier epochs' orders, which holds unless the model draws too.
+    model.model.norm.register_forward_hook(lambda *args: torch.dropout(args[-1], 0.1, True))
     methods = {"_get_train_sampler": Trainer._get_train_sampler}
     whole.new_trainer(rank, model, ROWS, methods, **options).train(resume_from_checkpoint=resume)
     return seen
