@@ -37,7 +37,9 @@ patch = Patch(
     limits="The loss is taken for one micro-batch's mean, as it was before 4.46, unless the method "
     "divides it by the accumulation steps. If it divides by a number that may or may not be "
     "those, the run stops with an error that says so.",
-    fingerprint=Fingerprint(_weighing.STEP, digests=[]),
+    fingerprint=Fingerprint(
+        _weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]
+    ),
 )
 
 
@@ -127,7 +129,7 @@ def _old_step(run: Run) -> Callable[..., Any]:
             """accelerate did so until 4.46. Trainer's own step has been seen to already."""
             if run.micro_batch is None and not _weighing.has_one_batch_a_step(run):
                 micro = MicroBatch(run, inputs, None, step=method)
-                micro.computed = loss.grad_fn, loss.output_nr
+                loss = micro.note(loss)
                 micro.correct(loss, options)
             return backward(loss, **options)
 

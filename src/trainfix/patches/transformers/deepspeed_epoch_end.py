@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._lending import lent
+from trainfix.patches.transformers._loader import loader_of
 from trainfix.patches.transformers._run import LOOP, engine_of
 
 patch = Patch(
@@ -19,7 +21,7 @@ patch = Patch(
     unpatched="from the first epoch's end on, DeepSpeed stepped at other batches than Trainer "
     "scaled, saved and logged for, and the run's last batches were lost.",
     fingerprint=Fingerprint(
-        "accelerate.utils.deepspeed:DeepSpeedEngineWrapper.backward", digests=[]
+        "accelerate.utils.deepspeed:DeepSpeedEngineWrapper.backward", digests=["f7e00ded4faa"]
     ),
 )
 
@@ -30,6 +32,7 @@ def step_with_trainer(original: Original, self: Any, *args: Any, **kwargs: Any) 
         return original(self, *args, **kwargs)
     accelerator, backward = self.accelerator, self.accelerator.backward
 
+    @functools.wraps(backward)
     def catch_up(loss: Any, **options: Any) -> Any:
         engine = engine_of(self)
         is_told = getattr(engine, "_is_gradient_accumulation_boundary", None) is not None
@@ -47,7 +50,7 @@ def _is_at_an_epochs_end(trainer: Any) -> bool:
     """A subclass that calls the backward twice a micro-batch is left to count as it does."""
     from transformers.trainer_utils import has_length
 
-    loader = trainer.callback_handler.train_dataloader
+    loader = loader_of(trainer)
     if not has_length(loader):
         return False
     steps, engine = trainer.args.gradient_accumulation_steps, engine_of(trainer)

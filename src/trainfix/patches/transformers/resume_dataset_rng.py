@@ -8,6 +8,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._library import NEWEST
+from trainfix.patches.transformers._loader import loader_of
 
 TRAINER = "transformers.trainer:Trainer"
 
@@ -28,7 +29,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{TRAINER}._load_rng_state",
         f"{TRAINER}._save_rng_state",
-        digests=["addf60a4566a", "c8d638821bb5", "f41cf104b1ff"],
+        digests=["588668dc30e0", "addf60a4566a", "c8d638821bb5", "f41cf104b1ff"],
     ),
 )
 
@@ -43,7 +44,7 @@ class _Run:
         return os.path.join(folder, f"trainfix_data_rng_{self.trainer.args.process_index}.json")
 
     def fetches_with(self, fetcher: Any) -> bool:
-        loader = self.trainer.callback_handler.train_dataloader
+        loader = loader_of(self.trainer)
         return (
             getattr(loader, "num_workers", None) == 0
             and fetcher.dataset is loader.dataset

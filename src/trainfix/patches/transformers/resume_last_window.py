@@ -18,8 +18,9 @@ patch = Patch(
     needs=["transformers-mean-of-means", "transformers-window-sized-by-rows"],
     limits="Callbacks get `on_substep_end` for the empty micro-batches, and the epoch that is "
     "logged at that step counts them. Before 4.52 Trainer finds its place in a later epoch than "
-    "the first only with `transformers-epoch-tail-dropped`.",
-    fingerprint=Fingerprint(LOOP, digests=[]),
+    "the first only with `transformers-epoch-tail-dropped`. A subclass with a "
+    "`get_batch_samples` of its own is left alone.",
+    fingerprint=Fingerprint(LOOP, digests=["95c8fa035b50", "a22a4bb04c91", "ac6849708953"]),
 )
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.transformers._loader import loader_of
 
 patch = Patch(
     "transformers-window-sized-by-rows",
@@ -20,7 +21,10 @@ patch = Patch(
     "of several epochs ends early, and resumes a step further on for each epoch, as it does for "
     "any other number of rows: see `transformers-epoch-tail-dropped`. On 4.46 the short window "
     "still shares a step with the next epoch's first batches.",
-    fingerprint=Fingerprint("transformers.trainer:Trainer._inner_training_loop", digests=[]),
+    fingerprint=Fingerprint(
+        "transformers.trainer:Trainer._inner_training_loop",
+        digests=["a22a4bb04c91", "ad4a4e59fc86", "b1e3cdee3cb2", "bfe4f6bf8e83"],
+    ),
 )
 
 
@@ -40,7 +44,7 @@ def _left_over(trainer: Any, asked: int) -> int:
     from transformers.trainer_utils import has_length
 
     steps = trainer.args.gradient_accumulation_steps
-    loader = trainer.callback_handler.train_dataloader
+    loader = loader_of(trainer)
     if asked >= steps or not has_length(loader) or asked != trainer.num_examples(loader) % steps:
         return 0
     return int(len(loader) % steps)
