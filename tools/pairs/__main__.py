@@ -29,7 +29,7 @@ from trainfix.repros.kit.outcome import RIGHT, Outcome
 SUITES = suites()
 OLDEST = {"transformers": "4.37", "accelerate": "0.21"}
 # A hub that suits both `datasets` and every transformers 5, with what it imports.
-HUB = ("huggingface_hub==1.10.0", "httpx==0.29.0", "httpcore==1.0.9", "certifi==2025.8.3")
+HUB = ("huggingface_hub==1.33.0", "httpx==0.29.0", "httpcore==1.0.9", "certifi==2025.8.3")
 USERS = {
     "transformers": ("4.37.2", "4.41.2", "4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"),
     "peft": ("0.7.1", "0.10.0", "0.13.2", "0.15.2", "0.17.1", "0.18.1", "0.22.0"),
