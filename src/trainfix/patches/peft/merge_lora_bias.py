@@ -25,7 +25,8 @@ patch = Patch(
 @patch.wrap(f"{LAYERS}:_ConvNd.merge")
 @patch.wrap(f"{LAYERS}:_ConvNd.unmerge")
 def scale_the_bias(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    names = [one for one, has in self.lora_bias.items() if has and self.scaling[one] != 1]
+    # `lora_bias` still names an adapter that was deleted.
+    names = [one for one, scale in self.scaling.items() if scale != 1 and self.lora_bias.get(one)]
     kept = {name: self.lora_B[name].bias.data for name in names}
     before = set(self.merged_adapters)
     try:

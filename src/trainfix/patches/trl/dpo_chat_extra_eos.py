@@ -1,11 +1,13 @@
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 PREPARE = "trl.trainer.dpo_trainer:DPOTrainer._prepare_dataset"
 COLUMNS = ("chosen_input_ids", "rejected_input_ids")
+ROWS_READ = 1000  # in search of one that `max_completion_length` has not cut
 
 patch = Patch(
     "trl-dpo-chat-extra-eos",
@@ -35,8 +37,10 @@ def keep_one_eos(
     )
     if not is_chat:
         return prepared
-    first: Any = next(iter(prepared), {})
-    if not any(_has_two(first.get(column, ()), eos) for column in COLUMNS):
+    rows = itertools.islice(prepared, ROWS_READ)
+    completions = (row.get(column, ()) for row in rows for column in COLUMNS)
+    uncut = (one for one in completions if len(one) and one[-1] == eos)
+    if not any(_has_two(one, eos) for one in itertools.islice(uncut, len(COLUMNS))):
         return prepared
     patch.trigger()
     return prepared.map(_without_the_second, fn_kwargs={"eos": eos})

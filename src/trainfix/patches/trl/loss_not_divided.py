@@ -15,15 +15,19 @@ patch = Patch(
     summary="With accumulation, DPO, KTO, ORPO, GKD and their kin get too large a gradient",
     symptoms=[SILENT],
     cause="Their `compute_loss` takes `num_items_in_batch` and returns a mean, which Trainer then "
-    "does not divide by the accumulation steps. TRL mended them one at a time.",
+    "does not divide by the accumulation steps. TRL mended them one at a time, GKD last.",
     fix="Gives each micro-batch an even share of the step.",
-    affects=releases("trl", since="0.12", fixed="0.20"),
+    affects=releases("trl", since="0.12", fixed="1.7"),
     links=["https://github.com/huggingface/trl/pull/2615"],
     unpatched="gradients were too large by a factor of the accumulation steps.",
     needs=["transformers-mean-of-means", *_weighing.NEEDS],
     limits="For a subclass with its own `compute_loss`, turn on "
     "`transformers-custom-loss-not-divided`.",
-    fingerprint=Fingerprint("trl.trainer.orpo_trainer:ORPOTrainer.compute_loss", digests=[]),
+    fingerprint=Fingerprint(
+        "trl.trainer.gkd_trainer:GKDTrainer.compute_loss",
+        "trl.experimental.gkd.gkd_trainer:GKDTrainer.compute_loss",
+        digests=[],
+    ),
 )
 
 

@@ -17,7 +17,7 @@ patch = Patch(
     affects=releases("trl", since="0.16.1", fixed="0.19"),
     links=["https://github.com/huggingface/trl/pull/3589"],
     unpatched="the dataset's labels were ignored, and every token counted in the loss.",
-    limits="`packing=True` still drops the column.",
+    limits="`packing=True` still drops the column, and from 0.17 so does `padding_free=True`.",
     fingerprint=Fingerprint(COLLATE, digests=["2e14b6219296", "8e8988dccd13", "e3346f785f80"]),
 )
 

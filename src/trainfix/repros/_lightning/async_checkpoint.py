@@ -43,4 +43,13 @@ def declare(package: str) -> Reproducer:
     def healthy(rank: Rank) -> list[float]:
         return saved_weights(rank, steps=1)
 
+    @repro.case("weights that are not on the CPU", healthy=True)
+    def elsewhere(rank: Rank) -> str:
+        background = importlib.import_module(f"{package}.plugins.io").AsyncCheckpointIO()
+        background.checkpoint_io = importlib.import_module(package).plugins.TorchCheckpointIO()
+        saved = rank.scratch / "saved"
+        background.save_checkpoint({"state_dict": {"weight": torch.ones(1, device="meta")}}, saved)
+        background.teardown()
+        return str(torch.load(saved, weights_only=True)["state_dict"]["weight"].device)
+
     return repro

@@ -13,7 +13,7 @@ HAS_BIAS = releases("peft", since="0.14")
 repro = Reproducer(lambda: importlib.import_module("peft"))
 
 
-def merge_and_unmerge(alpha: int) -> str:
+def merge_and_unmerge(alpha: int, deletes_another: bool = False) -> str:
     import peft
 
     torch.manual_seed(0)
@@ -21,6 +21,9 @@ def merge_and_unmerge(alpha: int) -> str:
     options = {"target_modules": ["0", "1"], "init_lora_weights": False, "lora_bias": True}
     config = peft.LoraConfig(r=2, lora_alpha=alpha, **options)
     model, inputs = peft.get_peft_model(base, config).requires_grad_(False), torch.ones(1, 2, 4, 4)
+    if deletes_another:
+        model.add_adapter("other", peft.LoraConfig(r=2, lora_alpha=4, **options))
+        model.base_model.delete_adapter("other")
     trained = model(inputs)
     model.merge_adapter()
     got = {"merged": model(inputs)}
@@ -35,6 +38,6 @@ def scaled(rank: Rank) -> None:
     merge_and_unmerge(4)
 
 
-@repro.case("a scale of 1", healthy=True, when=HAS_BIAS)
-def unscaled(rank: Rank) -> str:
-    return merge_and_unmerge(2)
+@repro.case("a scale of 1, also after another adapter was deleted", healthy=True, when=HAS_BIAS)
+def unscaled(rank: Rank) -> list[str]:
+    return [merge_and_unmerge(2), merge_and_unmerge(2, deletes_another=True)]

@@ -17,20 +17,29 @@ CHAT = {
 repro = Reproducer(prepare)
 
 
-def chosen(rank: Rank, row: Any, end_of_turn: str) -> Any:
+def chosen(rank: Rank, rows: Any, end_of_turn: str, **options: Any) -> Any:
+    """The last row's."""
     template = "{% for turn in messages %}{{ turn['content'] }} " + end_of_turn + " {% endfor %}"
     tokenizer = _tiny.tokenizer("<p>", chat_template=template)
     models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
-    trainer = new_trainer(rank, "DPO", [row], tokenizer, {}, **models)
-    return next(iter(trainer.get_train_dataloader()))["chosen_input_ids"][0].tolist()
+    trainer = new_trainer(rank, "DPO", rows, tokenizer, options, **models)
+    return trainer.data_collator([trainer.train_dataset[-1]])["chosen_input_ids"][0].tolist()
 
 
 @repro.case("a template that writes EOS and a separator", when=TESTED)
 def chat(rank: Rank) -> None:
-    got = chosen(rank, CHAT, "<e> f")
+    got = chosen(rank, [CHAT], "<e> f")
     require(got == [5, 5, 1, 7], f"the completion is {got}")
+
+
+@repro.case("after a row that is truncated", when=TESTED)
+def truncated(rank: Rank) -> None:
+    answer = [{"role": "assistant", "content": "a b c d e f"}]
+    long = {**CHAT, "chosen": answer, "rejected": answer}
+    got = chosen(rank, [long, CHAT], "<e>", max_completion_length=5)
+    require(got == [5, 5, 1], f"the completion is {got}")
 
 
 @repro.case("plain text, and a template with no EOS", healthy=True, when=TESTED)
 def healthy(rank: Rank) -> Any:
-    return [chosen(rank, SHORT, "<e>"), chosen(rank, CHAT, "f")]
+    return [chosen(rank, [SHORT], "<e>"), chosen(rank, [CHAT], "f")]
