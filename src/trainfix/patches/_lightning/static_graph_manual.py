@@ -18,7 +18,9 @@ def declare(package: Package) -> Patch:
         fix="Reduces after the first backward, even one that was not to synchronize.",
         affects=package.releases(fixed="2.6"),
         unpatched="the ranks stepped on their own gradients, and their weights drifted apart.",
-        limits="Only for one `manual_backward` in a step. Does nothing before torch 2.1.",
+        limits="If the backward passes reach different weights, as a GAN's do, DDP now raises its "
+        "error that the graph has changed: use `find_unused_parameters=True` in place of "
+        "`static_graph`. Does nothing before torch 2.1.",
         fingerprint=Fingerprint(
             strategy, digests=["4a9540676e57", "dcf175e6a4bf", "e32a4533e4eb", "e8908da4eca4"]
         ),
@@ -37,7 +39,7 @@ def declare(package: Package) -> Patch:
     def reduce_the_first(original: Original, self: Any, closure_loss: Any) -> None:
         original(self, closure_loss)
         if _is_first(self):
-            patch.trigger(changed_result=self.world_size > 1)
+            patch.trigger()
             self.model._static_graph_delay_allreduce_enqueued = True
             self.model.reducer._delay_all_reduce()
 
@@ -48,4 +50,5 @@ def _is_first(strategy: Any) -> bool:
     ddp = strategy.model
     if getattr(ddp, "_static_graph_delay_allreduce_enqueued", True):  # DDP's own note
         return False
-    return bool(ddp.static_graph and not strategy.lightning_module.automatic_optimization)
+    is_manual = not strategy.lightning_module.automatic_optimization
+    return bool(ddp.static_graph and is_manual and strategy.world_size > 1)

@@ -38,11 +38,10 @@ def start_rightly(original: Original, self: Any, optimizer: Any, *args: Any, **k
         return
     unpatched = _position(self, groups)
     for group, (rate, initial) in zip(groups, before):
-        if _is_tensor(rate):  # a compiled or captured step holds this very tensor
-            group["initial_lr"].fill_(float(initial))  # the schedulers' `base_lrs` may be it
-            group["lr"] = rate.fill_(float(initial))
-        else:
-            group["lr"] = initial
+        if _is_tensor(group["initial_lr"]):  # the schedulers' `base_lrs` may be this tensor
+            group["initial_lr"].fill_(float(initial))
+        # A compiled or captured step holds this very tensor.
+        group["lr"] = rate.fill_(float(initial)) if _is_tensor(rate) else initial
     _restart(self, groups)
     if _position(self, groups) != unpatched:
         patch.trigger()

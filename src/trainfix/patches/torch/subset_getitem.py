@@ -20,7 +20,9 @@ patch = Patch(
     unpatched="DataLoader never called the `__getitem__` of a subclass or wrapper of `Subset` or "
     "`StackDataset`, so whatever it does to a sample was left out.",
     limits="From 2.11 torch refuses such a subclass of `Subset`, and that error stays. An override "
-    "that changes nothing is called too, and reported.",
+    "that changes nothing is called too, and reported. An inner dataset with a "
+    "`__getitems__` of its own is read as before, unless it is Hugging Face's, as that method may "
+    "return a finished batch.",
     fingerprint=Fingerprint(
         SUBSET, STACK, digests=["42495bb5247a", "77029d32ecfb", "e176d6e552a6"]
     ),
@@ -30,9 +32,9 @@ patch = Patch(
 @patch.wrap(SUBSET)
 @patch.wrap(STACK, when=releases("torch", since="2.2"))
 def read_through_the_subclass(original: Original, self: Any, indices: Any) -> Any:
-    kind = type(self)
+    kind, inner = type(self), getattr(self, "dataset", None)
     is_skipped = kind.__module__ != HOME and _overrides_only_one(kind)
-    if not (is_skipped or _borrows(getattr(self, "dataset", None))) or _is_reading_one(self):
+    if not ((is_skipped and _gives_samples(inner)) or _borrows(inner)) or _is_reading_one(self):
         return original(self, indices)
     patch.trigger()
     return [self[index] for index in indices]
@@ -52,7 +54,16 @@ def _borrows(dataset: Any) -> bool:
         return False
     method = getattr(dataset, "__getitems__", None)
     is_anothers = getattr(method, "__self__", dataset) is not dataset
-    return is_anothers and getattr(method, "__module__", None) == HOME
+    return is_anothers and getattr(method, "__module__", None) == HOME and _gives_samples(dataset)
+
+
+def _gives_samples(dataset: Any) -> bool:
+    """Whether `__getitems__` is sure to. That of a `Subset` hands on what its dataset's returns."""
+    method = getattr(dataset, "__getitems__", None)
+    module = getattr(method, "__module__", None) or ""
+    if module != HOME:
+        return method is None or module.startswith("datasets.")
+    return _gives_samples(getattr(getattr(method, "__self__", None), "dataset", None))
 
 
 def _overrides_only_one(kind: type) -> bool:

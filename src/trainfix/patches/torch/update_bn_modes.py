@@ -28,4 +28,6 @@ def keep_modes(original: Original, loader: Any, model: Any, *args: Any, **kwargs
         if module.training != mode:
             patch.trigger()
             module.train(mode)
+    for module, mode in modes:  # a later parent may have switched a child that it shares
+        module.training = mode
     return result

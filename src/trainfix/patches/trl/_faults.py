@@ -43,6 +43,14 @@ FAULTS = [
         "GRPO mixes up the values of `scale_rewards`: the default does not scale, and `none` does",
     ),
     Fault(
+        "trl-distillation-not-divided",
+        SILENT,
+        releases("trl", since="0.25", fixed="1.7"),
+        "The experimental `GOLDTrainer` and `DistillationTrainer` do not divide their loss by the "
+        "accumulation steps. Read from source",
+        "Set `trainer.model_accepts_loss_kwargs = False`.",
+    ),
+    Fault(
         "trl-orpo-gathers-logits",
         HANG,
         releases("trl", since="0.14", fixed="0.17"),

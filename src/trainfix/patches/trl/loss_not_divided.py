@@ -22,7 +22,8 @@ patch = Patch(
     unpatched="gradients were too large by a factor of the accumulation steps.",
     needs=["transformers-mean-of-means", *_weighing.NEEDS],
     limits="For a subclass with its own `compute_loss`, turn on "
-    "`transformers-custom-loss-not-divided`.",
+    "`transformers-custom-loss-not-divided`. A mean over tokens, such as GKD's, is not weighed by "
+    "the micro-batch's share of them.",
     fingerprint=Fingerprint(
         "trl.trainer.gkd_trainer:GKDTrainer.compute_loss",
         "trl.experimental.gkd.gkd_trainer:GKDTrainer.compute_loss",

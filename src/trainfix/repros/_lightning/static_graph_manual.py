@@ -52,13 +52,40 @@ def train(package: str, rank: Rank, manual: bool = True, accumulation: int = 1) 
     return training.digest(got)
 
 
+def take_turns(package: str, rank: Rank) -> str:
+    """As a GAN does. The graph is not static, but one rank has nothing to reduce."""
+    lightning = importlib.import_module(package)
+    base: Any = lightning.LightningModule
+
+    class Model(base):
+        def __init__(self) -> None:
+            super().__init__()
+            self.parts = torch.nn.ParameterList([torch.ones(1), torch.ones(1)])
+            self.automatic_optimization = False
+            self.seen: list[int] = []
+
+        def training_step(self, batch: Any, batch_idx: int) -> None:
+            for part in self.parts:
+                self.manual_backward(part.pow(3).sum())
+                self.optimizers().step()
+                self.optimizers().zero_grad()
+
+        def configure_optimizers(self) -> Any:
+            return sgd(self)
+
+    model, options = Model(), fitting.on_ranks(package, rank)
+    options["strategy"] = lightning.strategies.DDPStrategy(static_graph=True)
+    fitting.fit(package, model, range(STEPS), max_epochs=1, **options)
+    return training.digest(model.state_dict())
+
+
 def declare(package: str) -> Reproducer:
     repro = fitting.reproducer(package)
     repro.case("a step for each batch", ranks=2)(partial(train, package))
-    # From 2.6 Lightning reduces after a first backward that is not to synchronize, and fails.
-    repro.case("accumulated", ranks=2, when=releases(package.partition(".")[0], fixed="2.6"))(
-        partial(train, package, accumulation=2)
-    )
+    # From 2.6 Lightning always reduces after the first backward, and fails in these two.
+    before = releases(package.partition(".")[0], fixed="2.6")
+    repro.case("accumulated", ranks=2, when=before)(partial(train, package, accumulation=2))
+    repro.case("two parts on one rank", healthy=True, when=before)(partial(take_turns, package))
     repro.case("automatic optimization", ranks=2, healthy=True)(
         partial(train, package, manual=False)
     )

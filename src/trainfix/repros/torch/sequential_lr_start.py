@@ -28,8 +28,9 @@ def follows(scheduler: Any, optimizer: Any, want: list[float]) -> list[float]:
     return got
 
 
-def warm_up_then_cosine(rank: Rank, warm_up: int, rate: Any = 1.0) -> list[float]:
+def warm_up_then_cosine(rank: Rank, warm_up: int, rate: Any = 1.0, **group: Any) -> list[float]:
     optimizer = sgd(rate)
+    optimizer.param_groups[0].update(group)
     parts = [
         lr_scheduler.LinearLR(optimizer, start_factor=0.01, total_iters=warm_up),
         lr_scheduler.CosineAnnealingLR(optimizer, T_max=STEPS),
@@ -59,6 +60,7 @@ def later_factor(rank: Rank) -> None:
 @repro.case("a tensor rate", when=releases("torch", since="2.4"))
 def tensor_rate(rank: Rank) -> None:
     warm_up_then_cosine(rank, warm_up=3, rate=torch.tensor(1.0))
+    warm_up_then_cosine(rank, warm_up=0, rate=torch.tensor(1.0), initial_lr=1.0)
 
 
 @repro.case("a nested sequence", when=releases("torch", since="2.0"))

@@ -62,6 +62,21 @@ def wrapper(rank: Rank) -> None:
     loaded(data.Subset(scaled(), [2, 0]))
 
 
+@repro.case("a wrapper of finished batches", healthy=True, when=releases("torch", since="2.1"))
+def finished_batches(rank: Rank) -> list[Any]:
+    summing = subclass(list, __getitems__=lambda self, ats: sum(ats))
+    inner = data.Subset(summing(NUMBERS), CHOSEN)
+    passing = subclass(
+        data.Dataset,
+        __len__=lambda self: len(inner),
+        __getitem__=lambda self, at: inner[at],
+        __getattr__=lambda self, name: getattr(inner, name),
+    )
+    got = list(data.DataLoader(passing(), batch_size=2, collate_fn=lambda batch: batch))
+    require(got == [4, 5], f"the batches are {got}")
+    return got
+
+
 @repro.case("a plain Subset, and one that overrides both methods", healthy=True)
 def healthy(rank: Rank) -> list[Any]:
     both = subclass(

@@ -20,7 +20,16 @@ def recompute(rank: Rank, frozen: bool) -> str:
     return training.digest(model.state_dict())
 
 
+def shared(rank: Rank) -> None:
+    dropout = torch.nn.Dropout()
+    frozen = torch.nn.Sequential(dropout, torch.nn.BatchNorm1d(training.WIDTH)).eval()
+    model = torch.nn.Sequential(dropout.train(), frozen)
+    torch.optim.swa_utils.update_bn(list(training.batch(0, 0)), model)
+    require(dropout.training and not frozen[1].training, "a submodule is in the other mode")
+
+
 repro = Reproducer()
 case = partial(repro.case, when=releases("torch", since="1.6"))
 case("a frozen BatchNorm")(partial(recompute, frozen=True))
+case("a layer that a frozen block shares")(shared)
 case("one mode throughout", healthy=True)(partial(recompute, frozen=False))
