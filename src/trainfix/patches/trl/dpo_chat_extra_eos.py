@@ -20,7 +20,7 @@ patch = Patch(
     unpatched="each completion's score included an EOS after its end.",
     limits="A stream that declares no features is left alone. Reference log-probabilities "
     "that were stored without trainfix must be computed again.",
-    fingerprint=Fingerprint(PREPARE, digests=["b02bdce5f38c"]),
+    fingerprint=Fingerprint(PREPARE, digests=["3c501e7d5fdf", "b02bdce5f38c"]),
 )
 
 

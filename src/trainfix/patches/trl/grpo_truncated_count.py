@@ -17,7 +17,7 @@ patch = Patch(
     affects=releases("trl", since="0.22", fixed="1.9"),
     links=["https://github.com/huggingface/trl/pull/6439"],
     unpatched="gradients shrank by the share of the tokens that were in truncated completions.",
-    fingerprint=Fingerprint(GENERATE, digests=["03ae5ecab9c9", "e349a73758aa"]),
+    fingerprint=Fingerprint(GENERATE, digests=["03ae5ecab9c9", "28001084e3f3", "e349a73758aa"]),
 )
 
 

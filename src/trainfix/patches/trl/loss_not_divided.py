@@ -27,7 +27,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         "trl.trainer.gkd_trainer:GKDTrainer.compute_loss",
         "trl.experimental.gkd.gkd_trainer:GKDTrainer.compute_loss",
-        digests=[],
+        digests=["2578331e5b73", "382f30709dcb", "b44e29e3475a"],
     ),
 )
 
