@@ -24,7 +24,7 @@ patch = Patch(
     ],
     links=["https://github.com/huggingface/trl/issues/2275"],
     needs=["transformers-custom-loss-signature", "transformers-old-overrides"],
-    fingerprint=Fingerprint(METHODS[0], digests=[]),
+    fingerprint=Fingerprint(METHODS[0], digests=["0ee98a64bbce", "4940fe53bf49"]),
 )
 
 
