@@ -31,6 +31,8 @@ BORN_WITH_THEIR_FEATURE = {
     "torch-fsdp2-non-float",
     "torch-load-assign-frozen",
     "transformers-resume-weights-only",
+    "trl-dpo-f-divergence",
+    "trl-sft-labels-ignored",
     "trl-zero3-add-hooks",
 }
 

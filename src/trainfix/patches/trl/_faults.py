@@ -17,6 +17,14 @@ FAULTS = [
         "DPO appends an EOS to each chat completion, after the one that the template wrote",
     ),
     Fault(
+        "trl-sft-early-labels-ignored",
+        SILENT,
+        releases("trl", since="0.8.1", fixed="0.16.1"),
+        "SFTTrainer's default collator replaces the `labels` of a tokenized dataset with its "
+        "tokens, or fails if their lengths differ. Read from source",
+        "Pass a `DataCollatorForSeq2Seq`.",
+    ),
+    Fault(
         "trl-gkd-mixture",
         SILENT,
         releases("trl", since="0.11", fixed="0.16"),
