@@ -22,7 +22,7 @@ patch = Patch(
     "2.8 only `StepLR`, `MultiStepLR` and `ConstantLR` do, on a milestone.",
     fix="Keeps the restored rate, unless it is the schedule's rate of one step earlier, or was "
     "never restored. Opt-in, because a script may make up for the extra step.",
-    affects=releases("torch", since="1.4", open_through=NEWEST),
+    affects=releases("torch", since="1.4", open_through=NEWEST, untested_since="0"),
     default=False,
     unpatched="a scheduler built with `last_epoch` applied one step twice, and the rate stayed off "
     "by that factor.",

@@ -4,8 +4,23 @@ from __future__ import annotations
 
 import importlib
 
-from trainfix.repros.kit.reproducer import Reproducer
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer
 from trainfix.repros.peft.import_cache import adapter
+from trainfix.repros.transformers import _tiny
 
 repro = Reproducer(lambda: importlib.import_module("peft"))
 repro.case("differentiate an adapter")(adapter)
+
+
+@repro.case("the script has imported it", healthy=True)
+def healthy(rank: Rank) -> str:
+    import peft
+
+    importlib.import_module("torch.distributed.tensor")
+    config = peft.LoraConfig(r=2, target_modules=["v_proj"])
+    model = _tiny.llama()
+    torch.manual_seed(0)
+    return training.digest(peft.get_peft_model(model, config).state_dict())
