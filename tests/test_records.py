@@ -32,6 +32,9 @@ BORN_WITH_THEIR_FEATURE = {
     "deepspeed-tensor-backward-scaling",
     "deepspeed-zero1-export-frozen",
     "deepspeed-zero1-fp32-accumulation",
+    "peft-loraplus-embedding",
+    "peft-merge-lora-bias",
+    "peft-scaled-trainable-tokens",
     "torch-dcp-hidden-step",
     "torch-dcp-load-values",
     "torch-fsdp2-non-float",
@@ -39,6 +42,12 @@ BORN_WITH_THEIR_FEATURE = {
     "transformers-count-gather-none",
     "transformers-resume-weights-only",
     "transformers-scheduler-options",
+    "trl-dpo-chat-extra-eos",
+    "trl-dpo-f-divergence",
+    "trl-dpo-last-token",
+    "trl-grpo-temperature",
+    "trl-grpo-truncated-count",
+    "trl-sft-labels-ignored",
     "trl-zero3-add-hooks",
 }
 

@@ -17,6 +17,14 @@ FAULTS = [
         "DPO appends an EOS to each chat completion, after the one that the template wrote",
     ),
     Fault(
+        "trl-sft-early-labels-ignored",
+        SILENT,
+        releases("trl", since="0.8.1", fixed="0.16.1"),
+        "SFTTrainer's default collator replaces the `labels` of a tokenized dataset with its "
+        "tokens, or fails if their lengths differ. Read from source",
+        "Pass a `DataCollatorForSeq2Seq`.",
+    ),
+    Fault(
         "trl-gkd-mixture",
         SILENT,
         releases("trl", since="0.11", fixed="0.16"),
@@ -41,6 +49,14 @@ FAULTS = [
         SILENT,
         releases("trl", since="0.22", fixed="0.22.2"),
         "GRPO mixes up the values of `scale_rewards`: the default does not scale, and `none` does",
+    ),
+    Fault(
+        "trl-distillation-not-divided",
+        SILENT,
+        releases("trl", since="0.25", fixed="1.7"),
+        "The experimental `GOLDTrainer` and `DistillationTrainer` do not divide their loss by the "
+        "accumulation steps. Read from source",
+        "Set `trainer.model_accepts_loss_kwargs = False`.",
     ),
     Fault(
         "trl-orpo-gathers-logits",
