@@ -25,7 +25,9 @@ def counts(run: Run) -> str:
 
 def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool:
     """Print one row of the table, and on stderr what was found. Return whether it passed."""
-    runs = suite.run_every_mode(release, options.seed, options.only, options.every, options.thorough)
+    runs = suite.run_every_mode(
+        release, options.seed, options.only, options.every, options.thorough
+    )
     print(f"| {release} | {len(runs[-1])} | {' | '.join(map(counts, runs))} |", flush=True)
     findings = list(suite.findings(release, runs))
     faults = [(mode, one) for mode, run in zip(MODES, runs[:2]) for one in run]

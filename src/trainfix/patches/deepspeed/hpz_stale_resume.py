@@ -29,7 +29,9 @@ def drop_the_second_copies(original: Original, self: Any, *args: Any, **kwargs: 
     before = _sums(frozen)
     path, _ = result = original(self, *args, **kwargs)
     copied = _copied(self) if path is not None else []
-    is_stale = any(one.requires_grad for one in copied) and KEEPS_TRAINABLE_COPIES.covers_installed()
+    is_stale = (
+        any(one.requires_grad for one in copied) and KEEPS_TRAINABLE_COPIES.covers_installed()
+    )
     if is_stale or _sums(frozen) != before:
         patch.trigger()
     for weight in copied:

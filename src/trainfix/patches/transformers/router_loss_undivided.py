@@ -23,7 +23,9 @@ patch = Patch(
     limits="If you have divided the coefficient to make up for this, turn the patch off. It knows "
     "only transformers' own causal models, and not under `torch.compile` or `DataParallel`. The "
     "logged loss keeps the undivided term.",
-    fingerprint=Fingerprint(_weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]),
+    fingerprint=Fingerprint(
+        _weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]
+    ),
 )
 
 

@@ -18,7 +18,9 @@ patch = Patch(
     fix="Gives TRL the first of the pair.",
     affects=releases("trl", since="0.11", fixed="0.29") & releases("transformers", since="5.3"),
     errors=[f"No module named '{one}'" for one in ("llm_blender", "mergekit", "vllm_ascend")],
-    fingerprint=Fingerprint(f"{CHECKS}:is_deepspeed_available", digests=["05f67b83ed67", "d953095ba1f4"]),
+    fingerprint=Fingerprint(
+        f"{CHECKS}:is_deepspeed_available", digests=["05f67b83ed67", "d953095ba1f4"]
+    ),
 )
 
 

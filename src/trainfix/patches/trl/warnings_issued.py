@@ -14,7 +14,10 @@ patch = Patch(
     affects=releases("trl", since="0.23", fixed="0.27.2") & releases("transformers", since="5.1"),
     needs=["trl-optional-packages"],
     errors=["has no attribute 'warnings_issued'"],
-    fingerprint=Fingerprint("trl.trainer.dpo_trainer:DPOTrainer.__init__", digests=["15b81c18fb63", "6ee1af7d5bf0", "8ca70108aafe"]),
+    fingerprint=Fingerprint(
+        "trl.trainer.dpo_trainer:DPOTrainer.__init__",
+        digests=["15b81c18fb63", "6ee1af7d5bf0", "8ca70108aafe"],
+    ),
 )
 
 
