@@ -21,6 +21,7 @@ BORN_WITH_THEIR_FEATURE = {
     "accelerate-deepspeed-no-sync",
     "accelerate-prefetch-bucket-float",
     "accelerate-resume-weights-only",
+    "accelerate-sampler-epoch",
     "deepspeed-fast-writer-weights-only",
     "deepspeed-tensor-backward-end",
     "deepspeed-tensor-backward-scaling",
