@@ -17,7 +17,8 @@ patch = Patch(
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     errors=["Expected to mark a variable ready only once"],
     limits="A `ddp_find_unused_parameters` that you set is kept, and a checkpoint function of "
-    "your own is left alone. A model that really leaves weights unused needs `use_reentrant=False`.",
+    "your own is left alone. A model that really leaves weights unused needs "
+    "`use_reentrant=False`.",
     fingerprint=Fingerprint(WRAP, digests=["59916329ed75", "8c155ab83d72", "9849eb0c83cf"]),
 )
 
