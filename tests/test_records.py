@@ -22,6 +22,7 @@ BORN_WITH_THEIR_FEATURE = {
     "accelerate-prefetch-bucket-float",
     "accelerate-resume-weights-only",
     "deepspeed-cosine-past-end",
+    "accelerate-sampler-epoch",
     "deepspeed-fast-writer-weights-only",
     "deepspeed-hpz-stale-resume",
     "deepspeed-moe-topk-drops",
