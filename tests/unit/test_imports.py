@@ -33,6 +33,17 @@ def test_apply_after_import_reaches_aliases_and_revert_restores_them(world):
     assert user.plus is original is world.load().add is world.load("fakelib.maths").add
 
 
+def test_a_module_is_found_although_its_packages_spec_holds_a_path_object(world):
+    world.write("fakelib/deep/__init__.py")
+    world.write("fakelib/deep/later.py", "def make(): return []")
+    world.patch("bug", "fakelib.deep.later:make")
+    world.patch("lost", "fakelib.deep.absent:make")
+    world.load().__spec__.submodule_search_locations = [world.root / "fakelib"]
+    report = world.apply()
+    assert (report["fakelib-bug"].state, report["fakelib-lost"].state) == ("pending", "failed")
+    assert world.load("fakelib.deep.later").make() == ["bug"]
+
+
 def test_apply_is_idempotent_and_works_again_after_revert(world):
     world.patch("bug")
     for _ in range(2):

@@ -6,6 +6,7 @@ The session calls everything here with its lock held, except the guards' bodies.
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from typing import Callable, Iterable, Iterator
 
@@ -190,7 +191,7 @@ class _Record:
         if not self.undos:
             for hook in hooks:
                 if not hook.optional and not imports.is_whole(hook.module):
-                    if hook.module not in sys.modules and locate.spec(hook.module) is None:
+                    if not _exists(hook.module):
                         raise TrainfixError(f"the module {hook.module} does not exist")
                     return Entry(self.id, PENDING, f"{reason}; {hook.module} is not imported yet")
             if all(isinstance(one, AroundImport) and one not in self._guarded for one in hooks):
@@ -211,3 +212,13 @@ class _Record:
                 undo()
             except Exception as error:
                 warn(f"{self.id} could not undo one of its changes: {describe(error)}")
+
+
+def _exists(module: str) -> bool:
+    if module in sys.modules or locate.spec(module) is not None:
+        return True
+    # transformers 4 replaces itself with a copy whose spec is of no use. Imports go by `__path__`.
+    package, *rest = module.split(".")
+    folders = getattr(sys.modules.get(package), "__dict__", {}).get("__path__", ())
+    stems = [os.path.join(folder, *rest) for folder in folders]
+    return any(os.path.isdir(stem) or os.path.isfile(f"{stem}.py") for stem in stems)

@@ -25,7 +25,7 @@ SAVED = {"epoch": "epoch=1.ckpt", "step": "step=6.ckpt"}  # the second is inside
 PLATEAU = 1.0
 
 
-class Module(lightning.LightningModule):  # type: ignore[misc]
+class Module(lightning.LightningModule):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.chosen, self.network = setup, model.new_network()

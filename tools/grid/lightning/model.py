@@ -14,7 +14,7 @@ from trainfix.repros.training import WIDTH
 CLIP_NORM = 0.1  # below every gradient norm of these runs
 
 
-class Rows(torch.utils.data.Dataset):  # type: ignore[misc]
+class Rows(torch.utils.data.Dataset):
     """Each is its number, and a draw from each generator, which the loss does not use."""
 
     def __init__(self, count: int) -> None:

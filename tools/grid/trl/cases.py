@@ -126,7 +126,7 @@ def _train(setup: Setup, rank: Rank, model: Any, resume: str | None = None) -> t
 def _record(trainer: Any, model: Any) -> Steps:
     steps: Steps = []
 
-    class Stepping(transformers.TrainerCallback):  # type: ignore[misc]
+    class Stepping(transformers.TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
             steps.append([])
 
