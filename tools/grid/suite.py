@@ -28,9 +28,9 @@ CLAIM = "corrected this run"
 
 @dataclass(frozen=True)
 class Exemption:
-    """Cases that stay wrong, even with the opt-in patches. The docs list each."""
+    """Cases that stay wrong, even with the opt-in patches."""
 
-    why: str
+    fault: str  # its id
     case: str  # a regular expression that is found in their names
     since: str = "0"
     fixed: str = "9999"

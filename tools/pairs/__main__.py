@@ -30,6 +30,7 @@ SUITES = suites()
 OLDEST = {"transformers": "4.37", "accelerate": "0.21"}
 # A hub that suits both `datasets` and every transformers 5, with what it imports.
 HUB = ("huggingface_hub==1.33.0", "httpx==0.29.0", "httpcore==1.0.9", "certifi==2025.8.3")
+KERNELS = "kernels==0.10.5"  # transformers 5.2 cannot be imported beside the newest
 USERS = {
     "transformers": ("4.37.2", "4.41.2", "4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"),
     "peft": ("0.7.1", "0.10.0", "0.13.2", "0.15.2", "0.17.1", "0.18.1", "0.22.0"),
@@ -60,7 +61,7 @@ class Pair:
         taken = ("transformers", "tokenizers")
         accelerate = max((str(one.version("accelerate")) for one in (own, there)), key=Version)
         pins = [f"{name}=={there.version(name)}" for name in taken]
-        pins += HUB if is_new and there.pins else ()
+        pins += [*HUB, KERNELS] if is_new and there.pins else ()
         peft = f"peft=={(there if is_new else own).version('peft')}"
         stack = Environment("trl-1" if is_new else "trl-0")
         return stack.adding(*pins, peft, f"accelerate=={accelerate}", f"trl=={self.release}")

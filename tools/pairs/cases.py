@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from typing import Callable
 
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 
@@ -11,18 +12,20 @@ repro = Reproducer()
 
 
 def _trainer(lora: bool, rank: Rank) -> str:
-    from tools.grid.trainer.cases import Setup, train
+    from tools.grid.trainer.cases import train
+    from tools.grid.trainer.setups import Setup
 
     return train(Setup(batch=2, accumulation=2, lora=lora, resume=True), rank)
 
 
 def _trl(rank: Rank) -> str:
-    from tools.grid.trl.cases import Setup, train
+    from tools.grid.trl.cases import train
+    from tools.grid.trl.setups import Setup
 
     return "".join(train(Setup(kind, accumulation=2), rank) for kind in ("SFT", "DPO"))
 
 
-_JOBS = {
+_JOBS: dict[str, Callable[[Rank], str]] = {
     "transformers": functools.partial(_trainer, False),
     "peft": functools.partial(_trainer, True),
     "trl": _trl,

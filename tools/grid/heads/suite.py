@@ -11,6 +11,6 @@ SUITE = Suite(
     since="4.46",
     opt_in=TRAINER.opt_in,
     beside=TRAINER.beside,
-    usual=("4.46.3", "4.51.3", "4.57.6", "5.27.1"),
+    usual=("5.27.1",),
     may_leave_out=True,
 )

@@ -40,7 +40,8 @@ def model_of(name: str) -> Any:
 
 
 def _shrunk(kind: Any) -> Any:
-    usual, options = kind().to_dict(), {}
+    usual = kind().to_dict()
+    options: dict[str, float] = {}
     for option in inspect.signature(kind).parameters:
         value = usual.get(option)
         size = next((size for ends, size in _SIZES.items() if option.endswith(ends)), None)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from tools.grid.suite import Exemption, Suite
 
 EXEMPTIONS = [
-    Exemption("a short last window is divided as if it were whole", "last_window=short"),
-    Exemption("a checkpoint holds no random state", "order=global"),
-    Exemption("a checkpoint is written before the plateau is stepped", "scheduler=plateau"),
+    Exemption("lightning-short-last-window", "last_window=short"),
+    Exemption("lightning-resume-random-state", "order=global"),
+    Exemption("lightning-resume-plateau-epoch", "scheduler=plateau"),
 ]
 
 

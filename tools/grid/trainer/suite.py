@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tools.grid.suite import Suite, of_its_day
+from tools.grid.suite import Exemption, Suite, of_its_day
 
-# From that release of transformers on, the neighbours of its day.
+# From that release of transformers on, the neighbours of its day. accelerate before 0.28 runs
+# DeepSpeed only on a GPU.
 _NEIGHBOURS = {
-    "4.37": ("accelerate==0.27.2", "deepspeed==0.14.5"),
-    "4.39": ("accelerate==0.34.2", "deepspeed==0.15.4"),
+    "4.37": ("accelerate==0.34.2", "deepspeed==0.15.4"),
     "4.46": ("accelerate==1.1.1", "deepspeed==0.15.4"),
     "4.50": ("accelerate==1.5.2", "deepspeed==0.16.9"),
     "4.53": ("accelerate==1.9.0", "deepspeed==0.16.9"),
@@ -25,6 +25,9 @@ SUITE = Suite(
         "transformers-first-label-counted",
         "transformers-length-sampler-order",
         "transformers-rank-token-mean",
+    ],
+    exemptions=[
+        Exemption("transformers-resume-shuffled", "sampler=random.*resume=True", fixed="4.38"),
     ],
     beside=lambda release: (*of_its_day(_NEIGHBOURS, release), "cpu_ranks"),
 )

@@ -101,6 +101,21 @@ FAULTS = [
         "Load those from their source, and the export over them.",
     ),
     Fault(
+        "deepspeed-zero-to-fp32-tied",
+        SILENT,
+        deepspeed(since="0.9.5", fixed="0.10.1", untested_since="0.3.14"),
+        "`zero_to_fp32` leaves out the second name of a tied weight",
+        "Load the export with `strict=False` into a model whose weights are tied.",
+    ),
+    Fault(
+        "deepspeed-hpz-accumulation",
+        SILENT,
+        deepspeed(since="0.10.0", fixed="0.13.5"),
+        "With `zero_hpz_partition_size` and accumulation, the later micro-batches run on wrong "
+        "weights",
+        "Leave `zero_hpz_partition_size` at 1.",
+    ),
+    Fault(
         "deepspeed-zero0-hysteresis",
         SILENT,
         deepspeed(since="0.3.1", fixed="0.19.9"),

@@ -23,6 +23,15 @@ FAULTS = [
         "Set `average_tokens_across_devices=False`.",
     ),
     Fault(
+        "transformers-resume-shuffled",
+        SILENT,
+        releases("transformers", since="4.31", fixed="4.38", untested_since="0")
+        & releases("accelerate", since="0.26"),
+        "A run that resumes inside an epoch shuffles the rest of it anew, so rows repeat or are "
+        "lost",
+        "Resume from an epoch's end.",
+    ),
+    Fault(
         "transformers-resume-loss-scale",
         SILENT,
         releases("transformers", since="4.31", fixed="4.49", untested_since="0"),

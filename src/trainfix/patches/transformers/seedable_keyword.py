@@ -12,7 +12,7 @@ patch = Patch(
     symptoms=[CRASH],
     cause="Trainer passes `use_seedable_sampler` to every `Accelerator`, yet allows one that "
     "lacks it.",
-    fix="Leaves the option out, so that Trainer shuffles as it did with that accelerate up to 4.37.",
+    fix="Leaves the option out, so Trainer shuffles as 4.37 does with that accelerate.",
     affects=releases("transformers", since="4.38", fixed="4.45")
     & releases("accelerate", fixed="0.26"),
     errors=[f"got an unexpected keyword argument '{OPTION}'"],

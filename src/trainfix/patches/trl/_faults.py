@@ -1,6 +1,6 @@
 """What TRL gets wrong, and no patch corrects."""
 
-from trainfix.core.faults import HANG, SILENT, Fault, releases
+from trainfix.core.faults import CRASH, HANG, SILENT, Fault, releases
 
 FAULTS = [
     Fault(
@@ -63,5 +63,19 @@ FAULTS = [
         HANG,
         releases("trl", since="0.14", fixed="0.17"),
         "On several ranks, ORPO and CPO gather logits whose lengths differ from rank to rank",
+    ),
+    Fault(
+        "trl-dpo-import-transformers-5",
+        CRASH,
+        releases("trl", since="0.9.6", fixed="0.23") & releases("transformers", since="5.0"),
+        "`DPOTrainer` cannot be imported: `MODEL_FOR_VISION_2_SEQ_MAPPING_NAMES` is gone",
+        "Install transformers 4.",
+    ),
+    Fault(
+        "trl-old-transformers",
+        CRASH,
+        releases("trl", since="0.12.2", fixed="0.13") & releases("transformers", fixed="4.46"),
+        "The trainers need transformers 4.46, though this release allows any older one",
+        "Install transformers 4.46.",
     ),
 ]

@@ -6,7 +6,7 @@ from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 
 patch = Patch(
     "trl-warnings-issued",
-    summary="With transformers 5.1 and later, DPOTrainer, GRPOTrainer and their kin cannot be built",
+    summary="From transformers 5.1 on, DPOTrainer, GRPOTrainer and their kin cannot be built",
     symptoms=[CRASH],
     cause="They silence a warning through the model's `warnings_issued`, which is gone, as is the "
     "warning.",
