@@ -4,10 +4,15 @@ import pytest
 
 from tests.real.support import on, story
 from tools.grid.suite import suites
+from trainfix.core.faults import known_faults
 from trainfix.repros.kit.judge import faults
 
 SUITES = suites()
-SLICES = [("trainer", "4.44.2", 5), ("trainer", "4.46.3", 5), ("trainer", "5.27.1", 6)]
+SLICES = [
+    *(("trainer", "4.44.2", 5), ("trainer", "4.46.3", 5), ("trainer", "5.27.1", 6)),
+    *(("heads", "5.27.1", 60), ("trl", "0.15.2", 2), ("pytorch_lightning", "2.4.0", 3)),
+    ("deepspeed", "0.20.4", 4),
+]
 
 
 @pytest.mark.parametrize(
@@ -19,3 +24,8 @@ def test_a_slice_is_right_and_unharmed(name, release, every):
     assert faults(runs[0]), "the slice meets no bug, and so shows nothing"
     failed = [(kind, one) for kind, one in SUITES[name].findings(release, runs) if kind.isupper()]
     assert not failed, f"{[kind for kind, _ in failed]}\n{story([one for _, one in failed])}"
+
+
+def test_an_exempt_case_is_a_fault_that_audit_names():
+    exempt = {one.fault for suite in SUITES.values() for one in suite.exemptions}
+    assert exempt and exempt <= {one.id for one in known_faults()}
