@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.real.support import on, story
+from tests.real.support import all_right, on, story
 from tools.grid.suite import suites
 from trainfix.core.faults import known_faults
 from trainfix.repros.kit.judge import faults
@@ -29,3 +29,9 @@ def test_a_slice_is_right_and_unharmed(name, release, every):
 def test_an_exempt_case_is_a_fault_that_audit_names():
     exempt = {one.fault for suite in SUITES.values() for one in suite.exemptions}
     assert exempt and exempt <= {one.id for one in known_faults()}
+
+
+@pytest.mark.parametrize("release", [on(SUITES["trainer"].environment("4.48.3"), "4.48.3")])
+def test_a_smoothed_loss_alone_in_its_window_is_scaled_once_under_deepspeed(release):
+    *_, opted = SUITES["trainer"].run_every_mode(release, only="smoothed.*short.*zero=")
+    all_right(opted)

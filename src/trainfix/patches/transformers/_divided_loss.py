@@ -42,6 +42,8 @@ class Evidence:
         terms = self._terms_of(loss)
         if self._divided_by_trainer(loss):
             return self._unless_undone(all(self._has_steps(term.multipliers) for term in terms))
+        if self._is_the_smoothers_mean():
+            return Verdict(False)
         if depends_on(loss, self._counted_losses):
             # Beside the model's own sum, a mean may have any weight.
             sums = [term for term in terms if not term.is_mean] or terms
@@ -108,6 +110,12 @@ class Evidence:
         node = loss.grad_fn
         source = getattr(self._computed, "grad_fn", None)
         return type(node).__name__.startswith("DivB") and node.next_functions[0][0] is source
+
+    def _is_the_smoothers_mean(self) -> bool:
+        """In a window of one micro-batch, what it divides by equals the count."""
+        is_stock = getattr(self._compute_loss, "__module__", "") == "transformers.trainer"
+        smoother = type(self._trainer.label_smoother).__module__ == "transformers.trainer_pt_utils"
+        return is_stock and smoother and self._loss_func is None and self._labels is not None
 
     def _is_over_the_count(self, term: Term) -> bool:
         """For a mean, a constant that happens to equal the count is no evidence."""
