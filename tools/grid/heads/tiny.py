@@ -33,6 +33,7 @@ def model_of(name: str) -> Any:
             raise CannotRun("its configuration does not shrink")
     torch.manual_seed(0)
     model = kind(config)
+    model.config.use_cache = False  # as Trainer does: shrunk, Dory's layers share a cache slot
     for part in model.modules():
         if isinstance(part, torch.nn.Dropout):
             part.p = 0.0
