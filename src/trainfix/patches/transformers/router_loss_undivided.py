@@ -21,32 +21,58 @@ patch = Patch(
     "the ranks where tokens are averaged across them.",
     needs=_weighing.NEEDS,
     limits="If you have divided the coefficient to make up for this, turn the patch off. It knows "
-    "only transformers' own causal models, and not under `torch.compile` or `DataParallel`. The "
-    "logged loss keeps the undivided term.",
+    "only the terms that transformers' own causal models add, Bamba's z-loss among them, and not "
+    "under `torch.compile`, `DataParallel` or offloaded activations. The logged loss keeps the "
+    "undivided term.",
     fingerprint=Fingerprint(
         _weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]
     ),
 )
+# Where a model or its configuration keeps the coefficient of each kind of term.
+OF_BALANCING = ("router_aux_loss_coef", "aux_loss_coef", "moe_loss_weight")
+OF_MEANS = ("z_loss_coefficient", "density_router_loss_weight")
 
 
 @_weighing.rule(patch, _weighing.AMONG_TOKENS)
 def divide_the_extras(micro: Any) -> None:
     if len(micro.summands) < 2 or not (micro.is_the_models and micro.was_given_the_count):
         return
-    shares = [one for one in micro.summands if one.is_cross_entropy and one.is_sum]
-    extras = [one for one in micro.summands if one not in shares]
-    if not shares or not all(one.scalings and not one.is_over(micro.count) for one in extras):
+    if not any(one.is_cross_entropy and one.is_sum for one in micro.summands):
         return
     if math.isnan(micro.weight) or micro.is_averaged:
         return
     if not micro.run.once(shifts_labels, micro.trainer.model, True):
         return
-    # Each is where a term is multiplied by its coefficient.
-    nodes = {one.scalings[0][0] for one in extras}
-    for node in nodes - {node for one in shares for node, _ in one.scalings}:
-        node.register_hook(functools.partial(_scaled, 1 / (micro.weight * micro.steps)))
-        if all(0 not in one.factors() for one in extras if one.scalings[0][0] is node):
+    holders = micro.run.once(_holders, micro.trainer.model)
+    first_scalings = [one.scalings[0][0] for one in micro.summands if one.scalings]
+    for one in micro.summands:
+        if _is_a_stock_extra(one, holders) and first_scalings.count(one.scalings[0][0]) == 1:
+            share = 1 / (micro.weight * micro.steps)
+            one.scalings[0][0].register_hook(functools.partial(_scaled, share))
             patch.trigger()
+
+
+def _is_a_stock_extra(term: Any, holders: list[Any]) -> bool:
+    """Any other term may have its share already, from a count or steps that the graph hides."""
+    if not term.scalings or not all(node.name().startswith("MulB") for node, _ in term.scalings):
+        return False
+    coefficient, *others = term.factors()
+    if term.is_sum and len(others) == 1 and others[0] > 1:  # the number of experts
+        names: tuple[str, ...] = OF_BALANCING
+    elif term.is_mean and not others:
+        names = OF_MEANS
+    else:
+        return False
+    known = [getattr(one, name, None) for one in holders for name in names]
+    numbers = [one for one in known if isinstance(one, (int, float)) and one]
+    return any(math.isclose(coefficient, one, rel_tol=1e-6) for one in numbers)
+
+
+def _holders(model: Any) -> list[Any]:
+    from transformers import PreTrainedModel
+
+    head = next(one for one in model.modules() if isinstance(one, PreTrainedModel))
+    return [head, head.config, getattr(head.config, "text_config", None)]
 
 
 def _scaled(factor: float, gradients: Any, _: Any) -> Any:

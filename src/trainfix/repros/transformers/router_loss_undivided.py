@@ -32,6 +32,37 @@ def balanced_loss(model: Any, batch: Any) -> Any:
     return whole.causal_loss(model, batch) + COEFFICIENT * torch.stack(each).mean()
 
 
+def z_loss(logits: Any) -> Any:
+    return COEFFICIENT * logits.logsumexp(-1).square().mean()
+
+
+def with_a_z_loss(balances: bool) -> Any:
+    """The user's `loss_function` gives a term of its own the right share."""
+
+    def loss_function(logits: Any, labels: Any, *_: Any, num_items_in_batch: Any, **__: Any) -> Any:
+        share = (labels != -100).sum() / num_items_in_batch
+        total = whole.token_loss(logits, labels, reduction="sum")
+        return total / num_items_in_batch + z_loss(logits) * share
+
+    model = mixtral(balances=balances)
+    model.loss_function = loss_function
+    return model
+
+
+def plus_z_loss(loss_of: Any, model: Any, batch: Any) -> Any:
+    return loss_of(model, batch) + z_loss(model(input_ids=batch["input_ids"]).logits)
+
+
+def bamba() -> Any:
+    from transformers import BambaConfig, BambaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 32, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "mamba_n_heads": 2}
+    options = {"attn_layer_indices": [0], "z_loss_coefficient": COEFFICIENT, "use_cache": False}
+    return BambaForCausalLM(BambaConfig(initializer_range=0.3, **sizes, **heads, **options))
+
+
 case("accumulation")(whole.case(mixtral, ROWS, balanced_loss))
 case("two ranks", ranks=2, when=releases("transformers", since="4.54"))(
     whole.case(mixtral, ROWS, balanced_loss, gradient_accumulation_steps=2)
@@ -41,3 +72,11 @@ case("no accumulation", healthy=True)(
 )
 case("no router's loss", healthy=True)(whole.case(partial(mixtral, balances=False), ROWS))
 case("a coefficient of zero", healthy=True)(whole.case(partial(mixtral, 0.0), ROWS))
+later = partial(repro.case, when=releases("transformers", since="4.57"))
+later("Bamba's z-loss")(whole.case(bamba, ROWS, partial(plus_z_loss, whole.causal_loss)))
+later("beside a term that has its share")(
+    whole.case(partial(with_a_z_loss, True), ROWS, partial(plus_z_loss, balanced_loss))
+)
+later("only a term that has its share", healthy=True)(
+    whole.case(partial(with_a_z_loss, False), ROWS, partial(plus_z_loss, whole.causal_loss))
+)
