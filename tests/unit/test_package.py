@@ -51,7 +51,8 @@ def test_each_fault_has_an_id_of_its_own():
     faults = known_faults()
     ids = [*INDEX.ids, *(fault.id for fault in faults)]
     assert faults and len(set(ids)) == len(ids)
-    assert all(fault.id.startswith(f"{fault.affects.packages[0].lower()}-") for fault in faults)
+    prefixes = [fault.affects.packages[0].lower().replace("_", "-") for fault in faults]
+    assert all(fault.id.startswith(f"{prefix}-") for fault, prefix in zip(faults, prefixes))
 
 
 def test_every_source_file_compiles_on_this_python():

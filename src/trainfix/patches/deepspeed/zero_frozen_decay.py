@@ -32,8 +32,8 @@ ZERO_3_DECAYS = releases("deepspeed", fixed="0.8.0")
 
 @patch.wrap(f"{ENGINE}._configure_zero_optimizer")
 def spare_under_zero(original: Original, self: Any, optimizer: Any) -> Any:
-    decays = ZERO_3_DECAYS if self.zero_optimization_stage() == 3 else ZERO_1_AND_2_DECAY
-    if decays.covers_installed():
+    is_zero_3 = self.zero_optimization_stage() == 3
+    if ZERO_3_DECAYS.covers_installed() if is_zero_3 else ZERO_1_AND_2_DECAY.covers_installed():
         _take_out_the_frozen(optimizer)
     return original(self, optimizer)
 

@@ -45,6 +45,9 @@ def new_loss(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None)
     return whole.causal_loss(model, inputs)
 
 
+# So that the errors read as those of a user's methods do.
+old_loss.__qualname__ = old_cached_loss.__qualname__ = "Subclass.compute_loss"
+old_step.__qualname__ = old_cached_step.__qualname__ = "Subclass.training_step"
 repro.case("compute_loss")(whole.case(llama, ROWS, methods={"compute_loss": old_loss}))
 repro.case("training_step")(whole.case(llama, ROWS, methods={"training_step": old_step}))
 repro.case("a cached compute_loss")(
