@@ -14,12 +14,17 @@ import traceback
 import types
 
 import trainfix
+from trainfix.core import locate
 from trainfix.core.hooks import AroundImport, Wrap
 from trainfix.core.index import Index
 
 
+def is_there(hook):
+    return not hook.optional or locate.spec(hook.module) is not None
+
+
 def hooks_of(patches, kind=object):
-    hooks = (hook for patch in patches for hook in patch.hooks)
+    hooks = (hook for patch in patches for hook in patch.hooks if is_there(hook))
     return [hook for hook in hooks if hook.fits_versions() and isinstance(hook, kind)]
 
 

@@ -171,7 +171,8 @@ def pipeline(rank):
     deepspeed = _start.join(rank)
     layers = [training.Layer(seed) for seed in range(4)]
     model = deepspeed.PipelineModule(layers, num_stages=2, loss_fn=torch.nn.MSELoss())
-    engine = engine_for(deepspeed, model, 0, gradient_accumulation_steps=2, steps_per_print=100)
+    options = {"gradient_accumulation_steps": 2, "steps_per_print": 100, "gradient_clipping": 100}
+    engine = engine_for(deepspeed, model, 0, **options)
     batches = (tuple(training.batch(step, 0)) for step in range(2 * STEPS))
     for _ in range(STEPS):
         engine.train_batch(batches)
@@ -189,7 +190,9 @@ def mixture_of_experts(rank):
 
     deepspeed, model = _start.join(rank), Mixture()
     torch.manual_seed(0)
-    model.experts = MoE(training.WIDTH, training.Layer(seed=7), num_experts=2, ep_size=2)
+    # Before that, experts that are spread over ranks meet deepspeed-moe-expert-scale.
+    spread = 2 if releases("deepspeed", since="0.15.4").covers_installed() else 1
+    model.experts = MoE(training.WIDTH, training.Layer(seed=7), num_experts=spread, ep_size=spread)
     groups = split({"params": list(model.parameters()), "name": "all"})
     return train_engine(engine_for(deepspeed, model, 1, groups), rank)
 

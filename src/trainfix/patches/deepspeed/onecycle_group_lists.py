@@ -13,7 +13,7 @@ patch = Patch(
     cause="Its documentation allows such lists, but every group is given the whole list.",
     fix="Gives each group its own entry.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.6", untested_since="0"),
-    errors=["unsupported operand type(s) for -: 'list' and 'list'"],
+    errors=[f"unsupported operand type(s) for -: '{one}' and 'list'" for one in ("list", "float")],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8201"],
     fingerprint=Fingerprint(
         f"{ONE_CYCLE}._initialize_lr", digests=["228a61560d05", "0d37ff65bbe3", "35822668ac6b"]

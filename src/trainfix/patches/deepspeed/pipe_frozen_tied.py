@@ -12,10 +12,7 @@ patch = Patch(
     cause="The stages sum the gradients of every tied weight, and a frozen one has none.",
     fix="Leaves frozen weights out of that sum.",
     affects=releases("deepspeed", since="0.8.1", fixed="0.15.4", untested_since="0"),
-    errors=[
-        "Expected parameter `tensor` of type torch.Tensor but got <class 'NoneType'>",
-        "has no attribute '_hp_grad'",
-    ],
+    errors=["but got <class 'NoneType'> instead", "has no attribute '_hp_grad'"],
     limits="Freeze a tied weight on all of its stages, or on none.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/5477"],
     fingerprint=Fingerprint(

@@ -14,7 +14,7 @@ patch = Patch(
     cause="Trainer gathers the count of labels even where there is none.",
     fix="Gathers nothing there.",
     affects=releases("transformers", since="4.46.2", fixed="4.48"),
-    errors=["Unsupported types (<class 'NoneType'>) passed to `_gpu_gather_one`"],
+    errors=["passed to `_gpu_gather_one`"],
     needs=["transformers-mean-of-means", "transformers-step-without-sync"],
     fingerprint=Fingerprint(FETCH, digests=["65c724a4d233", "90adf53bc1f9"]),
 )

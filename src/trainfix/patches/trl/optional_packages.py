@@ -43,6 +43,12 @@ def answer_yes_or_no(checks: ModuleType) -> Iterator[None]:
 def _plain(answer: Any) -> Any:
     if not isinstance(answer, tuple):
         return answer
-    if not answer[0]:
+    return answer[0] or _No()
+
+
+class _No:
+    """Older releases ask at import, and only a job that reads the answer meets the bug."""
+
+    def __bool__(self) -> bool:
         patch.trigger()
-    return answer[0]
+        return False

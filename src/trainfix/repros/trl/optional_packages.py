@@ -21,3 +21,8 @@ def answers(rank: Rank) -> None:
 @repro.case("import the callbacks", when=releases("trl", since="0.24"))
 def callbacks(rank: Rank) -> None:
     importlib.import_module("trl.trainer.callbacks")
+
+
+@repro.case("a package that is there", healthy=True, when=releases("trl", since="0.16"))
+def present(rank: Rank) -> bool:
+    return bool(importlib.import_module("trl.import_utils").is_pydantic_available())
