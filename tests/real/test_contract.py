@@ -16,7 +16,9 @@ FIRST_IN_CI = {
 
 
 @pytest.mark.parametrize(
-    ("where", "patches"), [on(where, where, ids, patches=ids) for where, ids in FIRST_IN_CI.items()]
+    ("where", "patches"),
+    # CI does not pay a further import for a single patch.
+    [on(where, where, ids, patches=ids, ci=len(ids) > 1) for where, ids in FIRST_IN_CI.items()],
 )
 def test_contract(where, patches):
     done = where.run(SCRIPT, *patches)

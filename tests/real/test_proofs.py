@@ -13,8 +13,15 @@ from trainfix.repros.kit import judge
 from trainfix.repros.kit.outcome import START_UP
 
 # One worker serves an environment, so a further patch there costs only its own cases.
+# CI leaves out one that is no patch's first: each costs an install and an import.
 ENVIRONMENTS = [
-    on(where, where, records, patches=[record.patch.id for record in records])
+    on(
+        where,
+        where,
+        records,
+        patches=[record.patch.id for record in records],
+        ci=any(record.ci[0] == where for record in records),
+    )
     for where, records in by_environment(all_records(), lambda record: record.ci).items()
 ]
 

@@ -11,7 +11,7 @@ NEWEST = Environment()
 LOSES_MICRO_BATCHES, UNSCALED = (NEWEST.adding(f"deepspeed=={one}") for one in ("0.18.2", "0.18.3"))
 EXPECTED = [
     on(LOSES_MICRO_BATCHES, LOSES_MICRO_BATCHES, "deepspeed-zero2-accumulation", ci=False),
-    on(UNSCALED, UNSCALED, "deepspeed-scale-wrt-gas"),
+    on(UNSCALED, UNSCALED, "deepspeed-scale-wrt-gas", ci=False),
     on(NEWEST, NEWEST, None, ci=False),
 ]
 
