@@ -33,9 +33,14 @@ class Traffic(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if "c10d" in operator.namespace:
             tensors = [one for one in tree_leaves(args) if torch.is_tensor(one)]
-            self.collectives.append(f"{operator} {[(one.dtype, one.shape) for one in tensors]}")
+            self.collectives.append(f"{operator} {[(one.dtype, _size(one)) for one in tensors]}")
         self.reads += operator is torch.ops.aten._local_scalar_dense.default
         return operator(*args, **(kwargs or {}))
+
+
+def _size(tensor):
+    """One number is the same traffic with a dimension or without."""
+    return tensor.shape or torch.Size([1])
 
 
 def observed(name, **options):
