@@ -11,6 +11,7 @@ SUITE = Suite(
     since="4.46",
     opt_in=TRAINER.opt_in,
     beside=TRAINER.beside,
+    # Each takes about 15 minutes.
     usual=("5.27.1",),
     may_leave_out=True,
 )

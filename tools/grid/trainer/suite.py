@@ -28,6 +28,7 @@ SUITE = Suite(
     ],
     exemptions=[
         Exemption("transformers-resume-shuffled", "sampler=random.*resume=True", fixed="4.38"),
+        Exemption("transformers-deepspeed-peft-resume", "lora=.*zero=.*resume=", fixed="4.38"),
     ],
     beside=lambda release: (*of_its_day(_NEIGHBOURS, release), "cpu_ranks"),
 )

@@ -15,7 +15,12 @@ patch = Patch(
     "nesting, takes it for an interrupted pass, and reduces nothing.",
     fix="Counts one beginning for each pass of autograd.",
     affects=releases("deepspeed", since="0.19.6", open_through=NEWEST),
-    errors=["KeyError: 0", "unknown parameter type", "Gradient computed twice for this partition"],
+    errors=[
+        "KeyError: 0",
+        "unknown parameter type",
+        "Gradient computed twice for this partition",
+        "'NoneType' object is not iterable",
+    ],
     unpatched="the gradients of a loss from several forward calls were not reduced.",
     limits="A forward call of the engine that is itself inside a reentrant checkpoint still counts "
     "twice. Call `engine.backward(loss)` there.",

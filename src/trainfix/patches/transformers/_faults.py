@@ -55,6 +55,14 @@ FAULTS = [
         "Return a mean in that case: `transformers-accumulation-undivided` then divides it.",
     ),
     Fault(
+        "transformers-deepspeed-peft-resume",
+        CRASH,
+        releases("transformers", since="4.37", fixed="4.38", untested_since="0")
+        & releases("deepspeed")
+        & releases("peft"),
+        "A PEFT model cannot resume under DeepSpeed: its frozen weights are `Missing key(s)`",
+    ),
+    Fault(
         "transformers-batch-arguments",
         CRASH,
         releases("transformers", since="4.38", fixed="4.39"),
