@@ -29,6 +29,7 @@ SUITE = Suite(
     exemptions=[
         Exemption("transformers-resume-shuffled", "sampler=random.*resume=True", fixed="4.38"),
         Exemption("transformers-deepspeed-peft-resume", "lora=.*zero=.*resume=", fixed="4.38"),
+        Exemption("transformers-deepspeed-unprepared", "zero=", since="5.1", fixed="5.2"),
     ],
     beside=lambda release: (*of_its_day(_NEIGHBOURS, release), "cpu_ranks"),
 )

@@ -5,11 +5,16 @@ from __future__ import annotations
 from tools.grid.suite import Suite, of_its_day
 from tools.grid.trainer.suite import SUITE as TRAINER
 
+# GRPO imports it, and only an extra of TRL's installs it.
+_REQUESTS = (
+    *("certifi==2026.10.19.post1", "charset-normalizer==3.5.3"),
+    *("requests==2.34.2", "urllib3==2.8.1"),
+)
 _NEIGHBOURS = {
     "0.11": ("peft==0.13.2",),
     "0.13": ("peft==0.15.2",),
     "0.20": ("peft==0.17.1",),
-    "1.0": ("peft==0.22.0",),
+    "1.0": ("peft==0.22.0", *_REQUESTS),
 }
 
 SUITE = Suite(

@@ -63,6 +63,14 @@ FAULTS = [
         "A PEFT model cannot resume under DeepSpeed: its frozen weights are `Missing key(s)`",
     ),
     Fault(
+        "transformers-deepspeed-unprepared",
+        CRASH,
+        releases("transformers", since="5.1", fixed="5.2") & releases("deepspeed"),
+        "Trainer builds no DeepSpeed engine unless the config names a scheduler: "
+        "`'NoneType' object has no attribute 'backward'`",
+        "Put `optimizer` and `scheduler` in DeepSpeed's config.",
+    ),
+    Fault(
         "transformers-batch-arguments",
         CRASH,
         releases("transformers", since="4.38", fixed="4.39"),
