@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Iterator
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._lending import lent
@@ -9,6 +9,7 @@ from trainfix.patches._lending import lent
 LOAD = "transformers.trainer:Trainer._load_from_checkpoint"
 DEFAULT = "default"
 FILES = ("adapter_model.safetensors", "adapter_model.bin")
+ENCODERS = ("mlp_head", "transform")  # of p-tuning, and of prefix tuning with a projection
 
 patch = Patch(
     "transformers-resume-default-adapter",
@@ -16,10 +17,11 @@ patch = Patch(
     symptoms=[SILENT],
     cause="PEFT saves the adapter named `default` at the top of a checkpoint, and the others in "
     "folders. If Trainer finds a folder, it loads only those.",
-    fix="Loads the adapter at the top before the first of them.",
+    fix="Loads the adapter at the top before the first of them. A prompt with an encoder is "
+    "left alone, since PEFT does not save its weights.",
     affects=releases("transformers", since="4.41", fixed="5.23") & releases("peft"),
     unpatched="the `default` adapter started again from its initial weights.",
-    fingerprint=Fingerprint(LOAD, digests=[]),
+    fingerprint=Fingerprint(LOAD, digests=["3ceae24659dd", "6359aa6aa120"]),
 )
 
 
@@ -28,25 +30,50 @@ def load_the_top_too(
     original: Original, self: Any, resume_from_checkpoint: Any, model: Any = None
 ) -> Any:
     target = self.model if model is None else model
-    is_saved = any(os.path.isfile(os.path.join(resume_from_checkpoint, one)) for one in FILES)
-    if not is_saved or DEFAULT not in getattr(target, "peft_config", ()):
+    load = getattr(target, "load_adapter", None)
+    if load is None or not _is_only_at_the_top(resume_from_checkpoint):
         return original(self, resume_from_checkpoint, model)
-    load, is_due = target.load_adapter, True
+    is_due = True
 
     def load_adapter(path: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal is_due
-        if is_due and os.fspath(path) != os.fspath(resume_from_checkpoint):
+        is_first, is_due = is_due, False
+        if is_first and os.fspath(path) != os.fspath(resume_from_checkpoint) and _can_load(target):
             _load_default(target, load, resume_from_checkpoint)
-        is_due = False
         return load(path, *args, **kwargs)
 
     with lent(vars(target), "load_adapter", load_adapter):
         return original(self, resume_from_checkpoint, model)
 
 
+def _is_only_at_the_top(checkpoint: Any) -> bool:
+    """Trainer does load a copy that the user has put in a folder named `default`."""
+    at_the_top, in_a_folder = (
+        any(os.path.isfile(os.path.join(checkpoint, folder, file)) for file in FILES)
+        for folder in ("", DEFAULT)
+    )
+    return at_the_top and not in_a_folder
+
+
+def _can_load(model: Any) -> bool:
+    """Of a prompt with an encoder PEFT saves the output, which would spoil the embedding."""
+    if DEFAULT not in model.peft_config:
+        return False
+    prompts = getattr(model, "prompt_encoder", ())
+    return DEFAULT not in prompts or not any(hasattr(prompts[DEFAULT], one) for one in ENCODERS)
+
+
 def _load_default(model: Any, load: Original, checkpoint: Any) -> None:
-    weights = [one for name, one in model.named_parameters() if DEFAULT in name.split(".")]
-    before = [one.detach().to("cpu", copy=True) for one in weights]
-    load(checkpoint, DEFAULT, is_trainable=True)  # Trainer goes on to say which one trains
-    if any(not one.detach().to(old).equal(old) for one, old in zip(weights, before)):
+    before = [one.to("cpu", copy=True) for one in _weights(model)]
+    # The flag only keeps PEFT from calling eval(): Trainer goes on to say which adapter trains.
+    # The cast would widen an adapter that the user keeps in half precision.
+    load(checkpoint, DEFAULT, is_trainable=True, autocast_adapter_dtype=False)
+    if any(not one.cpu().equal(old) for one, old in zip(_weights(model), before)):
         patch.trigger()
+
+
+def _weights(model: Any) -> Iterator[Any]:
+    """The part of the default adapter that this rank holds."""
+    for name, weight in model.named_parameters():
+        if DEFAULT in name.split(".") and not weight.is_meta:
+            yield (weight.to_local() if hasattr(weight, "to_local") else weight).detach()
