@@ -78,4 +78,11 @@ FAULTS = [
         "The trainers need transformers 4.46, though this release allows any older one",
         "Install transformers 4.46.",
     ),
+    Fault(
+        "trl-needs-triton",
+        CRASH,
+        releases("trl", since="1.15", fixed="1.16"),
+        "Without Triton, SFT, DPO and GRPO fail: `'NoneType' object has no attribute 'apply'`",
+        "PyTorch's CUDA build for Linux has Triton.",
+    ),
 ]
