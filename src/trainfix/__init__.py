@@ -6,7 +6,10 @@ trainfix.apply()
 
 from __future__ import annotations
 
+import os
+
 from trainfix import _process
+from trainfix.core import settings as _settings
 from trainfix.core.errors import PatchError, SettingsError, TrainfixError, UnknownPatchError
 from trainfix.core.report import Entry, Report
 from trainfix.core.session import Session
@@ -43,6 +46,7 @@ __all__ = [
     "TrainfixError",
     "UnknownPatchError",
     "apply",
+    "check",
     "check_ranks",
     "releases",
     "revert",
@@ -71,6 +75,18 @@ def revert(*ids: str) -> Report:
     return _session.revert(ids)
 
 
+def check(steps: int = _settings.DEFAULT_STEPS) -> None:
+    """Hold this job's next optimizer steps to the arithmetic of training, and log a report.
+
+    Call it on every rank. It returns at once, changes no result, and then takes its hooks off.
+    """
+    if type(steps) is not int or not 0 < steps <= _settings.MOST_STEPS:
+        raise ValueError(f"steps is a whole number from 1 to {_settings.MOST_STEPS}, not {steps!r}")
+    from trainfix.checking import start
+
+    start.start(steps, _session)
+
+
 def check_ranks(timeout: float = 120) -> None:
     """Raise RanksError on every rank unless all have the same patches and package versions.
 
@@ -83,3 +99,6 @@ def check_ranks(timeout: float = 120) -> None:
 
 if not _process.is_the_command():  # which reports on the variables, and patches nothing
     _session.start()
+    _steps = _settings.steps_in(os.environ.get(_settings.CHECK, ""))
+    if _steps:
+        check(_steps)

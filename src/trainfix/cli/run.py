@@ -26,18 +26,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> NoReturn:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = command_of(arguments.command, "run")
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):  # exec would keep them ignored
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, patching_environment())
+    except OSError as error:
+        raise cannot_run(command, error, "run") from error
+
+
+def command_of(typed: list[str], verb: str) -> list[str]:
+    command = typed[1:] if typed[:1] == ["--"] else typed
     if not command or not command[0]:
-        raise InputError("run needs a command, as in: trainfix run -- python train.py")
+        raise InputError(f"{verb} needs a command, as in: trainfix {verb} -- python train.py")
+    return command
+
+
+def patching_environment() -> dict[str, str]:
     inherited = os.environ.get("PYTHONPATH")
     entries = inherited.split(os.pathsep) if inherited else []
     theirs = [entry for entry in entries if entry != startup.FOLDER]
     # Never only last: over MPI, DeepSpeed 0.15 leaves a quote on the last entry.
     path = [startup.FOLDER, *(theirs or [startup.FOLDER])]
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):  # exec would keep them ignored
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, {**os.environ, "PYTHONPATH": os.pathsep.join(path)})
-    except OSError as error:
-        hint = f"; try: trainfix run -- python {command[0]}" if command[0].endswith(".py") else ""
-        raise InputError(f"cannot run {command[0]}: {error.strerror}{hint}") from error
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
+
+
+def cannot_run(command: list[str], error: OSError, verb: str) -> InputError:
+    hint = f"; try: trainfix {verb} -- python {command[0]}" if command[0].endswith(".py") else ""
+    return InputError(f"cannot run {command[0]}: {error.strerror}{hint}")

@@ -12,6 +12,7 @@ PREFIX = "TRAINFIX_"
 DEFAULTS, DISABLE, STRICT = "TRAINFIX_DEFAULTS", "TRAINFIX_DISABLE", "TRAINFIX_STRICT"
 PLUGINS = "TRAINFIX_PLUGINS"
 SWITCHES = (DEFAULTS, DISABLE, PLUGINS, STRICT)
+CHECK, DEFAULT_STEPS, MOST_STEPS = "TRAINFIX_CHECK", 10, 1000
 FORCE = "force"
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -26,6 +27,14 @@ def variable(patch_id: str) -> str:
 def asks_for_plugins(environ: Mapping[str, str]) -> bool:
     """Read before the rest, because it decides which other variables exist."""
     return _BOOLEANS.get(_cleaned(environ.get(PLUGINS, "")), False)
+
+
+def steps_in(typed: str) -> int | None:
+    """How many steps to check: 0 for none, and None if it cannot be read."""
+    value = _cleaned(typed)
+    if value.isascii() and value.isdigit() and len(value) < 10:
+        return int(value) if int(value) <= MOST_STEPS else None
+    return DEFAULT_STEPS * _BOOLEANS[value] if value in _BOOLEANS else None
 
 
 def _cleaned(typed: str) -> str:
@@ -52,8 +61,13 @@ class Settings:
         value = _cleaned(typed)
         if not value:
             return
-        if name not in patch_of and name not in SWITCHES:
-            hint = nearest(name.upper(), [*SWITCHES, *patch_of])
+        if name == CHECK:
+            if steps_in(value) is None:
+                self.problems.append(
+                    f"{name} cannot be {typed!r}. It takes a number of steps, up to {MOST_STEPS}."
+                )
+        elif name not in patch_of and name not in SWITCHES:
+            hint = nearest(name.upper(), [*SWITCHES, CHECK, *patch_of])
             self.problems.append(f"{name} is not a trainfix variable; did you mean {hint}?")
         elif name in patch_of and value == FORCE:
             self.patches[patch_of[name]] = True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import itertools
 import os
 import sys
 from typing import Any, Dict, Iterable, Mapping
@@ -14,7 +13,7 @@ from trainfix.core import locate
 from trainfix.core.report import OFF, PROBLEMS
 from trainfix.core.session import Session
 from trainfix.core.settings import Settings
-from trainfix.ranks import RanksError
+from trainfix.ranks import RanksError, name_ranks
 from trainfix.ranks.meeting import Meeting
 
 Facts = Dict[str, str]  # a package's version, or a patch's selection
@@ -32,7 +31,7 @@ def check_ranks(session: Session, timeout: float) -> None:
 
     def blame(absent: Iterable[int]) -> str:
         return (
-            f"check_ranks() timed out: {_name(absent)} did not call it within {timeout:g} s. "
+            f"check_ranks() timed out: {name_ranks(absent)} did not call it within {timeout:g} s. "
             "Every rank must call it; pass a larger timeout= if some are slow to get there."
         )
 
@@ -81,20 +80,10 @@ def _differences(facts: Mapping[int, Facts]) -> list[str]:
         for rank in sorted(facts):
             ranks_by_value[facts[rank].get(name, "not installed")].append(rank)
         if len(ranks_by_value) > 1:
-            parts = (f"{value} on {_name(ranks)}" for value, ranks in ranks_by_value.items())
+            parts = (f"{value} on {name_ranks(ranks)}" for value, ranks in ranks_by_value.items())
             names_by_split["; ".join(parts)].append(name)
     lines = []
     for split, names in names_by_split.items():
         more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
         lines.append(f"{', '.join(names[:_SHOWN_NAMES])}{more}: {split}")
     return lines
-
-
-def _name(ranks: Iterable[int]) -> str:
-    """Such as "rank 2" or "ranks 0, 1, 3-63"."""
-    words: list[str] = []
-    for _, pairs in itertools.groupby(enumerate(ranks), key=lambda pair: pair[1] - pair[0]):
-        run = [str(rank) for _, rank in pairs]
-        words += run if len(run) < 3 else [f"{run[0]}-{run[-1]}"]
-    listed = ", ".join(words)
-    return f"rank {listed}" if listed.isdigit() else f"ranks {listed}"

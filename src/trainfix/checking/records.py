@@ -1,0 +1,152 @@
+"""What a rank notes of one optimizer step. It is plain data, so judging it needs no torch."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, List
+
+Values = List[float]
+HALF_TYPES = ("bfloat16", "float16")
+# The relative distance between neighbouring numbers, and the smallest one above zero.
+SPACING = {
+    "bfloat16": (2.0**-7, 1e-38),
+    "float16": (2.0**-10, 6e-8),
+    "float32": (2.0**-23, 1e-38),
+    "float64": (2.0**-52, 1e-300),
+}
+
+
+@dataclass
+class Weight:
+    """What autograd made of one weight since its last step, at its sampled coordinates."""
+
+    name: str
+    peers: list[int] | None = None  # the ranks that average it, if a wrapper says so
+    divisor: int = 1
+    doubt: str = ""  # why a gradient that differs may be no fault
+    is_apart: bool = False  # its copies may differ on purpose
+    dtype: str = "float32"
+    is_rounded: bool = False  # its gradient passes through half precision
+    is_trainable: bool = True
+    was_called: bool = False  # its module ran, though it has never had a gradient
+    is_reached: bool = False
+    is_stale: bool = False  # the last step's gradient was still there
+    total: Values = field(default_factory=list)
+    size: Values = field(default_factory=list)  # the sum of magnitudes, which bounds rounding
+    last: Values = field(default_factory=list)  # of the last backward call alone
+    used: Values = field(default_factory=list)  # the weight, as autograd had it
+
+
+@dataclass
+class Share:
+    """The part of a weight that this rank's optimizer stepped."""
+
+    name: str
+    start: int
+    at: list[int]  # which of the weight's samples lie in it
+    dtype: str
+    before: Values
+    after: Values
+    gradient: Values | None  # None if the optimizer was given none
+    delivered: Values | None  # the gradient right after the last backward call
+    intended: Values | None  # the change that the optimizer's formula gives
+    rate: float | None
+    base_rate: float | None  # where a schedule starts from
+    decay: float | None
+    first_settings: Values | None  # the rate and decay that its group was made with
+    squared_norm: float | None = None  # of all its gradient
+
+
+@dataclass
+class Term:
+    """One of torch's loss functions, and the weights that backward gave to its tokens or rows."""
+
+    is_mean: bool
+    count: float
+    total: float
+    least: float
+    most: float
+    labels: float | None = None  # a checksum
+    shifts: list[int] = field(default_factory=list)  # by which the labels equal an input
+
+
+@dataclass
+class Backward:
+    site: str  # the line of the job that led to it
+    driver: str = ""  # the library that called it, and so divides the loss
+    is_stock: bool = False  # no code of the user's had a hand in the loss
+    terms: list[Term] = field(default_factory=list)
+    excess: float | None = None  # the loss's weight, over the one that its engine promises
+
+
+@dataclass
+class Schedule:
+    name: str
+    count: int
+    drives: bool  # a group that was stepped
+    shares_weights: bool
+    is_misaligned: bool
+
+
+@dataclass
+class Step:
+    team: str  # the same on all ranks, for one model and its optimizer
+    number: int
+    optimizer: str
+    weights: list[Weight]
+    shares: list[Share]
+    backwards: list[Backward]
+    setup: list[str]  # such as "zero2" or "trainer"
+    scale: float = 1.0
+    is_engine: bool = False  # DeepSpeed owns every part of it
+    is_skipped: bool = False  # for an overflow
+    is_idle: bool = False  # no backward call came before it
+    is_fresh: bool = False  # an optimizer that keeps state had none
+    after_hidden_step: bool = False
+    unknown: str = ""  # why `intended` is missing
+    clip: float | None = None  # the greatest norm; infinity if clipped in another way
+    clipping: str = ""  # "scaled" or "early", where that was a mistake
+    has_own_masters: bool = False
+    thrown_away: int = 0  # backward calls like the others, cleared before the step
+    orphans: list[str] = field(default_factory=list)  # get a gradient, and have no optimizer
+    schedules: list[Schedule] = field(default_factory=list)
+    batches: list[Values] = field(default_factory=list)
+    # Of each shuffled epoch that ended: its dataset, and the first rows.
+    epochs: list[tuple[int, list[int]]] = field(default_factory=list)
+
+
+@dataclass
+class Process:
+    rank: int = 0
+    world: int = 1
+    versions: dict[str, str] = field(default_factory=dict)
+    triggered: list[str] = field(default_factory=list)
+    unapplied: dict[str, bool] = field(default_factory=dict)  # due here; true if it is a default
+    is_done: bool = False
+    trouble: str = ""  # why the watch stopped early
+    steps: list[Step] = field(default_factory=list)
+
+    def line(self) -> str:
+        return json.dumps(self, default=vars)
+
+    def add(self, line: str | bytes) -> None:
+        """Take in a later `line` of the same process."""
+        later = json.loads(line)
+        self.steps += map(_step_of, later.pop("steps"))
+        vars(self).update(later)
+
+
+def _step_of(fields: Any) -> Step:
+    for one in fields["backwards"]:
+        one["terms"] = [Term(**term) for term in one["terms"]]
+    kinds = {"weights": Weight, "shares": Share, "backwards": Backward, "schedules": Schedule}
+    for name, kind in kinds.items():
+        fields[name] = [kind(**one) for one in fields[name]]
+    return Step(**fields)
+
+
+def spacing(value: float, dtype: str) -> float:
+    """At least the distance from `value` to its neighbours in that type."""
+    relative, least = SPACING[dtype]
+    return abs(value) * relative + least

@@ -1,0 +1,32 @@
+"""The gradient rule's part on DeepSpeed's clipping: a clipped gradient has the limit as its norm."""
+
+from __future__ import annotations
+
+import math
+
+from trainfix.checking.rules.job import Round, Rule
+
+TOLERANCE = 0.03
+
+
+def judge_engine(one: Round, factor: float, rule: Rule) -> None:
+    """factor: by which the gradient was found to be multiplied."""
+    limit = one.first.clip
+    if limit is None:
+        return
+    if math.isinf(limit) or len(one.steps) < one.world:
+        rule.cannot_tell("the norm that clipping uses is not known here")
+        return
+    squares = {
+        (copies, share.start): share.squared_norm or 0.0
+        for copies in one.copies
+        for _, share in copies.shares
+    }
+    length = math.sqrt(sum(squares.values()))
+    is_clipped = factor < 1 - TOLERANCE
+    if length > limit * (1 + TOLERANCE) or (is_clipped and length < limit * (1 - TOLERANCE)):
+        what = f"The gradient is clipped to a norm of {length:.3g}, and the limit is {limit:g}."
+        if not is_clipped:
+            what = f"The gradient is not clipped: its norm is {length:.3g}, and the limit {limit:g}."
+        cause = "The library ignores gradient_clipping, or takes the norm of a part."
+        rule.breaks("clipping", what, cause, one.number, one.steps)

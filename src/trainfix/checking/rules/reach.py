@@ -1,0 +1,113 @@
+"""Gradients and optimizers cover the same weights, frozen ones stay, and updates are not lost."""
+
+from __future__ import annotations
+
+from trainfix.checking.records import HALF_TYPES, spacing
+from trainfix.checking.rules.job import Job, Round, Rule, habitual, is_finite
+
+FEWEST_STEPS = 3
+MOST_LOST = 0.5
+# Most encoders run it whether or not a head uses it.
+_OFTEN_UNUSED = "pooler."
+
+
+def judge(job: Job, rule: Rule) -> None:
+    for process in job.processes:
+        if len(process.steps) >= FEWEST_STEPS and all(one.is_idle for one in process.steps):
+            what = "The optimizer steps, and no weight ever has a gradient."
+            rule.breaks("no-backward", what, "backward() is never called.", 1, [process.rank])
+    _judge_orphans(job, rule)
+    for team in job.teams():
+        _judge_unreached(team, rule)
+        _judge_frozen(team, rule)
+        _judge_rounding(team, rule)
+
+
+def _judge_orphans(job: Job, rule: Rule) -> None:
+    for process in job.processes:
+        steps = [one for one in process.steps if one.backwards]
+        if any(one.has_own_masters for one in steps):
+            rule.cannot_tell("the optimizer steps tensors that belong to no module")
+        elif len(steps) < FEWEST_STEPS:
+            rule.cannot_tell(f"it takes {FEWEST_STEPS} steps with a backward() call")
+        elif not any(one.orphans for one in process.steps[-2:]):
+            rule.holds("every weight that gets a gradient has an optimizer")
+    for process in job.processes:
+        last = process.steps[-1:] if len(process.steps) >= FEWEST_STEPS else []
+        if any(one.orphans for one in last) and not any(one.has_own_masters for one in process.steps):
+            rule.breaks(
+                "no-optimizer",
+                "Weights get a gradient, and no optimizer has them, so they never train.",
+                "The optimizer was made before they were added or replaced. If they are meant to "
+                "stay, freeze them with requires_grad_(False).",
+                *(1, [process.rank], last[0].orphans),
+            )
+
+
+def _judge_unreached(team: list[Round], rule: Rule) -> None:
+    steps = [step for one in team for step in one.steps.values()]
+    if len(team) < FEWEST_STEPS or any(one.has_own_masters for one in steps):
+        return
+    weights = [weight for step in steps for weight in step.weights]
+    excused = {one.name for one in weights if one.is_reached or not one.is_trainable or one.doubt}
+    excused |= {one.name for step in steps for one in step.shares if any(one.gradient or ())}
+    idle = {one.name: one.was_called for one in weights if one.name not in excused}
+    idle.update({one.name: True for one in weights if one.name in idle and one.was_called})
+    is_all = not excused
+    cut_off = [name for name in idle if (idle[name] and _OFTEN_UNUSED not in name) or is_all]
+    if cut_off:
+        rule.breaks(
+            "no-gradient",
+            "Weights are trainable and in the optimizer, and never get a gradient.",
+            "A detach(), no_grad() or a checkpoint with frozen inputs cuts them off, or the "
+            "optimizer has another model's. If they are meant to stay, freeze them.",
+            *(team[0].number, team[0].steps, cut_off),
+        )
+    elif idle:
+        rule.cannot_tell(f"{len(idle)} weights, such as {next(iter(idle))}, were not used")
+    else:
+        rule.holds("every trainable weight gets a gradient")
+
+
+def _judge_frozen(team: list[Round], rule: Rule) -> None:
+    steps = [(rank, step) for one in team for rank, step in one.steps.items()]
+    live = {w.name for _, step in steps for w in step.weights if w.is_trainable or w.is_reached}
+    for rank, step in steps:
+        for share in step.shares:
+            is_still = share.before == share.after or not is_finite(share.before)
+            if share.name in live or is_still or any(share.gradient or ()) or step.unknown:
+                continue
+            moved = max(abs(a - b) for a, b in zip(share.before, share.after))
+            rule.breaks(
+                "frozen-moves",
+                f"Frozen weights move, by up to {moved:.2g} a step.",
+                "The optimizer is given a zero gradient for them, and applies decay or momentum.",
+                *(step.number, [rank], [share.name]),
+            )
+
+
+def _lost_share(one: Round) -> float:
+    """Of the update, in half precision. A warm-up is judged by the rate that it leads to."""
+    lost, whole = 0.0, 0.0
+    for share in (share for step in one.steps.values() for share in step.shares):
+        if not share.intended or not share.rate or not is_finite(share.intended):
+            continue
+        rates = (share.rate, share.base_rate or 0, (share.first_settings or [0])[0])
+        for before, after, change in zip(share.before, share.after, share.intended):
+            full = abs(change) * max(rates) / share.rate
+            is_lost = before == after and full < spacing(before, share.dtype) / 2
+            lost += full if is_lost and share.dtype in HALF_TYPES else 0
+            whole += full
+    return lost / whole if whole else 0.0
+
+
+def _judge_rounding(team: list[Round], rule: Rule) -> None:
+    for one in habitual([one for one in team if _lost_share(one) > MOST_LOST], team):
+        shares = [share for step in one.steps.values() for share in step.shares]
+        rule.breaks(
+            "rounded-away",
+            f"{_lost_share(one):.0%} of the update is lost to rounding.",
+            "The optimizer steps half-precision weights with no float32 master copy. Keep the "
+            "weights in float32, and use autocast.",
+            *(one.number, one.steps, (each.name for each in shares if each.dtype in HALF_TYPES)),
+        )

@@ -1,0 +1,97 @@
+"""The master weights move as the plain optimizer would move them, and the working copy follows."""
+
+from __future__ import annotations
+
+from trainfix.checking.records import HALF_TYPES, Share, Step, spacing
+from trainfix.checking.rules.job import Job, Round, Rule, is_finite, norm
+
+EXACT, ROUNDED = 0.01, 0.25  # of an update; the second where its state is in half precision
+FEWEST_RESTARTS = 3
+
+
+def judge(job: Job, rule: Rule) -> None:
+    for team in job.teams():
+        _judge_state(team, rule)
+        for one in team:
+            for rank, step in one.steps.items():
+                _judge_step(step, rank, rule)
+            if one.first.is_engine:
+                _judge_working_copies(one, rule)
+
+
+def _judge_state(team: list[Round], rule: Rule) -> None:
+    for one in team:
+        ranks = [rank for rank, step in one.steps.items() if step.after_hidden_step]
+        if ranks:
+            rule.breaks(
+                "hidden-step",
+                "The optimizer took a step before any gradient, so Adam's first updates have the "
+                "wrong size and weight decay was applied once more.",
+                "A library steps it to make its state.",
+                *(one.number, ranks),
+            )
+    if len(team) >= FEWEST_RESTARTS and all(one.first.is_fresh for one in team):
+        rule.breaks(
+            "restarted",
+            f"{team[0].first.optimizer} starts every step without its moments or momentum.",
+            "The optimizer is made anew inside the loop.",
+            *(team[1].number, team[1].steps),
+        )
+
+
+def _judge_step(step: Step, rank: int, rule: Rule) -> None:
+    if step.unknown or not step.shares:
+        rule.cannot_tell(step.unknown or "the optimizer's weights could not be matched")
+    changes = [one for share in step.shares if is_finite(share.intended) for one in share.intended or ()]
+    typical = norm(changes) / max(len(changes), 1) ** 0.5
+    for share in step.shares:
+        where = (step.number, [rank], [share.name])
+        if is_finite(share.before) and not is_finite(share.after):
+            cause = "The loss or a gradient overflowed, or float16 has no master copy."
+            rule.breaks("not-finite", "Weights turn into inf or NaN.", cause, *where)
+        elif share.intended is None or not share.at:
+            continue
+        elif not is_finite(share.intended) or share.dtype == "float16":
+            rule.cannot_tell("the formula does not cover `maximize`, float16 state or an overflow")
+        elif _excess(share) <= _allowed(share, typical):
+            rule.holds(f"the weights move as plain {step.optimizer} would move them")
+        else:
+            error = f"{_excess(share) / norm(share.intended):.1%} off" if any(share.intended) else ""
+            rule.breaks(
+                "formula",
+                f"The update is {error or 'not zero, as it should be'} by {step.optimizer}'s formula.",
+                "The optimizer's kernel, or something that hooks into it, is at fault.",
+                *where,
+            )
+
+
+def _excess(share: Share) -> float:
+    """What rounding the weight does not explain."""
+    return norm(
+        max(abs(after - before - change) - 2 * spacing(max(abs(before), abs(after)), share.dtype), 0)
+        for before, after, change in zip(share.before, share.after, share.intended or ())
+    )
+
+
+def _allowed(share: Share, typical: float) -> float:
+    tolerance = ROUNDED if share.dtype in HALF_TYPES else EXACT
+    return tolerance * (norm(share.intended or ()) + typical / 10)
+
+
+def _judge_working_copies(one: Round, rule: Rule) -> None:
+    for copies in one.copies:
+        for _, share in copies.shares:
+            for rank, weight in copies.weights.items():
+                if not weight.used or weight.is_apart or not share.at:
+                    continue
+                pairs = [(weight.used[at], master) for at, master in zip(share.at, share.before)]
+                if not any(abs(a - b) > spacing(b, weight.dtype) for a, b in pairs):
+                    continue
+                error = norm(a - b for a, b in pairs) / (norm(share.before) or norm(weight.used))
+                rule.breaks(
+                    "working-copy",
+                    f"The model computes with weights that are {error:.2%} off the master "
+                    "weights, which the optimizer steps.",
+                    "One of the two was loaded or changed without the other.",
+                    *(one.number, [rank], [copies.name]),
+                )

@@ -1,0 +1,93 @@
+"""Begin a watch once torch is imported, and pass its notes on."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from typing import TYPE_CHECKING, Callable
+
+from trainfix.core.errors import describe, warn
+from trainfix.core.importhook import ImportWatcher
+
+if TYPE_CHECKING:
+    from trainfix.checking.delivery import Delivery
+    from trainfix.checking.records import Step
+    from trainfix.checking.watching.watch import Watch
+    from trainfix.core.session import Session
+
+LATER = (
+    "deepspeed",
+    "torch.distributed.fsdp.fully_sharded_data_parallel",
+    "torch.distributed.fsdp.sharded_grad_scaler",
+)
+_running: list[Starter] = []
+
+
+def start(steps: int, session: Session) -> None:
+    """A second call while a watch is on, as under `trainfix check`, changes nothing."""
+    if not _running:
+        _running.append(Starter(steps, session))
+        _running[0].begin()
+
+
+class Starter:
+    def __init__(self, steps: int, session: Session) -> None:
+        self._steps, self._session = steps, session
+        self._imports = ImportWatcher(self._run_body)
+        self._watch: Watch | None = None
+        self._delivery: Delivery | None = None
+
+    def begin(self) -> None:
+        self._imports.watch(["torch", *LATER])
+        if "torch" in sys.modules:
+            self._watch_torch(is_late=True)
+
+    def _run_body(self, name: str, body: Callable[[], None]) -> None:
+        body()
+        if name == "torch" and self._watch is None:
+            self._watch_torch(is_late=False)
+        elif name in LATER and self._watch is not None:
+            self._watch.follow(name)
+
+    def _watch_torch(self, is_late: bool) -> None:
+        try:
+            from trainfix.checking.delivery import delivery_for
+            from trainfix.checking.watching.watch import Watch
+
+            self._delivery = delivery = delivery_for(os.environ, self._session)
+            watch = Watch(self._steps, self._send, self._end)
+        except Exception as error:
+            warn(f"the check could not start: {describe(error)}")
+            self._end("")
+            return
+        if not _running:  # it has failed already
+            return
+        self._watch = watch
+        atexit.register(self._leave)
+        if delivery.needs_process_group:
+            watch.end_with_process_group()
+        for name in filter(sys.modules.__contains__, LATER):
+            watch.follow(name)
+        if is_late:
+            watch.adopt_older_objects()
+
+    def _send(self, step: Step) -> None:
+        if self._delivery is not None:
+            self._delivery.send(step)
+
+    def _leave(self) -> None:
+        if self._delivery is not None:
+            self._delivery.is_leaving = True
+        if self._watch is not None:
+            self._watch.end()
+
+    def _end(self, trouble: str) -> None:
+        delivery, self._delivery, self._watch = self._delivery, None, None
+        self._imports.stop()
+        _running.clear()
+        try:
+            if delivery is not None:
+                delivery.close(trouble)
+        except Exception as error:
+            warn(f"the check could not report: {describe(error)}")

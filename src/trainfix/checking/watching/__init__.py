@@ -1,0 +1,1 @@
+"""Takes notes inside a rank. It changes no value, draws no random number and joins no collective."""

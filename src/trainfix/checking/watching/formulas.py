@@ -1,0 +1,93 @@
+"""The change that each known optimizer makes to one number, written out from its definition."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any, Callable, Mapping, NamedTuple
+
+State = Mapping[str, float]  # before the step; what is not there yet is missing
+Group = Mapping[str, Any]
+Change = Callable[[float, float, State, Group], float]
+
+
+class Formula(NamedTuple):
+    change: Change
+    state: tuple[str, ...]
+
+
+def _decayed(weight: float, gradient: float, group: Group) -> float:
+    signed = -gradient if group.get("maximize") else gradient
+    return float(signed + group["weight_decay"] * weight)
+
+
+def _sgd(weight: float, gradient: float, state: State, group: Group) -> float:
+    if group.get("maximize"):  # before torch 1.13, that turned the decay round too
+        return math.nan
+    slope, momentum = _decayed(weight, gradient, group), group["momentum"]
+    velocity = slope
+    if momentum and "momentum_buffer" in state:
+        velocity = momentum * state["momentum_buffer"] + (1 - group["dampening"]) * slope
+    return float(-group["lr"] * (slope + momentum * velocity if group["nesterov"] else velocity))
+
+
+def _adam(weight: float, gradient: float, state: State, group: Group) -> float:
+    is_decoupled = group.get("decoupled_weight_decay")
+    slope = _decayed(0 if is_decoupled else weight, gradient, group)
+    first, second = group["betas"]
+    mean = first * state.get("exp_avg", 0) + (1 - first) * slope
+    square = second * state.get("exp_avg_sq", 0) + (1 - second) * slope * slope
+    if group.get("amsgrad"):
+        square = max(square, state.get("max_exp_avg_sq", 0))
+    if group.get("bias_correction", True):
+        count = state.get("step", 0) + 1
+        mean, square = mean / (1 - first**count), square / (1 - second**count)
+    decay = group["weight_decay"] * weight if is_decoupled else 0
+    return float(-group["lr"] * (mean / (math.sqrt(square) + group["eps"]) + decay))
+
+
+def _rmsprop(weight: float, gradient: float, state: State, group: Group) -> float:
+    slope, kept = _decayed(weight, gradient, group), group["alpha"]
+    square = kept * state.get("square_avg", 0) + (1 - kept) * slope * slope
+    if group["centered"]:
+        square -= (kept * state.get("grad_avg", 0) + (1 - kept) * slope) ** 2
+    scaled = slope / (math.sqrt(square) + group["eps"])
+    return float(-group["lr"] * (group["momentum"] * state.get("momentum_buffer", 0) + scaled))
+
+
+def _adagrad(weight: float, gradient: float, state: State, group: Group) -> float:
+    slope = _decayed(weight, gradient, group)
+    rate = group["lr"] / (1 + state.get("step", 0) * group["lr_decay"])
+    squares = state.get("sum", group["initial_accumulator_value"]) + slope * slope
+    return float(-rate * slope / (math.sqrt(squares) + group["eps"]))
+
+
+def _adadelta(weight: float, gradient: float, state: State, group: Group) -> float:
+    slope, kept, eps = _decayed(weight, gradient, group), group["rho"], group["eps"]
+    square = kept * state.get("square_avg", 0) + (1 - kept) * slope * slope
+    return float(-group["lr"] * slope * math.sqrt((state.get("acc_delta", 0) + eps) / (square + eps)))
+
+
+_ADAM = Formula(_adam, ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"))
+_FORMULAS = {
+    "torch.optim.sgd": Formula(_sgd, ("momentum_buffer",)),
+    "torch.optim.adam": _ADAM,
+    "torch.optim.adamw": _ADAM,
+    "torch.optim.rmsprop": Formula(_rmsprop, ("square_avg", "grad_avg", "momentum_buffer")),
+    "torch.optim.adagrad": Formula(_adagrad, ("sum",)),
+    "torch.optim.adadelta": Formula(_adadelta, ("square_avg", "acc_delta")),
+    "deepspeed.ops.adam.cpu_adam": _ADAM,
+    "deepspeed.ops.adam.fused_adam": _ADAM,
+}
+
+
+def formula_of(step: Callable[..., Any]) -> Formula | None:
+    """By where `step` was written, so a subclass that overrides it is unknown."""
+    return _FORMULAS.get(inspect.unwrap(step).__module__)
+
+
+def implied_options(optimizer: Any) -> dict[str, Any]:
+    """What a class says, and its groups do not."""
+    names = [one.__name__ for one in type(optimizer).__mro__]
+    modes = (getattr(optimizer, one, False) for one in ("adam_w_mode", "adamw_mode"))
+    return {"decoupled_weight_decay": "AdamW" in names or any(modes)}

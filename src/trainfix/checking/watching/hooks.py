@@ -1,0 +1,104 @@
+"""Observe calls in such a way that an observer's own fault never reaches the job."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any, Callable, Generator, Iterator
+
+import torch
+
+from trainfix.core import sites
+from trainfix.core.hooks import Wrap
+
+# Runs up to its yield before the call, and is sent the result. It may yield other arguments.
+Observation = Generator[Any, Any, None]
+_OUTERMOST = "~check"  # sorts after every patch's id
+
+
+class Hooks:
+    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+        self.is_on = True
+        self._on_fault = on_fault
+        self._undo = contextlib.ExitStack()
+        self._wrapped: set[tuple[int, str]] = set()
+
+    def around(self, owner: Any, name: str, observer: Callable[..., Observation]) -> None:
+        """Once for each target, and not at all if this release lacks it."""
+        if (id(owner), name) in self._wrapped or not self.is_on or not hasattr(owner, name):
+            return
+        self._wrapped.add((id(owner), name))
+
+        def observed(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if _is_compiling() or not self.is_on or _is_capturing():
+                return original(*args, **kwargs)
+            observation = observer(*args, **kwargs)
+            try:
+                args, kwargs = self._advance(observation, None) or (args, kwargs)
+                result = original(*args, **kwargs)
+                self._advance(observation, result)
+                return result
+            finally:
+                with self.guard():
+                    observation.close()
+
+        self._undo.callback(sites.add_layer(owner, name, Wrap(name, None, False, observed, _OUTERMOST)))
+
+    def before_call(self, kind: Any, note: Callable[[Any, tuple[Any, ...]], None]) -> None:
+        """For each module of a class. A module's own hooks would be saved with it."""
+        if "__call__" in vars(kind) or not self.is_on:
+            return
+        safely = self.safe(note)
+
+        def call(module: Any, *args: Any, **kwargs: Any) -> Any:
+            if not _is_compiling():
+                safely(module, args)
+            return super(kind, module).__call__(*args, **kwargs)
+
+        kind.__call__ = call
+        self._undo.callback(delattr, kind, "__call__")
+
+    def safe(self, note: Callable[..., object]) -> Callable[..., None]:
+        def safely(*args: Any) -> None:
+            if not _is_compiling() and self.is_on:
+                with self.guard():
+                    note(*args)
+
+        return safely
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self.is_on:
+                self._on_fault(error)
+
+    def remove(self) -> None:
+        self.is_on = False
+        self._undo.close()
+
+    def _advance(self, observation: Observation, result: object) -> Any:
+        with self.guard(), contextlib.suppress(StopIteration):
+            return observation.send(result) if self.is_on else None
+
+
+def _is_compiling_before_2_3() -> bool:
+    return "torch._dynamo" in sys.modules and torch._dynamo.is_compiling()
+
+
+def _never() -> bool:
+    return False
+
+
+def _is_capturing() -> bool:
+    """A CUDA graph would replay the samples for ever."""
+    is_capturing = getattr(torch.cuda, "is_current_stream_capturing", _never)
+    return bool(torch.cuda.is_initialized() and is_capturing())
+
+
+_is_compiling: Callable[[], bool] = getattr(
+    getattr(torch, "compiler", None),
+    "is_compiling",
+    _is_compiling_before_2_3 if hasattr(torch, "compile") else _never,
+)

@@ -1,0 +1,149 @@
+"""Follow each optimizer step, from the outermost call of it to the optimizers that do the work."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import partial
+from typing import Any, Callable, Iterator
+
+import torch
+
+from trainfix.checking.watching import formulas, zero
+from trainfix.checking.watching.backward import Autograd
+from trainfix.checking.watching.census import Census
+from trainfix.checking.watching.engines import Engines
+from trainfix.checking.watching.hooks import Hooks, Observation
+from trainfix.checking.watching.sampling import Sampler
+from trainfix.checking.watching.updates import Update, holders_of, number_or_none
+from trainfix.checking.watching.weights import Enrolment, Tracked
+
+
+class Scope:
+    """The outermost call: an optimizer's `step`, or a DeepSpeed engine's."""
+
+    def __init__(self, optimizer: Any, engine: Any = None) -> None:
+        self.optimizer, self.engine = optimizer, engine
+        self.weights: list[Tracked] = []
+        self.updates: list[Update] = []
+        self.entered = 0  # calls of `step` inside it
+        self.scale, self.doubt = 1.0, ""
+        self.is_idle = False
+
+
+class Stepping:
+    def __init__(
+        self,
+        hooks: Hooks,
+        sampler: Sampler,
+        census: Census,
+        autograd: Autograd,
+        enrolled: dict[int, Enrolment | None],
+        on_step: Callable[[Scope], None],
+    ) -> None:
+        self.engines = Engines(hooks, sampler, autograd)
+        self._hooks, self._sampler, self._census, self._autograd = hooks, sampler, census, autograd
+        self._enrolled, self._on_step = enrolled, on_step
+        self._scope: Scope | None = None
+        self._born: dict[int, int] = {}  # by an optimizer's id: the backward calls before it
+        hooks.around(torch.optim.Optimizer, "add_param_group", self._add_group)
+
+    def follow_deepspeed(self, deepspeed: Any) -> None:
+        self.engines.follow(deepspeed)
+        self._hooks.around(deepspeed.DeepSpeedEngine, "_take_model_step", self._engine_step)
+
+    def adopt(self, optimizer: Any) -> None:
+        """One that is older than the watch. A scheduler has given it a `step` of its own."""
+        if "param_groups" in vars(optimizer):
+            self._follow_class(optimizer)
+            for group in optimizer.param_groups:
+                self._enrolled.update(dict.fromkeys(map(id, group["params"])))
+            if "step" in vars(optimizer):
+                step = partial(self._step, formulas.formula_of(type(optimizer).step), optimizer)
+                self._hooks.around(optimizer, "step", lambda *a, **k: _unbound(step(*a, **k)))
+
+    def _add_group(self, optimizer: Any, *_: Any, **__: Any) -> Observation:
+        yield
+        self._follow_class(optimizer)
+        group = optimizer.param_groups[-1]
+        if len(optimizer.param_groups) == 1:
+            self._born[id(optimizer)] = self._autograd.calls
+        rate, decay = (number_or_none(group.get(one)) or 0.0 for one in ("lr", "weight_decay"))
+        self._enrolled.update(dict.fromkeys(map(id, group["params"]), Enrolment(rate, decay)))
+
+    def _follow_class(self, optimizer: Any) -> None:
+        for kind in type(optimizer).__mro__:
+            if "step" in vars(kind) and kind is not torch.optim.Optimizer:
+                self._hooks.around(kind, "step", partial(self._step, formulas.formula_of(kind.step)))
+
+    @contextlib.contextmanager
+    def _within(self, scope: Scope) -> Iterator[Scope]:
+        outer = self._scope
+        self._scope = outer or scope
+        try:
+            yield self._scope
+        finally:
+            self._scope = outer
+
+    def _engine_step(self, engine: Any, *_: Any, **__: Any) -> Observation:
+        scope = Scope(engine.optimizer, engine)
+        scope.weights = zero.place(engine, self._census)
+        scope.scale, scope.doubt = zero.loss_scale_of(engine), self.engines.take_doubt()
+        with self._within(scope):
+            yield
+        self._on_step(scope)
+
+    def _step(self, formula: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Observation:
+        own, updates = Scope(optimizer), []
+        with self._within(own) as scope:
+            scope.entered += 1
+            entered = scope.entered
+
+            def begin() -> None:
+                updates.append(self._begin(scope, optimizer, formula))
+                if len(updates) > 1:
+                    scope.doubt = "the optimizer runs backward several times"
+                elif any(one is not None for one in (*args[1:], *others.values())):
+                    updates[0].unknown = scope.doubt = "the optimizer is passed more than gradients"
+
+            others = {name: value for name, value in kwargs.items() if name != "closure"}
+            closure = args[0] if args else kwargs.get("closure")
+            if callable(closure):
+                yield (optimizer, _then(closure, self._hooks.safe(begin)), *args[1:]), others
+            else:
+                begin()
+                yield
+            if updates and scope.entered == entered:  # else it only wraps another
+                updates[0].end()
+                scope.updates.append(updates[0])
+        if scope is own and own.updates:
+            self._on_step(own)
+
+    def _begin(self, scope: Scope, optimizer: Any, formula: Any) -> Update:
+        if scope.engine is None and not scope.weights:
+            scope.is_idle = self._born.get(id(scope.optimizer)) == self._autograd.calls
+            holders = holders_of(scope.optimizer)
+            self._census.meet(holders)
+            pieces = (piece for one in holders for piece in self._census.pieces_of(one))
+            scope.weights = list(dict.fromkeys(piece.weight for piece in pieces))
+        if self._autograd.current:
+            scope.doubt = "the optimizer steps inside backward"
+        update = Update(optimizer, formula, self._sampler)
+        clips = scope.engine is not None and bool(scope.engine.gradient_clipping())
+        update.begin(self._census.pieces_of, with_norms=clips)
+        return update
+
+
+def _then(closure: Callable[..., Any], after: Callable[[], None]) -> Callable[..., Any]:
+    def both(*args: Any, **kwargs: Any) -> Any:
+        loss = closure(*args, **kwargs)
+        after()
+        return loss
+
+    return both
+
+
+def _unbound(observation: Observation) -> Observation:
+    """For a call on an instance, whose arguments do not start with it."""
+    with contextlib.closing(observation), contextlib.suppress(StopIteration):
+        changed = next(observation)
+        observation.send((yield changed and (changed[0][1:], changed[1])))

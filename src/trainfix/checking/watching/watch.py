@@ -1,0 +1,110 @@
+"""One process's watch, from its first hook to its last step."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any, Callable
+
+import torch
+
+from trainfix.checking.records import Step
+from trainfix.checking.watching.backward import Autograd, Call
+from trainfix.checking.watching.census import Census, live_objects
+from trainfix.checking.watching.hooks import Hooks, Observation
+from trainfix.checking.watching.loaders import Loaders
+from trainfix.checking.watching.notes import Notes
+from trainfix.checking.watching.sampling import Sampler
+from trainfix.checking.watching.scaling import Scaling
+from trainfix.checking.watching.stepping import Scope, Stepping
+from trainfix.checking.watching.weights import Enrolment
+from trainfix.core.errors import describe
+
+MOST_CALLS = 2000  # of backward without a step: each leaves samples behind
+MOST_SKIPPED = 50  # a loss scale halves its way down in fewer
+FEWEST_IDLE = 5  # a library may take a few such steps to make an optimizer's state
+
+
+class Watch:
+    def __init__(
+        self, steps: int, on_step: Callable[[Step], None], on_end: Callable[[str], None]
+    ) -> None:
+        """`on_end` is given the trouble that ended it early, or nothing."""
+        self._steps, self._on_step, self._on_end = steps, on_step, on_end
+        self._skipped, self._idle, self._calls_at_step = 0, 0, 0
+        self._hooks = hooks = Hooks(self._fail)
+        self._sampler = sampler = Sampler()
+        census = Census()
+        enrolled: dict[int, Enrolment | None] = {}  # by a tensor's id
+        with hooks.guard():
+            self._autograd = Autograd(hooks, sampler, census, enrolled)
+            self._autograd.on_start.append(self._count_call)
+            self._scaling = Scaling(hooks, sampler, self._autograd)
+            self._loaders = Loaders(hooks, sampler, self._autograd)
+            self._notes = Notes(hooks, census, enrolled)
+            self._stepping = Stepping(hooks, sampler, census, self._autograd, enrolled, self._step)
+
+    def adopt_older_objects(self) -> None:
+        with self._hooks.guard():
+            for optimizer in live_objects()["Optimizer"]:
+                if isinstance(optimizer, torch.optim.Optimizer):
+                    self._stepping.adopt(optimizer)
+            self._stepping.engines.doubt = "the watch may have begun in the middle of this step"
+
+    def follow(self, name: str) -> None:
+        """A module of LATER, once it is imported."""
+        module: Any = sys.modules[name]
+        with self._hooks.guard():
+            if name == "deepspeed":
+                self._stepping.follow_deepspeed(module)
+            elif hasattr(module, "ShardedGradScaler") and name.endswith("scaler"):
+                self._scaling.follow_scaler(module.ShardedGradScaler)
+            else:
+                self._scaling.follow_fsdp(module)
+
+    def end_with_process_group(self) -> None:
+        def destroy(group: Any = None, **_: Any) -> Observation:
+            if group is None and self._autograd.steps:
+                self.end()
+            yield
+
+        with self._hooks.guard():
+            self._hooks.around(torch.distributed, "destroy_process_group", destroy)
+
+    def end(self, trouble: str = "") -> None:
+        if self._hooks.is_on:
+            self._hooks.remove()
+            self._on_end(trouble)
+
+    def _fail(self, error: Exception) -> None:
+        trace = error.__traceback__
+        while trace and trace.tb_next:
+            trace = trace.tb_next
+        place = f", in {trace.tb_frame.f_code.co_name}:{trace.tb_lineno}" if trace else ""
+        self.end(f"trainfix's watch met a fault of its own ({describe(error)}{place})")
+
+    def _count_call(self, call: Call, _: list[Any]) -> None:
+        if call.number - self._calls_at_step > MOST_CALLS:
+            self.end(f"no torch optimizer took a step in {MOST_CALLS} backward calls")
+
+    def _step(self, scope: Scope) -> None:
+        if not scope.weights:
+            return
+        self._sampler.read()
+        step = self._notes.of(scope)
+        clip, step.clipping = self._scaling.take(self._notes.first_call)
+        if clip is not None and (step.clip is None or not step.is_engine):
+            step.clip = math.inf if step.is_engine else clip
+        step.batches, step.epochs = self._loaders.take()
+        self._autograd.steps += 1
+        self._calls_at_step = self._autograd.calls
+        self._skipped += step.is_skipped
+        self._idle = self._idle + 1 if step.is_idle else 0
+        self._on_step(step)
+        if self._skipped > MOST_SKIPPED:
+            self.end(f"{MOST_SKIPPED} steps were skipped for an overflow")
+        elif step.is_idle:
+            if self._idle >= max(self._steps, FEWEST_IDLE) * max(len(scope.optimizer.param_groups), 1):
+                self.end()
+        elif step.number - self._skipped >= self._steps:
+            self.end()

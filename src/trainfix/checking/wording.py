@@ -1,0 +1,70 @@
+"""A verdict as lines of text."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+import trainfix
+from trainfix.checking.rules.job import BROKEN, HELD, Finding, Rule
+from trainfix.checking.verdict import Verdict
+from trainfix.core.settings import variable
+from trainfix.ranks import name_ranks
+
+_SHOWN = 3
+
+
+def lines_of(verdict: Verdict) -> Iterator[str]:
+    found = len(verdict.findings)
+    seen = f"{_count(verdict.steps, 'step')} on {_count(verdict.world, 'rank')}"
+    if found:
+        yield f"trainfix check: {_count(found, 'finding')} in {seen}"
+    elif not verdict.trouble:
+        yield f"trainfix check: nothing found in {seen}"
+    if verdict.trouble:
+        yield f"trainfix check: could not check{' it all' if found else ''}: {verdict.trouble}"
+    if not verdict.steps and not found:
+        return
+    yield ""
+    yield from map(_line_of, verdict.rules)
+    for finding in verdict.findings:
+        yield ""
+        yield from _lines_of_finding(finding, verdict)
+    if any(not one.patches for one in verdict.findings):
+        yield from ("", _bug_report(verdict))
+    yield from ("", f"Patches that this job triggered: {', '.join(verdict.triggered) or 'none'}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _line_of(rule: Rule) -> str:
+    reason = "; ".join(rule.unchecked[:_SHOWN])
+    if rule.state == HELD:
+        reason = "; ".join(rule.passed) + (f". Not checked in full: {reason}" if reason else "")
+    return f"  {rule.name:9} {rule.state:12} {'see below' if rule.state == BROKEN else reason}"
+
+
+def _lines_of_finding(finding: Finding, verdict: Verdict) -> Iterator[str]:
+    yield f"{finding.rule}: {finding.what}"
+    place = f"  From step {finding.step}"
+    place += f", on {name_ranks(finding.ranks)}" if verdict.world > 1 else ""
+    if finding.weights:
+        more = len(finding.weights) - _SHOWN
+        place += f", in {', '.join(finding.weights[:_SHOWN])}"
+        place += f" and {more} more" if more > 0 else ""
+    yield f"{place}."
+    yield f"  Likely cause: {finding.cause}"
+    for number, patch in enumerate(finding.patches[:_SHOWN]):
+        how = "a default" if patch in verdict.defaults else f"opt-in: set {variable(patch)}=1"
+        yield f"  {'Or' if number else 'The patch that fits'}: {patch} ({how})."
+
+
+def _bug_report(verdict: Verdict) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in verdict.versions.items())
+    left = " ".join(one.what for one in verdict.findings if not one.patches)
+    return (
+        "No patch cures the following. If the cause is not in your own code, this is fit for a bug "
+        f"report: With {versions}, on {_count(verdict.world, 'rank')}, using "
+        f"{', '.join(verdict.setup) or 'a plain loop'}, trainfix {trainfix.__version__} found: {left}"
+    )

@@ -1,0 +1,80 @@
+"""Run a job under a watch, follow its notes, and end it with all that it started."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from trainfix.checking.delivery import COMMAND, FOLDER
+from trainfix.checking.inbox import Inbox
+from trainfix.checking.records import Process
+from trainfix.cli import run
+from trainfix.cli._terminal import tell
+from trainfix.core.settings import CHECK, DISABLE
+from trainfix.repros.kit.supervisor import MARKS, end_marked
+
+STRAGGLER_SECONDS = 60  # after one rank is done, for the next word from another
+PROGRESS_SECONDS = 15
+_NO_STEP = (
+    "the job ended, and no step of a torch optimizer was seen. Its Python must be able to import "
+    "trainfix, and must not be run with -I, -E or -S"
+)
+
+
+def watch(typed: list[str], steps: int, unpatched: bool) -> tuple[list[Process], str]:
+    """The ranks' notes, and what kept the job from giving them all."""
+    command = run.command_of(typed, "check")
+    with tempfile.TemporaryDirectory(prefix="trainfix-") as folder:
+        mark = os.path.basename(folder)
+        env = {**run.patching_environment(), CHECK: str(steps), **({DISABLE: "1"} if unpatched else {})}
+        env.update({FOLDER: folder, COMMAND: str(os.getpid())})
+        env[MARKS] = f"{env.get(MARKS, '')} {mark}"
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(ending, signal.default_int_handler)
+        try:
+            job = subprocess.Popen(command, env=env, stdout=sys.stderr, start_new_session=True)
+        except OSError as error:
+            raise run.cannot_run(command, error, "check") from error
+        inbox = Inbox(Path(folder))
+        try:
+            code = _follow(job, inbox, steps)
+        finally:
+            # Not SIGTERM, on which many a job would save over a checkpoint.
+            with contextlib.suppress(OSError):
+                os.killpg(job.pid, signal.SIGKILL)
+            for _ in range(2):  # one of them may have been starting another
+                end_marked(mark)
+            job.wait()
+        return inbox.processes, _trouble(code, inbox)
+
+
+def _follow(job: subprocess.Popen[bytes], inbox: Inbox, steps: int) -> int | None:
+    """The job's exit code, or None if it was still running."""
+    began = heard = told = time.monotonic()
+    seen = 0
+    while True:
+        code, now = job.poll(), time.monotonic()
+        heard = now if inbox.read() else heard
+        if inbox.steps > seen or now - told > PROGRESS_SECONDS:
+            seen, told = inbox.steps, now
+            tell(f"trainfix check: {min(seen, steps)} of {steps} steps after {now - began:.0f} s")
+        done = [one for one in inbox.processes if one.is_done]
+        if done and (len(done) >= done[0].world or now - heard > STRAGGLER_SECONDS):
+            return None
+        if code is not None:
+            return code
+        time.sleep(0.05)
+
+
+def _trouble(code: int | None, inbox: Inbox) -> str:
+    if code:
+        ending = f"was ended by signal {-code}" if code < 0 else f"failed with exit code {code}"
+        when = f"after step {inbox.steps}" if inbox.steps else "before its first step"
+        return f"the job {ending} {when}"
+    return "" if inbox.processes else _NO_STEP
