@@ -19,6 +19,7 @@ python dev.py upstream RELEASE CHECKOUT
                                 DeepSpeed's own tests, without trainfix and with it
 python dev.py shifts RELEASE... each model class of transformers: are its labels shifted once?
 python dev.py pairs LIBRARY     releases that pip allows together: do they train?
+python dev.py checks WHAT       `trainfix check` on the reproducers and grids: misses and alarms
 python dev.py projects [NAME]   public projects' pins, without trainfix and with it
 python dev.py benchmark [NAME]  what trainfix costs
 python dev.py stacks [NAME...]  build the named stacks, or all that CI's proofs use
@@ -88,6 +89,7 @@ COMMANDS = {
     **{name: partial(tool, f"tools.{name}") for name in ("grid", "loops", "pairs", "projects")},
     "upstream": partial(tool, "tools.upstream_tests"),
     "shifts": partial(tool, "tools.label_shifts"),
+    "checks": partial(tool, "tools.checks"),
     "benchmark": partial(tool, "tools.benchmarks.costs"),
     "demo": partial(on, "default", "-m", "trainfix", "verify", *SHOWN),
 }

@@ -25,22 +25,20 @@ def judge(job: Job, rule: Rule) -> None:
 
 def _judge_orphans(job: Job, rule: Rule) -> None:
     for process in job.processes:
-        steps = [one for one in process.steps if one.backwards]
+        steps = [one for one in process.steps if not one.is_idle]
         if any(one.has_own_masters for one in steps):
-            rule.cannot_tell("the optimizer steps tensors that belong to no module")
+            rule.cannot_tell("the optimizer steps on gradients that your code sets")
         elif len(steps) < FEWEST_STEPS:
-            rule.cannot_tell(f"it takes {FEWEST_STEPS} steps with a backward() call")
-        elif not any(one.orphans for one in process.steps[-2:]):
+            rule.cannot_tell(f"it takes {FEWEST_STEPS} steps")
+        elif not steps[-1].orphans:
             rule.holds("every weight that gets a gradient has an optimizer")
-    for process in job.processes:
-        last = process.steps[-1:] if len(process.steps) >= FEWEST_STEPS else []
-        if any(one.orphans for one in last) and not any(one.has_own_masters for one in process.steps):
+        else:
             rule.breaks(
                 "no-optimizer",
                 "Weights get a gradient, and no optimizer has them, so they never train.",
                 "The optimizer was made before they were added or replaced. If they are meant to "
                 "stay, freeze them with requires_grad_(False).",
-                *(1, [process.rank], last[0].orphans),
+                *(1, [process.rank], steps[-1].orphans),
             )
 
 
@@ -71,8 +69,8 @@ def _judge_unreached(team: list[Round], rule: Rule) -> None:
 
 def _judge_frozen(team: list[Round], rule: Rule) -> None:
     steps = [(rank, step) for one in team for rank, step in one.steps.items()]
-    live = {w.name for _, step in steps for w in step.weights if w.is_trainable or w.is_reached}
     for rank, step in steps:
+        live = {one.name for one in step.weights if one.is_trainable or one.is_reached}
         for share in step.shares:
             is_still = share.before == share.after or not is_finite(share.before)
             if share.name in live or is_still or any(share.gradient or ()) or step.unknown:

@@ -86,23 +86,27 @@ class Notes:
         return not is_idle and bool(idled) and all(one.counts_an_empty_step for one in idled)
 
     def _close(self, step: Step, scope: Scope) -> None:
-        stepped = set(scope.weights)
         for weight in scope.weights:
             weight.visits = []
             weight.steps += not step.is_idle
             if step.backwards and not weight.is_ever_reached and weight.module is not None:
                 self._listen_to(weight)
-        # Loose tensors that autograd never reaches may be copies of weights that it does.
-        step.has_own_masters |= any(
-            one.module is None and not one.is_ever_reached for one in scope.weights
+        # Tensors with gradients that are not autograd's may be copies of the model's weights.
+        unreached = {one.label for one in scope.weights if not (one.is_ever_reached or one.peers)}
+        step.has_own_masters |= not step.is_engine and any(
+            one.name in unreached and any(one.gradient or ()) for one in step.shares
         )
-        for weight in self._census.weights:
-            holder = weight.outlet.holder if weight.outlet else None
-            is_held = id(weight.leaf) in self._enrolled or id(holder) in self._enrolled
-            if weight.visits and not (is_held or weight.steps or weight in stepped):
-                is_sure = holder is not None and weight.module is not None and not weight.doubt
-                step.orphans += [weight.name] if is_sure and _stays(weight) else []
-                weight.visits = weight.visits[-1:]
+        step.orphans = [one.name for one in self._census.weights if self._is_an_orphan(one)]
+
+    def _is_an_orphan(self, weight: Tracked) -> bool:
+        """It gets gradients, and nothing moves it, by hand or otherwise."""
+        if weight.label or weight.outlet is None or weight.module is None or weight.doubt:
+            return False
+        if id(weight.outlet.holder) in self._enrolled or len(weight.visits) < 2:
+            return False
+        weight.visits = [weight.visits[0], weight.visits[-1]]
+        first, last = (values_of(one.used) for one in weight.visits)
+        return first == last
 
     def _listen_to(self, weight: Tracked) -> None:
         if weight.leaf.requires_grad:
@@ -116,9 +120,3 @@ class Notes:
         if scope.engine is None:
             return scope.weights[0].label if scope.weights else ""
         return f"engine {self._engines.setdefault(scope.weights[0], len(self._engines))}"
-
-
-def _stays(weight: Tracked) -> bool:
-    """Nothing moves it, by hand or otherwise."""
-    first, last = (values_of(one.used) for one in (weight.visits[0], weight.visits[-1]))
-    return len(weight.visits) > 1 and first == last

@@ -1,0 +1,27 @@
+"""`trainfix check`'s rules on real torch: each mistake is found, and no healthy job is blamed."""
+
+import pytest
+
+from tests.real.support import all_right, on, reproduce
+from tools.checks.running import checked
+from tools.stacks.environment import Environment
+from trainfix.checking.wording import lines_of
+
+JOBS = "tests.real.jobs.cases"
+
+
+@pytest.mark.parametrize("environment", [on(Environment()), on(Environment("torch-1.11"))])
+def test_jobs_are_judged_rightly_and_keep_their_bits(environment, subtests):
+    watched, unwatched = checked(environment, JOBS, steps=6), reproduce(environment, JOBS)
+    all_right([*unwatched, *(outcome for outcome, _ in watched)])
+    assert len(watched) == len(unwatched) > 60
+    for (outcome, verdict), plain in zip(watched, unwatched):
+        kind, *rules = outcome.case.partition(":")[0].split()
+        report = "\n".join(lines_of(verdict))
+        with subtests.test(outcome.case):
+            assert outcome.results == plain.results
+            assert "fault of its own" not in report, report
+            kinds = [one.kind for one in verdict.findings]
+            assert not kinds if kind == "healthy" else kind in kinds, report
+            held = {one.name for one in verdict.rules if one.state == "held"}
+            assert set(rules) <= held, report

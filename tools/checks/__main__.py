@@ -1,0 +1,102 @@
+"""Run `trainfix check`'s watch on cases whose right answer is known, and count its verdicts.
+
+python dev.py checks bugs [ID...]      each silent bug's reproducer, without its patch and with it
+python dev.py checks GRID RELEASE      a grid with every patch that it needs; `zero` is ZeRO's
+
+It prints the misses, and each finding on a run that matches plain PyTorch.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from tools.checks.running import checked
+from tools.evidence.code import INDEX
+from tools.evidence.records import Record
+from tools.evidence.releases import releases_of
+from tools.grid.suite import suites
+from tools.stacks.environment import Environment
+from trainfix.checking.verdict import Verdict
+from trainfix.core.declaration import SILENT
+from trainfix.repros.kit.judge import CURED
+from trainfix.repros.kit.outcome import RIGHT, Outcome
+
+Checked = Sequence[tuple[Outcome, Verdict]]
+
+
+def _tell_alarms(title: str, run: Checked) -> None:
+    for outcome, verdict in run:
+        for finding in verdict.findings if outcome.verdict == RIGHT else ():
+            print(f"ALARM {title}: {outcome.case}: {finding.kind}: {finding.what} {finding.weights[:2]}")
+        if "fault of its own" in verdict.trouble:
+            print(f"FAULT {title}: {outcome.case}: {verdict.trouble}")
+
+
+def _where_silent(record: Record) -> Environment | None:
+    places = [*record.ci, *record.findings]
+    found = ((one, record.findings.get(one)) for one in places)
+    return next((one for one, f in found if f and f.verdict == CURED and SILENT in f.unpatched), None)
+
+
+def bugs(ids: Sequence[str], patched: bool) -> None:
+    flagged, named, tried = 0, 0, 0
+    for patch_id in ids or [one for one in INDEX.ids if SILENT in INDEX.load(one).symptoms]:
+        where, module = _where_silent(Record(patch_id)), INDEX.reproducer(patch_id)
+        if where is None:
+            continue
+        # Its needs stay on, as in its proof: without them the run may not get as far.
+        needs = [one for one in INDEX.with_needs([patch_id]) if one != patch_id]
+        before = checked(where, module, patches=needs, exactly=True)
+        found = [one for outcome, verdict in before if outcome.verdict == SILENT for one in verdict.findings]
+        is_named = any(patch_id in one.patches for one in found)
+        tried, flagged, named = tried + 1, flagged + bool(found), named + is_named
+        kinds = " ".join(sorted({one.kind for one in found}))
+        print(f"{'named' if is_named else 'flagged' if found else 'missed'} {patch_id}: {kinds}")
+        _tell_alarms(f"{patch_id}, unpatched", before)
+        if patched:
+            _tell_alarms(patch_id, checked(where, module, patches=[patch_id], defaults=True))
+        sys.stdout.flush()
+    print(f"Of {tried} silent bugs, {flagged} are flagged, and for {named} the patch is named.")
+
+
+def grid(name: str, release: str, every: int, unpatched: bool) -> None:
+    chosen = {"GRID_SEED": "0", "GRID_ONLY": "", "GRID_EVERY": str(every)}
+    if name == "zero":
+        where = releases_of("deepspeed").environment(release, "fp16_cpu")
+        run = checked(where, "tools.grid.cases", chosen, defaults=not unpatched)
+    else:
+        suite = suites()[name]
+        where, patches = suite.environment(release), () if unpatched else suite.opt_in
+        chosen.update(suite.variables)
+        run = checked(where, suite.cases, chosen, patches=patches, defaults=not unpatched)
+    _tell_alarms(release, run)
+    for outcome, verdict in run:
+        if outcome.verdict not in (RIGHT, SILENT) or (outcome.verdict == SILENT and not verdict.findings):
+            print(f"{outcome.verdict}: {outcome.case}: {outcome.detail[:200]}")
+    for wanted in (RIGHT, SILENT):
+        verdicts = [verdict for outcome, verdict in run if outcome.verdict == wanted]
+        held = sum(any(r.name == "gradient" and r.state == "held" for r in one.rules) for one in verdicts)
+        found = sum(bool(one.findings) for one in verdicts)
+        print(f"{len(verdicts)} {wanted}: {found} with a finding, {held} whose gradient rule held")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python dev.py checks", description=__doc__)
+    parser.add_argument("what", choices=["bugs", "zero", *sorted(suites())])
+    parser.add_argument("names", nargs="*", metavar="ID or RELEASE")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="each N-th case of a grid")
+    parser.add_argument("--unpatched", action="store_true", help="only without the patches")
+    options = parser.parse_args()
+    if options.what == "bugs":
+        bugs(options.names, not options.unpatched)
+    elif not options.names:
+        parser.error("a grid needs a release")
+    else:
+        for release in options.names:
+            grid(options.what, release, options.every, options.unpatched)
+
+
+if __name__ == "__main__":
+    main()
