@@ -9,13 +9,15 @@ It prints the misses, and each finding on a run that matches plain PyTorch.
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from collections.abc import Sequence
 
 from tools.checks.running import checked
 from tools.evidence.code import INDEX
 from tools.evidence.records import Record
-from tools.evidence.releases import releases_of
+from tools.grid.running import environment_of
+from tools.grid.setups import setups
 from tools.grid.suite import suites
 from tools.stacks.environment import Environment
 from trainfix.checking.verdict import Verdict
@@ -64,8 +66,8 @@ def bugs(ids: Sequence[str], patched: bool) -> None:
 def grid(name: str, release: str, every: int, unpatched: bool) -> None:
     chosen = {"GRID_SEED": "0", "GRID_ONLY": "", "GRID_EVERY": str(every)}
     if name == "zero":
-        where = releases_of("deepspeed").environment(release, "fp16_cpu")
-        run = checked(where, "tools.grid.cases", chosen, defaults=not unpatched)
+        chosen = {"GRID_SETUPS": json.dumps(setups(release, 0)[::every]), "GRID_SECONDS": "60"}
+        run = checked(environment_of(release), "tools.grid.cases", chosen, defaults=not unpatched)
     else:
         suite = suites()[name]
         where, patches = suite.environment(release), () if unpatched else suite.opt_in

@@ -10,6 +10,7 @@ import torch
 from trainfix.checking.watching.backward import Autograd, Call, nodes_from
 from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.sampling import Sample, Sampler
+from trainfix.patches.deepspeed import tensor_backward_scaling
 
 
 class Engines:
@@ -85,9 +86,14 @@ class Engines:
         divided, root, hooked = self._divided, self._root, self._hooked
         self._root, self._divided, self._hooked = None, {}, None
 
+        # That patch multiplies again between two hooks, so that only the first one counts.
+        is_undone = tensor_backward_scaling.patch.triggered and not self._promise
+
         @functools.lru_cache(maxsize=None)
         def divisor_below(node: Any) -> int:
             below = [one for one in nodes_from([node])[1:] if one in divided] if divided else []
+            if below and is_undone:
+                return 1 if node in nodes_from(divided) else divided[below[0]]
             return max((divided[one] * divisor_below(one) for one in below), default=1)
 
         for loss in call.losses:
