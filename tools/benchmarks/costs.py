@@ -139,6 +139,13 @@ def fit() -> Figures:
         yield f"a healthy step of {loop} on {stack}", last_line(done)
 
 
+def check() -> Figures:
+    program = [Environment().python, "-m", "tools.benchmarks.watched_step"]
+    env = compiled(Environment(), **KEEP_FREED_MEMORY)
+    done = subprocess.run(program, env=env, capture_output=True, text=True)
+    yield "a step of 100M weights under `trainfix check`", last_line(done)
+
+
 def histogram() -> Figures:
     yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tools.benchmarks.histc"))
 
@@ -167,7 +174,7 @@ def last_line(done: subprocess.CompletedProcess[str]) -> str:
 
 BENCHMARKS = {
     one.__name__: one
-    for one in (startup, imports, steps, bug, fit, histogram, histogram_memory, broadcast)
+    for one in (startup, imports, steps, bug, fit, check, histogram, histogram_memory, broadcast)
 }
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ Checked = Sequence[tuple[Outcome, Verdict]]
 def _tell_alarms(title: str, run: Checked) -> None:
     for outcome, verdict in run:
         for finding in verdict.findings if outcome.verdict == RIGHT else ():
-            print(f"ALARM {title}: {outcome.case}: {finding.kind}: {finding.what} {finding.weights[:2]}")
+            print(
+                f"ALARM {title}: {outcome.case}: {finding.kind}:", finding.what, finding.weights[:2]
+            )
         if "fault of its own" in verdict.trouble:
             print(f"FAULT {title}: {outcome.case}: {verdict.trouble}")
 
@@ -39,7 +41,9 @@ def _tell_alarms(title: str, run: Checked) -> None:
 def _where_silent(record: Record) -> Environment | None:
     places = [*record.ci, *record.findings]
     found = ((one, record.findings.get(one)) for one in places)
-    return next((one for one, f in found if f and f.verdict == CURED and SILENT in f.unpatched), None)
+    return next(
+        (one for one, f in found if f and f.verdict == CURED and SILENT in f.unpatched), None
+    )
 
 
 def bugs(ids: Sequence[str], patched: bool) -> None:
@@ -51,7 +55,12 @@ def bugs(ids: Sequence[str], patched: bool) -> None:
         # Its needs stay on, as in its proof: without them the run may not get as far.
         needs = [one for one in INDEX.with_needs([patch_id]) if one != patch_id]
         before = checked(where, module, patches=needs, exactly=True)
-        found = [one for outcome, verdict in before if outcome.verdict == SILENT for one in verdict.findings]
+        found = [
+            one
+            for outcome, verdict in before
+            if outcome.verdict == SILENT
+            for one in verdict.findings
+        ]
         is_named = any(patch_id in one.patches for one in found)
         tried, flagged, named = tried + 1, flagged + bool(found), named + is_named
         kinds = " ".join(sorted({one.kind for one in found}))
@@ -75,11 +84,15 @@ def grid(name: str, release: str, every: int, unpatched: bool) -> None:
         run = checked(where, suite.cases, chosen, patches=patches, defaults=not unpatched)
     _tell_alarms(release, run)
     for outcome, verdict in run:
-        if outcome.verdict not in (RIGHT, SILENT) or (outcome.verdict == SILENT and not verdict.findings):
+        if outcome.verdict not in (RIGHT, SILENT) or (
+            outcome.verdict == SILENT and not verdict.findings
+        ):
             print(f"{outcome.verdict}: {outcome.case}: {outcome.detail[:200]}")
     for wanted in (RIGHT, SILENT):
         verdicts = [verdict for outcome, verdict in run if outcome.verdict == wanted]
-        held = sum(any(r.name == "gradient" and r.state == "held" for r in one.rules) for one in verdicts)
+        held = sum(
+            any(r.name == "gradient" and r.state == "held" for r in one.rules) for one in verdicts
+        )
         found = sum(bool(one.findings) for one in verdicts)
         print(f"{len(verdicts)} {wanted}: {found} with a finding, {held} whose gradient rule held")
 
@@ -88,7 +101,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python dev.py checks", description=__doc__)
     parser.add_argument("what", choices=["bugs", "zero", *sorted(suites())])
     parser.add_argument("names", nargs="*", metavar="ID or RELEASE")
-    parser.add_argument("--every", type=int, default=1, metavar="N", help="each N-th case of a grid")
+    parser.add_argument(
+        "--every", type=int, default=1, metavar="N", help="each N-th case of a grid"
+    )
     parser.add_argument("--unpatched", action="store_true", help="only without the patches")
     options = parser.parse_args()
     if options.what == "bugs":

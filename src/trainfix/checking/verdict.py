@@ -57,7 +57,9 @@ class Verdict:
         }
 
 
-def judge(processes: Sequence[Process], ignored: Collection[str] = (), trouble: str = "") -> Verdict:
+def judge(
+    processes: Sequence[Process], ignored: Collection[str] = (), trouble: str = ""
+) -> Verdict:
     job, rules = Job(processes), [Rule(name) for name in RULES]
     for rule in rules:
         if rule.name in ignored:
@@ -67,7 +69,9 @@ def judge(processes: Sequence[Process], ignored: Collection[str] = (), trouble: 
         if rule.state == NOT_CHECKED and not rule.unchecked:
             rule.cannot_tell("no step that it could judge was seen")
     setup = _setup_of(job)
-    unapplied = {name: is_default for one in processes for name, is_default in one.unapplied.items()}
+    unapplied = {
+        name: is_default for one in processes for name, is_default in one.unapplied.items()
+    }
     for finding in (one for rule in rules for one in rule.findings.values()):
         finding.patches = cures(finding.kind, setup, unapplied)
     return Verdict(

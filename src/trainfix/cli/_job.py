@@ -32,7 +32,11 @@ def watch(typed: list[str], steps: int, unpatched: bool) -> tuple[list[Process],
     command = run.command_of(typed, "check")
     with tempfile.TemporaryDirectory(prefix="trainfix-") as folder:
         mark = os.path.basename(folder)
-        env = {**run.patching_environment(), CHECK: str(steps), **({DISABLE: "1"} if unpatched else {})}
+        env = {
+            **run.patching_environment(),
+            CHECK: str(steps),
+            **({DISABLE: "1"} if unpatched else {}),
+        }
         env.update({FOLDER: folder, COMMAND: str(os.getpid())})
         env[MARKS] = f"{env.get(MARKS, '')} {mark}"
         for ending in (signal.SIGTERM, signal.SIGHUP):

@@ -24,7 +24,9 @@ from trainfix.inputs import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--steps N] [--unpatched] [--ignore RULE] [--json FILE] -- COMMAND..."
+    parser.usage = (
+        "%(prog)s [-h] [--steps N] [--unpatched] [--ignore RULE] [--json FILE] -- COMMAND..."
+    )
     parser.add_argument(
         "--steps", type=_steps, default=DEFAULT_STEPS, metavar="N", help="by default %(default)s"
     )
@@ -52,7 +54,9 @@ def _steps(typed: str) -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     target = arguments.json
-    if target and (target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK)):
+    if target and (
+        target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK)
+    ):
         raise InputError(f"cannot write the report to {target}")
     processes, trouble = _job.watch(arguments.command, arguments.steps, arguments.unpatched)
     verdict = judge(processes, arguments.ignore, trouble)

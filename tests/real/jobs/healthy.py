@@ -29,7 +29,9 @@ CORE = "healthy gradient update reach"
 @job("healthy gradient: an optimizer with no formula", name_of="Adamax")
 def with_optimizer(name_of, **options):
     model = net()
-    return train(model, getattr(torch.optim, name_of)(model.parameters(), lr=0.01, **options), micro=3)
+    return train(
+        model, getattr(torch.optim, name_of)(model.parameters(), lr=0.01, **options), micro=3
+    )
 
 
 @job(f"{CORE} rate: groups, a schedule and clipping")
@@ -38,7 +40,12 @@ def scheduled():
     groups = [{"params": model[0].parameters(), "lr": 0.001}, {"params": model[3].parameters()}]
     optimizer = torch.optim.AdamW(groups, lr=0.01)
     warm_up = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step / 100)
-    return train(model, optimizer, before=lambda: clip_grad_norm_(model.parameters(), 0.1), after=warm_up.step)
+    return train(
+        model,
+        optimizer,
+        before=lambda: clip_grad_norm_(model.parameters(), 0.1),
+        after=warm_up.step,
+    )
 
 
 @job(f"{CORE}: clipping by value")
@@ -50,7 +57,10 @@ def clipped_by_value():
 @job(f"{CORE}: two optimizers")
 def two_optimizers():
     model = net()
-    first, second = torch.optim.Adam(model[0].parameters()), torch.optim.SGD(model[3].parameters(), 0.1)
+    first, second = (
+        torch.optim.Adam(model[0].parameters()),
+        torch.optim.SGD(model[3].parameters(), 0.1),
+    )
     return train(model, first, after=lambda: (second.step(), second.zero_grad()))
 
 
@@ -118,12 +128,16 @@ def with_loss(**options):
 
 @job("healthy gradient: a loss that is weighted on purpose")
 def weighted():
-    return train(net(), loss=lambda model, at: (0.3 + at % 3) * loss_of(model, at, 4 + at % 3), micro=3)
+    return train(
+        net(), loss=lambda model, at: (0.3 + at % 3) * loss_of(model, at, 4 + at % 3), micro=3
+    )
 
 
 @job("healthy gradient: a second loss")
 def auxiliary():
-    return train(net(), loss=lambda model, at: loss_of(model, at) + loss_of(model, 50 + at), micro=2)
+    return train(
+        net(), loss=lambda model, at: loss_of(model, at) + loss_of(model, 50 + at), micro=2
+    )
 
 
 @job(f"{CORE} loss: uneven micro-batches, divided by the count")
@@ -152,7 +166,10 @@ def checkpointed(use_reentrant):
 
 @job(f"{CORE}: torch.compile", when=TORCH_2_3)
 def compiled():
-    return train(torch.compile(support.language_model(), backend="aot_eager", fullgraph=True), loss=support.next_token_loss)
+    return train(
+        torch.compile(support.language_model(), backend="aot_eager", fullgraph=True),
+        loss=support.next_token_loss,
+    )
 
 
 @job("healthy: a step under torch.compile", when=TORCH_2_3)
@@ -166,7 +183,12 @@ def compiled_step():
 @job(f"{CORE}: TorchScript, and a model that is pickled")
 def scripted():
     model = support.language_model()
-    train(model, loss=support.next_token_loss, after=lambda: pickle.loads(pickle.dumps(model)), steps=3)
+    train(
+        model,
+        loss=support.next_token_loss,
+        after=lambda: pickle.loads(pickle.dumps(model)),
+        steps=3,
+    )
     return train(torch.jit.script(model), loss=support.next_token_loss, steps=3)
 
 
@@ -210,7 +232,9 @@ def own_masters():
         for weight, master in pairs:
             weight.data.copy_(master)
 
-    return train(model, torch.optim.Adam([one for _, one in pairs]), before=hand_over, after=copy_back)
+    return train(
+        model, torch.optim.Adam([one for _, one in pairs]), before=hand_over, after=copy_back
+    )
 
 
 @job("healthy: L-BFGS")
@@ -277,7 +301,9 @@ def surgery():
 @job("healthy update: gradient noise")
 def noisy():
     model = net()
-    return train(model, before=lambda: [one.grad.add_(torch.randn_like(one)) for one in model.parameters()])
+    return train(
+        model, before=lambda: [one.grad.add_(torch.randn_like(one)) for one in model.parameters()]
+    )
 
 
 @job(f"{CORE}: a mask in a hook, and weights that are clamped")
@@ -331,7 +357,9 @@ def shuffled(workers):
     loader = DataLoader(support.dataset(), 8, shuffle=True, num_workers=workers)
     seeded = partial(torch.Generator().manual_seed, 0)
     checks = DataLoader(support.dataset(), 8, shuffle=True, generator=seeded())
-    return support.train_on(net(), loader, lambda _: (checks.generator.manual_seed(0), list(checks)))
+    return support.train_on(
+        net(), loader, lambda _: (checks.generator.manual_seed(0), list(checks))
+    )
 
 
 @job(f"{CORE}: epochs in a fixed order")

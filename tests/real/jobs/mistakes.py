@@ -98,7 +98,9 @@ def rounded():
 
 @job("not-finite: a loss of NaN")
 def diverged():
-    return train(net(), loss=lambda model, at: loss_of(model, at) * (float("nan") if at == 2 else 1))
+    return train(
+        net(), loss=lambda model, at: loss_of(model, at) * (float("nan") if at == 2 else 1)
+    )
 
 
 @job("restarted: the optimizer is made inside the loop")
@@ -139,7 +141,9 @@ def flattened():
     model = net()
     groups = [{"params": model[0].parameters(), "lr": 0.001}, {"params": model[3].parameters()}]
     optimizer = torch.optim.Adam(groups, lr=0.01)
-    return train(model, optimizer, after=torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, 100).step)
+    return train(
+        model, optimizer, after=torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, 100).step
+    )
 
 
 @job("same-order: the seed is set in every epoch")

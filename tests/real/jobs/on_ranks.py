@@ -78,7 +78,9 @@ def no_sampler():
 def sampled(sets_epoch):
     rows = support.dataset(48)
     sampler, model = DistributedSampler(rows), DistributedDataParallel(net())
-    return support.train_on(model, DataLoader(rows, 8, sampler=sampler), sets_epoch and sampler.set_epoch)
+    return support.train_on(
+        model, DataLoader(rows, 8, sampler=sampler), sets_epoch and sampler.set_epoch
+    )
 
 
 @job(f"{ALL}: ranks on different layers")
@@ -98,7 +100,10 @@ def gan():
 @job("healthy gradient replicas: an all-reduce by hand")
 def by_hand():
     model = net()
-    return train(model, before=lambda: [distributed.all_reduce(one.grad.div_(2)) for one in model.parameters()])
+    return train(
+        model,
+        before=lambda: [distributed.all_reduce(one.grad.div_(2)) for one in model.parameters()],
+    )
 
 
 @job("healthy update: a model of its own on each rank")
@@ -134,11 +139,18 @@ def probing():
 
 
 @job("healthy gradient update data loss: FSDP", when=TORCH_2_9, use_orig_params=False)
-@job("healthy gradient update data loss: FSDP with its parameters", when=TORCH_2_9, use_orig_params=True)
+@job(
+    "healthy gradient update data loss: FSDP with its parameters",
+    when=TORCH_2_9,
+    use_orig_params=True,
+)
 def sharded(**options):
     from torch.distributed.fsdp import FullyShardedDataParallel
 
-    shard, model = partial(FullyShardedDataParallel, device_id=torch.device("cpu"), **options), net()
+    shard, model = (
+        partial(FullyShardedDataParallel, device_id=torch.device("cpu"), **options),
+        net(),
+    )
     model[0] = shard(model[0])
     model = shard(model)
     return train(model, micro=2, before=lambda: model.clip_grad_norm_(0.1))

@@ -31,7 +31,9 @@ def job(name, ranks=1, when=None, **arguments):
         torch.manual_seed(0)
         models = body(**arguments)
         models = models if isinstance(models, tuple) else (models,)
-        held = [getattr(one, "_local_tensor", one) for model in models for one in model.parameters()]
+        held = [
+            getattr(one, "_local_tensor", one) for model in models for one in model.parameters()
+        ]
         return repr([one.detach().double().sum().item() for one in held] + [torch.rand(1).item()])
 
     def declare(body):

@@ -1,4 +1,4 @@
-"""The gradient rule's part on DeepSpeed's clipping: a clipped gradient has the limit as its norm."""
+"""The gradient rule's part on DeepSpeed's clipping, which must bring the norm to its limit."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ def judge_engine(one: Round, factor: float, rule: Rule) -> None:
     if length > limit * (1 + TOLERANCE) or (is_clipped and length < limit * (1 - TOLERANCE)):
         what = f"The gradient is clipped to a norm of {length:.3g}, and the limit is {limit:g}."
         if not is_clipped:
-            what = f"The gradient is not clipped: its norm is {length:.3g}, and the limit {limit:g}."
+            what = (
+                f"The gradient is not clipped: its norm is {length:.3g}, and the limit {limit:g}."
+            )
         cause = "The library ignores gradient_clipping, or takes the norm of a part."
         rule.breaks("clipping", what, cause, one.number, one.steps)

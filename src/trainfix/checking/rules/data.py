@@ -33,7 +33,9 @@ def _have_the_same_rows(steps: Sequence[Step]) -> bool | None:
     labels = [[term.labels for call in one.backwards for term in call.terms] for one in steps]
     read = [(one.batches, own) for one, own in zip(steps, labels)]
     is_read = bool(steps[0].batches) and any(labels[0])
-    return all(one == totals[0] for one in totals) or (is_read and all(one == read[0] for one in read))
+    return all(one == totals[0] for one in totals) or (
+        is_read and all(one == read[0] for one in read)
+    )
 
 
 def _judge_ranks(rounds: list[Round], ranks: Sequence[int], rule: Rule) -> None:

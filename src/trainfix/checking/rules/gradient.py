@@ -143,7 +143,9 @@ def _judge_engine(one: Round, compared: list[Comparison], rule: Rule) -> None:
         if each.fits(1.0) or (may_clip and each.fits(factor)):
             rule.holds(_HELD)
         elif _doubt(each):
-            rule.cannot_tell(f"for {each.copies.name} and its like, {_doubt(each)}" if sure else _doubt(each))
+            rule.cannot_tell(
+                f"for {each.copies.name} and its like, {_doubt(each)}" if sure else _doubt(each)
+            )
         else:
             _report(one, each, factor if may_clip else 1.0, rule)
     if is_uniform and len(sure) == len(compared):
@@ -158,8 +160,10 @@ def _judge_rank(one: Round, compared: list[Comparison], rule: Rule) -> None:
         delivered = [value / each.scale for value in each.share.delivered or ()]
         is_untouched = bool(delivered) and (each.fits(1.0, delivered) or each.follows(delivered))
         is_delivered = bool(delivered) and each._replace(got=delivered).fits(1.0)
-        is_clipped = step.clip is not None and (is_delivered or each.fits(factor)) and all(
-            abs(got) <= abs(want) + each.slack for got, want in zip(each.got, each.want)
+        is_clipped = (
+            step.clip is not None
+            and (is_delivered or each.fits(factor))
+            and all(abs(got) <= abs(want) + each.slack for got, want in zip(each.got, each.want))
         )
         if each.fits(1.0) or is_clipped:
             rule.holds(_HELD)

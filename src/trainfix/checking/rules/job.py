@@ -37,7 +37,9 @@ class Round:
             by_name = {}
             for weight in step.weights:
                 ranks = tuple(weight.peers or [rank])
-                by_name[weight.name] = copies.setdefault((weight.name, ranks), Copies(weight, ranks))
+                by_name[weight.name] = copies.setdefault(
+                    (weight.name, ranks), Copies(weight, ranks)
+                )
                 by_name[weight.name].weights[rank] = weight
             for share in step.shares:
                 by_name[share.name].shares.append((rank, share))

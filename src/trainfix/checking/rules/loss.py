@@ -1,4 +1,4 @@
-"""Over one step every token or row weighs the same, the weights sum to one, and labels shift once."""
+"""In a step every token or row weighs the same, the weights sum to one, and labels shift once."""
 
 from __future__ import annotations
 
@@ -50,7 +50,11 @@ def judge(job: Job, rule: Rule) -> None:
 def _faults(one: Round, rule: Rule) -> Iterator[Fault]:
     for rank, step in one.steps.items():
         for call in step.backwards:
-            if call.excess is not None and math.isfinite(call.excess) and not is_near(call.excess, 1):
+            if (
+                call.excess is not None
+                and math.isfinite(call.excess)
+                and not is_near(call.excess, 1)
+            ):
                 what = f"The engine gives the loss {call.excess:.3g} times the weight that is due."
                 yield Fault("engine-weight", what, [rank])
             yield from _shift_faults(call, rank, rule)
@@ -79,7 +83,9 @@ def _weight_faults(calls: dict[int, list[Backward]], rule: Rule) -> Iterator[Fau
     if len({call.site for call in every}) > 1 or any(len(call.terms) > 1 for call in every):
         rule.cannot_tell("the step has several losses, whose weights are taken as meant")
         return
-    terms = {rank: [call.terms[0] for call in own if call.terms[0].count] for rank, own in calls.items()}
+    terms = {
+        rank: [call.terms[0] for call in own if call.terms[0].count] for rank, own in calls.items()
+    }
     flat = [term for own in terms.values() for term in own]
     if not flat or not all(math.isfinite(one.total) and one.least > 0 for one in flat):
         return
@@ -101,7 +107,9 @@ def _evenness_faults(terms: dict[int, list[Term]], rule: Rule) -> Iterator[Fault
     flat = [term for own in terms.values() for term in own]
     if _spread(flat) <= EVEN:
         return
-    what = f"Within one step, some tokens or rows weigh {_spread(flat):.2f} times as much as others."
+    what = (
+        f"Within one step, some tokens or rows weigh {_spread(flat):.2f} times as much as others."
+    )
     uneven = [rank for rank, own in terms.items() if _spread(own) > EVEN]
     totals = [sum(one.total for one in own) for own in terms.values()]
     if uneven and all(is_near(one.total, flat[0].total) for one in flat):

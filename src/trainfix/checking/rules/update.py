@@ -42,7 +42,9 @@ def _judge_state(team: list[Round], rule: Rule) -> None:
 def _judge_step(step: Step, rank: int, rule: Rule) -> None:
     if step.unknown or not step.shares:
         rule.cannot_tell(step.unknown or "the optimizer's weights could not be matched")
-    changes = [one for share in step.shares if is_finite(share.intended) for one in share.intended or ()]
+    changes = [
+        one for share in step.shares if is_finite(share.intended) for one in share.intended or ()
+    ]
     typical = norm(changes) / max(len(changes), 1) ** 0.5
     for share in step.shares:
         where = (step.number, [rank], [share.name])
@@ -56,10 +58,12 @@ def _judge_step(step: Step, rank: int, rule: Rule) -> None:
         elif _excess(share) <= _allowed(share, typical):
             rule.holds(f"the weights move as plain {step.optimizer} would move them")
         else:
-            error = f"{_excess(share) / norm(share.intended):.1%} off" if any(share.intended) else ""
+            error = (
+                f"{_excess(share) / norm(share.intended):.1%} off" if any(share.intended) else ""
+            )
             rule.breaks(
                 "formula",
-                f"The update is {error or 'not zero, as it should be'} by {step.optimizer}'s formula.",
+                f"The update is {error or 'not zero'}, against {step.optimizer}'s formula.",
                 "The optimizer's kernel, or something that hooks into it, is at fault.",
                 *where,
             )
@@ -68,7 +72,9 @@ def _judge_step(step: Step, rank: int, rule: Rule) -> None:
 def _excess(share: Share) -> float:
     """What rounding the weight does not explain."""
     return norm(
-        max(abs(after - before - change) - 2 * spacing(max(abs(before), abs(after)), share.dtype), 0)
+        max(
+            abs(after - before - change) - 2 * spacing(max(abs(before), abs(after)), share.dtype), 0
+        )
         for before, after, change in zip(share.before, share.after, share.intended or ())
     )
 

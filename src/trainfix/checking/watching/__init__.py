@@ -1,1 +1,1 @@
-"""Takes notes inside a rank. It changes no value, draws no random number and joins no collective."""
+"""Takes notes inside a rank. It changes no value, and uses no random number or collective."""

@@ -66,7 +66,9 @@ class Visit:
 
 
 class Autograd:
-    def __init__(self, hooks: Hooks, sampler: Sampler, census: Census, held: Container[int]) -> None:
+    def __init__(
+        self, hooks: Hooks, sampler: Sampler, census: Census, held: Container[int]
+    ) -> None:
         """held: the ids of the tensors that are in an optimizer."""
         self.calls, self.steps = 0, 0
         self.current: Call | None = None

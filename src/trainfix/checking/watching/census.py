@@ -51,7 +51,9 @@ class Census:
 
     def meet(self, tensors: Iterable[Any]) -> None:
         """Search again if one of these is new."""
-        new = [one for one in tensors if id(one) not in self._tracked and id(one) not in self.pieces]
+        new = [
+            one for one in tensors if id(one) not in self._tracked and id(one) not in self.pieces
+        ]
         if not new:
             return
         found = live_objects()

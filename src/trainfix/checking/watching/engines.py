@@ -32,7 +32,11 @@ class Engines:
         self._hooks.around(engine, "_backward_prologue_per_tensor", self._divide)
         self._hooks.around(engine, "zero_grad", self._clear)
         self._hooks.around(torch.nn.Module, "zero_grad", self._clear)
-        for name in ("safe_set_full_grad", "safe_set_local_grad", "safe_update_full_grad_vectorized"):
+        for name in (
+            "safe_set_full_grad",
+            "safe_set_local_grad",
+            "safe_update_full_grad_vectorized",
+        ):
             self._hooks.around(deepspeed.utils, name, self._edit)
 
     def follow_optimizer(self, optimizer: Any) -> None:
@@ -70,7 +74,7 @@ class Engines:
         yield
 
     def _start(self, call: Call, roots: list[Any]) -> None:
-        loss = self._promise[0] if self._promise else roots[0] if len(roots) == 1 else None
+        loss: Any = self._promise[0] if self._promise else roots[0] if len(roots) == 1 else None
         self._root, self._divided, self._hooked = None, {}, None
         if getattr(loss, "grad_fn", None) is not None and loss.numel() == 1:
             weights: list[Sample] = []

@@ -65,7 +65,9 @@ def _adagrad(weight: float, gradient: float, state: State, group: Group) -> floa
 def _adadelta(weight: float, gradient: float, state: State, group: Group) -> float:
     slope, kept, eps = _decayed(weight, gradient, group), group["rho"], group["eps"]
     square = kept * state.get("square_avg", 0) + (1 - kept) * slope * slope
-    return float(-group["lr"] * slope * math.sqrt((state.get("acc_delta", 0) + eps) / (square + eps)))
+    return float(
+        -group["lr"] * slope * math.sqrt((state.get("acc_delta", 0) + eps) / (square + eps))
+    )
 
 
 _ADAM = Formula(_adam, ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"))

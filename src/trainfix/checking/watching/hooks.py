@@ -42,7 +42,9 @@ class Hooks:
                 with self.guard():
                     observation.close()
 
-        self._undo.callback(sites.add_layer(owner, name, Wrap(name, None, False, observed, _OUTERMOST)))
+        self._undo.callback(
+            sites.add_layer(owner, name, Wrap(name, None, False, observed, _OUTERMOST))
+        )
 
     def before_call(self, kind: Any, note: Callable[[Any, tuple[Any, ...]], None]) -> None:
         """For each module of a class. A module's own hooks would be saved with it."""
@@ -53,7 +55,8 @@ class Hooks:
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
             if not _is_compiling():
                 safely(module, args)
-            return super(kind, module).__call__(*args, **kwargs)
+            above: Any = super(kind, module)
+            return above.__call__(*args, **kwargs)
 
         kind.__call__ = call
         self._undo.callback(delattr, kind, "__call__")

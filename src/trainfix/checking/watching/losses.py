@@ -33,7 +33,7 @@ class Inputs:
         hooks.before_call(torch.nn.Embedding, self._note)
 
     def _note(self, _: Any, args: tuple[Any, ...]) -> None:
-        ids = args[0] if args else None
+        ids: Any = args[0] if args else None
         if type(ids) is torch.Tensor and ids.dim() == 2 and ids.numel() <= _MOST_TOKENS:
             self._recent.append(ids)
 
@@ -56,7 +56,7 @@ class Loss:
         self.factor = 1.0  # what hooks further down multiply its gradient by
 
     def note(self, passed_on: tuple[Any, ...], given: tuple[Any, ...]) -> None:
-        gradient = next((one for one in passed_on if one is not None), None)
+        gradient: Any = next((one for one in passed_on if one is not None), None)
         if not is_plain(gradient) or not gradient.numel():
             return
         if self._is_by_label and gradient.dim() > 1:

@@ -58,7 +58,9 @@ class Notes:
             step.setup = zero.setup_of(scope.engine)
             step.is_skipped |= not scope.updates and bool(vars(scope.optimizer).get("overflow"))
             limit = scope.engine.gradient_clipping()
-            step.clip = (math.inf if zero.is_split_by_tensor(scope.engine) else limit) if limit else None
+            step.clip = (
+                (math.inf if zero.is_split_by_tensor(scope.engine) else limit) if limit else None
+            )
         self._close(step, scope)
         return step
 

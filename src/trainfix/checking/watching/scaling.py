@@ -49,7 +49,7 @@ class Scaling:
             is_empty = all(one.norm and not one.norm.values[0] for one in clips)
             return math.inf, "early" if is_empty else ""
         for limit, norm, scale, _ in clips:
-            is_unmeant = 1 < scale.values[0] and limit < scale.values[0] * _MEANT_SCALED
+            is_unmeant = scale.values[0] > 1 and limit < scale.values[0] * _MEANT_SCALED
             if is_unmeant and norm and norm.values[0] > limit:
                 return limit, "scaled"
         return math.inf, ""

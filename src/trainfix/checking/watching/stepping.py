@@ -73,7 +73,9 @@ class Stepping:
     def _follow_class(self, optimizer: Any) -> None:
         for kind in type(optimizer).__mro__:
             if "step" in vars(kind) and kind is not torch.optim.Optimizer:
-                self._hooks.around(kind, "step", partial(self._step, formulas.formula_of(kind.step)))
+                self._hooks.around(
+                    kind, "step", partial(self._step, formulas.formula_of(vars(kind)["step"]))
+                )
 
     @contextlib.contextmanager
     def _within(self, scope: Scope) -> Iterator[Scope]:

@@ -66,7 +66,9 @@ class Update:
         piece, sampler = part.piece, self._sampler
         part.gradient = piece.sample(sampler, piece.holder.grad)
         if with_norms and part.gradient is not None:
-            own = local(piece.holder.grad).detach().reshape(-1).narrow(0, piece.offset, piece.length)
+            own = (
+                local(piece.holder.grad).detach().reshape(-1).narrow(0, piece.offset, piece.length)
+            )
             part.norm = sampler.number(own.norm())
         state = self.optimizer.state.get(piece.holder, {}) if self.formula else {}
         part.count = sampler.number(state.get("step", 0))
@@ -98,8 +100,10 @@ class Update:
         """Adam has counted a step, and has seen no gradient."""
         squares = [one.state["exp_avg_sq"] for one in self.parts if "exp_avg_sq" in one.state]
         is_counted = any(one.count.values[0] for one in self.parts)
-        return is_counted and any(one.values for one in squares) and not any(
-            value for one in squares for value in one.values
+        return (
+            is_counted
+            and any(one.values for one in squares)
+            and not any(value for one in squares for value in one.values)
         )
 
     def shares(self, enrolled: Mapping[int, Enrolment | None]) -> Iterator[tuple[Piece, Share]]:
@@ -107,25 +111,29 @@ class Update:
             piece, gradient = part.piece, None
             if part.after is None or (part.has_gradient and part.gradient is None):
                 continue
-            group = {k: v.values[0] if isinstance(v, Sample) else v for k, v in part.options.items()}
+            group = {
+                k: v.values[0] if isinstance(v, Sample) else v for k, v in part.options.items()
+            }
             if part.gradient is not None:
                 gradient = [one / self._scale.values[0] for one in part.gradient.values]
             first = enrolled.get(id(piece.weight.leaf)) or enrolled.get(id(piece.holder))
-            yield piece, Share(
-                piece.weight.label,
-                piece.start,
-                piece.at,
-                part.dtype,
-                part.before.values,
-                part.after.values,
-                gradient,
-                None,
-                self._intended(part, gradient, group),
-                *map(number_or_none, (group.get("lr"), group.get("initial_lr"))),
-                number_or_none(group.get("weight_decay")),
-                list(first) if first else None,
-                part.norm.values[0] ** 2 if part.norm else None,
+            share = Share(
+                name=piece.weight.label,
+                start=piece.start,
+                at=piece.at,
+                dtype=part.dtype,
+                before=part.before.values,
+                after=part.after.values,
+                gradient=gradient,
+                delivered=None,
+                intended=self._intended(part, gradient, group),
+                rate=number_or_none(group.get("lr")),
+                base_rate=number_or_none(group.get("initial_lr")),
+                decay=number_or_none(group.get("weight_decay")),
+                first_settings=list(first) if first else None,
+                squared_norm=part.norm.values[0] ** 2 if part.norm else None,
             )
+            yield piece, share
 
     def _intended(self, part: Part, gradient: Values | None, group: Any) -> Values | None:
         if self.formula is None or self.unknown:

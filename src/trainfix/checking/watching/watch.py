@@ -104,7 +104,9 @@ class Watch:
         if self._skipped > MOST_SKIPPED:
             self.end(f"{MOST_SKIPPED} steps were skipped for an overflow")
         elif step.is_idle:
-            if self._idle >= max(self._steps, FEWEST_IDLE) * max(len(scope.optimizer.param_groups), 1):
+            if self._idle >= max(self._steps, FEWEST_IDLE) * max(
+                len(scope.optimizer.param_groups), 1
+            ):
                 self.end()
         elif step.number - self._skipped >= self._steps:
             self.end()

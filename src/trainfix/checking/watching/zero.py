@@ -84,8 +84,10 @@ def _doubt(engine: Any) -> str:
         return "Muon, ZenFlow and DeepCompile take their own path"
     if vars(engine).get("sequence_parallel_size", 1) > 1:
         return "sequence parallelism has its own divisor"
-    return "" if engine.enable_backward_allreduce or hasattr(engine, "num_stages") else (
-        "DeepSpeed's own exchange is turned off"
+    return (
+        ""
+        if engine.enable_backward_allreduce or hasattr(engine, "num_stages")
+        else ("DeepSpeed's own exchange is turned off")
     )
 
 

@@ -1,0 +1,164 @@
+"""`trainfix check` and TRAINFIX_CHECK on real jobs, under the real launchers."""
+
+import json
+import signal
+import subprocess
+import uuid
+
+import pytest
+
+from tests.cli.support import PROGRAMS, assert_none_left, assert_refused, in_process
+from tests.real.support import on
+from tools.stacks.environment import Environment
+from trainfix.checking.cures import CURES
+from trainfix.core.index import Index
+from trainfix.core.settings import Settings
+from trainfix.repros.kit.launchers import free_port
+
+JOB = PROGRAMS / "checked.py"
+DEFAULT = Environment()
+ACCUMULATES_WRONGLY = Environment("torch-2.6", ("deepspeed==0.18.2",))
+
+
+@pytest.fixture
+def start(tmp_path):
+    mark = uuid.uuid4().hex
+
+    def started(*command, stack=DEFAULT, **variables):
+        quiet = {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "COLUMNS": "500"}
+        env = stack.variables(TEST_MARK=mark, **quiet, **variables)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([stack.python, *map(str, command)], env=env, cwd=tmp_path, **pipes)
+
+    yield started
+    assert_none_left("TEST_MARK", mark)
+
+
+def finish(process):
+    stdout, stderr = process.communicate(timeout=600)
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+@pytest.fixture
+def check(start):
+    return lambda *words, **options: finish(start("-m", "trainfix", "check", *words, **options))
+
+
+def torchrun(*options):
+    place = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return ["-m", "torch.distributed.run", *place, *options]
+
+
+def test_a_healthy_job_is_ended_with_all_that_it_started(check, tmp_path):
+    done = check("--json", "report.json", "--", "python", JOB, "child")
+    assert done.returncode == 0, done
+    assert done.stdout.startswith("trainfix check: nothing found in 10 steps on 1 rank")
+    assert "10 of 10 steps" in done.stderr
+    rules = json.loads((tmp_path / "report.json").read_text())["rules"]
+    unchecked = {name for name in rules if rules[name]["state"] != "held"}
+    assert unchecked == {"replicas", "data"}
+    assert all(rules[name]["not_checked"] for name in unchecked)
+
+
+def test_a_finding_on_two_ranks(check):
+    done = check("--steps=3", "--", "python", *torchrun("--nproc-per-node=2"), JOB, "one-seed")
+    assert done.returncode == 1, done
+    assert "All 2 ranks train on the same rows." in done.stdout
+    assert "fit for a bug report: With torch 2." in done.stdout
+
+
+def test_accelerate_launch(check):
+    done = check("--steps=3", "--", "accelerate", "launch", "--cpu", JOB, "accelerate", "no-zero")
+    assert done.returncode == 1, done
+    assert "zero_grad() is never called" in done.stdout
+    assert "From step 2, in 0.weight, 0.bias, 2.weight and 1 more." in done.stdout
+
+
+def test_a_rule_can_be_ignored_and_a_short_job_is_judged(check):
+    done = check("--ignore=gradient", "--", "python", JOB, "no-zero", "end=4")
+    assert done.returncode == 0, done
+    assert "in 4 steps" in done.stdout and "not checked  ignored" in done.stdout
+
+
+@pytest.mark.parametrize("stack", [on(ACCUMULATES_WRONGLY)])
+def test_a_librarys_bug_names_its_patch_and_the_patch_cures_it(check, stack, tmp_path):
+    (tmp_path / "hosts").write_text("127.0.0.1 slots=2")
+    launcher = ["python", "-m", "deepspeed.launcher.runner", "--hostfile=hosts", "--no_ssh_check"]
+
+    def job():
+        return [
+            *launcher,
+            "--master_addr=127.0.0.1",
+            f"--master_port={free_port()}",
+            JOB,
+            "deepspeed",
+        ]
+
+    unpatched = check("--steps=3", "--unpatched", "--", *job(), stack=stack)
+    assert unpatched.returncode == 1, unpatched
+    assert "fits: deepspeed-zero2-accumulation (a default)" in unpatched.stdout
+    patched = check("--steps=3", "--", *job(), stack=stack)
+    assert patched.returncode == 0, patched
+    assert "triggered: deepspeed-zero2-accumulation" in patched.stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        (["python", "-c", "pass"], "no step of a torch optimizer was seen"),
+        (["python", "-c", "raise SystemExit(3)"], "failed with exit code 3 before its first step"),
+        (["python", JOB, "fail=2"], "failed with exit code 1 after step 2"),
+        (["python", JOB, "break"], "a fault of its own"),
+    ],
+)
+def test_it_says_why_it_could_not_check(check, command, reason):
+    done = check("--", *command)
+    assert done.returncode == 2, done
+    assert reason in done.stdout and "nothing found" not in done.stdout
+
+
+def test_an_interrupt_leaves_no_process(start):
+    waits = "import sys, time; print('up', file=sys.stderr, flush=True); time.sleep(600)"
+    process = start("-m", "trainfix", "check", "--", "python", "-c", waits)
+    assert process.stderr.readline() == "up\n"
+    process.send_signal(signal.SIGTERM)
+    assert finish(process).returncode == 130
+
+
+def test_bad_use_is_refused_before_the_job_starts(tmp_path):
+    assert_refused(in_process("check", "--"), "needs a command")
+    assert_refused(in_process("check", "--json", tmp_path / "no/x", "--", "true"), "cannot write")
+
+
+def test_the_variable_reports_once_for_two_nodes_and_the_run_goes_on(start):
+    launcher = ["-m", "trainfix", "run", "--", "python", *torchrun("--nnodes=2")]
+    nodes = [
+        start(*launcher, f"--node-rank={node}", JOB, "one-seed", "end=12", TRAINFIX_CHECK="3")
+        for node in (0, 1)
+    ]
+    first, second = map(finish, nodes)
+    assert (first.returncode, second.returncode) == (0, 0), (first, second)
+    assert "1 finding in 3 steps on 2 ranks" in first.stderr
+    assert "trainfix check" not in second.stderr
+    assert "the end False" in first.stdout
+
+
+def test_a_late_call_or_a_fault_of_its_own_leaves_the_run_as_it_was(start):
+    plain, called, broken = (
+        finish(start(JOB, "end=9", *words)) for words in ([], ["call=2"], ["call=0", "break"])
+    )
+    assert plain.stdout.startswith("the end False")
+    assert called.stdout == plain.stdout == broken.stdout, (called, broken)
+    assert "nothing found in 4 steps" in called.stderr
+    assert "rate      held" in called.stderr and "update    held" in called.stderr
+    assert "could not check: trainfix's watch met a fault" in broken.stderr
+
+
+@pytest.mark.parametrize("typed", ["ten", "-1", "1.5", "100000"])
+def test_a_count_that_cannot_be_read_is_named(typed):
+    (problem,) = Settings({"TRAINFIX_CHECK": typed}, []).problems
+    assert "a number of steps" in problem
+
+
+def test_each_cure_is_a_patch():
+    assert set(CURES) <= set(Index(plugins=False).ids)
