@@ -36,6 +36,9 @@ class Watch:
         self._sampler = sampler = Sampler()
         census = Census()
         enrolled: dict[int, Enrolment | None] = {}  # by a tensor's id
+        if not hasattr(torch, "asarray"):
+            self.end("the check needs torch 1.11 or later")
+            return
         with hooks.guard():
             self._autograd = Autograd(hooks, sampler, census, enrolled)
             self._autograd.on_start.append(self._count_call)
