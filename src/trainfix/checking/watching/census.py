@@ -20,7 +20,7 @@ _WRAPPING = re.compile(r"^(module\.|_forward_module\.)+|_(orig_mod|\w+_wrapped_m
 _SOUGHT = {
     *("Module", "Optimizer", "LRScheduler", "_LRScheduler", "ReduceLROnPlateau", "LocalSGD"),
     *("WarmupLR", "WarmupCosineLR", "OneCycle", "LRRangeTest", "FSDPParamGroup", "FlatParamHandle"),
-    "DistributedDataParallel",
+    *("DistributedDataParallel", "DeepSpeedEngine"),
 }
 
 

@@ -29,6 +29,7 @@ class Scaling:
         self._on_gradients = Sample([1.0])
         autograd.on_start.append(self._start)
         hooks.around(torch.nn.utils, "clip_grad_norm_", self._clip_by_norm)
+        hooks.around(torch.nn.utils, "clip_grads_with_norm_", self._clip_with_norm)
         hooks.around(torch.nn.utils, "clip_grad_value_", self._clip_otherwise)
         base = getattr(getattr(torch, "amp", None), "GradScaler", torch.cuda.amp.GradScaler)
         self.follow_scaler(base)
@@ -68,13 +69,16 @@ class Scaling:
         self._next_scale = None
 
     def _clip_by_norm(self, parameters: Any, max_norm: Any, *_: Any, **__: Any) -> Observation:
-        norm = yield
-        limit = float(max_norm) if isinstance(max_norm, (int, float)) else math.inf
-        self._note(limit, self._sampler.number(norm))
+        self._note(max_norm, self._sampler.number((yield)))
+
+    def _clip_with_norm(self, parameters: Any, max_norm: Any, total_norm: Any, *_: Any, **__: Any) -> Observation:
+        yield
+        self._note(max_norm, self._sampler.number(total_norm))
 
     def _clip_otherwise(self, *_: Any, **__: Any) -> Observation:
         yield
         self._note(math.inf, None)
 
-    def _note(self, limit: float, norm: Sample | None) -> None:
+    def _note(self, max_norm: Any, norm: Sample | None) -> None:
+        limit = float(max_norm) if isinstance(max_norm, (int, float)) else math.inf
         self.clips.append(Clip(limit, norm, self._on_gradients, self._autograd.calls))

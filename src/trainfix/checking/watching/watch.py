@@ -49,10 +49,12 @@ class Watch:
 
     def adopt_older_objects(self) -> None:
         with self._hooks.guard():
-            for optimizer in live_objects()["Optimizer"]:
+            found = live_objects()
+            for optimizer in found["Optimizer"]:
                 if isinstance(optimizer, torch.optim.Optimizer):
                     self._stepping.adopt(optimizer)
-            self._stepping.engines.doubt = "the watch may have begun in the middle of this step"
+            if found["DeepSpeedEngine"]:
+                self._stepping.engines.doubt = "the watch may have begun in the middle of a step"
 
     def follow(self, name: str) -> None:
         """A module of LATER, once it is imported."""
