@@ -100,6 +100,8 @@ def test_a_librarys_bug_names_its_patch_and_the_patch_cures_it(check, stack, tmp
     patched = check("--steps=3", "--", *job(), stack=stack)
     assert patched.returncode == 0, patched
     assert "triggered: deepspeed-zero2-accumulation" in patched.stdout
+    stuck = check("--steps=3", "--", *job(), "no-step", stack=stack)
+    assert "The weights get gradients and never move." in stuck.stdout, stuck
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.real.support import all_right, on, reproduce
-from tools.checks.running import checked
+from tools.checks.running import checked, grid
 from tools.stacks.environment import Environment
 from trainfix.checking.wording import lines_of
 
@@ -25,3 +25,14 @@ def test_jobs_are_judged_rightly_and_keep_their_bits(environment, subtests):
             assert not kinds if kind == "healthy" else kind in kinds, report
             held = {one.name for one in verdict.rules if one.state == "held"}
             assert set(rules) <= held, report
+
+
+@pytest.mark.parametrize(
+    ("name", "release", "every"),
+    [("zero", "0.20.3", 8), ("trainer", "5.27.1", 6)],
+)
+def test_a_slice_of_a_grid_that_is_right_gives_no_finding(name, release, every):
+    verdicts = [verdict for one, verdict in grid(name, release, every) if one.verdict == "right"]
+    assert len(verdicts) > 5
+    for verdict in verdicts:
+        assert not verdict.findings and not verdict.trouble, "\n".join(lines_of(verdict))

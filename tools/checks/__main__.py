@@ -9,23 +9,17 @@ It prints the misses, and each finding on a run that matches plain PyTorch.
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from collections.abc import Sequence
 
-from tools.checks.running import checked
+from tools.checks.running import Checked, checked, grid
 from tools.evidence.code import INDEX
 from tools.evidence.records import Record
-from tools.grid.running import environment_of
-from tools.grid.setups import setups
 from tools.grid.suite import suites
 from tools.stacks.environment import Environment
-from trainfix.checking.verdict import Verdict
 from trainfix.core.declaration import SILENT
 from trainfix.repros.kit.judge import CURED
-from trainfix.repros.kit.outcome import RIGHT, Outcome
-
-Checked = Sequence[tuple[Outcome, Verdict]]
+from trainfix.repros.kit.outcome import RIGHT
 
 
 def _tell_alarms(title: str, run: Checked) -> None:
@@ -72,16 +66,7 @@ def bugs(ids: Sequence[str], patched: bool) -> None:
     print(f"Of {tried} silent bugs, {flagged} are flagged, and for {named} the patch is named.")
 
 
-def grid(name: str, release: str, every: int, unpatched: bool) -> None:
-    chosen = {"GRID_SEED": "0", "GRID_ONLY": "", "GRID_EVERY": str(every)}
-    if name == "zero":
-        chosen = {"GRID_SETUPS": json.dumps(setups(release, 0)[::every]), "GRID_SECONDS": "60"}
-        run = checked(environment_of(release), "tools.grid.cases", chosen, defaults=not unpatched)
-    else:
-        suite = suites()[name]
-        where, patches = suite.environment(release), () if unpatched else suite.opt_in
-        chosen.update(suite.variables)
-        run = checked(where, suite.cases, chosen, patches=patches, defaults=not unpatched)
+def tell_grid(release: str, run: Checked) -> None:
     _tell_alarms(release, run)
     for outcome, verdict in run:
         if outcome.verdict not in (RIGHT, SILENT) or (
@@ -112,7 +97,7 @@ def main() -> None:
         parser.error("a grid needs a release")
     else:
         for release in options.names:
-            grid(options.what, release, options.every, options.unpatched)
+            tell_grid(release, grid(options.what, release, options.every, options.unpatched))
 
 
 if __name__ == "__main__":

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tools.grid.running import environment_of
+from tools.grid.setups import setups
+from tools.grid.suite import suites
 from tools.stacks.environment import Environment
 from trainfix.checking.inbox import Inbox
 from trainfix.checking.verdict import Verdict, judge
 from trainfix.repros.kit import runner
 from trainfix.repros.kit.outcome import Outcome
+
+Checked = list[tuple[Outcome, Verdict]]
 
 
 def checked(
@@ -21,7 +27,7 @@ def checked(
     variables: Mapping[str, str] | None = None,
     steps: int = 10,
     **options: Any,
-) -> list[tuple[Outcome, Verdict]]:
+) -> Checked:
     """`options` are those of `runner.run`."""
     with tempfile.TemporaryDirectory() as notes:
         own = {"WATCHED_MODULE": module, "WATCHED_NOTES": notes, "WATCHED_STEPS": str(steps)}
@@ -31,3 +37,14 @@ def checked(
         for inbox in inboxes:
             inbox.read()
         return [(one, judge(inbox.processes)) for one, inbox in zip(run, inboxes, strict=True)]
+
+
+def grid(name: str, release: str, every: int, unpatched: bool = False) -> Checked:
+    chosen = {"GRID_SEED": "0", "GRID_ONLY": "", "GRID_EVERY": str(every)}
+    if name == "zero":
+        chosen = {"GRID_SETUPS": json.dumps(setups(release, 0)[::every]), "GRID_SECONDS": "60"}
+        return checked(environment_of(release), "tools.grid.cases", chosen, defaults=not unpatched)
+    suite = suites()[name]
+    where, patches = suite.environment(release), () if unpatched else suite.opt_in
+    chosen.update(suite.variables)
+    return checked(where, suite.cases, chosen, patches=patches, defaults=not unpatched)

@@ -42,7 +42,7 @@ _DEEPSPEED = {
     "zero0-bf16": (f"{_WRONG} engine-weight", "zero0 bf16"),
     "zero0-bf16-resume": ("working-copy", "zero0 bf16"),
     "zero0-fp16-loss-scale": ("engine-weight factor", "zero0 fp16"),
-    "zero0-fp16-no-step": ("lost", "zero0 fp16"),
+    "zero0-fp16-no-step": ("lost no-step", "zero0 fp16"),
     "zero0-frozen-decay": ("frozen-moves", "zero0"),
     "zero0-half-clipping": ("clipping differs", "zero0 clipping bf16|fp16"),
     "zero0-startup-step": ("hidden-step working-copy", "zero0"),

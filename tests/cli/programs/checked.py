@@ -26,6 +26,8 @@ if "deepspeed" in words:
     config["zero_optimization"] = {"stage": 2}
     model, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
     optimizer, backward = model, model.backward
+    if "no-step" in words:
+        model.optimizer.step = lambda: None
 elif "accelerate" in words:
     import accelerate
 

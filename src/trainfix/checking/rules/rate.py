@@ -83,7 +83,7 @@ def _judge_course(team: list[Round], rule: Rule) -> None:
         )
     later = rates[1:4]
     is_warming = len(later) == FEWEST_STEPS and later == sorted(later) and later[0] < later[-1]
-    if is_warming and rates[0] >= later[-1] and rates[0] > 2 * later[0]:
+    if is_warming and rates[0] > 2 * later[0] and (rates[0] >= later[-1] or not later[0]):
         rule.breaks(
             "first-step",
             f"The first step is taken at a rate of {rates[0]:.3g}, and only then does the warm-up "

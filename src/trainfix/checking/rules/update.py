@@ -6,7 +6,7 @@ from trainfix.checking.records import HALF_TYPES, Share, Step, spacing
 from trainfix.checking.rules.job import Job, Round, Rule, is_finite, norm
 
 EXACT, ROUNDED = 0.01, 0.25  # of an update; the second where its state is in half precision
-FEWEST_RESTARTS = 3
+FEWEST_STEPS = 3
 
 
 def judge(job: Job, rule: Rule) -> None:
@@ -30,13 +30,31 @@ def _judge_state(team: list[Round], rule: Rule) -> None:
                 "A library steps it to make its state.",
                 *(one.number, ranks),
             )
-    if len(team) >= FEWEST_RESTARTS and all(one.first.is_fresh for one in team):
+    is_still = _used(team[0]) == _used(team[-1])
+    if len(team) >= FEWEST_STEPS and is_still and all(map(_takes_no_step, team)):
+        rule.breaks(
+            "no-step",
+            "The weights get gradients and never move.",
+            "The engine's step does not reach the optimizer.",
+            *(team[0].number, team[0].steps),
+        )
+    if len(team) >= FEWEST_STEPS and all(one.first.is_fresh for one in team):
         rule.breaks(
             "restarted",
             f"{team[0].first.optimizer} starts every step without its moments or momentum.",
             "The optimizer is made anew inside the loop.",
             *(team[1].number, team[1].steps),
         )
+
+
+def _takes_no_step(one: Round) -> bool:
+    step = one.first
+    is_owed = any(any(weight.total) and not weight.doubt for weight in step.weights)
+    return step.is_engine and is_owed and not step.shares and not step.has_own_masters
+
+
+def _used(one: Round) -> list[list[float]]:
+    return [weight.used for weight in one.first.weights]
 
 
 def _judge_step(step: Step, rank: int, rule: Rule) -> None:

@@ -71,7 +71,9 @@ class Scaling:
     def _clip_by_norm(self, parameters: Any, max_norm: Any, *_: Any, **__: Any) -> Observation:
         self._note(max_norm, self._sampler.number((yield)))
 
-    def _clip_with_norm(self, parameters: Any, max_norm: Any, total_norm: Any, *_: Any, **__: Any) -> Observation:
+    def _clip_with_norm(
+        self, parameters: Any, max_norm: Any, total_norm: Any, *_: Any, **__: Any
+    ) -> Observation:
         yield
         self._note(max_norm, self._sampler.number(total_norm))
 

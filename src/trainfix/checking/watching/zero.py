@@ -32,7 +32,7 @@ def place(engine: Any, census: Census) -> list[Tracked]:
     peers, doubt = ranks_of(_data_group(engine)), _doubt(engine)
     tied = getattr(engine.module, "tied_modules", None)
     across_stages = set(map(id, tied.parameters())) if tied else ()
-    is_rounded = asked(engine, "communication_data_type") in _HALF
+    is_rounded = getattr(engine._config, "communication_data_type", None) in _HALF
     for weight in weights:
         weight.share_among(peers, "deepspeed")
         weight.doubt = weight.doubt or doubt
