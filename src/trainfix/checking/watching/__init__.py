@@ -1,0 +1,1 @@
+"""Takes notes inside a rank. It changes no value, and uses no random number or collective."""
