@@ -1,6 +1,7 @@
 """`trainfix audit` reads pins as people save them, and refuses what it cannot read."""
 
 import json
+import sys
 
 import pytest
 
@@ -18,18 +19,6 @@ SAVED = {
     "UTF-16 without a BOM": lambda text: text.encode("utf-16-be"),
     "UTF-32": lambda text: text.encode("utf-32"),
 }
-
-
-@pytest.fixture
-def write(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def write(content, name="pins"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return name
-
-    return write
 
 
 @pytest.mark.parametrize("saved", SAVED)
@@ -140,6 +129,15 @@ def test_a_file_over_50_mb_is_refused(write):
         ("[tool.ruff]\nline-length = 100", "no package list"),
         ("dependencies:\n  torch: 1.4", "pins:2"),
         ("Package Version\ndeepspeed", "pins:2"),
+        ("dependencies:\n- [torch\n- x: y: z", "not valid YAML"),
+        ("dependencies: !!python/name:os.system", "not valid YAML"),
+        ("[options]\ninstall_requires", "not valid INI"),
+        ("import torch\ntorch.load(", "not valid Python"),
+        ("import torch", "no call of setup()"),
+        ("#!/bin/bash\npip install torch", "is a shell script"),
+        ('{\n "cells": [],\n "nbformat": 4\n}', "is a notebook"),
+        ("name,version\ntorch,2.6", "(read as a requirements file or a package list). Run"),
+        (b"PK\x03\x04", "is a zip file"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -161,12 +159,24 @@ def test_pins_without_a_known_bug_exit_0(write):
         "not_tested": [],
         "unpinned": [],
         "unlisted": [],
+        "not_audited": [],
         "packages": 2,
     }
 
 
 @pytest.mark.parametrize("stack", [on(Environment("torch-1.4"))])
-def test_toml_needs_its_extra_on_an_old_python(stack):
-    assert_refused(stack.run("-m", "trainfix", "audit", SAMPLES / "uv.lock"), "trainfix[toml]")
+def test_toml_needs_tomli_on_an_old_python(stack):
+    assert_refused(stack.run("-m", "trainfix", "audit", SAMPLES / "uv.lock"), "pip install tomli")
     extra = Environment(stack.stack, ("tomli==2.0.1",))
     assert ZERO2 in findings(extra.run("-m", "trainfix", "audit", "--json", SAMPLES / "uv.lock"))
+
+
+def test_only_yaml_needs_pyyaml(monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    assert_refused(in_process("audit", SAMPLES / "environment.yml"), "pip install PyYAML")
+    assert ZERO2 in in_process("audit", SAMPLES / "requirements.txt").stdout
+
+
+def test_pyyaml_is_imported_only_to_read_yaml():
+    imports = trainfix("status", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert "trainfix.cli.audit" in imports and "yaml" not in imports

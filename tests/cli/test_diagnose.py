@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import json
+import logging
 import lzma
 import tracemalloc
 
@@ -20,7 +21,9 @@ from tests.cli.support import (
 )
 from tests.real.support import INDEX
 from trainfix import CRASH, Patch, releases
+from trainfix.core.report import Entry
 from trainfix.diagnosis import stream
+from trainfix.diagnosis.loaders import LOADERS
 from trainfix.diagnosis.search import Search
 
 LOG = (SAMPLES / "crash.log").read_bytes()
@@ -32,6 +35,7 @@ SAVED = {
     "colour inside the text": LOG.replace(b"'type'", b"\x1b[1;35m'type'\x1b[0m"),
     "a progress bar": LOG.replace(b"node-2: Attr", "\r 42%|██▏| 42/99\r\x1b[KAttr".encode()),
     "invalid bytes": b"\xff\xc3\0\0" + LOG.replace(b"node-2", b"\x9b\xfe"),
+    "rotated while open": b"\0" * 4097 + LOG,
     "UTF-16": LOG.decode().encode("utf-16"),
     "gzip": gzip.compress(LOG),
     "gzip in two members": gzip.compress(LOG[:-20]) + gzip.compress(LOG[-20:]),
@@ -165,3 +169,101 @@ def test_it_says_whether_the_patch_applies_to_what_is_installed(
     monkeypatch.syspath_prepend(tmp_path)
     finding = findings(diagnose(LOG))[ZERO2]
     assert finding["applies"] is applies and version in finding["reason"]
+
+
+def traceback(error, *frames):
+    calls = (frame.partition(":") for frame in ("train.py", *frames))
+    lines = [f'  File "/lib/{path}", line 3, in {name or "f"}\n    f()' for path, _, name in calls]
+    return "\n".join(["Traceback (most recent call last):", *lines, error, ""]).encode()
+
+
+def refusal(name, *frames):
+    error = (
+        "_pickle.UnpicklingError: Weights only load failed. This file can still be loaded.\n"
+        f"\tWeightsUnpickler error: Unsupported global: GLOBAL {name} was not an allowed global"
+    )
+    return traceback(error, *frames, "torch/serialization.py:load")
+
+
+SCALER, ARRAY = (
+    "deepspeed.runtime.fp16.loss_scaler.LossScaler",
+    "numpy.core.multiarray._reconstruct",
+)
+RESUME = ["transformers/trainer.py", "accelerate/accelerator.py", "deepspeed/runtime/engine.py"]
+ENGINES = "deepspeed/runtime/checkpoint_engine"
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "expected"),
+    [
+        (ARRAY, [], None),
+        ("omegaconf.listconfig.ListConfig", [], None),
+        (ARRAY, ["transformers/trainer.py", "callbacks.py"], None),
+        (ARRAY, ["transformers/modeling_utils.py:load_state_dict"], None),
+        ("__main__.Mine", [*RESUME, f"{ENGINES}/torch_checkpoint_engine.py"], None),
+        (SCALER, [*RESUME, f"{ENGINES}/torch_checkpoint_engine.py"], "deepspeed-resume"),
+        (SCALER, [*RESUME, f"{ENGINES}/fast_checkpoint_engine.py"], "deepspeed-fast-writer"),
+        (SCALER, ["checkpoint-5/zero_to_fp32.py"], "deepspeed-resume"),
+        (ARRAY, ["our_trainer.py:_load_rng_state"], "transformers-resume"),
+        (ARRAY, ["accelerate/checkpointing.py"], "accelerate-resume"),
+        ("pathlib.PosixPath", ["lightning/fabric/utilities/cloud_io.py"], "lightning-resume"),
+        (ARRAY, ["lightning_fabric/utilities/cloud_io.py"], "pytorch-lightning-resume"),
+    ],
+)
+def test_a_refused_load_names_only_the_patch_that_would_allow_it(diagnose, name, frames, expected):
+    named = list(findings(diagnose(refusal(name, *frames) * 2)))
+    assert named == ([f"{expected}-weights-only"] if expected else [])
+
+
+def test_each_patch_of_a_refused_load_has_its_caller():
+    errors = {one: INDEX.load(one).errors for one in INDEX.ids}
+    assert set(LOADERS) == {one for one in errors if "Weights only load failed" in errors[one]}
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        (["torch/utils/tensorboard/summary.py"], "torch-tensorboard-low-precision"),
+        (["torch/nn/module.py", "tensorboardX/x2num.py"], "tensorboardx-low-precision"),
+        (["torch/_tensor.py", "wandb/wandb_torch.py"], "wandb-histogram-low-precision"),
+    ],
+)
+def test_the_text_names_one_patch_and_the_next_step(write, frames, expected):
+    log = write(traceback("TypeError: Got unsupported ScalarType BFloat16", *frames))
+    text = in_process("diagnose", log).stdout
+    assert [one for one in INDEX.ids if one in text] == [expected]
+    assert "trainfix run -- COMMAND" in " ".join(text.split())
+    found = findings(in_process("diagnose", "--json", log))
+    assert [one for one in found if found[one]["best"]] == [expected]
+
+
+def test_it_knows_the_line_of_a_patch_that_triggered(diagnose, caplog):
+    declared = INDEX.load("deepspeed-zero2-accumulation")
+    words = {"summary": "", "symptoms": [CRASH], "cause": "", "fix": "", "unpatched": "it erred."}
+    with caplog.at_level(logging.WARNING):
+        Patch(declared.id, affects=declared.affects, **words).trigger()
+    done = diagnose(f"step 1\n{caplog.text * 3}".encode())
+    [finding] = findings(done).values()
+    assert (done.returncode, finding["id"], finding["line"]) == (0, declared.id, 2)
+    assert finding["kind"] == "corrected"
+
+
+@pytest.mark.parametrize(
+    ("state", "step"), [("failed", "status --check"), ("unverified", "verify")]
+)
+@pytest.mark.parametrize(
+    "start", ["trainfix: ", "trainfix.core.errors.PatchError: x is failed: y; "]
+)
+def test_a_patch_that_was_not_installed_explains_its_error(diagnose, state, step, start):
+    finding = findings(diagnose(f"{start}{Entry(ZERO2, state, 'why')}\n".encode() + LOG))[ZERO2]
+    assert (finding["kind"], finding["line"]) == (state, 1) and step in finding["next"]
+
+
+def test_its_own_lines_that_name_no_known_patch_are_notes(diagnose):
+    log = trainfix("explain", ZERO2, TRAINFIX_DISABEL="1").stderr
+    log += "trainfix: acme-mean corrected this run. Without trainfix, it erred.\n"
+    done = diagnose(log.encode() * 2)
+    assert (done.returncode, [one["line"] for one in json.loads(done.stdout)["notes"]]) == (
+        1,
+        [1, 2],
+    )

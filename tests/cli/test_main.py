@@ -20,7 +20,7 @@ REPORTS = [
     ["status"],
     ["explain", ZERO2],
     ["audit", SAMPLES / "requirements.txt"],
-    ["audit", SAMPLES / "environment.yml"],
+    ["audit", SAMPLES / "conda-list.txt"],
     ["diagnose", SAMPLES / "crash.log"],
 ]
 
@@ -38,7 +38,7 @@ def test_help_has_an_example_and_fits_a_narrow_terminal(command):
     [
         ([], "COMMAND"),
         (["audti"], "audti"),
-        (["audit"], "FILE"),
+        (["audit", "--config"], "--config"),
         (["status", "--jsn"], "--jsn"),
         (["status", "--check", "--timeout", "0"], "--timeout"),
         (["explain", "deepspeed-zero2-none-grad"], f"did you mean '{ZERO2}'"),

@@ -71,7 +71,9 @@ def test_each_forms_command_loads_every_patch_on_the_newest_python(sources, tmp_
 def test_installing_into_an_image_moves_nothing_else(sources, environment):
     arguments = ["-m", "pip", "install", "--dry-run", "--quiet", "--report", "-", sources["wheel"]]
     plan = json.loads(environment.run(*arguments, PYTHONPATH="").stdout)
-    assert [one["metadata"]["name"] for one in plan["install"]] == ["trainfix"]
+    names = {one["metadata"]["name"].lower() for one in plan["install"]}
+    assert names - {"pyyaml", "tomli"} == {"trainfix"}
+    assert not [name for name in names if environment.version(name)]
 
 
 def test_the_wheel_is_one_typed_package_for_every_python(sources):

@@ -15,7 +15,7 @@ from trainfix.core.gate import Placement
 # No run of a reproducer depends on these.
 HARMLESS = (
     *("*.md", "docs/*", "docs/*/*", "tests/public_names.txt", "tests/test_*.py"),
-    *("tests/*/test_*.py", "src/trainfix/audit/*"),
+    *("tests/*/test_*.py", "src/trainfix/audit/*", "src/trainfix/audit/*/*"),
 )
 
 

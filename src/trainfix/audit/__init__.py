@@ -1,4 +1,5 @@
-"""Which known bugs a list of pins has. Nothing here looks at what is installed.
+"""Which known bugs a list of pins has.
 
-`files` reads any supported format into the records of `pin`; `exposure` holds them to the gates.
+`files` hands each file to one of `readers`, which give the records of `pin`. `exposure` holds those
+to the gates, and `assessment` weighs the result by the job's `configuration` and the options.
 """

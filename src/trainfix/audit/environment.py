@@ -9,29 +9,29 @@ from typing import Iterable, Sequence
 
 from packaging.version import Version
 
+from trainfix.audit.dependencies import brought_in
 from trainfix.audit.pin import Pin, package_key
 from trainfix.core.gate import parse
 
-# What installing a package brings with it. Any other package that no file lists is absent.
-_BRINGS = {
-    "accelerate": ("torch", "numpy"),
-    "deepspeed": ("torch", "numpy", "pydantic"),
-    "peft": ("torch", "numpy", "transformers", "accelerate"),
-    "tensorboard": ("numpy",),
-    "tensorboardx": ("numpy",),
-    "transformers": ("numpy",),
-    "trl": ("torch", "numpy", "transformers", "accelerate"),
-}
 _NUMBER = re.compile(r"\d+(?:\.\d+)*")
 
 
 class Environment:
     def __init__(self, pins: Iterable[Pin]) -> None:
         self._pins: dict[str, list[Pin]] = collections.defaultdict(list)
+        absent, required = set(), []
         for pin in pins:
-            self._pins[pin.package].append(pin)
-        required = {key for key, own in self._pins.items() if not all(p.constraint for p in own)}
-        self._installed = required.union(*(_BRINGS.get(key, ()) for key in required))
+            if pin.absent:
+                absent.add(pin.package)
+            else:
+                self._pins[pin.package].append(pin)
+                required += [] if pin.constraint else [pin]
+        self._bringers = brought_in(required, absent)
+        self._installed = {*self._bringers, *(pin.package for pin in required)}
+
+    def bringer(self, package: str) -> Pin:
+        """The pin that installs a package which is not listed."""
+        return self._bringers[package_key(package)]
 
     def pins_of(self, package: str) -> list[Pin]:
         distinct = {str(pin): pin for pin in reversed(self._pins.get(package_key(package), []))}
@@ -42,17 +42,29 @@ class Environment:
 
     def is_pinned(self, package: str) -> bool:
         """Whether it comes to a release, or to one of a few, whichever markers hold."""
-        return all(_release(case) for case in _cases(self.pins_of(package)))
+        return all(_release(case) for case in self._cases(package))
 
     def versions(self, package: str, edges: Sequence[str]) -> list[str | None]:
         """What it may be, with None for absent. A range gives its versions around `edges`."""
-        pins = self.pins_of(package)
         versions: list[str | None] = [] if self.installs(package) else [None]
-        if pins or self.installs(package):
-            for case in _cases(pins):
+        if self.pins_of(package) or self.installs(package):
+            for case in self._cases(package):
                 exact = [pin.version for pin in case if pin.version]
                 versions += exact or _samples(case, edges)
         return list(dict.fromkeys(versions))
+
+    def _cases(self, package: str) -> list[list[Pin]]:
+        """The sets of pins that may hold together. Markers and groups may each hold or not."""
+        always, optional = [], collections.defaultdict(list)
+        for pin in dict.fromkeys(self._pins.get(package_key(package), [])):
+            if pin.marker or pin.group:
+                optional[pin.marker, pin.group].append(pin)
+            else:
+                always.append(pin)
+        cases = [always + pins for pins in optional.values()]
+        asked = [pin for case in cases for pin in case if not pin.constraint]
+        only_optional = asked and all(pin.marker or pin.group for pin in asked)
+        return [*cases, always] if not cases or (always and not only_optional) else cases
 
 
 def environments(files: Sequence[Sequence[Pin]]) -> list[Environment]:
@@ -68,17 +80,6 @@ def environments(files: Sequence[Sequence[Pin]]) -> list[Environment]:
         if any(one[key].isdisjoint(other[key]) for key in one.keys() & other.keys()):
             return [Environment(file) for file in files]
     return [Environment(pin for file in files for pin in file)]
-
-
-def _cases(pins: Sequence[Pin]) -> list[list[Pin]]:
-    """The sets of pins that may hold together. Markers are about a machine that we cannot see."""
-    always = [pin for pin in pins if not pin.marker]
-    by_marker = collections.defaultdict(list)
-    for pin in pins:
-        if pin.marker:
-            by_marker[pin.marker].append(pin)
-    cases = [always + marked for marked in by_marker.values()]
-    return [*cases, always] if always or not cases else cases
 
 
 def _release(case: Sequence[Pin]) -> bool:

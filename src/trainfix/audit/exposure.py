@@ -18,6 +18,7 @@ class Exposure(NamedTuple):
     reason: str  # why it is not certain
     pins: Sequence[Pin]
     fixed_in: dict[str, str]  # upgrading any one of these packages this far ends the bug
+    needs_evidence: bool  # the version alone does not show that a patch would be installed
 
 
 class Finding(NamedTuple):
@@ -50,7 +51,7 @@ def exposures(gate: Gate, environments: Sequence[Environment]) -> list[Exposure]
 
 
 def _exposure(gate: Gate, environment: Environment) -> Exposure | None:
-    if not environment.pins_of(gate.packages[0]):
+    if not (environment.pins_of(gate.packages[0]) or environment.installs(gate.packages[0])):
         return None
     choices = [environment.versions(name, _edges(gate, name)) for name in gate.packages]
     stacks = [dict(zip(gate.packages, versions)) for versions in itertools.product(*choices)]
@@ -61,11 +62,12 @@ def _exposure(gate: Gate, environment: Environment) -> Exposure | None:
     doubts = [_doubt(name, environment) for name in involved]
     if not any(doubts) and len(exposed) < len(stacks):
         doubts.append("it depends on which of these pins is installed")
-    if not any(doubts) and any(gate.place(stack) is Placement.UNSURE for stack in exposed):
+    unplaced = any(gate.place(stack) is Placement.UNSURE for stack in exposed)
+    if not any(doubts) and unplaced:
         doubts.append(f"the version alone does not place it against {gate}")
     reason = "; ".join(filter(None, doubts))
     pins = [pin for name in involved for pin in environment.pins_of(name)]
-    return Exposure(not reason, reason, pins, _nearest_fixes(gate, involved, exposed))
+    return Exposure(not reason, reason, pins, _nearest_fixes(gate, involved, exposed), unplaced)
 
 
 def _ranges(gate: Gate, package: str) -> list[Range]:

@@ -1,48 +1,53 @@
-"""Read a file of pins and those that it includes. The format is told from the content."""
+"""Read a file of pins and those that it includes."""
 
 from __future__ import annotations
 
 import os
 import re
-from typing import Callable, Iterable, Union
+from typing import NamedTuple
 
-from trainfix.audit import documents, listings, requirements_txt
-from trainfix.audit.pin import Pin
-from trainfix.audit.requirements_txt import Include
-from trainfix.inputs import STDIN, InputError, label, opened, wide_encoding
+from trainfix.audit import formats, text
+from trainfix.audit.pin import Gap, Include, Pin
+from trainfix.inputs import STDIN, InputError, label
 
-MAX_MEGABYTES = 50
 MAX_DEPTH = 100
-_TOML = re.compile(r"""^[ \t]*(\[\[?[a-z][\w."-]*\]\]?[ \t]*(#.*)?$|[\w-]+ = ["'\[{])""", re.M)
-_JSON = re.compile(r"""^[ \t]*(\[\s*[\]\[{"]|\[\s*\Z|\{)""", re.M)
-# Pasting from a web page or joining saved files leaves these behind.
-_STRAYS = str.maketrans({"\ufeff": "", "\u200b": "", "\x1a": "", "\xa0": " ", "\u202f": " "})
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
-Reader = Callable[[str, str], Iterable[Union[Pin, Include]]]
+
+class Reading(NamedTuple):
+    pins: list[Pin]
+    gaps: list[Gap]
 
 
 def read(path: str) -> list[Pin]:
-    pins: list[Pin] = []
-    done: set[tuple[str, bool]] = set()
+    return read_all(path).pins
 
-    def visit(path: str, text: str, constraint: bool, chain: dict[str, str]) -> None:
-        for item in _reader(path, text)(text, label(path)):
+
+def read_all(path: str) -> Reading:
+    found = Reading([], [])
+    done: set[tuple[str, bool, str]] = set()
+
+    def visit(path: str, content: str, by: Include, chain: dict[str, str]) -> None:
+        for item in formats.read(content, label(path)):
+            if isinstance(item, Gap):
+                found.gaps.append(item)
+                continue
+            constraint, group = by.constraint or item.constraint, by.group or item.group
+            item = item._replace(constraint=constraint, group=group)
             if isinstance(item, Pin):
-                pins.append(item._replace(constraint=True) if constraint else item)
+                found.pins.append(item)
                 continue
             included = _resolve(item, path, chain)
-            real, constrains = os.path.realpath(included), constraint or item.constraint
-            if (real, constrains) not in done:
-                done.add((real, constrains))
-                visit(
-                    included, _included_text(included, item), constrains, {**chain, real: included}
-                )
+            real = os.path.realpath(included)
+            if (real, constraint, group) not in done:
+                done.add((real, constraint, group))
+                visit(included, _included_text(included, item), item, {**chain, real: included})
 
-    visit(path, _text(path), False, {os.path.realpath(path): label(path)})
-    if path == STDIN and not pins:  # most likely the command before the pipe failed
-        raise InputError("<stdin> lists no packages")
-    return pins
+    visit(path, text.read(path), Include(path, False, ""), {os.path.realpath(path): label(path)})
+    if not (found.pins or found.gaps):
+        if path == STDIN:  # most likely the command before the pipe failed
+            raise InputError("<stdin> lists no packages")
+        found.gaps.append(Gap(path, path, "it is empty, or lists no packages"))
+    return found
 
 
 def _resolve(include: Include, including: str, chain: dict[str, str]) -> str:
@@ -63,31 +68,6 @@ def _resolve(include: Include, including: str, chain: dict[str, str]) -> str:
 
 def _included_text(path: str, include: Include) -> str:
     try:
-        return _text(path)
+        return text.read(path)
     except InputError as error:
         raise InputError(f"{include.where}: {error}") from error
-
-
-def _text(path: str) -> str:
-    limit = MAX_MEGABYTES * 1_000_000
-    with opened(path) as file:
-        data = file.read(limit + 1)
-    if len(data) > limit:
-        raise InputError(f"{label(path)} is over {MAX_MEGABYTES} MB, too large for a list of pins")
-    text = data.decode(wide_encoding(data) or "utf-8", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{label(path)} is not a text file")
-    text = text if text.isascii() and "\x1a" not in text else text.translate(_STRAYS)
-    return re.sub(r"\r+\n|\r", "\n", _COLOUR.sub("", text))
-
-
-def _reader(path: str, text: str) -> Reader:
-    if path.endswith(".toml") or _TOML.search(text):
-        return documents.from_toml
-    if path.endswith(".json") or _JSON.search(text):
-        return documents.from_json
-    if listings.ENVIRONMENT.search(text):
-        return listings.environment
-    if listings.CONDA_EXPORT.search(text):
-        return listings.conda_export
-    return listings.table if listings.is_table(text) else requirements_txt.read

@@ -1,9 +1,9 @@
-"""One line of a requirements file, a listing or a lock file."""
+"""What a reader finds in a file: pins, other files to read, and what it cannot resolve."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Iterable, Iterator, NamedTuple, Union
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -31,6 +31,9 @@ class Pin(NamedTuple):
     marker: str = ""
     constraint: bool = False  # from -c: it limits the package without installing it
     source: str = ""  # a URL or a folder, whose code need not be that of a release
+    extras: tuple[str, ...] = ()
+    group: str = ""  # an extra, a dependency group or the like: it may be installed or not
+    absent: bool = False  # the file says that the package is not installed
 
     @property
     def package(self) -> str:
@@ -55,6 +58,29 @@ class Pin(NamedTuple):
         return f"-c {text}" if self.constraint else text
 
 
+class Include(NamedTuple):
+    path: str
+    constraint: bool
+    where: str
+    group: str = ""
+
+
+class Gap(NamedTuple):
+    """Something that may install a library, and that was not audited."""
+
+    name: str
+    where: str
+    reason: str
+
+
+Item = Union[Pin, Include, Gap]
+
+
+def in_group(items: Iterable[Item], group: str) -> Iterator[Item]:
+    for item in items:
+        yield item if isinstance(item, Gap) else item._replace(group=group + item.group)
+
+
 def package_key(name: str) -> str:
     """The same for a distribution's name, however it is spelt, and for its import name."""
     normal = re.sub(r"[-_.]+", "-", name).lower()
@@ -62,5 +88,10 @@ def package_key(name: str) -> str:
 
 
 def unreadable(where: str, text: str, expected: str) -> InputError:
-    shown = text if len(text) <= 60 else text[:60] + "..."
-    return InputError(f"{where}: {shown!r} is not {expected}")
+    return InputError(f"{where}: {shortened(text)!r} is not {expected}")
+
+
+def shortened(text: str) -> str:
+    """For a message, so without the password or the query of a URL."""
+    text = re.sub(r"(?<=://)[^/\s]*@|(?<=\w)\?\S+", "", text[:1000])
+    return text if len(text) <= 60 else text[:60] + "..."

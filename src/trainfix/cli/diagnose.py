@@ -1,7 +1,8 @@
 """Find known errors in training logs, and name the patch for each.
 
-Logs may be compressed, and of any size. The exit code is 0 if it names a patch, and 1 if it
-finds none. A silent bug leaves no error in a log: `trainfix audit` finds those.
+It also knows trainfix's own lines. Logs may be compressed, and of any size. The exit code is 0 if
+it names a patch, and 1 if it finds none. A silent bug leaves no error in a log: `trainfix audit`
+and `trainfix check` find those.
 
 example:
   trainfix diagnose slurm-1234.out
@@ -10,16 +11,23 @@ example:
 from __future__ import annotations
 
 import argparse
+from typing import Sequence
 
 from trainfix.cli import _patches
 from trainfix.cli._terminal import FINDINGS, FINE, add_json_option, printable, show, show_json, tell
 from trainfix.core.index import Index
 from trainfix.core.report import Entry
-from trainfix.diagnosis import stream
-from trainfix.diagnosis.search import Search, Sighting
+from trainfix.core.settings import variable
+from trainfix.diagnosis import choice, own_lines, stream
+from trainfix.diagnosis.search import ERROR, Note, Search, Sighting
 from trainfix.inputs import label
+from trainfix.setups import setup_of
 
-_APPLICABLE_FIRST = (True, None, False)
+_MEANINGS = {
+    own_lines.CORRECTED: "this run met the bug, and the patch corrected it",
+    own_lines.FAILED: "the patch could not be installed in this run",
+    own_lines.UNVERIFIED: "the patch was not installed in this run: its build could not be placed",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,18 +37,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     index = Index()
-    sightings = _search(Search(_patches.declarations(index)), arguments.logs)
-    found = [(one, _patches.placed_here(index, one.patch.id)) for one in sightings]
-    found.sort(key=lambda pair: _importance(*pair))
+    search = Search(_patches.declarations(index))
+    sightings = _search(search, arguments.logs)
+    here = {one.patch.id: _patches.placed_here(index, one.patch.id) for one in sightings}
+    lines = choice.rivals(sightings, lambda patch_id: _patches.applies(here[patch_id]))
+    notes = list(search.notes.values())
     if arguments.json:
-        show_json({"findings": [_as_json(*pair) for pair in found]})
-    elif found:
-        for pair in found:
-            _show(*pair)
+        found = [_as_json(one, here[one.patch.id], one is it[0]) for it in lines for one in it]
+        show_json({"findings": found, "notes": [_note_as_json(note) for note in notes]})
+        return FINE if lines else FINDINGS
+    for best, *others in lines:
+        _show(best, here[best.patch.id], others)
+    for note in notes:
+        show(f"{note.log}:{note.line}: {note.excerpt}")
+        show(f"next: {note.advice}", indent=2)
+        show()
+    if lines:
         show("`trainfix explain ID` gives the cause and the fix.")
     else:
-        show("No known error found. Silent bugs leave none: try `trainfix audit`.")
-    return FINE if found else FINDINGS
+        show("No known error found. A silent bug leaves none: try `trainfix check`.")
+    return FINE if lines else FINDINGS
 
 
 def _search(search: Search, logs: list[str]) -> list[Sighting]:
@@ -58,12 +74,27 @@ def _search(search: Search, logs: list[str]) -> list[Sighting]:
     return sightings
 
 
-def _importance(sighting: Sighting, here: Entry) -> tuple[int, bool, int, str]:
-    applicable = _APPLICABLE_FIRST.index(_patches.applies(here))
-    return applicable, not sighting.traced, sighting.line, here.id
+def _next_step(sighting: Sighting, here: Entry) -> str:
+    patch = sighting.patch
+    if sighting.kind == own_lines.CORRECTED:
+        return "Keep the patch on. Earlier runs on these versions without it had the bug."
+    if sighting.kind == own_lines.FAILED:
+        return "Run `trainfix status --check` where the job runs, and remove the cause it gives."
+    if sighting.kind == own_lines.UNVERIFIED:
+        return (
+            f"Run `{variable(patch.id)}=force trainfix verify {patch.id}` where the job runs. "
+            "If it says fixed, set that variable for the job."
+        )
+    switch = "" if patch.default else f"{variable(patch.id)}=1 "
+    step = f"Start the job again as `{switch}trainfix run -- COMMAND`."
+    if _patches.applies(here):
+        return step
+    return (
+        f"{step} First see that `trainfix explain {patch.id}` says it applies where the job runs."
+    )
 
 
-def _as_json(sighting: Sighting, here: Entry) -> object:
+def _as_json(sighting: Sighting, here: Entry, is_best: bool) -> object:
     return {
         **_patches.outline(sighting.patch),
         "file": sighting.log,
@@ -73,16 +104,38 @@ def _as_json(sighting: Sighting, here: Entry) -> object:
         "traced": sighting.traced,
         "applies": _patches.applies(here),
         "reason": here.reason,
+        "kind": sighting.kind,
+        "best": is_best,
+        "next": _next_step(sighting, here),
     }
 
 
-def _show(sighting: Sighting, here: Entry) -> None:
+def _note_as_json(note: Note) -> object:
+    return {
+        "file": note.log,
+        "line": note.line,
+        "text": printable(note.excerpt),
+        "next": note.advice,
+    }
+
+
+def _show(sighting: Sighting, here: Entry, others: Sequence[Sighting]) -> None:
     patch = sighting.patch
     _patches.show_heading(patch)
     show(f"{sighting.log}:{sighting.line}: {sighting.excerpt}", indent=2)
-    if not sighting.traced:
-        show(f"matched by its text alone: no traceback through {patch.library}", indent=2)
-    show(f"affects: {patch.affects}", indent=2)
-    _patches.show_applies(here)
-    _patches.show_opt_in(patch)
+    if sighting.kind != ERROR:
+        show(_MEANINGS[sighting.kind], indent=2)
+    else:
+        if not sighting.traced:
+            show(f"matched by its text alone: no traceback through {patch.library}", indent=2)
+        show(f"affects: {patch.affects}", indent=2)
+        _patches.show_applies(here)
+    show(f"next: {_next_step(sighting, here)}", indent=2)
+    # One that the traceback or the installed versions speak against is left to the JSON.
+    equals = [
+        one.patch for one in others if one.patch.library == patch.library or not sighting.traced
+    ]
+    if equals and not _patches.applies(here):
+        rivals = "; ".join(f"{one.id} ({setup_of(one).words})" for one in equals)
+        show(f"the log alone does not rule out: {rivals}", indent=2)
     show()

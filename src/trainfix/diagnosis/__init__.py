@@ -1,1 +1,1 @@
-"""Finds the patches' error texts in a training log: `stream` reads, `search` matches."""
+"""Finds the patches' errors in a training log: `stream` reads, `search` matches, `choice` ranks."""

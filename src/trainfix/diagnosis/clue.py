@@ -6,6 +6,7 @@ import re
 from typing import Iterable, Iterator
 
 from trainfix.core.declaration import Patch
+from trainfix.diagnosis.loaders import LOADERS, refused_class
 
 # How far above an error its traceback is looked for: other ranks' lines may lie between.
 CONTEXT_BYTES = 8192
@@ -34,7 +35,7 @@ def _frame_in(packages: Iterable[str]) -> re.Pattern[bytes]:
     return re.compile(rb'(?<![\w.-])(?:%b)(?:[/\\][^\s"]*)?' % names + _FRAME_END)
 
 
-_TORCH_FRAME = _frame_in(["torch"])
+_PASSED_FRAME = _frame_in(["torch", "trainfix"])
 
 
 class Clue:
@@ -45,26 +46,51 @@ class Clue:
         self._generic = self._anonymous or bool(_GENERIC.search(error))
         # Nearly every traceback passes through torch, so it vouches only for its own patches.
         self._frame = _frame_in({patch.library, *(set(patch.affects.packages) - {"torch"})})
+        self._own_frame = _frame_in([patch.library])
+        self._loader = LOADERS.get(patch.id)
 
     def matches(self, text: bytes, start: int) -> Iterator[tuple[int, bool]]:
         """Where the error occurs, and whether it is traced. Repeats that add nothing are passed."""
         at = text.find(self.text, start)
         while at >= 0:
-            above = text[max(0, at - CONTEXT_BYTES) : at]
-            if self._raised_here(above) if self._generic else self._frame.search(above):
-                yield at, True
-            elif not self._generic or not (self._anonymous or _ANY_FRAME.search(above)):
-                yield at, False
-            frame = self._frame.search(text, at)
+            traced = self._is_traced(text[max(0, at - CONTEXT_BYTES) : at], text, at)
+            if traced is not None:
+                yield at, traced
+            frame = (_ANY_FRAME if self._loader else self._frame).search(text, at)
             at = text.find(self.text, frame.end()) if frame else -1
 
-    def _raised_here(self, above: bytes) -> bool:
+    def distance(self, text: bytes, at: int) -> int:
+        """How far above the error the patch's own library last appears in the traceback."""
+        above = text[max(0, at - CONTEXT_BYTES) : at]
+        ends = [frame.end() for frame in self._own_frame.finditer(above)]
+        return len(above) - ends[-1] if ends else CONTEXT_BYTES
+
+    def _is_traced(self, above: bytes, text: bytes, at: int) -> bool | None:
+        """None where the log shows that this is not the patch's bug."""
+        if not (self._generic or self._loader):
+            return bool(self._frame.search(above))
+        raiser = self._raiser(above)
+        if self._loader:
+            refused = refused_class(text, at)
+            if refused and not self._loader.allows.match(refused):
+                return None
+            if self._loader.frame.search(raiser):
+                return True
+            if raiser and (refused or any(one.frame.search(raiser) for one in LOADERS.values())):
+                return None
+        if self._frame.search(raiser):
+            return True
+        return (
+            None
+            if self._anonymous or (raiser if self._loader else _ANY_FRAME.search(above))
+            else False
+        )
+
+    def _raiser(self, above: bytes) -> bytes:
         """The innermost frame outside torch decides: a framework also calls the user's code."""
         for frame in reversed(list(_ANY_FRAME.finditer(above))):
             before = above[max(0, frame.start() - _LONGEST_PATH) : frame.start()]
             location = re.split(rb'[\s"]', before)[-1] + frame.group()
-            if self._frame.search(location):
-                return True
-            if not _TORCH_FRAME.search(location):
-                break
-        return False
+            if self._frame.search(location) or not _PASSED_FRAME.search(location):
+                return location + above[frame.end() : frame.end() + _LONGEST_PATH].split(b"\n")[0]
+        return b""

@@ -6,8 +6,11 @@ import re
 from typing import Iterable, NamedTuple, Sequence
 
 from trainfix.core.declaration import Patch
+from trainfix.diagnosis import own_lines
 from trainfix.diagnosis.clue import CONTEXT_BYTES, Clue, shape_of
 
+ERROR = "error"
+_MOST_NOTES = 20
 _EXCERPT_BYTES = 120  # on each side of the match
 
 
@@ -18,13 +21,32 @@ class Sighting(NamedTuple):
     line: int
     excerpt: str
     traced: bool  # the traceback above it points at a package that the bug involves
+    kind: str = ERROR  # or the kind of one of trainfix's own lines
+    distance: int = CONTEXT_BYTES  # from the error up to its library's frame
+
+
+class Note(NamedTuple):
+    """One of trainfix's own lines that is about no known patch."""
+
+    log: str
+    line: int
+    excerpt: str
+    advice: str
 
 
 class Search:
     """Keeps the best sighting of each patch's errors over any number of logs."""
 
     def __init__(self, patches: Iterable[Patch]) -> None:
-        self._clues = [Clue(patch, error) for patch in patches for error in patch.errors if error]
+        self._patches = {patch.id: patch for patch in patches}
+        self._own: dict[str, Sighting] = {}
+        self.notes: dict[str, Note] = {}
+        self._clues = [
+            Clue(patch, error)
+            for patch in self._patches.values()
+            for error in patch.errors
+            if error
+        ]
         self._best: dict[str, Sighting] = {}
         self._traced_errors: list[Sighting] = []
 
@@ -32,12 +54,14 @@ class Search:
         tail, lines_before_tail = b"", 0
         for block in blocks:
             text = tail + block
+            self._read_own_lines(log, text, lines_before_tail)
             for clue in self._worth_seeking(text):
                 for at, traced in clue.matches(text, max(0, len(tail) - len(clue.text) + 1)):
                     if traced or clue.patch.id not in self._best:
                         line = lines_before_tail + text.count(b"\n", 0, at) + 1
                         excerpt = _excerpt(text, at, at + len(clue.text))
-                        self._keep(Sighting(clue.patch, clue.error, log, line, excerpt, traced))
+                        seen = Sighting(clue.patch, clue.error, log, line, excerpt, traced)
+                        self._keep(seen._replace(distance=clue.distance(text, at)))
                     if traced:
                         self._clues.remove(clue)
                         break
@@ -47,8 +71,33 @@ class Search:
     def sightings(self) -> list[Sighting]:
         """Where patches share an error and its traceback points at some, the others drop out."""
         explained = {(one.log, one.line) for one in self._traced_errors}
-        found = self._best.values()
-        return [one for one in found if one.traced or (one.log, one.line) not in explained]
+        found = {
+            name: one
+            for name, one in self._best.items()
+            if one.traced or (one.log, one.line) not in explained
+        }
+        for name, one in self._own.items():  # that a patch failed explains its error
+            has_crashed = name in found and found[name].traced
+            if one.kind != own_lines.CORRECTED or not has_crashed:
+                found[name] = one
+        return list(found.values())
+
+    def _read_own_lines(self, log: str, text: bytes, lines_before: int) -> None:
+        for said in own_lines.found_in(text):
+            patch, known = self._patches.get(said.patch_id), self._own.get(said.patch_id)
+            if patch is None:
+                is_new = said.words not in self.notes and len(self.notes) < _MOST_NOTES
+            else:
+                is_new = known is None or known.kind == own_lines.CORRECTED != said.kind
+            if is_new:
+                line = lines_before + text.count(b"\n", 0, said.start) + 1
+                excerpt = _excerpt(text, said.start, said.end)
+                if patch is None:
+                    self.notes[said.words] = Note(log, line, excerpt, said.advice)
+                else:
+                    self._own[patch.id] = Sighting(
+                        patch, said.words, log, line, excerpt, True, said.kind
+                    )
 
     def _keep(self, sighting: Sighting) -> None:
         known = self._best.get(sighting.patch.id)

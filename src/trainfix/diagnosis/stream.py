@@ -6,16 +6,18 @@ import codecs
 import importlib
 import io
 import itertools
+import json
 import re
 from typing import Any, BinaryIO, Iterable, Iterator
 
 from trainfix.core.errors import describe
-from trainfix.inputs import InputError, label, opened, wide_encoding
+from trainfix.inputs import InputError, label, opened
 
 BLOCK_BYTES = 1 << 20
 _COMPRESSORS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 _LONGEST_CODE = 256
+_HOLE = re.compile(rb"\A\0{4,}")  # a log that was rotated while open starts with one
 _TERMINAL_CODE = re.compile(rb"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|\([A-Z])")
 # How Docker's JSON logs, and errors passed on as a repr, spell these characters.
 _ESCAPES = {
@@ -78,9 +80,9 @@ def _inflated(compressor: str, file: _Rejoined, name: str) -> Iterator[bytes]:
 
 def _as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
     head = next(pieces)
-    encoding = wide_encoding(head)
+    encoding = json.detect_encoding(_HOLE.sub(b"", head))
     whole = itertools.chain([head], pieces)
-    if encoding is None:
+    if encoding.startswith("utf-8"):
         return whole
     return (text.encode() for text in codecs.iterdecode(whole, encoding, "replace"))
 

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 
-from trainfix.audit.pin import Pin
+from trainfix.audit.pin import Pin, unreadable
 
 _SPEC = re.compile(r"(?:\S+::)?(\w[\w.-]*)\s*(.*)")
 _URL = re.compile(r".*/([^/]+)-([^/-]+)-[^/-]+\.(?:conda|tar\.bz2)(?:#.*)?")
 _CLAUSE = re.compile(r"(==|!=|~=|>=|<=|>|<|=|)(\*|\d[\w.+!]*\*?)")
+
+
+def read(text: str, where: str) -> Pin:
+    pin = parse(text.strip(), where)
+    if pin is None:
+        raise unreadable(where, text, "a conda package")
+    return pin
 
 
 def parse(text: str, where: str) -> Pin | None:

@@ -1,0 +1,129 @@
+"""All that an audit finds, in the order of its importance, and what of it fails the audit."""
+
+from __future__ import annotations
+
+from typing import AbstractSet, Callable, NamedTuple, Sequence
+
+from trainfix.audit import exposure
+from trainfix.audit.environment import Environment, environments
+from trainfix.audit.exposure import Exposure
+from trainfix.audit.files import Reading
+from trainfix.audit.pin import Gap, Pin, package_key
+from trainfix.core.declaration import SYMPTOMS, Patch
+from trainfix.core.faults import Fault
+from trainfix.setups import Setup, Trait, setup_of
+
+
+class Options(NamedTuple):
+    lacking: Trait  # what the job's configuration rules out
+    ignored: AbstractSet[str]
+    is_selected: Callable[[Patch], bool]
+    forced: AbstractSet[str]
+
+
+class Bug(NamedTuple):
+    """A patch's bug, or a fault with no patch, that the pins have or may have."""
+
+    declared: Patch | Fault
+    exposure: Exposure
+    untested: bool  # the release is older than any that the patch was run on
+    selected: bool
+    covered: bool  # a selected patch will be installed if the bug is there
+    set_aside: str  # why it does not count
+    open_ended: bool  # nothing limits its library's version, so every bug of that is possible
+
+    @property
+    def symptom(self) -> str:
+        declared = self.declared
+        return declared.symptom if isinstance(declared, Fault) else declared.symptoms[0]
+
+    @property
+    def setup(self) -> Setup:
+        return setup_of(self.declared)
+
+    @property
+    def certain(self) -> bool:
+        return self.exposure.certain and not self.untested
+
+
+class Assessment:
+    def __init__(
+        self,
+        readings: Sequence[Reading],
+        patches: Sequence[Patch],
+        faults: Sequence[Fault],
+        options: Options,
+    ) -> None:
+        self.options = options
+        audited = environments([reading.pins for reading in readings])
+        every: list[Patch | Fault] = [*patches, *faults]
+        self.libraries = sorted({one.affects.packages[0] for one in every}, key=str.lower)
+        bugs = [bug for one in audited for bug in self._bugs_of(one, every)]
+        self.bugs = sorted(bugs, key=_importance)
+        self.gaps: list[Gap] = list(dict.fromkeys(gap for one in readings for gap in one.gaps))
+        self.packages = len({p.package for one in readings for p in one.pins if not p.absent})
+        installed = [(one, it) for one in audited for it in self.libraries if one.installs(it)]
+        self.installed = [name for _, name in installed]
+        loose = [(one, name) for one, name in installed if not one.is_pinned(name)]
+        self.unlisted = list(dict.fromkeys(name for one, name in loose if not one.pins_of(name)))
+        self.unpinned = [
+            pin for one, name in loose for pin in one.pins_of(name) or [_brought(one, name)]
+        ]
+
+    def fails(self, only_uncovered: bool) -> bool:
+        counted = (bug for bug in self.bugs if not bug.set_aside)
+        names = [*(gap.name for gap in self.gaps), *(pin.name for pin in self.unpinned)]
+        unknown = not all(map(self.ignores, names))
+        return unknown or any(not (only_uncovered and bug.covered) for bug in counted)
+
+    def ignores(self, name: str) -> bool:
+        return package_key(name) in map(package_key, self.options.ignored)
+
+    def _bugs_of(self, environment: Environment, every: Sequence[Patch | Fault]) -> list[Bug]:
+        found = {one.id: exposure.exposures(one.affects, [environment]) for one in every}
+        patches = {one.id: one for one in every if isinstance(one, Patch)}
+        old = {f.patch.id: [f.exposure] for f in exposure.untested(patches.values(), [environment])}
+        held = self._held_back({patches[name]: found[name][0] for name in patches if found[name]})
+        bugs = []
+        for one in every:
+            library = one.affects.packages[0]
+            limited = any(pin.specifier or pin.constraint for pin in environment.pins_of(library))
+            selected = isinstance(one, Patch) and self.options.is_selected(one)
+            for it in found[one.id] or old.get(one.id, []):
+                untested = one.id in old
+                works = one.id in self.options.forced if untested else one.id not in held
+                aside = self._why_set_aside(one)
+                bugs.append(
+                    Bug(one, it, untested, selected, selected and works, aside, not limited)
+                )
+        return bugs
+
+    def _held_back(self, due: dict[Patch, Exposure]) -> set[str]:
+        """The patches that may not be installed. One that needs such a patch fails too."""
+        held: set[str] = set()
+        newly = {
+            patch.id
+            for patch, exposed in due.items()
+            if not self.options.is_selected(patch)
+            or (exposed.needs_evidence and patch.id not in self.options.forced)
+        }
+        while newly:
+            held |= newly
+            newly = {patch.id for patch in due if held.intersection(patch.needs)} - held
+        return held
+
+    def _why_set_aside(self, declared: Patch | Fault) -> str:
+        if self.ignores(declared.id):
+            return "ignored"
+        unmet = setup_of(declared).unmet(self.options.lacking)
+        return f"needs {unmet}" if unmet else ""
+
+
+def _brought(environment: Environment, library: str) -> Pin:
+    bringer = environment.bringer(library)
+    extras = f"[{','.join(bringer.extras)}]" if bringer.extras else ""
+    return Pin(library, "", f"brought in by {bringer.name}{extras}, {bringer.where}")
+
+
+def _importance(bug: Bug) -> tuple[int, bool, int, str]:
+    return SYMPTOMS.index(bug.symptom), not bug.certain, bug.setup.rarity, bug.declared.id

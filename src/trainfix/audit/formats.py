@@ -1,0 +1,133 @@
+"""Tell a file's format, from its name or else its content, and hand it to that reader."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Callable, Iterable, Iterator, NamedTuple
+
+from trainfix.audit import parsers
+from trainfix.audit.pin import Item
+from trainfix.audit.readers import (
+    conda,
+    dockerfile,
+    hatch,
+    listings,
+    locks,
+    own_json,
+    pasted,
+    pipenv,
+    pixi,
+    pyproject,
+    requirements_txt,
+    setup_cfg,
+    setup_py,
+)
+from trainfix.audit.text import without_chatter
+from trainfix.inputs import InputError
+
+WAY_ROUND = "Run `trainfix audit` where the packages are installed, or give it `pip list`'s output"
+
+
+class Format(NamedTuple):
+    title: str
+    name: str  # a pattern for the whole file name
+    content: str  # a pattern for the start of some line
+    read: Callable[[str, str], Iterable[Item]] | None  # None: known, so that a refusal can name it
+
+
+def _json(text: str, file: str) -> Iterable[Item]:
+    document = parsers.from_json(without_chatter(text), file)
+    if isinstance(document, list) or {"packages", "installed", "install"} & set(document):
+        return listings.read_json(document, file)
+    if "_meta" in document:
+        return pipenv.read_lock(document, file)
+    if "dependencies" in document:
+        return conda.read_environment(document, file)
+    return own_json.read(document, file)
+
+
+def _toml(text: str, file: str) -> Iterable[Item]:
+    document = parsers.from_toml(text, file)
+    if "lock-version" in document or isinstance(document.get("package"), list):
+        return locks.read_toml(document, file)
+    if {"packages", "dev-packages", "source"} & set(document):
+        return pipenv.read(document, file)
+    if pixi.is_manifest(document):
+        return pixi.read(document, file)
+    return hatch.read(document, file) if "envs" in document else pyproject.read(document, file)
+
+
+def _yaml(text: str, file: str) -> Iterator[Item]:
+    for document in parsers.from_yaml(text, file):
+        locked: Any = document.get("packages", document.get("package"))
+        yield from (
+            conda.read_environment(document, file)
+            if locked is None
+            else locks.read_yaml(locked, file)
+        )
+
+
+def _requirements(text: str, file: str) -> Iterable[Item]:
+    text = without_chatter(text)
+    return (listings.read_table if listings.is_table(text) else requirements_txt.read)(text, file)
+
+
+_NEVER = "(?!)"
+_FORMATS = [
+    Format("a notebook", r".*\.ipynb", r'"nbformat":', None),
+    Format("a conda recipe", r"(meta|recipe)\.yaml", r"\{% set ", None),
+    Format("tox's configuration", r"tox\.ini", r"\[testenv\b", None),
+    Format(
+        "a Dockerfile",
+        r"(.*\.)?(docker|container)file([.-]\w+)?(?<!txt)",
+        r"FROM[ \t]+\S",
+        dockerfile.read,
+    ),
+    Format(
+        "a shell script", r".*\.(sh|bash|sbatch|slurm)", r"#!.*\b(ba|z)?sh\b|pip3? install ", None
+    ),
+    Format("a setup.py", r".*\.py", r"(from [\w.]+ )?import[ \t]+\w", setup_py.read),
+    Format("a setup.cfg", r"setup\.cfg", r"\[options(\.\w+)?\]", setup_cfg.read),
+    Format("an environment's report", _NEVER, pasted.MARK, pasted.read),
+    Format(
+        "a Dockerfile",
+        _NEVER,
+        r"(?i:from[ \t]+\S+([ \t]+as[ \t]+\S+)?[ \t]*$)|RUN ",
+        dockerfile.read,
+    ),
+    Format(
+        "TOML",
+        r".*\.toml|pipfile",
+        r"""\[\[?[a-z][\w."-]*\]\]?[ \t]*(#.*)?$|[\w-]+ = ["'\[{]""",
+        _toml,
+    ),
+    Format("JSON", r".*\.json", r"""\[\s*([\]\[{"]|\Z)|\{\s*("|\}|\Z)""", _json),
+    Format(
+        "YAML",
+        r".*\.ya?ml",
+        r"""(\{.*)?["']?(dependencies|channels|packages?)["']?[ \t]*:(\s|$)""",
+        _yaml,
+    ),
+    Format("conda's export", _NEVER, r"@EXPLICIT|# \$ conda create --name", conda.read_export),
+]
+_REQUIREMENTS = Format("a requirements file or a package list", "", "", _requirements)
+
+
+def read(text: str, file: str) -> list[Item]:
+    chosen = _format_of(text, os.path.basename(file).lower())
+    if chosen.read is None:
+        raise InputError(f"{file} is {chosen.title}, which audit does not read. {WAY_ROUND}")
+    try:
+        return list(chosen.read(text, file))
+    except InputError as error:
+        raise InputError(f"{error} (read as {chosen.title}). {WAY_ROUND}") from None
+    except (LookupError, TypeError, AttributeError, RecursionError):  # any unexpected shape
+        problem = f"{file} is {chosen.title}, but no package list that audit knows"
+        raise InputError(f"{problem}. {WAY_ROUND}") from None
+
+
+def _format_of(text: str, name: str) -> Format:
+    named = (one for one in _FORMATS if re.fullmatch(one.name, name))
+    shown = (one for one in _FORMATS if re.search(rf"^[ \t]*(?:{one.content})", text, re.MULTILINE))
+    return next(named, None) or next(shown, _REQUIREMENTS)

@@ -1,0 +1,1 @@
+"""One module a source. Each gives the items of `pin`; `formats` chooses among them."""

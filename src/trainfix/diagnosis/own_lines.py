@@ -1,0 +1,39 @@
+"""The lines that trainfix itself writes to a job's log."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterator, NamedTuple
+
+CORRECTED, FAILED, UNVERIFIED = "corrected", "failed", "unverified"
+_KINDS = {b"corrected this run": CORRECTED, b"is failed:": FAILED, b"is unverified:": UNVERIFIED}
+_MARK = re.compile(rb"trainfix(?:: |\.[\w.]*Error: )([^\r\n]{0,2000})")
+# Strict mode joins several in one error.
+_OF_A_PATCH = re.compile(rb"(?:^|; )([\w-]+) (%b)" % b"|".join(_KINDS))
+_ADVICE = {
+    rb"apply\(\) came after": "Call apply() before that, or use `trainfix run -- COMMAND`.",
+    rb"TRAINFIX_\w+ (is not a trainfix variable|cannot be)": "Correct it: it had no effect.",
+}
+_UNKNOWN_PATCH = "This trainfix has no such patch: it is a plugin's, or another release's."
+
+
+class Said(NamedTuple):
+    start: int
+    end: int
+    words: str
+    patch_id: str
+    kind: str
+    advice: str  # for a line about no known patch
+
+
+def found_in(text: bytes) -> Iterator[Said]:
+    for line in _MARK.finditer(text):
+        message, start = line.group(1), line.start(1)
+        for found in _OF_A_PATCH.finditer(message):
+            words = b" ".join(found.groups()).decode().rstrip(":")
+            span = start + found.start(1), start + found.end()
+            yield Said(*span, words, found[1].decode(), _KINDS[found[2]], _UNKNOWN_PATCH)
+        for pattern, advice in _ADVICE.items():
+            other = re.match(pattern, message)
+            if other:
+                yield Said(start, start + other.end(), other[0].decode(), "", "", advice)

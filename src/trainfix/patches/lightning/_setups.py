@@ -1,0 +1,3 @@
+from trainfix.patches._lightning.setups import SETUPS
+
+__all__ = ["SETUPS"]

@@ -1,0 +1,26 @@
+from trainfix.setups import Trait, common, occasional, rare
+
+SETUPS = {
+    "autocast-no-grad": occasional("a no_grad forward inside autocast"),
+    "averaged-buffers": occasional("AveragedModel with buffers"),
+    "cosine-last-epoch": occasional("CosineAnnealingLR with last_epoch"),
+    "dcp-hidden-step": occasional("distributed checkpoints' get_state_dict"),
+    "dcp-load-replaces-objects": rare("one dict to load and then save"),
+    "dcp-load-values": occasional("a resume from a distributed checkpoint"),
+    "ddp-static-no-sync": rare("static_graph DDP with no_sync"),
+    "fsdp2-non-float": rare("fully_shard, non-float parameters"),
+    "fsdp2-rank-unused": rare("fully_shard, ranks on different layers", Trait.RANKS),
+    "histogram-low-precision": rare("histograms of bf16 or fp16"),
+    "load-assign-frozen": occasional("load_state_dict(assign=True)"),
+    "numpy-worker-seed": common("NumPy's random numbers in workers"),
+    "optimizer-state-cast": occasional("a resume of half-precision weights"),
+    "plateau-added-group": rare("ReduceLROnPlateau, add_param_group"),
+    "replicate-non-float": rare("DataParallel, integer parameters or RNNs"),
+    "scheduler-last-epoch": occasional("a scheduler rebuilt with last_epoch"),
+    "sequential-lr-start": occasional("SequentialLR, nested or with no warm-up"),
+    "subset-getitem": rare("a subclass of Subset or StackDataset"),
+    "swalr-weights-only": rare("a resume with SWALR"),
+    "tensorboard-low-precision": occasional("logging bf16 tensors to TensorBoard"),
+    "update-bn-modes": rare("update_bn with mixed train and eval"),
+    "warm-restarts-last-epoch": rare("warm restarts with last_epoch"),
+}

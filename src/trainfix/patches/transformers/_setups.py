@@ -1,0 +1,55 @@
+from trainfix.setups import Trait, common, occasional, rare
+
+SETUPS = {
+    "accumulation-divided-twice": common("Trainer with accumulation", Trait.ACCUMULATION),
+    "accumulation-undivided": common("accumulation, a mean loss", Trait.ACCUMULATION),
+    "batch-arguments": rare("split_batches or dispatch_batches"),
+    "callback-state-stale": occasional("a resume with early stopping"),
+    "checkpointing-ddp": common("LoRA, checkpointing, several ranks", Trait.RANKS),
+    "checkpointing-frozen-input": common("LoRA with checkpointing"),
+    "collator-masks-eos": common("EOS as the pad token"),
+    "count-gather-none": occasional("average_tokens_across_devices"),
+    "custom-loss-not-divided": occasional("accumulation, your own loss", Trait.ACCUMULATION),
+    "custom-loss-signature": common("a Trainer subclass from before 4.46"),
+    "data-seed": occasional("data_seed"),
+    "deepspeed-epoch-end": common(
+        "DeepSpeed with accumulation", Trait.DEEPSPEED, Trait.ACCUMULATION
+    ),
+    "deepspeed-input-dtype": rare(
+        "DeepSpeed in float32, float inputs", Trait.DEEPSPEED, Trait.FP32
+    ),
+    "deepspeed-loss-scale": common(
+        "DeepSpeed with accumulation", Trait.DEEPSPEED, Trait.ACCUMULATION
+    ),
+    "deepspeed-peft-resume": common("a resume of PEFT under DeepSpeed", Trait.DEEPSPEED),
+    "deepspeed-unprepared": common("a DeepSpeed config with no scheduler", Trait.DEEPSPEED),
+    "dispatch-batches": common("any Trainer"),
+    "double-shift": rare("Donut, TrOCR, Florence-2, GIT and others"),
+    "epoch-tail-dropped": common("Trainer with accumulation", Trait.ACCUMULATION),
+    "eval-loss-times-ranks": occasional("a classifier's eval_loss, several ranks", Trait.RANKS),
+    "first-label-counted": common("a causal model under Trainer"),
+    "import-old-accelerate": common("any import of Trainer"),
+    "length-sampler-order": occasional("a resume with group_by_length"),
+    "loss-func-no-count": rare("a compute_loss_func"),
+    "mean-loss-func": occasional("a compute_loss_func that returns a mean"),
+    "mean-of-means": common("accumulation, rows of uneven length", Trait.ACCUMULATION),
+    "norm-decayed": occasional("weight decay with RMSNorm"),
+    "old-overrides": occasional("an older Trainer subclass"),
+    "prefetch-bucket-float": common('DeepSpeed, an "auto" prefetch size', Trait.DEEPSPEED),
+    "rank-token-mean": common("several ranks, rows of uneven length", Trait.RANKS),
+    "resume-dataset-rng": occasional("a resume with random augmentation"),
+    "resume-default-adapter": occasional("a resume with two PEFT adapters"),
+    "resume-last-window": common("a mid-epoch resume, accumulation", Trait.ACCUMULATION),
+    "resume-loss-scale": occasional("a resume in fp16", Trait.FP16),
+    "resume-shuffled": common("a resume in mid-epoch"),
+    "resume-weights-only": common("any resume of Trainer"),
+    "router-loss-undivided": occasional("experts with accumulation", Trait.ACCUMULATION),
+    "scheduler-options": rare("inverse_sqrt with a timescale"),
+    "seedable-keyword": common("any Trainer"),
+    "seq2seq-count-shifted": occasional("an encoder-decoder under Trainer"),
+    "smoothing-unshifted": rare("label smoothing, vision-language", Trait.SMOOTHING),
+    "step-without-sync": common("several ranks under Trainer", Trait.RANKS),
+    "stream-last-window": occasional("a stream with accumulation", Trait.ACCUMULATION),
+    "tokenizer-argument": common("Trainer(tokenizer=...)"),
+    "window-sized-by-rows": common("Trainer with accumulation", Trait.ACCUMULATION),
+}
