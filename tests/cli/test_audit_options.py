@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tests.cli.support import assert_refused, in_process
+from tests.cli.support import PROGRAMS, assert_refused, in_process
 from tests.cli.toy import MEAN, MEDIAN, SIDE
-from tests.real.support import INDEX
+from tests.real.support import INDEX, on
+from tools.stacks.environment import Environment
 from trainfix.audit.configuration import lacking
 from trainfix.core.faults import known_faults
 from trainfix.setups import known_setups
@@ -120,3 +121,9 @@ def test_what_fails_the_audit(toy, pins, options, variables, code):
     done = toy.trainfix("audit", toy.write("pins.txt", pins), *options, **variables)
     assert (done.returncode, done.stderr) == (code, "")
     assert "No known bug" not in done.stdout
+
+
+@pytest.mark.parametrize("stack", [on(Environment())])
+def test_no_setup_in_which_a_reproducer_shows_its_bug_is_set_aside(stack, tmp_path):
+    done = stack.run(PROGRAMS / "faulty_setups.py", tmp_path / "ds.json")
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr[-2000:]

@@ -29,7 +29,7 @@ READ = {
     "package:\n- {name: a, version: '1.10', manager: pip}": "a==1.10",
     "[options]\ninstall_requires = a==1; b==2": "a==1 b==2",
     SETUP
-    + "r = ['a']\nif x: r += ['b']\nr.append('c')\nsetup(install_requires=r + ['d'])": "a b c d",
+    + "r = ['a']\nr += ['b']\nr.append('c')\nsetup(tests_require=r + ['d'])": "a b c d",
     SETUP + "k = dict(name='x')\nk['extras_require'] = {'t': ['a==1']}\nsetup(**k)": "a==1",
     "FROM scratch\nRUN conda install -y -c pytorch pytorch=2.1.0; uv pip install a": "pytorch==2.1.0 a",
     'FROM scratch\nENV V 1\nRUN ["sh", "-c", "pip3 install a==$V b==${W:-2}"]': "a==1 b==2",
@@ -58,7 +58,7 @@ PARTLY_READ = {
     "FROM scratch\nARG V\nRUN pip install trl==$V": ("trl", "outside this file"),
     "FROM scratch\nRUN pip install $(cat pins)": ("", "outside this file"),
     "FROM scratch\nRUN uv sync": ("", "uv sync"),
-    "PyTorch version: 2.6.0+cpu\nCMake version: 3.2\n[pip3] numpy==1.26.4\n[conda] trl  1.0  pypi_0": (
+    "PyTorch version: 2.6.0+cpu\nOS version: 3\n[pip3] numpy==1.26.4\n[conda] trl 1.0 pypi": (
         "PyTorch==2.6.0+cpu numpy==1.26.4 trl==1.0",
         "leaves libraries out",
     ),

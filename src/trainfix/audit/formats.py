@@ -38,13 +38,13 @@ class Format(NamedTuple):
 
 def _json(text: str, file: str) -> Iterable[Item]:
     document = parsers.from_json(without_chatter(text), file)
+    if isinstance(document, dict) and {"versions", "unpinned"} & set(document):
+        return own_json.read(document, file)
     if isinstance(document, list) or {"packages", "installed", "install"} & set(document):
         return listings.read_json(document, file)
     if "_meta" in document:
         return pipenv.read_lock(document, file)
-    if "dependencies" in document:
-        return conda.read_environment(document, file)
-    return own_json.read(document, file)
+    return conda.read_environment(document, file)
 
 
 def _toml(text: str, file: str) -> Iterable[Item]:
@@ -81,7 +81,7 @@ _FORMATS = [
     Format(
         "a Dockerfile",
         r"(.*\.)?(docker|container)file([.-]\w+)?(?<!txt)",
-        r"FROM[ \t]+\S",
+        r"(FROM|RUN)[ \t]+\S|from[ \t]+\S+([ \t]+(as|AS)[ \t]+\S+)?[ \t]*$",
         dockerfile.read,
     ),
     Format(
@@ -90,12 +90,6 @@ _FORMATS = [
     Format("a setup.py", r".*\.py", r"(from [\w.]+ )?import[ \t]+\w", setup_py.read),
     Format("a setup.cfg", r"setup\.cfg", r"\[options(\.\w+)?\]", setup_cfg.read),
     Format("an environment's report", _NEVER, pasted.MARK, pasted.read),
-    Format(
-        "a Dockerfile",
-        _NEVER,
-        r"(?i:from[ \t]+\S+([ \t]+as[ \t]+\S+)?[ \t]*$)|RUN ",
-        dockerfile.read,
-    ),
     Format(
         "TOML",
         r".*\.toml|pipfile",

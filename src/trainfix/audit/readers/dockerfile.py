@@ -21,7 +21,8 @@ _LONGEST_VALUE = 10_000  # variables that double each other would fill the memor
 
 def read(text: str, file: str) -> Iterator[Item]:
     variables: dict[str, str] = {}
-    stages, installed = {"scratch"}, set()
+    stages = {"scratch"}
+    installed: set[str] = set()
     copies: list[list[str]] = []
     for number, keyword, arguments in _instructions(text):
         where, arguments = f"{file}:{number}", _expanded(arguments, variables)

@@ -10,7 +10,7 @@ from trainfix.audit.pin import Pin, unreadable
 
 _HEADER = re.compile(r"^[ \t]*(?:Package|Name|# Name(?=.*Build))[ \t]+Version\b.*", re.MULTILINE)
 _ROW = re.compile(r"([\w.~-]+)\s+(\S+).*")
-VERSIONED_ROW = re.compile(r"([\w.~-]+)\s+(\d[\w.+!~-]*)(?:\s.*)?")
+VERSIONED_ROW = re.compile(r"([\w~][\w.-]*)\s+(\d[\w.+!~-]*)(?:\s.*)?")
 
 
 def is_table(text: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping
 from trainfix.audit import table_entry
 from trainfix.audit.pin import Item, in_group
 
-_CLAUSE = re.compile(r"(\^|~=?|[<>!=]=?=?|)\s*v?([^\s,]+)")
+_CLAUSE = re.compile(r"(?:(\^|~=?|[<>!=]=?=?)\s*)?v?([^\s,]+)")
 
 
 def read(table: Mapping[str, Any], file: str) -> Iterator[Item]:

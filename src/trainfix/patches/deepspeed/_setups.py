@@ -38,7 +38,7 @@ SETUPS = {
     "fast-writer-weights-only": rare(
         "a resume with checkpoint.writer", Trait.DEEPSPEED, Trait.WRITER
     ),
-    "frozen-param-group": occasional("ZeRO-1 or 2 with an all-frozen group", Trait.ZERO12),
+    "frozen-param-group": occasional("ZeRO with an all-frozen group", Trait.ZERO),
     "hpz-accumulation": rare("hpZ with accumulation", Trait.ZERO3, Trait.HPZ, Trait.ACCUMULATION),
     "hpz-stale-resume": rare("a resume under hpZ", Trait.ZERO3, Trait.HPZ),
     "ignored-output": occasional("a loss that ignores a model's output", Trait.DEEPSPEED),

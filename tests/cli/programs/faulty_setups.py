@@ -1,0 +1,43 @@
+"""Print each DeepSpeed reproducer's faulty set-up that `audit --config` would set aside."""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+
+from trainfix.audit.configuration import lacking
+from trainfix.core.index import Index
+from trainfix.repros.deepspeed._setup import Setup
+from trainfix.setups import setup_of
+
+
+def configuration(setup):
+    zero = {"stage": setup.stage, "overlap_comm": setup.overlap}
+    zero.update({"offload_optimizer": {"device": "cpu"}} if setup.offload else {})
+    return {
+        "zero_optimization": zero,
+        "gradient_accumulation_steps": setup.accumulation,
+        **{kind: {"enabled": setup.precision.startswith(kind)} for kind in ("fp16", "bf16")},
+        "data_types": {"grad_accum_dtype": "fp32" if "sum" in setup.precision else None},
+        "checkpoint": {"writer": None if setup.writer == "torch" else {"type": setup.writer}},
+    }
+
+
+def main(path):
+    index, checked = Index(), 0
+    for patch_id in (one for one in index.ids if one.startswith("deepspeed-")):
+        if any(word in patch_id for word in ("muon", "hpz", "mics")):  # `Setup` cannot say these
+            continue
+        for case in importlib.import_module(index.reproducer(patch_id)).repro.cases.values():
+            setup = getattr(case.body, "keywords", {}).get("setup")
+            if isinstance(setup, Setup) and not case.healthy:
+                path.write_text(json.dumps(configuration(setup)))
+                unmet = setup_of(index.load(patch_id)).unmet(lacking([str(path)], print))
+                checked += 1
+                if unmet:
+                    print(f"{patch_id}: {setup} is said to need {unmet}")
+    assert checked > 50, checked
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
