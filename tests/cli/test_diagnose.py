@@ -267,3 +267,9 @@ def test_its_own_lines_that_name_no_known_patch_are_notes(diagnose):
         1,
         [1, 2],
     )
+
+
+def test_a_job_that_had_trainfix_on_is_not_told_to_turn_it_on(diagnose):
+    on = b"trainfix: version 0.3.0 is on, with 9 patches for deepspeed 0.3.10\n"
+    assert "trainfix run" in findings(diagnose(LOG))[ZERO2]["next"]
+    assert "trainfix status" in findings(diagnose(on + LOG))[ZERO2]["next"]

@@ -92,7 +92,7 @@ _FORMATS = [
     Format("an environment's report", _NEVER, pasted.MARK, pasted.read),
     Format(
         "TOML",
-        r".*\.toml|pipfile",
+        r".*\.toml|pipfile|(uv|poetry|pdm)\.lock",
         r"""\[\[?[a-z][\w."-]*\]\]?[ \t]*(#.*)?$|[\w-]+ = ["'\[{]""",
         _toml,
     ),
@@ -109,6 +109,8 @@ _REQUIREMENTS = Format("a requirements file or a package list", "", "", _require
 
 
 def read(text: str, file: str) -> list[Item]:
+    if not text.strip():
+        return []
     chosen = _format_of(text, os.path.basename(file).lower())
     if chosen.read is None:
         raise InputError(f"{file} is {chosen.title}, which audit does not read. {WAY_ROUND}")

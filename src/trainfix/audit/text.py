@@ -12,14 +12,17 @@ _ARCHIVES = {b"PK\x03\x04": "a zip file", b"\x1f\x8b": "a gzip file"}
 # Pasting from a web page or joining saved files leaves these behind.
 _STRAYS = str.maketrans({"\ufeff": "", "\u200b": "", "\x1a": "", "\xa0": " ", "\u202f": " "})
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-# What installers print beside a listing, a shell's prompt, and Markdown's fences.
+_FENCE = re.compile(r"^```.*", re.MULTILINE)
+# What installers print beside a listing, and a shell's prompt.
 _CHATTER = re.compile(
     r"^(?:(?:WARNING|DEPRECATION):|\[notice\]|You (?:are using|should consider)|Using Python "
-    r"|List of packages in environment:|```|(?:\([\w.-]+\) )?(?:\S+@\S+[$#]|\$) ).*",
+    r"|List of packages in environment:|(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.-]+:\S*[$#]|\$) ).*",
     re.MULTILINE,
 )
-_BANNER = re.compile(r"^={5,}\n== .* ==$", re.MULTILINE)
-_HEADED_LISTING = r"\[[ \t]*(?:\{|$)|\{[ \t]*(?:\"|$)|(?:Package|(?:# )?Name)[ \t]+Version\b"
+_BANNER = re.compile(r"^[ \t]*={5,}[ \t]*\n[ \t]*== .* ==[ \t]*$", re.MULTILINE)
+_HEADED_LISTING = (
+    r"\[[ \t]*(?:\{|$)|\{[ \t]*(?:\"|$)|(?:Package|Name|# Name(?=.*Build))[ \t]+Version\b"
+)
 _BARE_LISTING = r"\w[\w.-]*(?:==|[ \t]+\d+\.| @ )|-e |# Editable "
 _LISTING = re.compile(rf"^[ \t]*(?:({_HEADED_LISTING})|{_BARE_LISTING})", re.MULTILINE)
 
@@ -37,7 +40,7 @@ def read(path: str) -> str:
     if "\0" in text:
         raise InputError(f"{label(path)} is not a text file")
     text = text if text.isascii() and "\x1a" not in text else text.translate(_STRAYS)
-    return re.sub(r"\r\r?\n?", "\n", _COLOUR.sub("", text))
+    return _FENCE.sub("", re.sub(r"\r{1,3}\n|\r", "\n", _COLOUR.sub("", text)))
 
 
 def without_chatter(text: str) -> str:

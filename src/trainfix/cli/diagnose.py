@@ -42,12 +42,18 @@ def run(arguments: argparse.Namespace) -> int:
     here = {one.patch.id: _patches.placed_here(index, one.patch.id) for one in sightings}
     lines = choice.rivals(sightings, lambda patch_id: _patches.applies(here[patch_id]))
     notes = list(search.notes.values())
+    was_on = {note.log for note in notes if note.advice == own_lines.ON}
+    steps = {it.patch.id: _next_step(it, here[it.patch.id], it.log in was_on) for it in sightings}
     if arguments.json:
-        found = [_as_json(one, here[one.patch.id], one is it[0]) for it in lines for one in it]
+        found = [
+            _as_json(one, here[one.patch.id], one is it[0], steps[one.patch.id])
+            for it in lines
+            for one in it
+        ]
         show_json({"findings": found, "notes": [_note_as_json(note) for note in notes]})
         return FINE if lines else FINDINGS
     for best, *others in lines:
-        _show(best, here[best.patch.id], others)
+        _show(best, here[best.patch.id], others, steps[best.patch.id])
     for note in notes:
         show(f"{note.log}:{note.line}: {note.excerpt}")
         show(f"next: {note.advice}", indent=2)
@@ -74,7 +80,7 @@ def _search(search: Search, logs: list[str]) -> list[Sighting]:
     return sightings
 
 
-def _next_step(sighting: Sighting, here: Entry) -> str:
+def _next_step(sighting: Sighting, here: Entry, was_on: bool) -> str:
     patch = sighting.patch
     if sighting.kind == own_lines.CORRECTED:
         return "Keep the patch on. Earlier runs on these versions without it had the bug."
@@ -85,6 +91,8 @@ def _next_step(sighting: Sighting, here: Entry) -> str:
             f"Run `{variable(patch.id)}=force trainfix verify {patch.id}` where the job runs. "
             "If it says fixed, set that variable for the job."
         )
+    if was_on and patch.default:
+        return "trainfix was on. `trainfix status`, under the job's variables, shows if this patch was."
     switch = "" if patch.default else f"{variable(patch.id)}=1 "
     step = f"Start the job again as `{switch}trainfix run -- COMMAND`."
     if _patches.applies(here):
@@ -94,7 +102,7 @@ def _next_step(sighting: Sighting, here: Entry) -> str:
     )
 
 
-def _as_json(sighting: Sighting, here: Entry, is_best: bool) -> object:
+def _as_json(sighting: Sighting, here: Entry, is_best: bool, step: str) -> object:
     return {
         **_patches.outline(sighting.patch),
         "file": sighting.log,
@@ -106,7 +114,7 @@ def _as_json(sighting: Sighting, here: Entry, is_best: bool) -> object:
         "reason": here.reason,
         "kind": sighting.kind,
         "best": is_best,
-        "next": _next_step(sighting, here),
+        "next": step,
     }
 
 
@@ -119,7 +127,7 @@ def _note_as_json(note: Note) -> object:
     }
 
 
-def _show(sighting: Sighting, here: Entry, others: Sequence[Sighting]) -> None:
+def _show(sighting: Sighting, here: Entry, others: Sequence[Sighting], step: str) -> None:
     patch = sighting.patch
     _patches.show_heading(patch)
     show(f"{sighting.log}:{sighting.line}: {sighting.excerpt}", indent=2)
@@ -130,7 +138,7 @@ def _show(sighting: Sighting, here: Entry, others: Sequence[Sighting]) -> None:
             show(f"matched by its text alone: no traceback through {patch.library}", indent=2)
         show(f"affects: {patch.affects}", indent=2)
         _patches.show_applies(here)
-    show(f"next: {_next_step(sighting, here)}", indent=2)
+    show(f"next: {step}", indent=2)
     # One that the traceback or the installed versions speak against is left to the JSON.
     equals = [
         one.patch for one in others if one.patch.library == patch.library or not sighting.traced

@@ -6,11 +6,18 @@ import re
 from typing import Iterator, NamedTuple
 
 CORRECTED, FAILED, UNVERIFIED = "corrected", "failed", "unverified"
-_KINDS = {b"corrected this run": CORRECTED, b"is failed:": FAILED, b"is unverified:": UNVERIFIED}
+_KINDS = {
+    b"corrected this run": CORRECTED,
+    b"triggered:": CORRECTED,
+    b"is failed:": FAILED,
+    b"is unverified:": UNVERIFIED,
+}
 _MARK = re.compile(rb"trainfix(?:: |\.[\w.]*Error: )([^\r\n]{0,2000})")
 # Strict mode joins several in one error.
 _OF_A_PATCH = re.compile(rb"(?:^|; )([\w-]+) (%b)" % b"|".join(_KINDS))
+ON = "None: trainfix was on in this run."
 _ADVICE = {
+    rb"version \S+ is on": ON,
     rb"apply\(\) came after": "Call apply() before that, or use `trainfix run -- COMMAND`.",
     rb"TRAINFIX_\w+ (is not a trainfix variable|cannot be)": "Correct it: it had no effect.",
 }

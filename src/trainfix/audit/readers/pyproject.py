@@ -47,6 +47,9 @@ def _declared(document: Mapping[str, Any], file: str) -> Iterator[Item]:
     yield from hatch.read(_at(tool, "hatch"), file)
     yield from pixi.read(_at(tool, "pixi"), file)
     yield from _dynamic(document, file)
+    for name in sorted(set(tool) - _TOOLS):
+        if {"dependencies", "dev-dependencies", "optional-dependencies"} & set(tool[name]):
+            yield Gap(f"tool.{name}", file, "audit does not read this tool's dependencies")
     for member in _at(tool, "uv", "workspace").get("members", []):
         yield Gap(member, file, "a member of the workspace: audit uv.lock")
 
