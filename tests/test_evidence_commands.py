@@ -4,6 +4,7 @@ The library is made up, and its releases are wheels in a local folder.
 """
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,8 @@ import pytest
 
 from tools.stacks import cache
 from tools.stacks.environment import ROOT
+from trainfix import __version__
+from trainfix.patches._defaults import DEFAULT_SINCE
 
 ID = "meanlib-floor-division"
 PATCH, REPRODUCER = (
@@ -103,6 +106,8 @@ def test_from_a_new_library_to_a_fix_upstream(project):
         project.publish(release)
     assert project.dev("new", ID).returncode == 0
     assert f"patch {ID}\n" in (project.root / "tests/public_names.txt").read_text()
+    listed = runpy.run_path(project.root / "src/trainfix/patches/_defaults.py")["DEFAULT_SINCE"]
+    assert listed == {**DEFAULT_SINCE, ID: __version__} and list(listed) == sorted(listed)
     fill_in(project)
 
     wrong_gate = project.dev("prove", ID)

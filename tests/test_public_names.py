@@ -60,7 +60,7 @@ def plugin_interface(source=ROOT / "src/trainfix"):
 def offered(folder):
     yield from plugin_interface()
     yield from (f"patch {patch_id}" for patch_id in Index(plugins=False).ids)
-    yield from (f"variable {name}" for name in settings.SWITCHES)
+    yield from (f"variable {name}" for name in settings.VARIABLES)
     yield from (f"state {state}" for state in report.BY_IMPORTANCE)
     yield from (f"name Entry.{name}" for name in trainfix.Entry.__slots__)
     for name in trainfix.__all__:

@@ -56,13 +56,16 @@ __all__ = [
 _session = Session()
 
 
-def apply(*ids: str, skip: Iterable[str] = (), strict: bool = False) -> Report:
+def apply(
+    *ids: str, skip: Iterable[str] = (), strict: bool = False, defaults: str | None = None
+) -> Report:
     """Select the default patches, or only `ids` and what they need, less those in `skip`.
 
     Each is installed now if its library is imported, and otherwise when it is. With `strict`,
     a patch that is `failed` or `unverified` raises PatchError where it would otherwise warn.
+    `defaults` names a release of trainfix, and selects the patches that were its defaults.
     """
-    return _session.apply(ids, [skip] if isinstance(skip, str) else list(skip), strict)
+    return _session.apply(ids, [skip] if isinstance(skip, str) else list(skip), strict, defaults)
 
 
 def status() -> Report:

@@ -80,8 +80,8 @@ class World:
             self.sessions.append(Session(Index("fakepatches", plugins=False)))
         return self.sessions[0]
 
-    def apply(self, *ids, skip=(), strict=False):
-        return self.session.apply(ids, skip, strict)
+    def apply(self, *ids, skip=(), strict=False, defaults=None):
+        return self.session.apply(ids, skip, strict, defaults)
 
     def revert(self, *ids):
         return self.session.revert(ids)

@@ -23,32 +23,37 @@ class Selection:
         named: AbstractSet[str] = frozenset(),
         skipped: AbstractSet[str] = frozenset(),
         reverted: AbstractSet[str] = frozenset(),
+        release: str | None = None,
     ) -> None:
         self._index = index
         self.settings = settings = settings or Settings({}, ())
-        self._defaults_asked = defaults
+        self._defaults_asked, self._release_asked = defaults, release
+        self.release = settings.release or release  # whose defaults, if not today's
         self._named, self._skipped, self._reverted = named, skipped, reverted
         self._defaults = defaults if settings.defaults is None else settings.defaults
         asked = {*named, *settings.patches}
         self._explicit = index.with_needs(one for one in asked if not self._veto(one))
 
-    def after_apply(self, settings: Settings, ids: Sequence[str], skip: Sequence[str]) -> Selection:
+    def after_apply(
+        self, settings: Settings, ids: Sequence[str], skip: Sequence[str], release: str | None
+    ) -> Selection:
         """Calls add up, and the latest word on a patch stands."""
-        if not ids:
-            return Selection(self._index, settings, True, self._named - {*skip}, {*skip})
-        asked = self._index.with_needs(ids)
         named = (self._named | {*ids}) - {*skip}
+        if release or not ids:
+            return Selection(self._index, settings, True, named, {*skip}, release=release)
+        asked = self._index.with_needs(ids)
         skipped = (self._skipped - asked) | {*skip}
         reverted = self._reverted - asked
-        return Selection(self._index, settings, self._defaults_asked, named, skipped, reverted)
+        defaults, release = self._defaults_asked, self._release_asked
+        return Selection(self._index, settings, defaults, named, skipped, reverted, release)
 
     def after_revert(self, ids: Sequence[str]) -> Selection:
         if not ids:
             return Selection(self._index)
         gone = {one for one in self._index.ids if self._index.with_needs([one]) & {*ids}}
         named, reverted = self._named - gone, self._reverted | gone
-        defaults = self._defaults_asked
-        return Selection(self._index, self.settings, defaults, named, self._skipped, reverted)
+        defaults, release, skipped = self._defaults_asked, self._release_asked, self._skipped
+        return Selection(self._index, self.settings, defaults, named, skipped, reverted, release)
 
     def libraries(self) -> set[str]:
         """The libraries that may have a selected patch."""
@@ -65,8 +70,15 @@ class Selection:
         if patch is not None and not patch.default:
             return f"opt-in: set {variable(patch_id)}=1, or name it in apply()"
         if self._defaults:
-            return None
+            return self._why_too_new(patch_id, patch, self.release) if self.release else None
         return f"{DEFAULTS}=0" if self.settings.defaults is False else "not selected"
+
+    def _why_too_new(self, patch_id: str, patch: Patch | None, release: str) -> str | None:
+        from trainfix.core.defaults import later_release
+
+        later = later_release(patch_id, patch, release)
+        pin = f"{DEFAULTS}={release}" if self.settings.release else f"defaults={release!r}"
+        return later and f"{pin}, and a default here only since {later}"
 
     def _veto(self, patch_id: str) -> str | None:
         if self.settings.disabled:

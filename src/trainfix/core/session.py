@@ -11,7 +11,7 @@ from trainfix.core.importhook import ImportWatcher
 from trainfix.core.index import Index
 from trainfix.core.report import APPLIED, PROBLEMS, Entry, Report
 from trainfix.core.selection import Selection
-from trainfix.core.settings import Settings, asks_for_plugins
+from trainfix.core.settings import Settings, asks_for_plugins, require_release
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,10 +38,13 @@ class Session:
         settings = self._read_settings(strict=False)
         self._conclude(settings.strict, self._select(lambda _: Selection(self.index, settings)))
 
-    def apply(self, ids: Sequence[str], skip: Sequence[str], strict: bool) -> Report:
+    def apply(
+        self, ids: Sequence[str], skip: Sequence[str], strict: bool, defaults: str | None = None
+    ) -> Report:
+        release = None if defaults is None else require_release(defaults)
         settings = self._read_settings(strict)
         self.index.require([*ids, *skip])
-        before = self._select(lambda selection: selection.after_apply(settings, ids, skip))
+        before = self._select(lambda chosen: chosen.after_apply(settings, ids, skip, release))
         report = self._conclude(strict or settings.strict, before)
         self._strict = self._strict or strict
         return report

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from trainfix.core.errors import nearest
+import os
+
+from trainfix.core.errors import SettingsError, nearest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,8 +14,13 @@ PREFIX = "TRAINFIX_"
 DEFAULTS, DISABLE, STRICT = "TRAINFIX_DEFAULTS", "TRAINFIX_DISABLE", "TRAINFIX_STRICT"
 PLUGINS = "TRAINFIX_PLUGINS"
 SWITCHES = (DEFAULTS, DISABLE, PLUGINS, STRICT)
+LOG_LEVEL, REPORT = "TRAINFIX_LOG_LEVEL", "TRAINFIX_REPORT"
 CHECK, DEFAULT_STEPS, MOST_STEPS = "TRAINFIX_CHECK", 10, 1000
+VARIABLES = (*SWITCHES, CHECK, LOG_LEVEL, REPORT)  # and one a patch
 FORCE = "force"
+DEBUG, INFO = 10, 20
+_LEVELS = {"debug": DEBUG, "info": INFO, "warning": 30, "error": 40, "critical": 50}
+_LEVEL_WORDS = {**_LEVELS, "warn": 30, **{str(level): level for level in _LEVELS.values()}}
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
@@ -37,8 +44,29 @@ def steps_in(typed: str) -> int | None:
     return DEFAULT_STEPS * _BOOLEANS[value] if value in _BOOLEANS else None
 
 
+def log_level_in(environ: Mapping[str, str]) -> int | None:
+    """Read before the rest, because it decides which of their warnings show."""
+    return _LEVEL_WORDS.get(_cleaned(environ.get(LOG_LEVEL, "")))
+
+
+def require_release(typed: object) -> str:
+    """The release that `apply(defaults=)` names."""
+    from trainfix.core.defaults import listed_releases, release_named
+
+    if not isinstance(typed, str):
+        raise TypeError(f"defaults is a release of trainfix, such as '0.2.0'; got {typed!r}")
+    release = release_named(_cleaned(typed))
+    if release is None:
+        raise SettingsError(f"defaults cannot be {typed!r}. It takes {listed_releases()}.")
+    return release
+
+
 def _cleaned(typed: str) -> str:
-    return typed.strip(" \t\r\n'\"").lower()
+    return _unquoted(typed).lower()
+
+
+def _unquoted(typed: str) -> str:
+    return typed.strip(" \t\r\n'\"")
 
 
 class Settings:
@@ -48,6 +76,8 @@ class Settings:
         self.patches: dict[str, bool] = {}
         self.forced: set[str] = set()
         self.problems: list[str] = []
+        self.release: str | None = None  # the one whose defaults are asked for
+        self.report_folder: str | None = None
         self._switches: dict[str, bool] = {}
         names = sorted(name for name in environ if name.upper().startswith(PREFIX))
         patch_of = {variable(patch_id): patch_id for patch_id in ids} if names else {}
@@ -66,19 +96,51 @@ class Settings:
                 self.problems.append(
                     f"{name} cannot be {typed!r}. It takes a number of steps, up to {MOST_STEPS}."
                 )
+        elif name == LOG_LEVEL:
+            if value not in _LEVEL_WORDS:
+                self._refuse(name, typed, list(_LEVELS))
+        elif name == REPORT:
+            self._read_folder(typed)
+        elif name == DEFAULTS and value not in _BOOLEANS:
+            self._read_release(typed)
         elif name not in patch_of and name not in SWITCHES:
-            hint = nearest(name.upper(), [*SWITCHES, CHECK, *patch_of])
+            hint = nearest(name.upper(), [*VARIABLES, *patch_of])
             self.problems.append(f"{name} is not a trainfix variable; did you mean {hint}?")
         elif name in patch_of and value == FORCE:
             self.patches[patch_of[name]] = True
             self.forced.add(patch_of[name])
         elif value not in _BOOLEANS:
-            valid = [*_BOOLEANS, FORCE] if name in patch_of else list(_BOOLEANS)
-            self.problems.append(
-                f"{name} cannot be {typed!r}; did you mean {nearest(value, valid)!r}? "
-                f"It takes {', '.join(valid)}."
-            )
+            self._refuse(name, typed, [*_BOOLEANS, FORCE] if name in patch_of else list(_BOOLEANS))
         elif name in patch_of:
             self.patches[patch_of[name]] = _BOOLEANS[value]
         else:
             self._switches[name] = _BOOLEANS[value]
+
+    def _read_release(self, typed: str) -> None:
+        from trainfix.core.defaults import listed_releases, release_named
+
+        self.release = release_named(_cleaned(typed))
+        if self.release:
+            self._switches[DEFAULTS] = True
+        elif any(map(str.isdigit, typed)):
+            self.problems.append(
+                f"{DEFAULTS} cannot be {typed!r}. It takes 1, 0, or a release that this "
+                f"trainfix knows: {listed_releases()}."
+            )
+        else:
+            self._refuse(DEFAULTS, typed, [*_BOOLEANS, listed_releases()])
+
+    def _read_folder(self, typed: str) -> None:
+        folder, switch = os.path.expanduser(_unquoted(typed)), _BOOLEANS.get(_cleaned(typed))
+        if switch:
+            self.problems.append(f"{REPORT} cannot be {typed!r}. It takes a folder.")
+        elif "://" in folder or (os.path.exists(folder) and not os.path.isdir(folder)):
+            self.problems.append(f"{REPORT} cannot be {typed!r}, which is not a local folder.")
+        elif switch is None:
+            self.report_folder = folder
+
+    def _refuse(self, name: str, typed: str, valid: list[str]) -> None:
+        self.problems.append(
+            f"{name} cannot be {typed!r}; did you mean {nearest(_cleaned(typed), valid)!r}? "
+            f"It takes {', '.join(valid)}."
+        )

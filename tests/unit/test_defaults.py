@@ -1,0 +1,115 @@
+"""A release's default set, once pinned, stays what it was."""
+
+import hashlib
+import os
+import re
+
+import pytest
+
+import trainfix
+from trainfix.core import locate
+from trainfix.core.index import Index
+from trainfix.core.selection import Selection
+from trainfix.core.settings import Settings
+from trainfix.patches._defaults import DEFAULT_SINCE, RELEASES, WIDENED
+
+INDEX = Index(plugins=False)
+# How many defaults each past release had, and a digest of their ids.
+RELEASED = {"0.1.0": (68, "1f734d8ad88c"), "0.2.0": (71, "4a93d580de83"), "0.3.0": (71, "4a93d580de83")}
+
+
+def selected(release):
+    selection = Selection(INDEX, Settings({"TRAINFIX_DEFAULTS": release}, INDEX.ids))
+    return [one for one in INDEX.ids if not selection.why_off(one, INDEX.load(one))]
+
+
+def test_every_default_patch_and_no_other_has_its_release():
+    defaults = [one for one in INDEX.ids if INDEX.load(one).default]
+    assert sorted(DEFAULT_SINCE) == defaults, "correct patches/_defaults.py"
+    assert {*DEFAULT_SINCE.values(), *WIDENED} <= {*RELEASES}
+    assert all(one in DEFAULT_SINCE for starts in WIDENED.values() for one in starts)
+    assert selected(trainfix.__version__) == defaults
+
+
+def test_the_releases_are_the_changelogs():
+    with open(os.path.join(os.path.dirname(__file__), "../../CHANGELOG.md"), "rb") as file:
+        headings = re.findall(r"^## (\S+)", file.read().decode(), re.MULTILINE)
+    assert list(RELEASES) == headings[::-1] == [*RELEASED, trainfix.__version__]
+
+
+@pytest.mark.parametrize("release", RELEASED)
+def test_a_past_release_keeps_its_set(release):
+    ids = selected(release)
+    assert (len(ids), hashlib.sha256(" ".join(ids).encode()).hexdigest()[:12]) == RELEASED[release]
+
+
+@pytest.mark.parametrize(
+    ("version", "first"), [("2.0", "0.1.0"), ("1.9", "0.2.0"), ("1.5", "0.3.0")]
+)
+def test_a_gate_that_was_widened_later_stays_narrow(monkeypatch, version, first):
+    monkeypatch.setattr(locate, "version", lambda package: version)
+    having = [one for one in RELEASES if "tensorboardx-low-precision" in selected(one)]
+    assert having == list(RELEASES[RELEASES.index(first) :])
+
+
+@pytest.fixture
+def dated(world, monkeypatch):
+    """`theirs` is in no release, as a plugin's patch is."""
+    for bug in ("new", "old", "theirs"):
+        world.patch(bug)
+    monkeypatch.setitem(DEFAULT_SINCE, "fakelib-old", "0.2.0")
+    monkeypatch.setitem(DEFAULT_SINCE, "fakelib-new", "0.4.0")
+    return world
+
+
+def fixes(world):
+    return " ".join(world.load().add(3, 2)[1:])
+
+
+@pytest.mark.parametrize(
+    ("ids", "defaults", "variables", "expected"),
+    [
+        ([], "0.1.0", {}, "theirs"),
+        ([], "0.2.0", {}, "old theirs"),
+        ([], "0.4.0", {}, "new old theirs"),
+        (["fakelib-new"], "0.1.0", {}, "new theirs"),
+        ([], "0.1.0", {"FAKELIB_NEW": "1"}, "new theirs"),
+        ([], None, {"DEFAULTS": " 'V0.3'\r"}, "old theirs"),
+        ([], "0.4.0", {"DEFAULTS": "0.2.0"}, "old theirs"),
+        ([], "0.2.0", {"DEFAULTS": "1"}, "old theirs"),
+        ([], "0.2.0", {"DEFAULTS": "0"}, ""),
+    ],
+)
+def test_a_release_selects_its_defaults(dated, monkeypatch, ids, defaults, variables, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"TRAINFIX_{name}", value)
+    dated.apply(*ids, defaults=defaults, strict=True)
+    assert fixes(dated) == expected
+
+
+def test_the_variable_needs_no_call(dated, monkeypatch):
+    monkeypatch.setenv("TRAINFIX_DEFAULTS", "0.2.0")
+    dated.session.start()
+    assert fixes(dated) == "old theirs"
+    reason = "TRAINFIX_DEFAULTS=0.2.0, and a default here only since 0.4.0"
+    assert (dated.entry("new").state, dated.entry("new").reason) == ("off", reason)
+
+
+def test_a_pin_narrows_an_earlier_call_and_outlasts_calls_that_name_patches(dated):
+    dated.apply()
+    assert fixes(dated) == "new old theirs"
+    dated.apply(defaults="0.1.0")
+    dated.apply("fakelib-old")
+    dated.revert("fakelib-theirs")
+    assert fixes(dated) == "old"
+
+
+@pytest.mark.parametrize("typed", ["0.9.0", "0.2.1", "2", "0.2.0rc1", "latest"])
+def test_an_unknown_release_is_refused_with_the_known_ones(dated, typed):
+    with pytest.raises(trainfix.SettingsError, match=", ".join(RELEASES)):
+        dated.apply(defaults=typed)
+    assert fixes(dated) == ""
+    (problem,) = Settings({"TRAINFIX_DEFAULTS": typed}, []).problems
+    assert typed in problem and ", ".join(RELEASES) in problem
+    with pytest.raises(TypeError, match="a release of trainfix"):
+        dated.apply(defaults=0.2)
