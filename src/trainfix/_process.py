@@ -1,9 +1,17 @@
-"""Tell the `trainfix` command from a program that imports the library."""
+"""What this process is: the `trainfix` command, a rank of a job, or one that serves a job."""
 
 from __future__ import annotations
 
 import os
 import sys
+
+# torchrun's comes first: srun or mpirun may have started it once a node.
+_RANKS = (
+    *("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"),
+    *("MV2_COMM_WORLD_RANK", "SLURM_PROCID"),
+)
+_LAUNCHERS = ("torchrun", "deepspeed", "ds", "accelerate", "accelerate-launch", "horovodrun")
+_SERVING_MODULES = ("torch.", "deepspeed.", "accelerate.commands.", "horovod.runner.", "wandb.")
 
 
 def is_the_command() -> bool:
@@ -11,16 +19,55 @@ def is_the_command() -> bool:
     program: str = (getattr(sys, "argv", None) or ["-m"])[0]  # Python 3.7 has no argv at start-up
     if program != "-m":  # what argv says until the module has been imported
         return os.path.basename(program) == "trainfix"
+    option, value = _started_with()
+    return option != "c" and os.path.basename(value) == "trainfix"
+
+
+def is_starting_up() -> bool:
+    """Whether trainfix's sitecustomize is importing it, and will go on to apply the patches."""
+    return hasattr(sys, "_trainfix_starting_up")
+
+
+def rank() -> int | None:
+    """None in a process that neither a process group nor a launcher has numbered."""
+    dist = sys.modules.get("torch.distributed")
+    if dist is not None and getattr(dist, "is_initialized", bool)():
+        return int(dist.get_rank())
+    return next((one for one in map(_number_in, _RANKS) if one is not None), None)
+
+
+def is_first_rank() -> bool:
+    """Lightning numbers its processes only within a node, until they have a process group."""
+    return not (rank() or _number_in("LOCAL_RANK") or _number_in("NODE_RANK"))
+
+
+def only_serves() -> bool:
+    """A launcher, or a worker that loads data or compiles: it imports a framework, but is no rank."""
+    option, value = _started_with()
+    if option == "m":
+        return f"{value}.".startswith(_SERVING_MODULES)
+    if option == "c":
+        return "from multiprocessing." in value
+    return os.path.basename(value) in _LAUNCHERS or "/torch/_inductor/" in value
+
+
+def _number_in(variable: str) -> int | None:
+    typed = os.environ.get(variable, "").strip()
+    return int(typed) if typed.isdecimal() else None
+
+
+def _started_with() -> tuple[str, str]:
+    """("m", a module), ("c", code) or ("", a script)."""
     words = iter(_interpreter_arguments())
     for word in words:
         if not word.startswith("-"):
-            return os.path.basename(word) == "trainfix"
+            return "", word
         option = word[1:].lstrip("bBdEiIOPqRsSuvx")  # those without a value may run together
         if option[:1] in ("c", "m", "W", "X"):
             value = option[1:] or next(words, "")
             if option[0] in "cm":
-                return option[0] == "m" and value == "trainfix"
-    return False
+                return option[0], value
+    return "", ""
 
 
 def _interpreter_arguments() -> list[str]:

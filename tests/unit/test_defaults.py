@@ -15,7 +15,11 @@ from trainfix.patches._defaults import DEFAULT_SINCE, RELEASES, WIDENED
 
 INDEX = Index(plugins=False)
 # How many defaults each past release had, and a digest of their ids.
-RELEASED = {"0.1.0": (68, "1f734d8ad88c"), "0.2.0": (71, "4a93d580de83"), "0.3.0": (71, "4a93d580de83")}
+RELEASED = {
+    "0.1.0": (68, "1f734d8ad88c"),
+    "0.2.0": (71, "4a93d580de83"),
+    "0.3.0": (71, "4a93d580de83"),
+}
 
 
 def selected(release):

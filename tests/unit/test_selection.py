@@ -1,5 +1,9 @@
 """What the code and the variables select, and what the report then says."""
 
+import json
+import pickle
+import sys
+
 import pytest
 
 import trainfix
@@ -121,6 +125,32 @@ def test_the_report_is_a_table_with_what_matters_first(three):
     assert str(report).splitlines()[1].split()[:3] == ["fakelib-other", "applied", "no"]
     with pytest.raises(KeyError):
         report["fakelib-nothing"]
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_report_is_plain_data_and_its_pickle_needs_no_patch(three, protocol):
+    three.load()
+    report = three.apply("fakelib-other")
+    data = json.loads(json.dumps(report.to_dict()))
+    assert (data["trainfix"], data["versions"]) == (trainfix.__version__, {"fakelib": "1.5"})
+    assert data["patches"][0] == {
+        "id": "fakelib-other",
+        "state": "applied",
+        "reason": "fakelib 1.5 has the bug",
+        "triggered": False,
+        "changes_results": False,
+    }
+    stored = pickle.dumps(report, protocol)
+    three.library("9.0")
+    del sys.modules["fakelib"]
+    copy = pickle.loads(pickle.dumps(pickle.loads(stored), protocol))
+    assert b"fakepatches" not in stored and isinstance(copy, trainfix.Report)
+    assert (copy.to_dict(), str(copy), len(copy)) == (data, str(report), 3)
+    assert "fakelib-base" in copy
+    entry = pickle.loads(pickle.dumps(copy["fakelib-base"], protocol))
+    assert repr(entry) == repr(report["fakelib-base"])
+    with pytest.raises(trainfix.UnknownPatchError, match="did you mean 'fakelib-base'"):
+        copy["fakelib-bas"]
 
 
 def test_triggering_is_recorded_and_warns_once(world, caplog, capsys):

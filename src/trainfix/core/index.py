@@ -10,7 +10,7 @@ from trainfix.core.settings import asks_for_plugins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable, Iterable
+    from typing import Callable, Collection, Iterable
 
     from trainfix.core.declaration import Patch
 
@@ -42,12 +42,12 @@ class Index:
         from trainfix.core import plugins
 
         self._plugins = {}
-        for patch_id, reference in plugins.entry_points().items():
+        for patch_id, entry_point in plugins.entry_points().items():
             if patch_id in self.libraries:
                 warn(f"the entry point {patch_id} is ignored: trainfix has a patch with that id")
                 continue
             try:
-                self._plugins[patch_id] = patch = plugins.load(patch_id, reference)
+                self._plugins[patch_id] = patch = plugins.load(patch_id, entry_point.reference)
                 self.libraries[patch_id] = patch.library
             except TrainfixError as error:
                 self._plugins[patch_id] = error
@@ -59,12 +59,7 @@ class Index:
         return sorted(self.libraries)
 
     def require(self, ids: Iterable[object]) -> None:
-        for patch_id in ids:
-            if not isinstance(patch_id, str):
-                raise TypeError(f"a patch id is a string, one an argument; got {patch_id!r}")
-            if patch_id not in self.libraries:
-                hint = nearest(patch_id.lower(), self.ids)
-                raise UnknownPatchError(f"no patch has the id {patch_id!r}; did you mean {hint!r}?")
+        require_among(ids, self.libraries)
 
     def load(self, patch_id: str) -> Patch:
         if self._plugins and patch_id in self._plugins:
@@ -76,6 +71,16 @@ class Index:
         __import__(module)
         patch: Patch = sys.modules[module].patch
         return patch
+
+    def loadable(self) -> list[Patch]:
+        """Every declaration but those that raise, which a report has as failed."""
+        patches = []
+        for patch_id in self.ids:
+            try:
+                patches.append(self.load(patch_id))
+            except Exception:
+                continue
+        return patches
 
     def reproducer(self, patch_id: str) -> str:
         """The module that proves a patch. For our own, it mirrors the one that declares it."""
@@ -106,6 +111,15 @@ class Index:
             return []
         seen.add(start)
         return [*(one for need in needs(start) for one in self.walk(need, needs, seen)), start]
+
+
+def require_among(ids: Iterable[object], known: Collection[str]) -> None:
+    for patch_id in ids:
+        if not isinstance(patch_id, str):
+            raise TypeError(f"a patch id is a string, one an argument; got {patch_id!r}")
+        if patch_id not in known:
+            hint = nearest(patch_id.lower(), sorted(known))
+            raise UnknownPatchError(f"no patch has the id {patch_id!r}; did you mean {hint!r}?")
 
 
 def _public_modules(folder: str) -> list[str]:

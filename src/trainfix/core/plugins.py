@@ -7,6 +7,7 @@ import glob
 import importlib
 import os
 import sys
+from typing import NamedTuple
 
 from trainfix.core.declaration import Patch
 from trainfix.core.errors import TrainfixError, describe
@@ -14,9 +15,26 @@ from trainfix.core.errors import TrainfixError, describe
 GROUP = "trainfix.patches"
 
 
-def entry_points() -> dict[str, str]:
+class EntryPoint(NamedTuple):
+    reference: str
+    metadata: str  # the folder that declares it
+
+    def origin(self) -> tuple[str, str]:
+        """Its package's name and version, which is "" if unknown."""
+        from email.parser import BytesHeaderParser
+
+        name = "METADATA" if self.metadata.endswith(".dist-info") else "PKG-INFO"
+        try:
+            with open(os.path.join(self.metadata, name), "rb") as file:
+                headers = BytesHeaderParser().parse(file)
+        except OSError:
+            return os.path.basename(self.metadata), ""
+        return str(headers["Name"]), str(headers.get("Version", ""))
+
+
+def entry_points() -> dict[str, EntryPoint]:
     """Read from the files, because Python 3.7 has no importlib.metadata."""
-    found: dict[str, str] = {}
+    found: dict[str, EntryPoint] = {}
     for folder in reversed(sys.path):  # so that the earliest copy of a package wins
         pattern = os.path.join(glob.escape(folder), "*-info", "entry_points.txt")
         for path in sorted(glob.glob(pattern)):
@@ -27,7 +45,8 @@ def entry_points() -> dict[str, str]:
             except (configparser.Error, UnicodeError):  # some other package's mistake
                 continue
             if parser.has_section(GROUP):
-                found.update(parser[GROUP])
+                for patch_id, reference in parser[GROUP].items():
+                    found[patch_id] = EntryPoint(reference, os.path.dirname(path))
     return found
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import os
 import sys
 from typing import Any, Dict, Iterable, Mapping
@@ -58,9 +57,7 @@ def _facts(session: Session) -> Facts:
     """Applied and pending count as one: ranks need not import the same libraries."""
     index = session.index
     packages = set(index.libraries.values())
-    for patch_id in index.ids:
-        with contextlib.suppress(Exception):  # the report has it as failed
-            packages.update(index.load(patch_id).affects.packages)
+    packages.update(name for patch in index.loadable() for name in patch.affects.packages)
     facts = {"trainfix": trainfix.__version__}
     for package, version in locate.versions(sorted(packages)).items():
         if version is not None:
