@@ -40,6 +40,8 @@ def test_it_shows_both_outcomes_with_progress(toy, stack):
         ("bad fix", 1, "wrong", "it rounded down"),
         ("no trigger", 0, "not-reproduced", "did not trigger"),
         ("no bug", 0, "not-reproduced", "even without the patch"),
+        ("no import", 0, "not-reproduced", "still pending: it waits for toylib, which"),
+        ("no import, and wrong", 1, "wrong", "still pending: it waits for toylib, which"),
         ("no device", 2, "cannot-run", "there is no device"),
         ("no device at first", 2, "cannot-run", "without the patch, there is no device"),
     ],

@@ -14,6 +14,7 @@ from __future__ import annotations
 import argparse
 import collections
 import os
+import re
 import signal
 import sys
 from typing import NamedTuple
@@ -31,8 +32,9 @@ from trainfix.cli._terminal import (
     show_json,
     tell,
 )
+from trainfix.core.declaration import Patch
 from trainfix.core.index import Index
-from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED
+from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED, PENDING
 from trainfix.core.settings import Settings, variable
 from trainfix.inputs import InputError
 from trainfix.repros.kit import judge, runner
@@ -120,9 +122,27 @@ def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Resu
 
     unpatched = reproduce("unpatched", selected - {patch_id})
     patched = reproduce("patched", selected)
-    finding = judge.compare(index.load(patch_id), unpatched, patched)
+    patch = index.load(patch_id)
+    finding = judge.compare(patch, unpatched, patched)
+    verdict = _VERDICTS[finding.verdict]
     reason = "" if finding.detail == judge.NO_CONTROL else finding.detail
-    return Result(patch_id, _VERDICTS[finding.verdict], reason, unpatched, patched)
+    if verdict in (NOT_SEEN, WRONG):
+        reason = _why_pending(patch, judge.faults(patched) or patched) or reason
+    return Result(patch_id, verdict, reason, unpatched, patched)
+
+
+def _why_pending(patch: Patch, cases: Run) -> str:
+    """Empty unless the patch was still waiting for a module at the end of each of these cases."""
+    ends = [state for one in cases for state in one.states if state[0] == patch.id]
+    if not ends or any(state != PENDING for _, state, _ in ends):
+        return ""
+    waiting = re.search(r"(\S+) is not imported yet", ends[0][2])
+    module = waiting.group(1) if waiting else patch.library
+    failure = f"; {judge.first_fault(cases)}" if judge.faults(cases) else ""
+    return (
+        f"the patch is still pending: it waits for {module}, which the reproducer had not imported "
+        f"in its own process when its cases ended{failure}"
+    )
 
 
 def _cases(result: Result) -> dict[str, dict[str, Outcome]]:

@@ -5,10 +5,10 @@ import subprocess
 import time
 from pathlib import Path
 
-import toylib
 from trainfix.repros.kit.reproducer import CannotRun, Reproducer, require
 
-TOY = os.environ.get("TOY")
+TOY = os.environ.get("TOY", "")
+toylib = None if TOY.startswith("no import") else __import__("toylib")
 
 
 def hang():
@@ -28,6 +28,9 @@ def one_and_two(rank):
         raise CannotRun("there is no device")
     if TOY in ("hang", "brief hang"):
         hang()
+    if toylib is None:
+        require(TOY == "no import", "it rounded down")
+        return
     if TOY == "another bug":
         require(__import__("sidelib").sign(-2) == -1, "the sign is wrong")
         return
