@@ -14,6 +14,7 @@ from trainfix.core.errors import PatchError, SettingsError, TrainfixError, Unkno
 from trainfix.core.report import Entry, Report
 from trainfix.core.session import Session
 from trainfix.ranks import RanksError
+from trainfix.recording import Witness
 
 TYPE_CHECKING = False  # importing typing would double the cost of start-up
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ __all__ = [
 ]
 
 _session = Session()
+_witness = Witness(_session)
 
 
 def apply(
@@ -100,8 +102,15 @@ def check_ranks(timeout: float = 120) -> None:
     check.check_ranks(_session, timeout)
 
 
+def _apply_from_outside(under_run: bool) -> None:
+    """What `run` and `enable` do to a process. One under `enable` may have nothing to train."""
+    _witness.announces = True
+    _session.apply_from_outside(looks_ahead=under_run)
+
+
 if not _process.is_the_command():  # which reports on the variables, and patches nothing
-    _session.start()
+    if not _process.is_starting_up():
+        _session.start()
     _steps = _settings.steps_in(os.environ.get(_settings.CHECK, ""))
     if _steps:
         check(_steps)

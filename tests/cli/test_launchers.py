@@ -18,6 +18,11 @@ VARIABLES = {
     "DS_ACCELERATOR": "cpu",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+PDSH = """#!/bin/sh
+while [ "$1" != -w ]; do shift; done
+shift 2
+exec env -i PATH="$PATH" bash -c "$(echo "$*" | sed s/=%n/=0/)"
+"""
 
 
 @pytest.fixture
@@ -27,8 +32,10 @@ def launch(toy):
 
 
 def assert_patched(toy, processes, ranks=2):
-    for done in [finish(process) for process in processes]:
-        assert done.returncode == 0, done.stdout + done.stderr
+    ended = [finish(process) for process in processes]
+    log = "".join(done.stdout + done.stderr for done in ended)
+    assert [done.returncode for done in ended] == [0] * len(ended), log
+    assert log.count(" is on, with ") == 1, "the first rank says so, and no launcher or worker"
     results = [json.loads(path.read_text()) for path in toy.folder.glob("rank-*.json")]
     assert results == [[1.5, 5]] * ranks
 
@@ -48,6 +55,26 @@ def test_deepspeed(toy, launch):
 def test_accelerate_launch(toy, launch):
     options = ["--multi_gpu", "--num_processes=2", f"--main_process_port={free_port()}"]
     assert_patched(toy, [launch(DEFAULT, "accelerate", "launch", *options, TRAIN)])
+
+
+def test_a_variable_does_not_stick_to_accelerates_next_launch(toy):
+    """accelerate appends its environment to .deepspeed_env, which DeepSpeed exports on each node.
+
+    In place of pdsh and ssh, a script runs the first node's command here, in an empty environment.
+    """
+    toy.install_toylib("1.5")
+    toy.write("bin/ssh", "#!/bin/sh").chmod(0o755)
+    toy.write("bin/pdsh", PDSH).chmod(0o755)
+    options = ["--use_deepspeed", "--num_machines=2", "--num_processes=2"]
+    options += ["--deepspeed_hostfile", toy.write("hosts", "127.0.0.1 slots=1\nlocalhost slots=1")]
+    options += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
+    path = f"{toy.folder / 'bin'}:{DEFAULT.variables()['PATH']}"
+    for once, expected in [({"TRAINFIX_DISABLE": "1"}, [1, 9]), ({}, [1.5, 5])]:
+        command = ["run", "--", "accelerate", "launch", *options, TRAIN]
+        done = toy.trainfix(*command, stack=DEFAULT, PATH=path, **VARIABLES, **once)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert json.loads((toy.folder / "rank-0.json").read_text()) == expected
+        assert "TRAINFIX_DISABLE=1\n" in (toy.folder / ".deepspeed_env").read_text()
 
 
 def test_a_spawned_dataloader_worker(toy, launch):

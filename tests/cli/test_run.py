@@ -1,5 +1,6 @@
 """`trainfix run`, and `trainfix enable`, which makes it permanent."""
 
+import json
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ from tests.cli.support import ZERO2, assert_refused
 from tests.cli.toy import MEAN, finish
 from tests.real.support import on
 from tools.stacks.environment import ROOT, Environment
+from trainfix import __version__
 
 PRINT_MEAN = "import toylib; print(toylib.mean([1, 2]))"
 PATCHED, UNPATCHED = "1.5\n", "1\n"
@@ -27,7 +29,9 @@ def python(toy, code, **options):
 def test_it_patches_a_python_that_a_shell_starts(toy, stack):
     done = toy.trainfix("run", "--", "sh", "-c", f"cd / && python -c '{PRINT_MEAN}'", stack=stack)
     warning = "toylib-wrong-mean corrected this run. Without trainfix, means were rounded down."
-    assert (done.returncode, done.stdout, done.stderr) == (0, PATCHED, f"trainfix: {warning}\n")
+    assert (done.returncode, done.stdout) == (0, PATCHED)
+    line = f"version {__version__} is on, with 1 patch for toylib 1.0"
+    assert done.stderr == f"trainfix: {line}\ntrainfix: {warning}\n"
 
 
 @pytest.mark.parametrize(
@@ -142,6 +146,45 @@ def test_enable_patches_every_process_until_it_is_undone(image, toy):
     assert image.run("python", "-c", code).stdout == UNPATCHED
 
 
+@pytest.mark.parametrize(
+    ("version", "variables", "cause"),
+    [
+        ("1.0", {"TRAINFIX_DISABEL": "1"}, "did you mean TRAINFIX_DISABLE?"),
+        ("1.0", {"TRAINFIX_DISABEL": "1", "TRAINFIX_DEFAULTS": "0"}, "TRAINFIX_DISABEL"),
+        ("2.0rc1", {}, f"{MEAN} is unverified"),
+        ("2.0rc1", {"TRAINFIX_DEFAULTS": "0.4.0"}, f"{MEAN} is unverified"),
+    ],
+)
+def test_strict_mode_under_enable_stops_only_a_frameworks_import(
+    image, toy, version, variables, cause
+):
+    toy.install_toylib(version)
+    strict = {"TRAINFIX_STRICT": "1", **variables}
+    assert image.run("python", "-m", "trainfix", "enable", **strict).returncode == 0
+    other = image.run("python", "-c", "print('as pip')", **strict)
+    assert (other.returncode, other.stdout) == (0, "as pip\n")
+    swallowing = f"try: import toylib\nexcept Exception: pass\n{PRINT_MEAN}"
+    job = image.run("python", "-c", swallowing, **strict)
+    assert (job.returncode, job.stdout) == (1, "") and cause in job.stderr.splitlines()[-1]
+    assert image.run("python", "-m", "trainfix", "enable", "--undo", **strict).returncode == 0
+    assert not (image.site / "trainfix.pth").exists()
+
+
+def test_status_says_whether_enable_is_on(image):
+    def enabled():
+        text = image.run("python", "-m", "trainfix", "status").stdout
+        data = json.loads(image.run("python", "-m", "trainfix", "status", "--json").stdout)
+        return text.partition("enable is ")[2].partition(":")[0], data["enabled"]
+
+    assert enabled() == ("off", False)
+    image.run("python", "-m", "trainfix", "enable")
+    assert enabled() == ("on", True)
+    assert " is on, with 1 patch " in image.run("python", "-c", PRINT_MEAN).stderr
+    assert image.run("python", "-c", PRINT_MEAN, TRAINFIX_STRICT="1").stdout == PATCHED
+    (image.site / "trainfix.pth").write_text("import sys; sys.path.insert(0, '/moved')\n")
+    assert enabled() == ("in doubt", None)
+
+
 def test_enable_leaves_nothing_when_it_cannot_write(image):
     (image.site / "trainfix.pth").mkdir()
     before = set(image.site.iterdir())
@@ -161,6 +204,6 @@ def test_installing_the_package_changes_no_process_and_gives_the_command(tmp_pat
     loaded = ["-c", "import sys; print('trainfix' in sys.modules)"]
     assert image.run("python", *loaded, TRAINFIX_DEFAULTS="1").stdout == "False\n"
     assert image.run("trainfix", "run", "--", image.python, *loaded).stdout == "True\n"
-    assert ZERO2 in image.run("trainfix", "status").stdout
+    assert ZERO2 in image.run("trainfix", "status", "--all").stdout
     bad = image.run("trainfix", "status", TRAINFIX_STRICT="1", TRAINFIX_DISABEL="1")
     assert_refused(bad, "TRAINFIX_DISABEL")

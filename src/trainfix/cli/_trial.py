@@ -16,7 +16,7 @@ from trainfix.cli._sweeper import swept
 from trainfix.core.errors import describe
 from trainfix.core.index import Index
 from trainfix.core.report import FAILED, NOT_NEEDED, PROBLEMS, Entry
-from trainfix.core.settings import STRICT
+from trainfix.core.settings import REPORT, STRICT
 from trainfix.repros.kit.supervisor import Supervisor, leave, tell
 
 
@@ -36,7 +36,8 @@ def install(index: Index, ids: Sequence[str], seconds: float) -> dict[str, Entry
 
 
 def _run_child(ids: Sequence[str], seconds: float) -> tuple[dict[str, Entry], str]:
-    env = {**child_environment(), STRICT: "0"}  # strict mode would stop at the first problem
+    # Strict mode would stop at the first problem, and a trial is no run to keep a record of.
+    env = {**child_environment(), STRICT: "0", REPORT: ""}
     with swept(), Supervisor(env) as child:
         child.spawn([sys.executable, "-m", __name__, str(child.folder), *ids])
         entries = {event["id"]: Entry(**event) for event in child.events(seconds)}

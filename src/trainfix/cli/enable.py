@@ -10,14 +10,15 @@ example:
 from __future__ import annotations
 
 import argparse
-import contextlib
-import os
 import sysconfig
 from pathlib import Path
 
 from trainfix import startup
+from trainfix._files import write_whole
 from trainfix.cli._terminal import FINE, show
 from trainfix.inputs import InputError
+
+_LINE = f"import sys; sys.path.insert(0, {startup.FOLDER!a})\n"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    path = Path(sysconfig.get_path("purelib"), "trainfix.pth")
+    path = _file()
     try:
         if not arguments.undo:
-            _write(path)
+            write_whole(path, _LINE, mode=0o644)  # one user builds an image, and another runs it
             show(f"Wrote {path}: every process of this Python now applies the patches.")
         elif path.exists():
             path.unlink()
@@ -40,13 +41,15 @@ def run(arguments: argparse.Namespace) -> int:
     return FINE
 
 
-def _write(path: Path) -> None:
-    """Whole or not at all: half a line would make every start of Python print an error."""
-    draft = path.with_suffix(".draft")
+def is_on() -> bool | None:
+    """None if the file is not what this copy of trainfix would write, as after a move."""
     try:
-        draft.write_text(f"import sys; sys.path.insert(0, {startup.FOLDER!a})\n")
-        draft.chmod(0o644)  # an image is built by one user and run by another
-        os.replace(draft, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            draft.unlink()
+        return _file().read_bytes() == _LINE.encode() or None
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return None
+
+
+def _file() -> Path:
+    return Path(sysconfig.get_path("purelib"), "trainfix.pth")

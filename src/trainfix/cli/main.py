@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     parsed = _parser().parse_args(arguments)
     try:
-        _check_variables()
+        _check_variables(may_refuse=parsed.run is not enable.run)  # the way out stays open
         return int(parsed.run(parsed))
     except trainfix.TrainfixError as error:
         tell(f"trainfix: {error}")
@@ -78,9 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _check_variables() -> None:
+def _check_variables(may_refuse: bool) -> None:
     settings = Settings(os.environ, Index().ids)
-    if settings.problems and settings.strict and not settings.disabled:
+    if may_refuse and settings.problems and settings.strict and not settings.disabled:
         raise trainfix.SettingsError(" ".join(settings.problems))
     for problem in settings.problems:
         tell(f"trainfix: {problem}")

@@ -11,7 +11,7 @@ from trainfix.core.importhook import ImportWatcher
 from trainfix.core.index import Index
 from trainfix.core.report import APPLIED, PROBLEMS, Entry, Report
 from trainfix.core.selection import Selection
-from trainfix.core.settings import Settings, asks_for_plugins, require_release
+from trainfix.core.settings import Settings, asks_for_plugins, log_level_in, require_release
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,9 @@ class Session:
         self.index = index or Index(plugins=False)  # they import trainfix, so they wait
         self._selection = Selection(self.index)
         self._strict = False
+        self._stops_at_import = False  # strict mode has yet to be heard
+        # Told the entries of the imported libraries whenever they may have changed.
+        self.listener: Callable[[Settings, list[Entry]], None] = lambda settings, entries: None
         self._watcher = ImportWatcher(self._run_body)
         self._installer: Installer | None = None
         self._warned: dict[str, object] = {}
@@ -38,12 +41,30 @@ class Session:
         settings = self._read_settings(strict=False)
         self._conclude(settings.strict, self._select(lambda _: Selection(self.index, settings)))
 
+    @property
+    def release(self) -> str | None:
+        """The release whose defaults are selected, if one is named."""
+        return self._selection.release
+
+    def apply_from_outside(self, looks_ahead: bool) -> None:
+        """As `apply()`, in a process that may be pip: strict mode stops only a library's import.
+
+        looks_ahead: a patch that is known to be a problem stops it at once, all the same.
+        """
+        settings = self._read_settings(strict=False, may_raise=False)
+        self._stops_at_import = settings.strict and not settings.disabled
+        before = self._select(lambda chosen: chosen.after_apply(settings, (), (), None))
+        self._conclude(settings.strict and looks_ahead, before)
+        if self._stops_at_import and any(map(sys.modules.get, self._libraries_that_stop())):
+            self._be_strict()
+
     def apply(
         self, ids: Sequence[str], skip: Sequence[str], strict: bool, defaults: str | None = None
     ) -> Report:
         release = None if defaults is None else require_release(defaults)
         settings = self._read_settings(strict)
         self.index.require([*ids, *skip])
+        self._stops_at_import = False
         before = self._select(lambda chosen: chosen.after_apply(settings, ids, skip, release))
         report = self._conclude(strict or settings.strict, before)
         self._strict = self._strict or strict
@@ -51,6 +72,7 @@ class Session:
 
     def revert(self, ids: Sequence[str]) -> Report:
         self.index.require(ids)
+        self._stops_at_import = self._stops_at_import and bool(ids)
         before = self._select(lambda selection: selection.after_revert(ids))
         self._strict = self._strict and bool(ids)
         return self._conclude(False, before)
@@ -61,22 +83,39 @@ class Session:
     def _renew_lock(self) -> None:
         self._lock = _thread.RLock()
 
-    def _read_settings(self, strict: bool) -> Settings:
+    def _read_settings(self, strict: bool, may_raise: bool = True) -> Settings:
+        level = log_level_in(os.environ)
+        if level:
+            from trainfix.core import log
+
+            log.set_level(level)
         if asks_for_plugins(os.environ):
             with self._lock:
                 self.index.add_plugins()
         settings = Settings(os.environ, self.index.libraries)
-        if settings.problems and (strict or settings.strict) and not settings.disabled:
+        is_strict = (strict or settings.strict) and not settings.disabled
+        if settings.problems and is_strict and may_raise:
             raise SettingsError(" ".join(settings.problems))
         self._warn_once(settings.problems)
         return settings
+
+    def _libraries_that_stop(self) -> set[str]:
+        """A plugin that cannot be loaded is filed under `sys`."""
+        return {*self.index.libraries.values()} - {"sys"} if self._stops_at_import else set()
+
+    def _be_strict(self) -> None:
+        """It raises at every import, so that code which swallows one error cannot go on."""
+        if self._selection.settings.problems:
+            raise SettingsError(" ".join(self._selection.settings.problems))
+        self._conclude(strict=True)
+        self._stops_at_import = False
 
     def _select(self, change: Callable[[Selection], Selection]) -> list[str]:
         """Change what is selected and watched. Return the ids that were applied before."""
         with self._lock:
             before = _applied(self._installer.entries() if self._installer else [])
             self._selection = change(self._selection)
-            libraries = self._selection.libraries()
+            libraries = self._selection.libraries() | self._libraries_that_stop()
             if libraries:
                 self._watcher.watch(libraries)
             else:
@@ -106,12 +145,15 @@ class Session:
             return settled.get(patch_id) or as_reported(decide(self.index, patch_id, selection))
 
         report = Report(self.index, entry_of)
+        self.listener(selection.settings, entries)
         looks_ahead = strict and selection.libraries()  # fail now, not at an import hours later
         self._complain(_problems(report if looks_ahead else entries), strict)
         return report
 
     def _run_body(self, module: str, body: Callable[[], None]) -> None:
         """Run a watched module's body, then install what was waiting for it."""
+        if module in self._libraries_that_stop():
+            self._be_strict()
         with self._lock:
             installer = self._watch_targets_of(module.partition(".")[0])
             guarded = installer.before_body(module, body, self._selection)
@@ -124,7 +166,9 @@ class Session:
             raise
         with self._lock:
             installer.imports.end(module, imported=True)
-            problems = [entry for entry in _problems(self._sync()) if entry.id not in known]
+            entries = self._sync()
+        self.listener(self._selection.settings, entries)
+        problems = [entry for entry in _problems(entries) if entry.id not in known]
         self._complain(problems, self._strict or self._selection.settings.strict)
 
     def _sync(self) -> list[Entry]:

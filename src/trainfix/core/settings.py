@@ -84,6 +84,7 @@ class Settings:
         for name in names:
             self._read(name, environ[name], patch_of)
         self.defaults = self._switches.get(DEFAULTS)
+        self.log_level = log_level_in(environ)
         self.disabled = self._switches.get(DISABLE, False)
         self.strict = self._switches.get(STRICT, False)
 

@@ -1,0 +1,67 @@
+"""Keep a run's record in TRAINFIX_REPORT's folder and with its checkpoints.
+
+Nothing here fails a job: what cannot be written or read gets one warning.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import platform
+import time
+from pathlib import Path
+from typing import Iterator
+
+from trainfix import _process
+from trainfix.core.errors import describe, warn
+from trainfix.core.session import Session
+from trainfix.recording import record
+from trainfix.recording.checkpoints import CheckpointHooks
+from trainfix.recording.comparison import difference
+
+
+class Recorder:
+    def __init__(self, session: Session, folder: str) -> None:
+        self._session = session
+        self._folder = Path(folder)
+        self._began = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())  # containers reuse pids
+        self._warned: set[str] = set()
+        with self.attempt(f"cannot write the report into {folder}"):
+            self._folder = self._folder.absolute()  # the job may change its directory
+        atexit.register(self.write_own)
+        CheckpointHooks(self)
+
+    def write_own(self) -> None:
+        with self.attempt(f"cannot write the report into {self._folder}"):
+            name = f"{self._began}-{platform.node()}-{os.getpid()}.json"
+            record.write(self._folder / name, self._record())
+
+    def saved(self, path: Path) -> None:
+        record.write(path, self._record())
+
+    def resumed(self, checkpoint: str, path: Path) -> None:
+        if not _process.is_first_rank():
+            return
+        with self.attempt(f"cannot compare this run with {path}"):
+            changes = difference(record.read(path), self._record()) if path.is_file() else ""
+            if changes:  # the same for a Trainer's folder and the DeepSpeed folder within it
+                self._warn_once(
+                    changes,
+                    f"{checkpoint} was saved under other result-changing patches. {changes}",
+                )
+
+    @contextlib.contextmanager
+    def attempt(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._warn_once(failure, f"{failure}: {describe(error)}")
+
+    def _record(self) -> record.Record:
+        return record.record_of(self._session.status())
+
+    def _warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            warn(message)

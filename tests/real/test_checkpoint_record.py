@@ -1,0 +1,65 @@
+"""With TRAINFIX_REPORT, real checkpoints get the run's record, and a resume is compared with it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.real.support import on
+from tools.stacks.environment import Environment
+from trainfix.repros.kit.launchers import free_port
+
+JOB = Path(__file__).with_name("checkpointing_job.py")
+PATCH = "torch-histogram-low-precision"
+RECORDS = {  # of the checkpoints that are kept: an earlier one's goes with it
+    "trainer": "saved/checkpoint-2/trainfix.json",
+    "accelerate": "saved/checkpoints/checkpoint_1/trainfix.json",
+    "deepspeed": "saved/global_step1/trainfix.json",
+    "lightning": "saved/.trainfix/step=2.ckpt.json",
+    "fabric": "saved/.trainfix/state.ckpt.json",
+}
+HELPERS = ("lightning-utilities==0.15.3", "torchmetrics==1.9.0")
+OLDER, NEWER = (
+    Environment(pins=(release, *HELPERS))
+    for release in ("pytorch-lightning==2.4.0", "lightning==2.6.0")
+)
+HUGGING = ["trainer", "accelerate"]
+
+
+@pytest.mark.parametrize(
+    ("stack", "ranks", "frameworks"),
+    [
+        on(Environment(), Environment(), 2, ["deepspeed", *HUGGING]),
+        on(OLDER, OLDER, 1, ["lightning", "fabric"]),
+        on(NEWER, NEWER, 1, ["lightning:lightning.pytorch", "fabric:lightning.fabric"], ci=False),
+        on(
+            Environment("trainer-4"), Environment("trainer-4"), 2, ["deepspeed", *HUGGING], ci=False
+        ),
+    ],
+)
+def test_a_resume_under_other_patches_warns_once(stack, ranks, frameworks, tmp_path):
+    launcher = ["torchrun", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
+    launcher = [*launcher, f"--master-port={free_port()}"] if ranks > 1 else ["python"]
+    variables = {"TRAINFIX_REPORT": "reports", "DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
+    done = stack.run(
+        "-m", "trainfix", "run", *launcher, JOB, *frameworks, cwd=tmp_path, **variables
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert done.stderr.count(" is on, with ") == 1
+    own = [json.loads(path.read_text()) for path in tmp_path.glob("reports/*")]
+    assert {one["rank"] for one in own} == ({None, *range(ranks)} if ranks > 1 else {None})
+
+    for name in (one.partition(":")[0] for one in frameworks):
+        found = json.loads((tmp_path / f"{name}-0.json").read_text())
+        assert list(found["records"]) == [RECORDS[name]]
+        record = found["records"][RECORDS[name]]
+        assert record.keys() == own[0].keys() and record["versions"] == own[0]["versions"]
+        assert {one["id"]: one["state"] for one in record["patches"]}[PATCH] == "applied"
+        assert (found["same"], found["again"], found["absent"]) == ([], [], []), name
+        (other,), (damaged,) = found["other"], found["damaged"]
+        assert "saved under other result-changing patches" in other
+        assert f"On then, and not now: {PATCH}." in other
+        assert RECORDS[name] in damaged and "is not JSON" in damaged
+        for rank in range(1, ranks):
+            quiet = json.loads((tmp_path / f"{name}-{rank}.json").read_text())
+            assert not quiet["other"] and not quiet["damaged"]
