@@ -53,6 +53,23 @@ def test_status_lists_it(run):
     assert (states[PATCH], states["acmelib-broken"]) == ("pending", "failed")
 
 
+@pytest.mark.parametrize(
+    ("asked", "state"), [("1", "loaded"), ("", "ignored, for want of TRAINFIX_PLUGINS=1")]
+)
+def test_status_names_its_package_whether_it_is_loaded_or_not(run, asked, state):
+    text = run("-m", "trainfix", "status", TRAINFIX_PLUGINS=asked).stdout
+    assert f"plugin acme-fixes 1.0 is {state}" in text
+    data = json.loads(run("-m", "trainfix", "status", "--json", TRAINFIX_PLUGINS=asked).stdout)
+    ids = ["acmelib-broken", PATCH]
+    expected = {"package": "acme-fixes", "version": "1.0", "loaded": bool(asked), "patches": ids}
+    assert data["plugins"] == [expected]
+
+
+def test_a_pinned_default_set_leaves_it_on(run):
+    done = run("-c", SCRIPT, TRAINFIX_PLUGINS="1", TRAINFIX_DEFAULTS="0.1.0")
+    assert done.stdout.strip() == "1.5 applied", done.stderr
+
+
 def test_verify_runs_its_reproducer(run):
     done = run("-m", "trainfix", "verify", "--json", PATCH, TRAINFIX_PLUGINS="1")
     (case,) = json.loads(done.stdout)["patches"][0]["cases"]

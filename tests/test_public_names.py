@@ -63,6 +63,7 @@ def offered(folder):
     yield from (f"variable {name}" for name in settings.VARIABLES)
     yield from (f"state {state}" for state in report.BY_IMPORTANCE)
     yield from (f"name Entry.{name}" for name in trainfix.Entry.__slots__)
+    yield from (f"name Report.{name}" for name in vars(trainfix.Report) if name[0] != "_")
     for name in trainfix.__all__:
         yield f"name {name}"
         value = getattr(trainfix, name)

@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from tests.cli.support import assert_none_left, wait_until
+from tests.cli.support import assert_none_left, trainfix, wait_until
 from tests.cli.toy import MEAN, MEDIAN, SIDE, Toy, finish
-from tests.real.support import on
-from tools.stacks.environment import Environment
+from tests.real.support import INDEX, on
+from tools.stacks.environment import ROOT, Environment
 
 HANG = "import subprocess; open({!r}, 'w'); subprocess.run(['sleep', '900'])"
 
@@ -23,11 +23,69 @@ def status(toy, *options, **variables):
 def test_it_lists_versions_and_then_the_patches_that_matter_here(toy):
     toy.install_toylib("1.5")
     done = toy.trainfix("status")
-    expected = ["toylib 1.5\n", "pending", f"{MEAN}: toylib 1.5 has the bug", MEDIAN, SIDE]
-    positions = [done.stdout.index(text) for text in expected]
-    assert (done.returncode, positions) == (0, sorted(positions))
+    assert done.returncode == 0
+    assert done.stdout.splitlines()[1:-1] == [
+        "  toylib 1.5",
+        "  enable is off: a job is patched only by `trainfix run`, or by apply()",
+        "",
+        "off (opt-in), although these versions have the bug",
+        f"  {MEDIAN} (silent): median() gives the first value",
+        "",
+        "pending: patched as the library is imported",
+        f"  {MEAN} (silent): mean() rounds down",
+        "",
+        "Patches not needed here: 1. --all gives every detail.",
+    ]
+    everything = toy.trainfix("status", "--all").stdout
+    details = ["set TRAINFIX_TOYLIB_WRONG_MEDIAN=1", f"{MEAN}: toylib 1.5 has the bug", SIDE]
+    positions = [everything.index(text) for text in details]
+    assert positions == sorted(positions)
     data = json.loads(toy.trainfix("status", "--json").stdout)
     assert data["versions"] == {"sidelib": None, "toylib": "1.5"}
+    has_bug = [(one["id"], one["has_bug"]) for one in data["patches"]]
+    assert has_bug == [(MEAN, True), (MEDIAN, True), (SIDE, False)]
+
+
+@pytest.mark.parametrize(
+    ("version", "have"), [("1.0", "have"), ("2.0rc1", "may have"), ("2.0", "")]
+)
+@pytest.mark.parametrize("name", ["TRAINFIX_DEFAULTS", "TRAINFIX_TOYLIB_WRONG_MEAN"])
+def test_a_patch_that_is_off_shows_where_its_bug_is(toy, name, version, have):
+    toy.install_toylib(version)
+    text = toy.trainfix("status", **{name: "0"}).stdout
+    shown = f"off ({name}=0), although these versions {have} the bug\n  {MEAN} (silent)"
+    assert shown in text if have else MEAN not in text
+
+
+def test_real_findings_take_a_line_each_and_the_worst_come_first(tmp_path):
+    for name, version in {"deepspeed": "0.18.2", "torch": "2.6.0"}.items():
+        (tmp_path / f"{name}.py").write_text(f"__version__ = {version!r}")
+    variables = {"PYTHONPATH": f"{ROOT / 'src'}:{tmp_path}", "TRAINFIX_DEFAULTS": "0.2.0"}
+    data = json.loads(trainfix("status", "--json", **variables).stdout)
+    assert data["defaults"] == "0.2.0" and len(data["patches"]) == len(INDEX.ids)
+    matter = [one for one in data["patches"] if one["has_bug"] is not False]
+    newer = [one for one in matter if one["default_since"] == "0.4.0"]
+    assert newer and {one["state"] for one in newer} == {"off"}
+
+    head, *groups, _ = trainfix("status", COLUMNS="100", **variables).stdout.split("\n\n")
+    assert "with the defaults of 0.2.0" in head
+    lines = [group.splitlines()[1:] for group in groups]
+    shown = [line.split()[0] for group in lines for line in group]
+    assert sorted(shown) == sorted(one["id"] for one in [*matter, *data["faults"]])
+    assert max(len(line) for group in lines for line in group) <= 100
+    for group in lines:
+        symptoms = [line.split()[1].strip("(),:") for line in group]
+        assert symptoms == sorted(symptoms, key=["silent", "hang", "crash"].index)
+
+
+def test_it_names_what_an_earlier_launch_left_in_deepspeed_env(toy):
+    lines = ["A=b", "TRAINFIX_DISABLE=0", "TRAINFIX_STRICT=1", "TRAINFIX_DISABLE=1"]
+    toy.write(".deepspeed_env", "\n".join(lines))
+    variables = {"TRAINFIX_STRICT": "1", "HOME": str(toy.site)}
+    assert ".deepspeed_env sets TRAINFIX_DISABLE=1" in toy.trainfix("status", **variables).stdout
+    assert json.loads(toy.trainfix("status", "--json", **variables).stdout)["deepspeed_env"] == [
+        {"file": ".deepspeed_env", "name": "TRAINFIX_DISABLE", "value": "1"}
+    ]
 
 
 def test_only_strict_makes_a_problem_an_exit_code(toy):

@@ -10,50 +10,23 @@ example:
 from __future__ import annotations
 
 import argparse
-import itertools
-import os
 import platform
 
 import trainfix
-from trainfix.cli import _faults, _trial
-from trainfix.cli._patches import declarations, placed_here
-from trainfix.cli._terminal import (
-    BOLD,
-    FINDINGS,
-    FINE,
-    GREEN,
-    RED,
-    YELLOW,
-    add_json_option,
-    show,
-    show_json,
-    tell,
-)
-from trainfix.core import locate
-from trainfix.core.faults import Fault, known_faults
-from trainfix.core.gate import Placement, Versions
-from trainfix.core.index import Index
-from trainfix.core.judgement import as_reported, decide
-from trainfix.core.report import (
-    APPLIED,
-    NOT_NEEDED,
-    NOT_TESTED,
-    OFF,
-    PENDING,
-    PROBLEMS,
-    Entry,
-    Report,
-)
-from trainfix.core.selection import Selection
-from trainfix.core.settings import Settings
+from trainfix.cli import _faults
+from trainfix.cli._status_text import show_survey
+from trainfix.cli._survey import Survey, survey
+from trainfix.cli._terminal import FINDINGS, FINE, add_json_option, show_json
+from trainfix.core.defaults import default_since
+from trainfix.core.report import PROBLEMS
 from trainfix.inputs import InputError
-
-_STYLES = {**dict.fromkeys(PROBLEMS, RED), APPLIED: GREEN, NOT_TESTED: YELLOW}
-_VERDICTS = {Placement.INSIDE: "affected", Placement.UNSURE: "may-be-affected"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
+    parser.add_argument(
+        "--all", action="store_true", help="give details, and the patches that are not needed"
+    )
     parser.add_argument(
         "--strict",
         action="store_true",
@@ -76,72 +49,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.timeout > 0:
         raise InputError(f"--timeout is a positive number of seconds, not {arguments.timeout:g}")
-    index = Index()
-    settings = Settings(os.environ, index.ids)
-    selection = Selection(index, settings, defaults=True)
-    found = {one: as_reported(decide(index, one, selection)) for one in index.ids}
-    pending = [entry.id for entry in found.values() if entry.state == PENDING]
-    if arguments.check and pending:
-        tell(f"installing {len(pending)} of {len(found)} patches in a child process")
-        found.update(_trial.install(index, pending, arguments.timeout))
-    report = Report(index, found.__getitem__)
-    entries = sorted(report, key=lambda entry: not _matters_here(index, entry))
-    known = known_faults()
-    gates = [*(patch.affects for patch in declarations(index)), *(one.affects for one in known)]
-    packages = {name for gate in gates for name in gate.packages}
-    versions = locate.versions(sorted(packages, key=str.lower))
-    faults = [one for one in known if one.affects.place(versions) is not Placement.OUTSIDE]
+    found = survey(arguments.timeout if arguments.check else None)
     if arguments.json:
-        show_json(_as_json(versions, entries, faults, settings))
+        show_json(_as_json(found))
     else:
-        _show(versions, entries)
-        _show_faults(versions, faults)
-    troubled = settings.problems or any(entry.state in PROBLEMS for entry in entries)
-    strict = arguments.strict or arguments.check or settings.strict
+        show_survey(found, everything=arguments.all)
+    troubled = found.settings.problems or any(entry.state in PROBLEMS for entry in found.entries)
+    strict = arguments.strict or arguments.check or found.settings.strict
     return FINDINGS if troubled and strict else FINE
 
 
-def _matters_here(index: Index, entry: Entry) -> bool:
-    return (placed_here(index, entry.id) if entry.state == OFF else entry).state != NOT_NEEDED
-
-
-def _as_json(
-    versions: Versions, entries: list[Entry], faults: list[Fault], settings: Settings
-) -> object:
+def _as_json(found: Survey) -> object:
     return {
         "trainfix": trainfix.__version__,
         "python": platform.python_version(),
-        "versions": versions,
+        "versions": found.versions,
         "patches": [
-            {"id": one.id, "state": one.state, "reason": one.reason, "triggered": one.triggered}
-            for one in entries
+            {
+                "id": one.id,
+                "state": one.state,
+                "reason": one.reason,
+                "triggered": one.triggered,
+                "has_bug": found.has_bug[one.id],
+                "default_since": default_since(one.id),
+            }
+            for one in found.entries
         ],
         "faults": [
-            {**_faults.outline(one), "verdict": _VERDICTS[one.affects.place(versions)]}
-            for one in faults
+            {
+                **_faults.outline(one),
+                "verdict": "affected" if found.is_sure_of(one) else "may-be-affected",
+            }
+            for one in found.faults
         ],
-        "bad_variables": settings.problems,
+        "bad_variables": found.settings.problems,
+        "defaults": found.settings.release,
+        "enabled": found.enabled,
+        "plugins": [one._asdict() for one in found.plugins],
+        "deepspeed_env": [one._asdict() for one in found.exported],
     }
-
-
-def _show(versions: Versions, entries: list[Entry]) -> None:
-    show(f"trainfix {trainfix.__version__} on Python {platform.python_version()}")
-    for package, version in versions.items():
-        if version is not None:
-            show(f"{package} {version or '(unknown version)'}", indent=2)
-    for state, group in itertools.groupby(entries, key=lambda entry: entry.state):
-        show()
-        show(state, style=_STYLES.get(state, BOLD))
-        for entry in group:
-            show(f"{entry.id}: {entry.reason}", indent=2)
-
-
-def _show_faults(versions: Versions, faults: list[Fault]) -> None:
-    """Last, where the long list of patches that are not needed cannot push them out of sight."""
-    if faults:
-        show()
-        show("known faults that no patch corrects", style=BOLD)
-    for fault in faults:
-        _faults.show_fault(fault, indent=2)
-        if fault.affects.place(versions) is Placement.UNSURE:
-            show(f"may not apply: this build cannot be placed against {fault.affects}", indent=4)

@@ -1,0 +1,139 @@
+"""`status` as text: a line for each finding, worst first, or with --all its details."""
+
+from __future__ import annotations
+
+import collections
+import platform
+import shutil
+import textwrap
+from typing import Sequence
+
+import trainfix
+from trainfix.cli import _faults
+from trainfix.cli._survey import Survey
+from trainfix.cli._terminal import BOLD, GREEN, RED, YELLOW, printable, show
+from trainfix.core.declaration import SYMPTOMS, Patch
+from trainfix.core.faults import Fault
+from trainfix.core.report import APPLIED, NOT_NEEDED, NOT_TESTED, OFF, PENDING, PROBLEMS, Entry
+from trainfix.core.settings import PLUGINS
+
+_ENABLE = {
+    True: "enable is on: every process of this Python is patched",
+    False: "enable is off: a job is patched only by `trainfix run`, or by apply()",
+    None: "enable is in doubt: trainfix.pth is not this copy's; run `trainfix enable` again",
+}
+_HEADINGS = {
+    APPLIED: ("applied", GREEN),
+    PENDING: ("pending: patched as the library is imported", BOLD),
+    NOT_TESTED: ("not-tested: left alone, on a release older than any that was run", YELLOW),
+}
+
+
+def show_survey(found: Survey, everything: bool) -> None:
+    _show_installation(found)
+    by_state = collections.defaultdict(list)
+    for entry in found.entries:
+        is_moot = entry.state == OFF and found.has_bug[entry.id] is False
+        by_state[NOT_NEEDED if is_moot else entry.state].append(entry)
+    for state in PROBLEMS:
+        _show_reasons(state, RED, by_state[state])
+    _show_faults(found, everything)
+    for heading, entries in _by_reason(found, by_state[OFF]).items():
+        _show_patches(found, heading, YELLOW, entries, everything)
+    for state, (heading, style) in _HEADINGS.items():
+        _show_patches(found, heading, style, by_state[state], everything)
+    if everything:
+        _show_reasons(NOT_NEEDED, BOLD, by_state[NOT_NEEDED])
+    else:
+        show()
+        show(f"Patches not needed here: {len(by_state[NOT_NEEDED])}. --all gives every detail.")
+        show("To learn whether your job meets a bug: trainfix check -- COMMAND")
+
+
+def _show_installation(found: Survey) -> None:
+    pin = f", with the defaults of {found.settings.release}" if found.settings.release else ""
+    show(f"trainfix {trainfix.__version__} on Python {platform.python_version()}{pin}")
+    installed = {name: one for name, one in found.versions.items() if one is not None}
+    versions = (f"{name} {one or '(unknown version)'}" for name, one in installed.items())
+    show(", ".join(versions) or "no library that it has patches for is installed", indent=2, hang=0)
+    show(_ENABLE[found.enabled], indent=2, style=YELLOW if found.enabled is None else "")
+    for plugin in found.plugins:
+        state = "loaded" if plugin.loaded else f"ignored, for want of {PLUGINS}=1"
+        name = f"{plugin.package} {plugin.version}".strip()
+        style = "" if plugin.loaded else YELLOW
+        show(f"plugin {name} is {state}: {', '.join(plugin.patches)}", indent=2, style=style)
+    for one in found.exported:
+        text = f"{one.file} sets {one.name}={one.value} on the nodes that DeepSpeed launches"
+        show(text, indent=2, style=YELLOW)
+
+
+def _by_reason(found: Survey, off: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """The opt-in patches come last: nobody turned them off."""
+    groups = collections.defaultdict(list)
+    for entry in sorted(off, key=lambda one: one.reason.startswith("opt-in")):
+        have = "have" if found.has_bug[entry.id] else "may have"
+        reason = entry.reason.partition(":")[0]
+        groups[f"off ({reason}), although these versions {have} the bug"].append(entry)
+    return groups
+
+
+def _show_reasons(heading: str, style: str, entries: Sequence[Entry]) -> None:
+    if entries:
+        _show_heading(heading, style)
+    for entry in entries:
+        show(f"{entry.id}: {entry.reason}", indent=2)
+
+
+def _show_patches(
+    found: Survey, heading: str, style: str, entries: Sequence[Entry], everything: bool
+) -> None:
+    if entries:
+        _show_heading(heading, style)
+    for entry in sorted(entries, key=lambda one: _rank(found.patches.get(one.id))):
+        patch = found.patches.get(entry.id)
+        if patch is None or everything:
+            show(f"{entry.id}: {entry.reason}", indent=2)
+        if patch is not None and everything:
+            show(f"{', '.join(patch.symptoms)}: {patch.summary}", indent=4)
+        elif patch is not None:
+            _show_line(f"{entry.id} ({_symptom(patch)}): {_gist(patch)}")
+
+
+def _show_faults(found: Survey, everything: bool) -> None:
+    if found.faults:
+        _show_heading("known faults that no patch corrects", RED)
+    for fault in sorted(found.faults, key=_rank):
+        is_sure = found.is_sure_of(fault)
+        if not everything:
+            _show_line(
+                f"{fault.id} ({fault.symptom}{'' if is_sure else ', maybe'}): {_gist(fault)}"
+            )
+            continue
+        _faults.show_fault(fault, indent=2)
+        if not is_sure:
+            show(f"may not apply: this build cannot be placed against {fault.affects}", indent=4)
+
+
+def _symptom(bug: Patch | Fault) -> str:
+    return bug.symptom if isinstance(bug, Fault) else bug.symptoms[0]
+
+
+def _rank(bug: Patch | Fault | None) -> tuple[int, ...]:
+    return () if bug is None else (SYMPTOMS.index(_symptom(bug)),)
+
+
+def _gist(bug: Patch | Fault) -> str:
+    return f"{bug.summary}. {bug.advice}".strip() if isinstance(bug, Fault) else bug.summary
+
+
+def _show_heading(heading: str, style: str) -> None:
+    show()
+    show(heading, style=style)
+
+
+def _show_line(text: str) -> None:
+    """Cut to the terminal, but never within the id. A pipe has no width, and gets it whole."""
+    name, _, rest = printable(text).partition(" ")
+    room = shutil.get_terminal_size((1_000_000, 0)).columns - len(name) - 3
+    cut = textwrap.shorten(rest, room, placeholder=" ...") if room > 12 else ""
+    print(f"  {name} {cut}".rstrip(), flush=True)
