@@ -51,7 +51,8 @@ class Engines:
         loss = args[0] if args else kwargs.get("loss")
         steps = engine.gradient_accumulation_steps() if kwargs.get("scale_wrt_gas", True) else 1
         # The order of the other arguments differs between releases.
-        self._promise = (loss, 1 / steps if len(args) < 2 else 0)
+        is_known = len(args) < 2 and not _has_callers_hook(loss)
+        self._promise = (loss, 1 / steps if is_known else 0)
         self.is_inside += 1
         try:
             yield
@@ -111,3 +112,9 @@ class Engines:
         elif root and root[1] and hooked is not None and not self._promise:
             weight, due = root[1][0], divisor_below(root[0]) / hooked.gradient_accumulation_steps()
             call.excess = lambda _: weight.values[0] / due
+
+
+def _has_callers_hook(loss: Any) -> bool:
+    """A weight that such a hook gives the loss is not the engine's."""
+    hooks = (getattr(loss, "_backward_hooks", None) or {}).values()
+    return any(not getattr(hook, "__module__", "").startswith("deepspeed.") for hook in hooks)
