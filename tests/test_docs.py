@@ -1,6 +1,8 @@
 import re
+from collections import defaultdict
 
 from tools.evidence import catalogue
+from tools.evidence.code import INDEX
 from tools.stacks.environment import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
@@ -25,3 +27,20 @@ def test_links_between_pages_lead_somewhere():
             target = page.parent / link if link else page
             assert target.exists(), f"{page.name} links to {link}"
             assert not anchor or anchor in anchors(target), f"{page.name} links to {link}#{anchor}"
+
+
+def test_the_readme_counts_each_librarys_patches():
+    counted = defaultdict(list)
+    for patch_id in INDEX.ids:
+        counted[INDEX.reproducer(patch_id).split(".")[2]].append(INDEX.load(patch_id))
+    wanted = {
+        library: (
+            len(patches),
+            sum("silent" in one.symptoms for one in patches),
+            sum(not one.default for one in patches),
+        )
+        for library, patches in counted.items()
+    }
+    row = r"^\| \[(\w+)\]\(docs/patches/.*?\|.*?\| (\d+) \| (\d+) \| (\d+) \|"
+    rows = re.findall(row, (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert {library: tuple(map(int, counts)) for library, *counts in rows} == wanted
