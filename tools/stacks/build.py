@@ -55,7 +55,8 @@ def _build(name: str, folder: Path, lock: Lock | None) -> None:
         cache.call(sys.executable, "-m", "venv", folder)
     elif shutil.which("micromamba"):
         options = ["--yes", "--override-channels", "--channel", "conda-forge", "--prefix", folder]
-        cache.call("micromamba", "create", *options, *(lock or declaration).conda)
+        with cache.alone(cache.root() / "micromamba"):  # two at once corrupt its package cache
+            cache.call("micromamba", "create", *options, *(lock or declaration).conda)
     else:
         raise cache.BuildError(f"the stack {name} needs micromamba on PATH")
     constraints = folder / "constraints.txt"

@@ -28,7 +28,7 @@ def ensure(entry: str, recipe: str, build: Callable[[Path], None]) -> Path:
     """Return the entry's folder, calling `build(folder)` unless it was built from `recipe`."""
     folder = root() / entry
     if not _is_built(folder, recipe):
-        with _alone(folder):
+        with alone(folder):
             if not _is_built(folder, recipe):  # another process may have done it meanwhile
                 with _anew(entry):
                     build(folder)
@@ -38,7 +38,7 @@ def ensure(entry: str, recipe: str, build: Callable[[Path], None]) -> Path:
 
 @contextlib.contextmanager
 def building(entry: str) -> Iterator[Path]:
-    with _alone(root() / entry), _anew(entry):
+    with alone(root() / entry), _anew(entry):
         yield root() / entry
 
 
@@ -75,7 +75,7 @@ def _is_built(folder: Path, recipe: str) -> bool:
 
 
 @contextlib.contextmanager
-def _alone(folder: Path) -> Iterator[None]:
+def alone(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
