@@ -9,6 +9,8 @@ import pytest
 import trainfix
 from trainfix.core import locate
 from trainfix.core.index import Index
+from trainfix.core.judgement import decide
+from trainfix.core.report import PROBLEMS
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings
 from trainfix.patches._defaults import DEFAULT_SINCE, RELEASES, WIDENED
@@ -89,6 +91,25 @@ def test_a_release_selects_its_defaults(dated, monkeypatch, ids, defaults, varia
         monkeypatch.setenv(f"TRAINFIX_{name}", value)
     dated.apply(*ids, defaults=defaults, strict=True)
     assert fixes(dated) == expected
+
+
+def test_a_need_that_came_after_the_pin_holds_back_only_a_plugins_patch(dated):
+    for bug in ("old", "theirs"):
+        dated.patch(bug, options="needs=['fakelib-new']")
+    dated.apply(defaults="0.2.0")
+    assert fixes(dated) == "old"
+    assert [dated.entry(bug).state for bug in ("new", "theirs")] == ["off", "failed"]
+    dated.apply(defaults="0.2.0", skip=["fakelib-new"])
+    assert dated.entry("old").state == "failed"
+
+
+@pytest.mark.parametrize("deepspeed", ["0.3.10", "0.4.2", "0.9.3", "0.14.2", "0.18.2"])
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_pin_fails_a_real_patch(monkeypatch, release, deepspeed):
+    monkeypatch.setattr(locate, "version", {"deepspeed": deepspeed, "torch": "2.6.0"}.get)
+    selection = Selection(INDEX, Settings({"TRAINFIX_DEFAULTS": release}, INDEX.ids))
+    entries = [decide(INDEX, one, selection) for one in INDEX.ids]
+    assert [str(one) for one in entries if one.state in PROBLEMS] == []
 
 
 def test_the_variable_needs_no_call(dated, monkeypatch):

@@ -54,6 +54,8 @@ def _blocked(index: Index, asker: str, selection: Selection) -> Entry | None:
         """What a need itself needs counts only where it is due."""
         needed = index.load(patch_id)
         if patch_id != asker:
+            if selection.predates(asker, patch_id, needed):
+                return ()
             entry = judge(needed, patch_id in selection.settings.forced, can_probe=False)
             off = selection.why_off(patch_id, needed)
             if entry.state in PROBLEMS or (off and entry.state == DUE):

@@ -73,6 +73,14 @@ class Selection:
             return self._why_too_new(patch_id, patch, self.release) if self.release else None
         return f"{DEFAULTS}=0" if self.settings.defaults is False else "not selected"
 
+    def predates(self, patch_id: str, need: str, needed: Patch) -> bool:
+        """Whether the pinned release had the patch on by default, and without this need."""
+        if not self.release or self._veto(need) or need in self._explicit:
+            return False
+        from trainfix.core.defaults import default_since
+
+        return bool(default_since(patch_id) and self._why_too_new(need, needed, self.release))
+
     def _why_too_new(self, patch_id: str, patch: Patch | None, release: str) -> str | None:
         from trainfix.core.defaults import later_release
 
