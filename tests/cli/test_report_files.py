@@ -45,6 +45,14 @@ def test_it_is_written_at_a_trigger_and_at_exit(toy, code, variables, expected):
     assert (of_mean(record), record["rank"], record["versions"]["toylib"]) == (expected, 3, "1.0")
 
 
+def test_a_fix_may_hold_its_trigger_from_before_it_was_installed(toy):
+    early = "from trainfix.patches.toylib.wrong_mean import patch; trigger = patch.trigger"
+    code = f"{early}\n{START}trigger(); os.kill(os.getpid(), 9)"
+    env = toy.variables(TRAINFIX_REPORT="reports")
+    subprocess.run([sys.executable, "-c", code], env=env, cwd=toy.folder)
+    assert list(map(of_mean, records(toy.folder / "reports"))) == [("applied", True)]
+
+
 def test_each_process_has_a_file_of_its_own(toy):
     job(toy, f"if os.fork() == 0:\n {MEET_BUG} os._exit(0)\nos.wait()")
     job(toy, "")

@@ -51,13 +51,16 @@ class Witness:
                     self._note_trigger(entry.id)
 
     def _follow(self, patch: Patch) -> None:
-        trigger = patch.trigger
+        """By what `trigger` sets, since a fix may hold the method from before this call."""
+        kind = type(patch)
+        store = kind.__setattr__
 
-        def trigger_and_note(*, changed_result: bool = True) -> None:
-            trigger(changed_result=changed_result)
-            self._note_trigger(patch.id)
+        def store_and_note(patch: Patch, name: str, value: object) -> None:
+            store(patch, name, value)
+            if name == "triggered" and value:
+                self._note_trigger(patch.id)
 
-        vars(patch)["trigger"] = trigger_and_note
+        patch.__class__ = type(kind.__name__, (kind,), {"__setattr__": store_and_note})
 
     def _note_trigger(self, patch_id: str) -> None:
         if self._is_new("triggered", patch_id):
