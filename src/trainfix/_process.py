@@ -30,15 +30,16 @@ def is_starting_up() -> bool:
 
 def rank() -> int | None:
     """None in a process that neither a process group nor a launcher has numbered."""
-    dist = sys.modules.get("torch.distributed")
-    if dist is not None and getattr(dist, "is_initialized", bool)():
-        return int(dist.get_rank())
-    return next((one for one in map(_number_in, _RANKS) if one is not None), None)
+    numbers = (_rank_in_group(), *map(_number_in, _RANKS))
+    return next((one for one in numbers if one is not None), None)
 
 
 def is_first_rank() -> bool:
     """Lightning numbers its processes only within a node, until they have a process group."""
-    return not (rank() or _number_in("LOCAL_RANK") or _number_in("NODE_RANK"))
+    if _rank_in_group() is not None:
+        return rank() == 0
+    node = _number_in("NODE_RANK") if rank() is None else None  # torchrun may reorder the nodes
+    return not (rank() or node or _number_in("LOCAL_RANK"))
 
 
 def only_serves() -> bool:
@@ -49,6 +50,11 @@ def only_serves() -> bool:
     if option == "c":
         return "from multiprocessing." in value
     return os.path.basename(value) in _LAUNCHERS or "/torch/_inductor/" in value
+
+
+def _rank_in_group() -> int | None:
+    dist = sys.modules.get("torch.distributed")
+    return int(dist.get_rank()) if dist and getattr(dist, "is_initialized", bool)() else None
 
 
 def _number_in(variable: str) -> int | None:

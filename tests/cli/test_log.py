@@ -59,6 +59,8 @@ def test_the_one_line_counts_every_library_and_names_the_pin(toy):
         ({"RANK": "1", "SLURM_PROCID": "0"}, 0),
         ({"OMPI_COMM_WORLD_RANK": "2"}, 0),
         ({"LOCAL_RANK": "1"}, 0),
+        ({"NODE_RANK": "1"}, 0),
+        ({"NODE_RANK": "1", "RANK": "0", "LOCAL_RANK": "0"}, 1),
         ({"LOCAL_RANK": "-1", "RANK": ""}, 1),
         ({"TRAINFIX_DISABLE": "1"}, 0),
     ],
