@@ -65,6 +65,16 @@ def test_status_names_its_package_whether_it_is_loaded_or_not(run, asked, state)
     assert data["plugins"] == [expected]
 
 
+def test_status_does_not_call_a_plugin_loaded_if_none_of_it_is(tmp_path):
+    metadata = tmp_path / "gone-2.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: gone\nVersion: 2.0\n")
+    (metadata / "entry_points.txt").write_text("[trainfix.patches]\ngone-bug = gone\n")
+    path = f"{tmp_path}:{ROOT / 'src'}"
+    text = TOOLS.run("-m", "trainfix", "status", PYTHONPATH=path, TRAINFIX_PLUGINS="1").stdout
+    assert "plugin gone 2.0 is not loaded" in text and "No module named 'gone'" in text
+
+
 def test_a_pinned_default_set_leaves_it_on(run):
     done = run("-c", SCRIPT, TRAINFIX_PLUGINS="1", TRAINFIX_DEFAULTS="0.1.0")
     assert done.stdout.strip() == "1.5 applied", done.stderr

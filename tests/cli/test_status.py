@@ -10,6 +10,8 @@ from tests.cli.support import assert_none_left, trainfix, wait_until
 from tests.cli.toy import MEAN, MEDIAN, SIDE, Toy, finish
 from tests.real.support import INDEX, on
 from tools.stacks.environment import ROOT, Environment
+from trainfix.core.declaration import SYMPTOMS
+from trainfix.setups import known_setups
 
 HANG = "import subprocess; open({!r}, 'w'); subprocess.run(['sleep', '900'])"
 
@@ -34,7 +36,7 @@ def test_it_lists_versions_and_then_the_patches_that_matter_here(toy):
         "pending: patched as the library is imported",
         f"  {MEAN} (silent): mean() rounds down",
         "",
-        "Patches not needed here: 1. --all gives every detail.",
+        "Patches: 1 pending, 1 off, 1 not-needed. --all gives details.",
     ]
     everything = toy.trainfix("status", "--all").stdout
     details = ["set TRAINFIX_TOYLIB_WRONG_MEDIAN=1", f"{MEAN}: toylib 1.5 has the bug", SIDE]
@@ -74,8 +76,13 @@ def test_real_findings_take_a_line_each_and_the_worst_come_first(tmp_path):
     assert sorted(shown) == sorted(one["id"] for one in [*matter, *data["faults"]])
     assert max(len(line) for group in lines for line in group) <= 100
     for group in lines:
-        symptoms = [line.split()[1].strip("(),:") for line in group]
-        assert symptoms == sorted(symptoms, key=["silent", "hang", "crash"].index)
+        symptoms = [SYMPTOMS.index(line.split()[1].strip("(),:")) for line in group]
+        setups = [known_setups()[line.split()[0]] for line in group]
+        ranks = [(symptom, setup.rarity) for symptom, setup in zip(symptoms, setups)]
+        assert ranks == sorted(ranks)
+        assert [line.partition("): ")[2] for line in group] == [one.words for one in setups]
+    setup_by_id = {one["id"]: one["setup"] for one in data["patches"]}
+    assert setup_by_id["deepspeed-zero2-accumulation"] == "ZeRO-2 with accumulation"
 
 
 def test_it_names_what_an_earlier_launch_left_in_deepspeed_env(toy):

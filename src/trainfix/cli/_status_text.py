@@ -1,8 +1,9 @@
-"""`status` as text: a line for each finding, worst first, or with --all its details."""
+"""`status` as text: a line for each finding and the set-up that meets it, or with --all more."""
 
 from __future__ import annotations
 
 import collections
+import os
 import platform
 import shutil
 import textwrap
@@ -14,8 +15,9 @@ from trainfix.cli._survey import Survey
 from trainfix.cli._terminal import BOLD, GREEN, RED, YELLOW, printable, show
 from trainfix.core.declaration import SYMPTOMS, Patch
 from trainfix.core.faults import Fault
-from trainfix.core.report import APPLIED, NOT_NEEDED, NOT_TESTED, OFF, PENDING, PROBLEMS, Entry
-from trainfix.core.settings import PLUGINS
+from trainfix.core.report import APPLIED, BY_IMPORTANCE, NOT_NEEDED, NOT_TESTED, OFF, PENDING, PROBLEMS, Entry
+from trainfix.core.settings import PLUGINS, asks_for_plugins
+from trainfix.setups import setup_of
 
 _ENABLE = {
     True: "enable is on: every process of this Python is patched",
@@ -46,7 +48,9 @@ def show_survey(found: Survey, everything: bool) -> None:
         _show_reasons(NOT_NEEDED, BOLD, by_state[NOT_NEEDED])
     else:
         show()
-        show(f"Patches not needed here: {len(by_state[NOT_NEEDED])}. --all gives every detail.")
+        counts = [f"{len(by_state[state])} {state}" for state in BY_IMPORTANCE if by_state[state]]
+        faults = f" Faults with no patch: {len(found.faults)}." if found.faults else ""
+        show(f"Patches: {', '.join(counts)}.{faults} --all gives details.", hang=0)
         show("To learn whether your job meets a bug: trainfix check -- COMMAND")
 
 
@@ -58,7 +62,9 @@ def _show_installation(found: Survey) -> None:
     show(", ".join(versions) or "no library that it has patches for is installed", indent=2, hang=0)
     show(_ENABLE[found.enabled], indent=2, style=YELLOW if found.enabled is None else "")
     for plugin in found.plugins:
-        state = "loaded" if plugin.loaded else f"ignored, for want of {PLUGINS}=1"
+        is_asked = asks_for_plugins(os.environ)
+        unloaded = "not loaded" if is_asked else f"ignored, for want of {PLUGINS}=1"
+        state = "loaded" if plugin.loaded else unloaded
         name = f"{plugin.package} {plugin.version}".strip()
         style = "" if plugin.loaded else YELLOW
         show(f"plugin {name} is {state}: {', '.join(plugin.patches)}", indent=2, style=style)
@@ -95,8 +101,9 @@ def _show_patches(
             show(f"{entry.id}: {entry.reason}", indent=2)
         if patch is not None and everything:
             show(f"{', '.join(patch.symptoms)}: {patch.summary}", indent=4)
+            show(f"set-up: {setup_of(patch).words}", indent=4)
         elif patch is not None:
-            _show_line(f"{entry.id} ({_symptom(patch)}): {_gist(patch)}")
+            _show_line(f"{entry.id} ({_symptom(patch)}): {setup_of(patch).words}")
 
 
 def _show_faults(found: Survey, everything: bool) -> None:
@@ -105,11 +112,11 @@ def _show_faults(found: Survey, everything: bool) -> None:
     for fault in sorted(found.faults, key=_rank):
         is_sure = found.is_sure_of(fault)
         if not everything:
-            _show_line(
-                f"{fault.id} ({fault.symptom}{'' if is_sure else ', maybe'}): {_gist(fault)}"
-            )
+            doubt = "" if is_sure else ", maybe"
+            _show_line(f"{fault.id} ({fault.symptom}{doubt}): {setup_of(fault).words}")
             continue
         _faults.show_fault(fault, indent=2)
+        show(f"set-up: {setup_of(fault).words}", indent=4)
         if not is_sure:
             show(f"may not apply: this build cannot be placed against {fault.affects}", indent=4)
 
@@ -119,11 +126,7 @@ def _symptom(bug: Patch | Fault) -> str:
 
 
 def _rank(bug: Patch | Fault | None) -> tuple[int, ...]:
-    return () if bug is None else (SYMPTOMS.index(_symptom(bug)),)
-
-
-def _gist(bug: Patch | Fault) -> str:
-    return f"{bug.summary}. {bug.advice}".strip() if isinstance(bug, Fault) else bug.summary
+    return () if bug is None else (SYMPTOMS.index(_symptom(bug)), setup_of(bug).rarity)
 
 
 def _show_heading(heading: str, style: str) -> None:

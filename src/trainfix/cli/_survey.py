@@ -17,7 +17,7 @@ from trainfix.core.index import Index
 from trainfix.core.judgement import as_reported, decide
 from trainfix.core.report import NOT_NEEDED, PENDING, Entry, Report
 from trainfix.core.selection import Selection
-from trainfix.core.settings import PREFIX, Settings, asks_for_plugins
+from trainfix.core.settings import PREFIX, Settings
 
 
 class Plugin(NamedTuple):
@@ -74,7 +74,7 @@ def survey(trial_seconds: float | None) -> Survey:
         has_bug,
         [one for one in known if one.affects.place(versions) is not Placement.OUTSIDE],
         enable.is_on(),
-        _plugins(),
+        _plugins(index),
         list(_exported()),
     )
 
@@ -83,12 +83,13 @@ def _has_bug(index: Index, entry: Entry) -> bool | None:
     return False if entry.state == NOT_NEEDED else applies(placed_here(index, entry.id))
 
 
-def _plugins() -> list[Plugin]:
+def _plugins(index: Index) -> list[Plugin]:
     """From their metadata alone: a plugin's code runs only when it is asked for."""
     ids: dict[tuple[str, str], list[str]] = {}
     for patch_id, entry_point in sorted(plugins.entry_points().items()):
         ids.setdefault(entry_point.origin(), []).append(patch_id)
-    return [Plugin(*origin, asks_for_plugins(os.environ), ids[origin]) for origin in sorted(ids)]
+    loaded = index.from_plugins()
+    return [Plugin(*one, not loaded.isdisjoint(ids[one]), ids[one]) for one in sorted(ids)]
 
 
 def _exported() -> Iterator[Exported]:

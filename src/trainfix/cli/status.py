@@ -20,6 +20,7 @@ from trainfix.cli._terminal import FINDINGS, FINE, add_json_option, show_json
 from trainfix.core.defaults import default_since
 from trainfix.core.report import PROBLEMS
 from trainfix.inputs import InputError
+from trainfix.setups import setup_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,6 +73,7 @@ def _as_json(found: Survey) -> object:
                 "triggered": one.triggered,
                 "has_bug": found.has_bug[one.id],
                 "default_since": default_since(one.id),
+                "setup": setup_of(found.patches[one.id]).words if one.id in found.patches else None,
             }
             for one in found.entries
         ],
@@ -79,6 +81,7 @@ def _as_json(found: Survey) -> object:
             {
                 **_faults.outline(one),
                 "verdict": "affected" if found.is_sure_of(one) else "may-be-affected",
+                "setup": setup_of(one).words,
             }
             for one in found.faults
         ],

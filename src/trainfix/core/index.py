@@ -54,6 +54,11 @@ class Index:
                 self.libraries[patch_id] = "sys"  # always imported, so it is reported at once
         self._resolved = {}  # a need that was unknown may be one of these
 
+    def from_plugins(self) -> set[str]:
+        """The ids of other packages' patches that have loaded."""
+        found = (self._plugins or {}).items()
+        return {patch_id for patch_id, one in found if not isinstance(one, TrainfixError)}
+
     @property
     def ids(self) -> list[str]:
         return sorted(self.libraries)
