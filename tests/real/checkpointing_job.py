@@ -1,23 +1,25 @@
 """Run in a stack: save a checkpoint, and resume it with its record as it was, damaged and gone.
+Then save one whose record cannot be written.
 
 Usage: checkpointing_job.py FRAMEWORK[:PACKAGE]...
 
 Imports are slow, so one process goes through every phase.
 """
 
+import errno
 import importlib
 import json
 import logging
 import os
 import shutil
 import sys
+import unittest.mock
 from pathlib import Path
 
 import torch
 
 import trainfix
 
-PATCH = "torch-histogram-low-precision"  # it changes results, and every stack has its bug
 ROWS = [{"inputs": torch.ones(4) * number} for number in range(4)]
 DEEPSPEED = {"train_micro_batch_size_per_gpu": 1, "zero_allow_untested_optimizer": True}
 
@@ -31,7 +33,7 @@ class Net(torch.nn.Module):
         return {"loss": self.layer(inputs).square().mean()}
 
 
-def trainer(resume):
+def trainer(resume, **options):
     import transformers
 
     arguments = transformers.TrainingArguments(
@@ -43,10 +45,15 @@ def trainer(resume):
         per_device_train_batch_size=1,
         use_cpu=True,
         report_to=[],
+        **options,
     )
     fitting = transformers.Trainer(Net(), arguments, train_dataset=ROWS)
     fitting.train(resume_from_checkpoint=resume)
     return fitting.model
+
+
+def zero_trainer(resume):
+    return trainer(resume, deepspeed={**DEEPSPEED, "zero_optimization": {"stage": 1}})
 
 
 def accelerate(resume):
@@ -117,9 +124,24 @@ def together():
         torch.distributed.barrier()
 
 
-def main(name, *arguments):
+def files_then_clear(is_first):
+    together()
+    files = sorted(path for path in Path("saved").rglob("*") if path.is_file())
+    together()
+    if is_first:
+        shutil.rmtree("saved")
+    together()
+    return files
+
+
+def full_for_records(descriptor):
+    if os.readlink(f"/proc/self/fd/{descriptor}").endswith(".draft"):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def main(patch, name, *arguments):
     """Writes down the records that it finds, and the warnings of each resume."""
-    framework, warnings, found = globals()[name], [], {}
+    framework, warnings, found = globals()[name], [], {"patch": patch}
     is_first = os.environ.get("RANK", "0") == "0"
     handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: warnings.append(record.getMessage())
@@ -137,7 +159,7 @@ def main(name, *arguments):
         warnings.clear()
 
     resume("same")
-    trainfix.revert(PATCH)
+    trainfix.revert(patch)
     resume("other")
     resume("again")
     for path in paths if is_first else ():
@@ -146,13 +168,18 @@ def main(name, *arguments):
     for path in paths if is_first else ():
         path.unlink()
     resume("absent")
+    trainfix.apply()
+    own_files = files_then_clear(is_first)
+    with unittest.mock.patch("os.fsync", side_effect=full_for_records):
+        framework(False, *arguments)
+    assert files_then_clear(is_first) == own_files
+    found["full"] = [one for one in warnings if "cannot keep the record" in one]
     Path(f"{name}-{os.environ.get('RANK', 0)}.json").write_text(json.dumps(found))
-    together()
-    if is_first:
-        shutil.rmtree("saved")
-    together()
 
 
 if __name__ == "__main__":
+    # A process warns of each difference once, so each framework turns off another patch.
+    entries = [one for one in trainfix.status().to_dict()["patches"] if one["changes_results"]]
+    patches = [one["id"] for one in entries if one["state"] == "applied"]
     for spelled in sys.argv[1:]:
-        main(*spelled.split(":"))
+        main(patches.pop(), *spelled.split(":"))

@@ -10,31 +10,31 @@ from tools.stacks.environment import Environment
 from trainfix.repros.kit.launchers import free_port
 
 JOB = Path(__file__).with_name("checkpointing_job.py")
-PATCH = "torch-histogram-low-precision"
 RECORDS = {  # of the checkpoints that are kept: an earlier one's goes with it
-    "trainer": "saved/checkpoint-2/trainfix.json",
-    "accelerate": "saved/checkpoints/checkpoint_1/trainfix.json",
-    "deepspeed": "saved/global_step1/trainfix.json",
-    "lightning": "saved/.trainfix/step=2.ckpt.json",
-    "fabric": "saved/.trainfix/state.ckpt.json",
+    "trainer": ["saved/checkpoint-2/trainfix.json"],
+    "zero_trainer": [f"saved/checkpoint-2/{tag}trainfix.json" for tag in ("global_step2/", "")],
+    "accelerate": ["saved/checkpoints/checkpoint_1/trainfix.json"],
+    "deepspeed": ["saved/global_step1/trainfix.json"],
+    "lightning": ["saved/.trainfix/step=2.ckpt.json"],
+    "fabric": ["saved/.trainfix/state.ckpt.json"],
 }
 HELPERS = ("lightning-utilities==0.15.3", "torchmetrics==1.9.0")
-OLDER, NEWER = (
+OLDEST, OLDER, NEWER = (
     Environment(pins=(release, *HELPERS))
-    for release in ("pytorch-lightning==2.4.0", "lightning==2.6.0")
+    for release in ("pytorch-lightning==1.9.5", "pytorch-lightning==2.4.0", "lightning==2.6.0")
 )
-HUGGING = ["trainer", "accelerate"]
+FOUR = Environment("trainer-4")
 
 
 @pytest.mark.parametrize(
     ("stack", "ranks", "frameworks"),
     [
-        on(Environment(), Environment(), 2, ["deepspeed", *HUGGING]),
+        on(Environment(), Environment(), 2, ["deepspeed", "trainer", "accelerate"]),
+        on(OLDEST, OLDEST, 1, ["lightning"], ci=False),
         on(OLDER, OLDER, 1, ["lightning", "fabric"]),
         on(NEWER, NEWER, 1, ["lightning:lightning.pytorch", "fabric:lightning.fabric"], ci=False),
-        on(
-            Environment("trainer-4"), Environment("trainer-4"), 2, ["deepspeed", *HUGGING], ci=False
-        ),
+        on(FOUR, FOUR, 2, ["deepspeed", "trainer", "accelerate"], ci=False),
+        on(FOUR, FOUR, 2, ["zero_trainer"], ci=False, id="trainer-4 under ZeRO"),
     ],
 )
 def test_a_resume_under_other_patches_warns_once(stack, ranks, frameworks, tmp_path):
@@ -51,15 +51,18 @@ def test_a_resume_under_other_patches_warns_once(stack, ranks, frameworks, tmp_p
 
     for name in (one.partition(":")[0] for one in frameworks):
         found = json.loads((tmp_path / f"{name}-0.json").read_text())
-        assert list(found["records"]) == [RECORDS[name]]
-        record = found["records"][RECORDS[name]]
+        assert sorted(found["records"]) == RECORDS[name]
+        record = found["records"][RECORDS[name][0]]
         assert record.keys() == own[0].keys() and record["versions"] == own[0]["versions"]
-        assert {one["id"]: one["state"] for one in record["patches"]}[PATCH] == "applied"
+        assert {one["id"]: one["state"] for one in record["patches"]}[found["patch"]] == "applied"
         assert (found["same"], found["again"], found["absent"]) == ([], [], []), name
-        (other,), (damaged,) = found["other"], found["damaged"]
+        (other,) = found["other"]
         assert "saved under other result-changing patches" in other
-        assert f"On then, and not now: {PATCH}." in other
-        assert RECORDS[name] in damaged and "is not JSON" in damaged
+        assert f"On then, and not now: {found['patch']}." in other
+        for path, damaged in zip(RECORDS[name], sorted(found["damaged"]), strict=True):
+            assert path in damaged and "is not JSON" in damaged
+        is_first = name == frameworks[0].partition(":")[0]  # a process says it once
+        assert ["No space left" in one for one in found["full"]] == [True] * is_first
         for rank in range(1, ranks):
             quiet = json.loads((tmp_path / f"{name}-{rank}.json").read_text())
             assert not quiet["other"] and not quiet["damaged"]

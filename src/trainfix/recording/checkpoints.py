@@ -9,10 +9,11 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, ContextManager
 
 from trainfix import _process
 from trainfix.core.errors import TrainfixError
+from trainfix.core.gate import Gate, releases
 from trainfix.core.hooks import Wrap
 from trainfix.core.importhook import ImportWatcher
 
@@ -23,7 +24,6 @@ Original = Callable[..., Any]
 NAME = "trainfix.json"
 _TRAINER_STATE = "trainer_state.json"
 _OUTERMOST = "~record"  # layers stack by id
-_CANNOT_SAVE = "cannot keep the record with a checkpoint"
 
 
 class CheckpointHooks:
@@ -37,15 +37,21 @@ class CheckpointHooks:
             "deepspeed.runtime.engine:DeepSpeedEngine.save_checkpoint": self._save_deepspeed,
             "deepspeed.runtime.engine:DeepSpeedEngine.load_checkpoint": self._load_deepspeed,
         }
+        gates: dict[str, Gate] = {}
         for package in ("lightning.pytorch", "pytorch_lightning"):
-            connector = f"{package}.trainer.connectors.checkpoint_connector:_CheckpointConnector"
+            library = package.partition(".")[0]
+            for connector, gate in (
+                ("CheckpointConnector", releases(library, fixed="2.0")),
+                ("_CheckpointConnector", releases(library, since="2.0")),
+            ):
+                target = f"{package}.trainer.connectors.checkpoint_connector:{connector}.resume_start"
+                fixes[target], gates[target] = self._load_lightning, gate
             fixes[f"{package}.trainer.trainer:Trainer.save_checkpoint"] = self._save_lightning
-            fixes[f"{connector}.resume_start"] = self._load_lightning
             fixes[f"{package}.strategies.strategy:Strategy.remove_checkpoint"] = self._remove
         for package in ("lightning.fabric", "lightning_fabric"):
             fixes[f"{package}.fabric:Fabric.save"] = self._save_fabric
             fixes[f"{package}.fabric:Fabric.load"] = self._load_fabric
-        self._hooks = [Wrap(target, None, True, fix, _OUTERMOST) for target, fix in fixes.items()]
+        self._hooks = [Wrap(one, gates.get(one), True, fixes[one], _OUTERMOST) for one in fixes]
         modules = {hook.module for hook in self._hooks}
         ImportWatcher(self._run_body).watch(modules)
         for module in filter(sys.modules.get, sorted(modules)):
@@ -60,57 +66,66 @@ class CheckpointHooks:
         for hook in self._hooks:
             if hook.module == module:
                 with self._recorder.attempt(f"cannot follow the checkpoints of {library}"):
-                    hook.install(sys.modules[module])
+                    if hook.fits_versions():
+                        hook.install(sys.modules[module])
 
     def _save_trainer(self, original: Original, state: Any, json_path: Any) -> Any:
         """Trainer calls it where it should save, and before it uploads or renames the folder."""
         result = original(state, json_path)
-        if os.path.basename(json_path) == _TRAINER_STATE:
-            self._saved(os.path.dirname(json_path), _within, on_any_rank=True)
+        with self._saving():
+            if os.path.basename(json_path) == _TRAINER_STATE:
+                self._saved(os.path.dirname(json_path), _within, on_any_rank=True)
         return result
 
     def _load_trainer(self, original: Original, cls: Any, json_path: Any) -> Any:
         state = original(cls, json_path)
-        self._resumed(os.path.dirname(json_path), _within)
+        with self._resuming():
+            self._resumed(os.path.dirname(json_path), _within)
         return state
 
     def _save_accelerate(self, original: Original, output_dir: Any, *args: Any, **kw: Any) -> Any:
         result = original(output_dir, *args, **kw)
-        self._saved(output_dir, _within)
+        with self._saving():
+            self._saved(output_dir, _within)
         return result
 
     def _load_accelerate(self, original: Original, input_dir: Any, *args: Any, **kw: Any) -> Any:
         result = original(input_dir, *args, **kw)
-        self._resumed(input_dir, _within)
+        with self._resuming():
+            self._resumed(input_dir, _within)
         return result
 
     def _save_deepspeed(
         self, original: Original, engine: Any, save_dir: Any, tag: Any = None, *args: Any, **kw: Any
     ) -> Any:
         result = original(engine, save_dir, tag, *args, **kw)
-        name = f"global_step{engine.global_steps}" if tag is None else tag
-        self._saved(f"{save_dir}/{name}", _within)
+        with self._saving():
+            name = f"global_step{engine.global_steps}" if tag is None else tag
+            self._saved(os.path.join(save_dir, str(name)), _within)
         return result
 
     def _load_deepspeed(self, original: Original, *args: Any, **kw: Any) -> Any:
         result = original(*args, **kw)
-        if result and result[0]:  # the file of weights that it found
-            self._resumed(os.path.dirname(result[0]), _within)
+        with self._resuming():
+            if result and result[0]:  # the file of weights that it found
+                self._resumed(os.path.dirname(result[0]), _within)
         return result
 
     def _save_lightning(
         self, original: Original, trainer: Any, filepath: Any, *args: Any, **kw: Any
     ) -> Any:
         result = original(trainer, filepath, *args, **kw)
-        self._saved(filepath, _beside)
+        with self._saving():
+            self._saved(filepath, _beside)
         return result
 
     def _load_lightning(
         self, original: Original, connector: Any, checkpoint_path: Any = None, *args: Any, **kw: Any
     ) -> Any:
         result = original(connector, checkpoint_path, *args, **kw)
-        if checkpoint_path:
-            self._resumed(checkpoint_path, _beside)
+        with self._resuming():
+            if checkpoint_path:
+                self._resumed(checkpoint_path, _beside)
         return result
 
     def _save_fabric(
@@ -124,25 +139,32 @@ class CheckpointHooks:
         return self._load_lightning(original, fabric, path, *args, **kw)
 
     def _remove(self, original: Original, strategy: Any, filepath: Any) -> Any:
-        is_link = os.path.islink(filepath)  # its record is its target's
+        has_record = _is_local(filepath) and not os.path.islink(filepath)  # a link has its target's
         result = original(strategy, filepath)
-        if _is_local(filepath) and not is_link and _process.is_first_rank():
+        if has_record and _process.is_first_rank():
             with contextlib.suppress(OSError):
                 _beside(filepath).unlink()
                 _beside(filepath).parent.rmdir()  # only if it is empty
         return result
 
+    def _saving(self) -> ContextManager[None]:
+        return self._recorder.attempt("cannot keep the record with a checkpoint")
+
+    def _resuming(self) -> ContextManager[None]:
+        return self._recorder.attempt("cannot find a checkpoint's record")
+
     def _saved(
         self, checkpoint: Any, place: Callable[[Any], Path], on_any_rank: bool = False
     ) -> None:
-        with self._recorder.attempt(_CANNOT_SAVE):
-            if on_any_rank or _process.is_first_rank():
-                if not _is_local(checkpoint):
-                    raise TrainfixError(f"{checkpoint} is not a local path")
-                self._recorder.saved(place(checkpoint))
+        if on_any_rank or _process.is_first_rank():
+            if not _is_local(checkpoint):
+                raise TrainfixError(f"{checkpoint} is not a local path")
+            if place is _beside:  # never a checkpoint's own folder, which may have been moved
+                place(checkpoint).parent.mkdir(parents=True, exist_ok=True)
+            self._recorder.saved(place(checkpoint))
 
     def _resumed(self, checkpoint: Any, place: Callable[[Any], Path]) -> None:
-        if _is_local(checkpoint):
+        if _is_local(checkpoint) and _process.is_first_rank():
             self._recorder.resumed(str(checkpoint), place(checkpoint))
 
 

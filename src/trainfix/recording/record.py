@@ -25,7 +25,6 @@ def record_of(report: Report) -> Record:
 
 
 def write(path: Path, record: Record) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, json.dumps(record, indent=2) + "\n")
 
 

@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 from typing import Iterator
 
-from trainfix import _process
 from trainfix.core.errors import describe, warn
 from trainfix.core.session import Session
 from trainfix.recording import record
@@ -25,8 +24,10 @@ class Recorder:
     def __init__(self, session: Session, folder: str) -> None:
         self._session = session
         self._folder = Path(folder)
-        self._began = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())  # containers reuse pids
+        self._began = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        self._token = os.urandom(3).hex()  # containers may share a host's name and a pid
         self._warned: set[str] = set()
+        self._differing: set[Path] = set()  # the checkpoints that were warned of
         with self.attempt(f"cannot write the report into {folder}"):
             self._folder = self._folder.absolute()  # the job may change its directory
         atexit.register(self.write_own)
@@ -34,22 +35,27 @@ class Recorder:
 
     def write_own(self) -> None:
         with self.attempt(f"cannot write the report into {self._folder}"):
-            name = f"{self._began}-{platform.node()}-{os.getpid()}.json"
+            name = f"{self._began}-{platform.node()}-{os.getpid()}-{self._token}.json"
+            self._folder.mkdir(parents=True, exist_ok=True)
             record.write(self._folder / name, self._record())
 
     def saved(self, path: Path) -> None:
         record.write(path, self._record())
 
     def resumed(self, checkpoint: str, path: Path) -> None:
-        if not _process.is_first_rank():
-            return
         with self.attempt(f"cannot compare this run with {path}"):
             changes = difference(record.read(path), self._record()) if path.is_file() else ""
-            if changes:  # the same for a Trainer's folder and the DeepSpeed folder within it
+            if changes and self._is_new_checkpoint(Path(checkpoint).resolve()):
                 self._warn_once(
                     changes,
                     f"{checkpoint} was saved under other result-changing patches. {changes}",
                 )
+
+    def _is_new_checkpoint(self, checkpoint: Path) -> bool:
+        """One resume reads Trainer's or accelerate's folder, and DeepSpeed's within it."""
+        is_new = not any(one == checkpoint.parent or one.parent == checkpoint for one in self._differing)
+        self._differing.add(checkpoint)
+        return is_new
 
     @contextlib.contextmanager
     def attempt(self, failure: str) -> Iterator[None]:
