@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cli.support import SAMPLES, ZERO2, findings, in_process
+from tests.cli.support import SAMPLES, ZERO2, findings, in_process, trainfix
 from trainfix.audit import files, sources
 
 POETRY = "[tool.poetry.dependencies]\n"
@@ -41,6 +41,11 @@ READ = {
     "```yaml\ndependencies: [a]\n```": "a",
     'Welcome\n[{"name": "a", "version": "1"}]': "a==1",
     "```\n$ pip list | sort\na 1.0\nPackage Version\nz 2.0\n```": "a==1.0 z==2.0",
+    "(base) [me@login1 ~]$ pip freeze\na==1\nroot@host:/work#": "a==1",
+    "dependencies:\n- a=v1\n- b (>=1,<2)\n- c=2.*.*\n- d 1.2.3.*": "a==v1 b>=1,<2 c==2.* d==1.2.3",
+    "[build-system]\nrequires = ['trl>=1']\n" + PROJECT + "dependencies = ['trl==1']": "trl==1",
+    PROJECT + "dependencies = ['a']  # not trl==1\n[[tool.other]]\nx = 1": "a",
+    "[[package]]\nname = 'a'\nversion = '1'\nextras.x = ['trl (>=1)', 'peft>=1']": "a==1",
     '{"installed": [{"metadata": {"name": "a", "version": "1"}}]}': "a==1",
 }
 PARTLY_READ = {
@@ -50,6 +55,23 @@ PARTLY_READ = {
     PROJECT + "dependencies = ['x']\n[tool.uv.sources]\nx = {path = '../x'}": ("x", "../x"),
     "[tool.hatch.envs.x]\ndependencies = ['trl=={matrix:v}']": ("trl", "Hatch"),
     PROJECT + "dependencies = ['a']\n[tool.other]\ndependencies = ['trl']": ("a", "tool.other"),
+    PROJECT + "dependencies = ['a']\n[tool.poe.tasks]\nx = 'pip install trl==1'": (
+        "a",
+        "trl (pins:5)",
+    ),
+    PROJECT + "dependencies = ['a']\noptional_dependencies.x = ['trl']": ("a", "no such key"),
+    PROJECT + "dependencies = ['a']\n[tool.uv.sources]\na.workspace = true": ("a", "uv.lock"),
+    "dependencies: [a]\npip: ['trl>=1']": ("a", "trl (pins:2)"),
+    "[options]\ninstall_requires = a\n[extras]\nx = trl==1": ("a", "trl (pins:4)"),
+    SETUP + "r = s = ['a']\ns.append('trl==1')\nsetup(install_requires=r)": ("a", "trl (pins:3)"),
+    SETUP + "r = ['trl[x]>=1, <2']\nsetup(install_requires=pick(r))": ("trl>=1,<2", "never run"),
+    "FROM scratch\nRUN pip install a\nCMD pip install trl==1": ("a", "trl (pins:3)"),
+    "FROM scratch\nRUN pip install a --group train": ("a", "pyproject.toml"),
+    "FROM scratch\nRUN cat r | xargs -n1 pip install a": ("a", "xargs"),
+    "FROM scratch\nRUN pip install a && make -j install": ("a", "make -j install"),
+    "FROM scratch\nRUN pip install a && cat x | bash": ("a", "bash"),
+    "3:a  1.0\n--\n9:b  2.0": ("a==1.0 b==2.0", "was cut"),
+    '{"trainfix": "0.1.0", "versions": {"torch": null}}': ("", "transformers"),
     "-e .[train]": (".", "[train]"),
     "git+https://example.com/fork.git@main": ("fork", "example.com/fork"),
     "trl==${NO_SUCH_VARIABLE}": ("trl", "NO_SUCH_VARIABLE is not set"),
@@ -105,11 +127,33 @@ def test_what_is_not_resolved_is_named_and_is_never_clean(write, content):
         "dependencies:\n- pip:\n  - -r parts/r.txt",
         "FROM scratch\nCOPY parts/r.txt /tmp/\nRUN pip install -r /tmp/r.txt",
         "FROM scratch\nCOPY . /app\nRUN pip install --requirement=/app/parts/r.txt",
+        "FROM scratch\nRUN --mount=type=bind,source=parts/r.txt,target=/r pip install -r /r",
     ],
 )
 def test_a_file_that_is_named_is_read(write, content):
     write("trl==1", "parts/r.txt")
     assert read(write(content)) == ("trl==1", [])
+
+
+def test_a_dockerfiles_context_may_be_the_folder_above_it_that_we_are_in(write, monkeypatch):
+    write("trl==1", "job/r.txt")
+    write("trl==2", "other/r.txt")
+    write("FROM scratch\nCOPY r.txt .\nRUN pip install -r r.txt", "job/docker/Dockerfile")
+    monkeypatch.chdir("job")
+    assert read("docker/Dockerfile") == ("trl==1", [])
+    monkeypatch.chdir("../other")
+    pins, [gap] = read("../job/docker/Dockerfile")
+    assert (pins, gap.name) == ("", "r.txt")
+
+
+def test_a_setup_py_brings_the_setup_cfg_beside_it(write):
+    write("[options.extras_require]\nx = trl==1", "setup.cfg")
+    assert read(write(SETUP + "setup(install_requires=['a'])", "setup.py")) == ("a trl==1", [])
+
+
+def test_a_python_with_no_library_is_not_called_clean():
+    text = trainfix("audit").stdout
+    assert "No known bug" not in text and "the job's Python?" in text
 
 
 def test_a_setup_py_is_never_run(write, tmp_path):

@@ -8,7 +8,7 @@ from trainfix.audit.pin import Pin, unreadable
 
 _SPEC = re.compile(r"(?:\S+::)?(\w[\w.-]*)\s*(.*)")
 _URL = re.compile(r".*/([^/]+)-([^/-]+)-[^/-]+\.(?:conda|tar\.bz2)(?:#.*)?")
-_CLAUSE = re.compile(r"(==|!=|~=|>=|<=|>|<|=|)(\*|\d[\w.+!]*\*?)")
+_CLAUSE = re.compile(r"(==|!=|~=|>=|<=|>|<|=|)((?:[*\d]|v\d|(?<=[=<>])\w)[\w.+!*]*)")
 
 
 def read(text: str, where: str) -> Pin:
@@ -29,8 +29,10 @@ def parse(text: str, where: str) -> Pin | None:
     name, rest = spec.groups()
     bracketed = re.search(r"\[.*?version=(['\"]?)(.*?)\1(?:,\s*\w+=|\])", rest)
     rest = bracketed.group(2) if bracketed else rest.partition("[")[0]
-    rest = re.sub(r"\s*([<>=,|])\s*", r"\1", rest.strip())
+    rest = re.sub(r"\s*([<>=,|])\s*", r"\1", re.sub(r"[()]", "", rest).strip())
     versions, *build = re.split(r"\s+|(?<=[\w*])=", rest)
+    if len(build) > 1:  # such as two packages, which YAML joins if the second lacks its dash
+        return None
     if not versions or "|" in versions:  # a specifier cannot say "or"
         return Pin(name, "", where)
     clauses = [_CLAUSE.fullmatch(clause) for clause in versions.split(",")]
@@ -41,12 +43,12 @@ def parse(text: str, where: str) -> Pin | None:
 
 
 def _specifier(operator: str, version: str, has_build: bool) -> str:
-    number = version.rstrip(".*")
+    number = version.partition("*")[0].rstrip(".")
     if not number:
         return ""
     if operator not in ("", "=", "==", "!="):
         return operator + number
-    # To conda, =2.1 is any 2.1.x. =2.1.0 is in practice one release.
-    series = operator in ("", "=") and not has_build and re.fullmatch(r"\d+(\.\d+)?", number)
-    wildcard = ".*" if series or version.endswith("*") else ""
+    # To conda, =2.1 is any 2.1.x. =2.1.0 and 2.1.0.* are in practice one release.
+    is_open = "*" in version or (operator in ("", "=") and not has_build)
+    wildcard = ".*" if is_open and re.fullmatch(r"\d+(\.\d+)?", number) else ""
     return ("!=" if operator == "!=" else "==") + number + wildcard

@@ -6,7 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
-from trainfix.audit import formats, text
+from trainfix.audit import formats, mentions, text
 from trainfix.audit.pin import Gap, Include, Pin
 from trainfix.inputs import STDIN, InputError, label
 
@@ -47,7 +47,7 @@ def read_all(path: str) -> Reading:
         if path == STDIN:  # most likely the command before the pipe failed
             raise InputError("<stdin> lists no packages")
         found.gaps.append(Gap(path, path, "it is empty, or lists no packages"))
-    return found
+    return found._replace(gaps=mentions.without_read(found.gaps, found.pins))
 
 
 def _resolve(include: Include, including: str, chain: dict[str, str]) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, Callable, Iterable, Iterator, NamedTuple
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple
 
-from trainfix.audit import parsers
+from trainfix.audit import mentions, parsers
 from trainfix.audit.pin import Item
 from trainfix.audit.readers import (
     conda,
@@ -27,18 +27,19 @@ from trainfix.audit.text import without_chatter
 from trainfix.inputs import InputError
 
 WAY_ROUND = "Run `trainfix audit` where the packages are installed, or give it `pip list`'s output"
+Reader = Callable[[str, str], Iterable[Item]]
 
 
 class Format(NamedTuple):
     title: str
     name: str  # a pattern for the whole file name
     content: str  # a pattern for the start of some line
-    read: Callable[[str, str], Iterable[Item]] | None  # None: known, so that a refusal can name it
+    read: Reader | None  # None: known, so that a refusal can name it
 
 
 def _json(text: str, file: str) -> Iterable[Item]:
     document = parsers.from_json(without_chatter(text), file)
-    if isinstance(document, dict) and {"versions", "unpinned"} & set(document):
+    if isinstance(document, dict) and {"trainfix", "unpinned"} & set(document):
         return own_json.read(document, file)
     if isinstance(document, list) or {"packages", "installed", "install"} & set(document):
         return listings.read_json(document, file)
@@ -51,6 +52,10 @@ def _toml(text: str, file: str) -> Iterable[Item]:
     document = parsers.from_toml(text, file)
     if "lock-version" in document or isinstance(document.get("package"), list):
         return locks.read_toml(document, file)
+    return mentions.added_to(_manifest(document, file), text, file)
+
+
+def _manifest(document: Mapping[str, Any], file: str) -> Iterable[Item]:
     if {"packages", "dev-packages", "source"} & set(document):
         return pipenv.read(document, file)
     if pixi.is_manifest(document):
@@ -62,10 +67,14 @@ def _yaml(text: str, file: str) -> Iterator[Item]:
     for document in parsers.from_yaml(text, file):
         locked: Any = document.get("packages", document.get("package"))
         yield from (
-            conda.read_environment(document, file)
+            mentions.added_to(conda.read_environment(document, file), text, file)
             if locked is None
             else locks.read_yaml(locked, file)
         )
+
+
+def _with_mentions(read: Reader) -> Reader:
+    return lambda text, file: mentions.added_to(read(text, file), text, file)
 
 
 def _requirements(text: str, file: str) -> Iterable[Item]:
@@ -82,13 +91,13 @@ _FORMATS = [
         "a Dockerfile",
         r"(.*\.)?(docker|container)file([.-]\w+)?(?<!txt)",
         r"(FROM|RUN)[ \t]+\S|from[ \t]+\S+([ \t]+(as|AS)[ \t]+\S+)?[ \t]*$",
-        dockerfile.read,
+        _with_mentions(dockerfile.read),
     ),
     Format(
         "a shell script", r".*\.(sh|bash|sbatch|slurm)", r"#!.*\b(ba|z)?sh\b|pip3? install ", None
     ),
     Format("a setup.py", r".*\.py", r"(from [\w.]+ )?import[ \t]+\w", setup_py.read),
-    Format("a setup.cfg", r"setup\.cfg", r"\[options(\.\w+)?\]", setup_cfg.read),
+    Format("a setup.cfg", r"setup\.cfg", r"\[options(\.\w+)?\]", _with_mentions(setup_cfg.read)),
     Format("an environment's report", _NEVER, pasted.MARK, pasted.read),
     Format(
         "TOML",

@@ -18,6 +18,7 @@ _IMPORT_NAMES = {
         for distribution in library.distributions
     },
     **dict.fromkeys(("pillow", "pillow-simd"), "pil"),
+    "huggingface-accelerate": "accelerate",  # in Anaconda's own channel
     "numpy-base": "numpy",
     "tb-nightly": "tensorboard",
 }

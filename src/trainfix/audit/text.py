@@ -16,7 +16,8 @@ _FENCE = re.compile(r"^```.*", re.MULTILINE)
 # What installers print beside a listing, and a shell's prompt.
 _CHATTER = re.compile(
     r"^(?:(?:WARNING|DEPRECATION):|\[notice\]|You (?:are using|should consider)|Using Python "
-    r"|List of packages in environment:|(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.-]+:\S*[$#]|\$) ).*",
+    r"|List of packages in environment:|(?:\([\w.-]+\) )?"
+    r"(?:[\w.-]+@[\w.-]+:\S*[$#]|\[[\w.-]+@[^\]\n]+\][$#]|\$)(?: |$)).*",
     re.MULTILINE,
 )
 _BANNER = re.compile(r"^[ \t]*={5,}[ \t]*\n[ \t]*== .* ==[ \t]*$", re.MULTILINE)

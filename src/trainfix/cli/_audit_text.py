@@ -109,7 +109,9 @@ def _show_unknowns(found: Assessment, counted: Sequence[Bug]) -> None:
 
 def _show_tally(found: Assessment, counted: Sequence[Bug], everything: bool) -> None:
     listed = _plural(found.packages, "package")
-    if not (found.installed or found.bugs or found.gaps):
+    if not (found.packages or found.gaps):  # as under pipx, where this Python is not the job's
+        show("No library that trainfix covers is installed there. Is that the job's Python?")
+    elif not (found.installed or found.bugs or found.gaps):
         show(f"No known bug in {listed}: none is a library that trainfix covers.")
     elif not (found.bugs or found.unpinned or found.gaps):
         show(f"No known bug in {listed}.", style=GREEN)

@@ -36,6 +36,7 @@ def read(text: str, file: str) -> Iterator[Item]:
         elif keyword in ("COPY", "ADD") and "--from" not in arguments:
             copies.append([word.strip('[]",') for word in words])
         elif keyword == "RUN":
+            copies += _bind_mounts(arguments)
             # Each line may replace what an earlier one installed, so each is a group.
             for item in in_group(shell.read(_script(arguments), where), where):
                 if isinstance(item, Include):
@@ -94,8 +95,16 @@ def _script(arguments: str) -> str:
     return script
 
 
+def _bind_mounts(arguments: str) -> Iterator[list[str]]:
+    for mount in re.findall(r"--mount=(\S+)", arguments):
+        fields = dict(re.findall(r"(\w+)=([^,]*)", mount))
+        target = fields.get("target") or fields.get("dst") or fields.get("destination")
+        if target and fields.get("type", "bind") == "bind" and "from" not in fields:
+            yield [fields.get("source") or fields.get("src") or ".", target]
+
+
 def _in_context(include: Include, folder: str, copies: list[list[str]]) -> Item:
-    """Its path is the image's. The file is looked for beside the Dockerfile, by the COPY lines."""
+    """Its path is the image's. The COPY lines lead to it from the build's context."""
     name, candidates = os.path.basename(include.path), []
     for *sources, target in filter(None, reversed(copies)):
         for source in sources:
@@ -103,9 +112,12 @@ def _in_context(include: Include, folder: str, copies: list[list[str]]) -> Item:
                 candidates.append(source)
             elif include.path.startswith(target):
                 candidates.append(os.path.join(source, include.path[len(target) :].lstrip("/")))
-    for path in (*candidates, include.path):
-        if not os.path.isabs(path) and os.path.isfile(os.path.join(folder, path)):
-            return include._replace(path=path)
+    is_below = not os.path.relpath(folder or ".").startswith("..")
+    contexts = [folder, "."] if is_below else [folder]  # as in `docker build -f docker/file .`
+    for context, path in itertools.product(contexts, (*candidates, include.path)):
+        found = os.path.join(context, path)
+        if not os.path.isabs(path) and os.path.isfile(found):
+            return include._replace(path=path if context == folder else os.path.abspath(found))
     return Gap(
         shortened(include.path), include.where, "not found beside the Dockerfile: audit it too"
     )

@@ -6,10 +6,11 @@ import re
 from typing import Any, Iterator, Mapping
 
 from trainfix.audit.parsers import as_list
-from trainfix.audit.pin import Pin, unreadable
+from trainfix.audit.pin import Gap, Item, Pin, unreadable
 
 _HEADER = re.compile(r"^[ \t]*(?:Package|Name|# Name(?=.*Build))[ \t]+Version\b.*", re.MULTILINE)
 _ROW = re.compile(r"([\w.~-]+)\s+(\S+).*")
+_LINE_NUMBER = re.compile(r"^\d+:")  # from grep -n
 VERSIONED_ROW = re.compile(r"([\w~][\w.-]*)\s+(\d[\w.+!~-]*)(?:\s.*)?")
 
 
@@ -19,7 +20,9 @@ def is_table(text: str) -> bool:
     return bool(_HEADER.search(text) or (rows and all(map(VERSIONED_ROW.fullmatch, rows))))
 
 
-def read_table(text: str, file: str) -> Iterator[Pin]:
+def read_table(text: str, file: str) -> Iterator[Item]:
+    if not _HEADER.search(text):
+        yield Gap(file, file, "a list with no header was cut, and may leave libraries out")
     for number, line in _rows(text):
         row = _ROW.fullmatch(line)
         if row is None:
@@ -30,7 +33,7 @@ def read_table(text: str, file: str) -> Iterator[Pin]:
 def _rows(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line.strip("-─ ") and not line.startswith("#") and not _HEADER.match(line):
-            yield number, line
+            yield number, _LINE_NUMBER.sub("", line)
 
 
 def read_json(document: Any, file: str) -> Iterator[Pin]:

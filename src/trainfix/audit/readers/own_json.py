@@ -5,12 +5,17 @@ from __future__ import annotations
 from typing import Any, Iterator, Mapping
 
 from trainfix.audit import requirement
-from trainfix.audit.pin import Gap, Item, Pin
+from trainfix.audit.pin import Gap, Item, Pin, package_key
+from trainfix.core.libraries import known_libraries
 
 
 def read(document: Mapping[str, Any], file: str) -> Iterator[Item]:
     if "unpinned" not in document:
         yield from read_versions(document["versions"], file)
+        stated = set(map(package_key, document["versions"]))
+        left_out = [name for name in known_libraries() if package_key(name) not in stated]
+        if left_out:  # an older trainfix covered fewer
+            yield Gap(file, file, f"it does not say whether these are there: {', '.join(left_out)}")
         return
     entries = [one for key in ("findings", "faults", "not_tested") for one in document.get(key, [])]
     pins = [*(pin for entry in entries for pin in entry["pins"]), *document["unpinned"]]

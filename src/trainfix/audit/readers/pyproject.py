@@ -10,6 +10,8 @@ from trainfix.audit.pin import Gap, Include, Item, Pin, in_group, package_key
 from trainfix.audit.readers import hatch, pixi, poetry, requirements_txt
 
 _TOOLS = {"hatch", "pdm", "pixi", "poetry", "rye", "setuptools", "uv", "flit"}
+_DEPENDENCY_KEYS = {"dependencies", "dev-dependencies", "optional-dependencies"}
+_MEMBER = "a member of the workspace: audit uv.lock"
 
 
 def read(document: Mapping[str, Any], file: str) -> Iterator[Item]:
@@ -48,10 +50,13 @@ def _declared(document: Mapping[str, Any], file: str) -> Iterator[Item]:
     yield from pixi.read(_at(tool, "pixi"), file)
     yield from _dynamic(document, file)
     for name in sorted(set(tool) - _TOOLS):
-        if {"dependencies", "dev-dependencies", "optional-dependencies"} & set(tool[name]):
+        if isinstance(tool[name], dict) and _DEPENDENCY_KEYS & set(tool[name]):
             yield Gap(f"tool.{name}", file, "audit does not read this tool's dependencies")
+    for key in sorted(set(project) - {"dependencies", "optional-dependencies"}):
+        if "dependencies" in key:
+            yield Gap(f"project.{key}", file, "[project] has no such key, so it is not read")
     for member in _at(tool, "uv", "workspace").get("members", []):
-        yield Gap(member, file, "a member of the workspace: audit uv.lock")
+        yield Gap(member, file, _MEMBER)
 
 
 def _dynamic(document: Mapping[str, Any], file: str) -> Iterator[Item]:
@@ -80,9 +85,11 @@ def _overrides(tool: Mapping[str, Any], file: str) -> Iterator[Pin]:
         yield table_entry.parse(name, entry, file)._replace(constraint=True)
 
 
-def _from_sources(pin: Pin, sources: Any) -> Iterator[Pin]:
+def _from_sources(pin: Pin, sources: Any) -> Iterator[Item]:
     """uv takes a package from where `tool.uv.sources` says, whatever its version there."""
     for source in sources if isinstance(sources, list) else [sources]:
+        if source.get("workspace"):
+            yield Gap(pin.name, pin.where, _MEMBER)
         placed = table_entry.parse(pin.name, source, pin.where)
         if placed.source or placed.specifier:
             yield placed._replace(extras=pin.extras, group=pin.group, constraint=pin.constraint)

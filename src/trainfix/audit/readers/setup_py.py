@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import collections
+import os
 import warnings
 from typing import Iterator
 
-from trainfix.audit.pin import Gap, Item, in_group
+from trainfix.audit import mentions
+from trainfix.audit.pin import Gap, Include, Item, Pin, in_group
 from trainfix.audit.readers import requirements_txt
 from trainfix.inputs import InputError
 
@@ -26,10 +28,20 @@ def read(text: str, file: str) -> Iterator[Item]:
     calls = [node for node in ast.walk(tree) if _name_called(node) == "setup"]
     if not calls:
         raise InputError(f"{file} is a Python script with no call of setup()")
-    for call in calls:
-        for keyword in getattr(call, "keywords", ()):
-            if keyword.arg is None or keyword.arg in _KEYWORDS:
-                yield from _Literals(tree, file, keyword.arg or "").items(keyword.value)
+    items = [
+        item
+        for call in calls
+        for keyword in getattr(call, "keywords", ())
+        if keyword.arg is None or keyword.arg in _KEYWORDS
+        for item in _Literals(tree, file, keyword.arg or "").items(keyword.value)
+    ]
+    if any(isinstance(item, Gap) for item in items):  # it may compute them from any list here
+        followed = {item.package for item in items if isinstance(item, Pin)}
+        items += [pin for pin in mentions.pins_in(text, file) if pin.package not in followed]
+    yield from mentions.added_to(items, text, file)
+    folder, name = os.path.split(file)
+    if name == "setup.py" and os.path.isfile(os.path.join(folder, "setup.cfg")):
+        yield Include("setup.cfg", False, file)  # setup() reads it too
 
 
 def _name_called(node: ast.AST) -> str:

@@ -16,14 +16,15 @@ _PIP = re.compile(r"(-m)?pip[\d.]*|\$\{?PIP\w*\}?")
 _CONDA = re.compile(r"conda|mamba|micromamba")
 _OTHER_INSTALLER = re.compile(
     r"\b(uv (sync|add)|(poetry|pdm|pipenv|pixi|pipx) (install|sync|add)|pip[ -]sync"
-    r"|setup\.py (install|develop))\b|\S\.sh\b|\$\{?\w*INSTALL"
+    r"|setup\.py (install|develop)|make\b.* install)\b|\S\.sh\b|\$\{?\w*INSTALL"
+    r"|^(sudo )?(ba)?sh( -\S*)*$|\bxargs\b.* install\b|\bpython3-(torch|tensorboardx)\b"
 )
 _FILE_OPTIONS = {"-r": False, "--requirement": False, "--requirements": False}
 _FILE_OPTIONS.update({"-c": True, "--constraint": True, "--constraints": True})
 _PIP_VALUES = re.compile(
     r"-[ifCtp]|--(.*-(url|dir|host|binary|strategy|settings?|options?|version|platform|backend)"
     r"|find-links|target|prefix|root|src|platform|python|proxy|retries|timeout|cert|log|index|abi"
-    r"|default-timeout|progress-bar|root-user-action|use-feature|use-deprecated|link-mode|group"
+    r"|default-timeout|progress-bar|root-user-action|use-feature|use-deprecated|link-mode"
     r"|exists-action|implementation|report|prerelease|resolution|exclude-newer|extra|resume-retries)"
 )
 _SWITCHES = ("--no-cache-dir", "--prefer-binary")
@@ -74,7 +75,9 @@ def _command(words: Sequence[str], where: str) -> Iterator[Item]:
         verb = next((word for word in rest if word in verbs), None)
         if verb and (is_conda or _PIP.fullmatch(program)):
             yield from _arguments(rest[rest.index(verb) + 1 :], is_conda, where)
-            return
+            if "xargs" not in words:
+                return
+            break
     if _OTHER_INSTALLER.search(" ".join(words)):
         yield Gap(shortened(" ".join(words)), where, "audit cannot see what this installs")
 
@@ -93,6 +96,8 @@ def _arguments(arguments: Sequence[str], is_conda: bool, where: str) -> Iterator
             yield Include(value or next(words, ""), False, where)
         elif not is_conda and option in _FILE_OPTIONS:
             yield Include(value or next(words, ""), _FILE_OPTIONS[option], where)
+        elif not is_conda and option == "--group":
+            yield Gap(value or next(words, word), where, "a dependency group: audit pyproject.toml")
         elif not is_conda and option in ("-e", "--editable"):
             yield from requirements_txt.read_line(f"-e {value or next(words, '.')}", where)
         elif (_CONDA_VALUES if is_conda else _PIP_VALUES).fullmatch(word) and word not in _SWITCHES:
