@@ -24,6 +24,7 @@ from trainfix import CRASH, Patch, releases
 from trainfix.core.report import Entry
 from trainfix.diagnosis import stream
 from trainfix.diagnosis.loaders import LOADERS
+from trainfix.diagnosis.routes import LIKE_A_SLIP, ROUTES
 from trainfix.diagnosis.search import Search
 
 LOG = (SAMPLES / "crash.log").read_bytes()
@@ -213,6 +214,102 @@ ENGINES = "deepspeed/runtime/checkpoint_engine"
 def test_a_refused_load_names_only_the_patch_that_would_allow_it(diagnose, name, frames, expected):
     named = list(findings(diagnose(refusal(name, *frames) * 2)))
     assert named == ([f"{expected}-weights-only"] if expected else [])
+
+
+def test_the_refused_class_counts_on_a_last_line_with_no_newline(diagnose):
+    log = refusal("__main__.Mine", f"{ENGINES}/torch_checkpoint_engine.py")
+    assert findings(diagnose(log.rstrip())) == {}
+
+
+NO_GRAPH = "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn"
+NO_ITEM = "IndexError: list index out of range"
+NO_FLOAT = "RuntimeError: Only Tensors of floating point and complex dtype can require gradients"
+NO_TENSORS = "RuntimeError: torch.cat(): expected a non-empty list of Tensors"
+NO_SIX = "ModuleNotFoundError: No module named 'torch._six'"
+ENGINE = "deepspeed/runtime/engine.py"
+
+
+@pytest.mark.parametrize(
+    ("error", "frames"),
+    [
+        ("TypeError: Got unsupported ScalarType BFloat16", ["torch/_tensor.py"]),
+        ("RuntimeError: mat1 and mat2 must have the same dtype, but got Half and Float", []),
+        ("TypeError: OurConfig.__init__() got an unexpected keyword argument 'x'", []),
+        ("ImportError: cannot import name 'log' from 'utils'", []),
+        ("RuntimeError: result type Float can't be cast to the desired output type Long", []),
+        (
+            "ValidationError: 1 validation error for Ours\nsize\n"
+            "  Input should be a valid integer, got a number with a fractional part",
+            ["pydantic/main.py"],
+        ),
+        (NO_SIX, ["timm/layers.py"]),
+        (NO_FLOAT, ["torch/nn/parameter.py"]),
+        (NO_TENSORS, [ENGINE, "model.py"]),
+        (NO_ITEM, ["deepspeed/launcher/runner.py"]),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_known_text_from_other_code_names_no_patch(diagnose, error, frames):
+    assert findings(diagnose(traceback(error, *frames))) == {}
+
+
+@pytest.mark.parametrize(
+    ("error", "frames", "expected"),
+    [
+        (NO_SIX, ["deepspeed/runtime/utils.py"], "deepspeed-import-torch-six"),
+        (
+            NO_ITEM,
+            [ENGINE, "deepspeed/runtime/bf16_optimizer.py:destroy"],
+            "deepspeed-bf16-destroy",
+        ),
+        (NO_ITEM, [ENGINE, "deepspeed/runtime/zero/stage3.py"], "deepspeed-frozen-param-group"),
+        (
+            NO_GRAPH,
+            ["deepspeed/runtime/pipe/engine.py", "torch/autograd/__init__.py"],
+            "deepspeed-pipe-checkpoint-embedding",
+        ),
+        (NO_FLOAT, ["torch/nn/modules/module.py:load_state_dict"], "torch-load-assign-frozen"),
+        (NO_FLOAT, ["torch/distributed/fsdp/_fsdp_param.py"], "torch-fsdp2-non-float"),
+        (
+            "TypeError: Trainer.__init__() got an unexpected keyword argument 'tokenizer'",
+            [],
+            "transformers-tokenizer-argument",
+        ),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_the_tracebacks_route_picks_the_patch(diagnose, error, frames, expected):
+    found = findings(diagnose(traceback(error, *frames)))
+    assert [one for one in found if found[one]["best"]] == [expected]
+
+
+def test_an_error_of_other_code_does_not_hide_a_later_one_of_the_library(diagnose):
+    log = traceback(NO_SIX, "timm/layers.py") + traceback(NO_SIX, "deepspeed/runtime/utils.py")
+    assert findings(diagnose(log))["deepspeed-import-torch-six"]["line"] == 12
+
+
+def test_each_route_belongs_to_a_patch_with_an_error():
+    assert all(INDEX.load(one).errors for one in (*ROUTES, *LIKE_A_SLIP))
+
+
+def test_an_error_that_a_slip_gives_too_says_so(diagnose):
+    [finding] = findings(diagnose(traceback(NO_GRAPH, ENGINE, "torch/_tensor.py"))).values()
+    assert "inside autocast, look in your own code" in finding["next"]
+
+
+@pytest.mark.parametrize(
+    ("line", "step"),
+    [
+        ("out/step 5 was saved under other result-changing patches. On now", "TRAINFIX_DEFAULTS"),
+        ("cannot write the report into /full: OSError", "without that record"),
+        (f"{ZERO2} came too late for this optimizer step, and leaves it alone", "apply()"),
+        ("transformers-deepspeed-loss-scale cannot tell whether your loss is", "trainfix check"),
+        ("ZeRO-3 skipped a layer that it had prefetched.", "every rank"),
+    ],
+)
+def test_its_other_warnings_get_a_next_step(diagnose, line, step):
+    [note] = json.loads(diagnose(f"[rank0]: trainfix: {line}\n".encode() * 2).stdout)["notes"]
+    assert step in note["next"]
 
 
 def test_each_patch_of_a_refused_load_has_its_caller():

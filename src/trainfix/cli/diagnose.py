@@ -18,7 +18,7 @@ from trainfix.cli._terminal import FINDINGS, FINE, add_json_option, printable, s
 from trainfix.core.index import Index
 from trainfix.core.report import Entry
 from trainfix.core.settings import variable
-from trainfix.diagnosis import choice, own_lines, stream
+from trainfix.diagnosis import choice, own_lines, routes, stream
 from trainfix.diagnosis.search import ERROR, Note, Search, Sighting
 from trainfix.inputs import label
 from trainfix.setups import setup_of
@@ -95,6 +95,10 @@ def _next_step(sighting: Sighting, here: Entry, was_on: bool) -> str:
         return "trainfix was on. `trainfix status`, under the job's variables, shows if this patch was."
     switch = "" if patch.default else f"{variable(patch.id)}=1 "
     step = f"Start the job again as `{switch}trainfix run -- COMMAND`."
+    if patch.id in routes.LIKE_A_SLIP:
+        step = (
+            f"Unless the job has {setup_of(patch).words}, look in your own code. If it has: {step}"
+        )
     if _patches.applies(here):
         return step
     return (
@@ -136,6 +140,7 @@ def _show(sighting: Sighting, here: Entry, others: Sequence[Sighting], step: str
     else:
         if not sighting.traced:
             show(f"matched by its text alone: no traceback through {patch.library}", indent=2)
+        show(f"set-up: {setup_of(patch).words}", indent=2)
         show(f"affects: {patch.affects}", indent=2)
         _patches.show_applies(here)
     show(f"next: {step}", indent=2)

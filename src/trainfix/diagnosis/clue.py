@@ -6,6 +6,7 @@ import re
 from typing import Iterable, Iterator
 
 from trainfix.core.declaration import Patch
+from trainfix.diagnosis import routes
 from trainfix.diagnosis.loaders import LOADERS, refused_class
 
 # How far above an error its traceback is looked for: other ranks' lines may lie between.
@@ -17,12 +18,12 @@ _ANY_FRAME = re.compile(_FRAME_END)
 # Python's own wording, which a slip in anybody's code can produce: it matters who raised it.
 _GENERIC = re.compile(
     r"NoneType|'(dict|list|tuple|str|int|float|bool)'|no attribute '[a-z]+'|pop from"
-    r"|unsupported operand|recursion depth|referenced before assignment"
+    r"|unsupported operand|recursion depth|referenced before assignment|empty list of Tensors"
 )
 # These name nothing at all, so without a traceback they mean nothing.
 _ANONYMOUS = re.compile(
     r"index out of range|division by zero|to unpack|not (iterable|subscriptable|callable)"
-    r"|^\w+Error\b:? ?\d*$"
+    r"|^\w+Error\b:? ?\d*$|^still in flight"
 )
 
 
@@ -48,6 +49,10 @@ class Clue:
         self._frame = _frame_in({patch.library, *(set(patch.affects.packages) - {"torch"})})
         self._own_frame = _frame_in([patch.library])
         self._loader = LOADERS.get(patch.id)
+        self._route = routes.ROUTES.get(patch.id)
+        # torch raises from C, with no frame of its own.
+        needs_frame = patch.library != "torch" and not routes.RAISED_ELSEWHERE.search(error)
+        self._needed = self._route or (self._frame if needs_frame and not self._loader else None)
 
     def matches(self, text: bytes, start: int) -> Iterator[tuple[int, bool]]:
         """Where the error occurs, and whether it is traced. Repeats that add nothing are passed."""
@@ -56,17 +61,26 @@ class Clue:
             traced = self._is_traced(text[max(0, at - CONTEXT_BYTES) : at], text, at)
             if traced is not None:
                 yield at, traced
-            frame = (_ANY_FRAME if self._loader else self._frame).search(text, at)
+            frame = (_ANY_FRAME if self._loader or traced is None else self._frame).search(text, at)
             at = text.find(self.text, frame.end()) if frame else -1
 
     def distance(self, text: bytes, at: int) -> int:
         """How far above the error the patch's own library last appears in the traceback."""
         above = text[max(0, at - CONTEXT_BYTES) : at]
+        on_route = [found.end() for found in self._route.finditer(above)] if self._route else []
+        if on_route:  # nearer than any patch that has only its library there
+            return len(above) - on_route[-1] - CONTEXT_BYTES
         ends = [frame.end() for frame in self._own_frame.finditer(above)]
         return len(above) - ends[-1] if ends else CONTEXT_BYTES
 
     def _is_traced(self, above: bytes, text: bytes, at: int) -> bool | None:
         """None where the log shows that this is not the patch's bug."""
+        if (
+            self._needed
+            and not self._needed.search(above)
+            and routes.ends_in_a_traceback(above + self.text)
+        ):
+            return None
         if not (self._generic or self._loader):
             return bool(self._frame.search(above))
         raiser = self._raiser(above)

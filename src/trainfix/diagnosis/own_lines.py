@@ -20,6 +20,18 @@ _ADVICE = {
     rb"version \S+ is on": ON,
     rb"apply\(\) came after": "Call apply() before that, or use `trainfix run -- COMMAND`.",
     rb"TRAINFIX_\w+ (is not a trainfix variable|cannot be)": "Correct it: it had no effect.",
+    rb".{0,500}? was saved under other result-changing patches": (
+        "To resume under the same ones, set TRAINFIX_DEFAULTS and the patches' variables as "
+        "they were. The record beside the checkpoint lists them."
+    ),
+    rb"cannot (write|compare) ": "The job went on without that record. Remove the cause it gives.",
+    rb"[\w-]+ came too late for this optimizer step": "Call apply() before the first backward pass.",
+    rb"[\w-]+ cannot tell whether your loss": "Run `trainfix check -- COMMAND`, which tests it.",
+    rb"[\w-]+ could not undo": "Start a new process to run without that patch.",
+    rb"ZeRO-3 skipped a layer": "See that every rank skips the same layers.",
+    rb".{0,500}? holds no optimizer state": "The optimizer began afresh; later checkpoints hold it.",
+    rb"the entry point \S+ is ignored": "Uninstall that plugin, or give its patch another id.",
+    rb"PYTHON_TRAINFIX_VARIABLES\w* is damaged": "Remove it from .deepspeed_env and the environment.",
 }
 _UNKNOWN_PATCH = "This trainfix has no such patch: it is a plugin's, or another release's."
 

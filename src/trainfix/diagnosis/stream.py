@@ -88,17 +88,17 @@ def _as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
+    """The last block is not cut: a log's last line, with no newline, may end a message."""
+    data = b""
     try:
-        for piece in pieces:
-            data = rest + piece
+        for piece in filter(None, pieces):
             cut = data.rfind(b"\n") + 1
             if len(data) - cut > BLOCK_BYTES:  # a progress bar is one endless line
                 code = data.find(b"\x1b", -_LONGEST_CODE)
                 cut = code if code > 0 else len(data)
-            rest = data[cut:]
             yield data[:cut]
+            data = data[cut:] + piece
     except DamagedLog:
-        yield rest
+        yield data
         raise
-    yield rest
+    yield data
