@@ -87,6 +87,11 @@ def test_a_bad_configuration_is_refused(write, content, cause):
     assert_refused(in_process("audit", write(IMAGE), "--config", write(content, "c")), cause)
 
 
+def test_a_json_configuration_with_a_comment_is_refused_as_json(write):
+    config = write(f"// ours\n{json.dumps(ZERO2)}", "ds.json")
+    assert_refused(in_process("audit", write(IMAGE), "--config", config), "not valid JSON")
+
+
 def test_a_misspelt_id_is_refused(write):
     done = in_process("audit", write(IMAGE), "--ignore", ACCUMULATION[:-1])
     assert_refused(done, f"did you mean '{ACCUMULATION}'")

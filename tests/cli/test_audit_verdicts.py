@@ -40,7 +40,8 @@ def audit(patches, *files):
         (CLOSED, "deepspeed==1.4.9+cu118", AFFECTED),
         (CLOSED, "deepspeed==1.1.9", CLEAN),
         (CLOSED, "deepspeed==1.5.0", CLEAN),
-        (CLOSED, "deepspeed-mii==1.3", CLEAN),
+        (CLOSED, "deepspeed-kernels==1.3", CLEAN),
+        (CLOSED, "deepspeed-mii==1.3", MAYBE),  # it brings DeepSpeed
         (CLOSED, "deepspeed==1.5.0a0+b6df043", MAYBE),
         (CLOSED, "deepspeed==1.5.0+1a2b3c4", MAYBE),
         (CLOSED, "deepspeed", MAYBE),

@@ -292,6 +292,12 @@ def test_each_route_belongs_to_a_patch_with_an_error():
     assert all(INDEX.load(one).errors for one in (*ROUTES, *LIKE_A_SLIP))
 
 
+def test_an_error_that_follows_from_a_known_warning_names_only_that_patch(diagnose):
+    warning = b"UserWarning: None of the inputs have requires_grad=True. Gradients will be None\n"
+    log = warning + traceback(NO_GRAPH, "transformers/trainer.py", "torch/_tensor.py")
+    assert list(findings(diagnose(log))) == ["transformers-checkpointing-frozen-input"]
+
+
 def test_an_error_that_a_slip_gives_too_says_so(diagnose):
     [finding] = findings(diagnose(traceback(NO_GRAPH, ENGINE, "torch/_tensor.py"))).values()
     assert "inside autocast, look in your own code" in finding["next"]

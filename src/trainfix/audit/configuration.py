@@ -47,7 +47,8 @@ def _document(path: str) -> Mapping[str, Any]:
     if path.endswith(".bin"):
         raise InputError(f"{path} is a pickle, which audit never loads: save args.to_json_string()")
     content, name = text.read(path), label(path)
-    if content.lstrip().startswith("{") and not path.endswith((".yml", ".yaml")):
+    opens_as_json = content.lstrip().startswith("{") and not path.endswith((".yml", ".yaml"))
+    if opens_as_json or path.endswith(".json"):
         document = parsers.from_json(content, name)
     else:
         document = next(iter(parsers.from_yaml(content, name)), None)

@@ -30,6 +30,8 @@ ROUTES = {
 }
 # No traceback tells these from a common slip in a training loop.
 LIKE_A_SLIP = ("torch-autocast-no-grad",)
+# The second's warning comes first, and the first's error then follows from it.
+EXPLAINED_BY = {"torch-autocast-no-grad": "transformers-checkpointing-frozen-input"}
 
 
 def ends_in_a_traceback(above: bytes) -> bool:

@@ -6,7 +6,7 @@ import re
 from typing import Iterable, NamedTuple, Sequence
 
 from trainfix.core.declaration import Patch
-from trainfix.diagnosis import own_lines
+from trainfix.diagnosis import own_lines, routes
 from trainfix.diagnosis.clue import CONTEXT_BYTES, Clue, shape_of
 
 ERROR = "error"
@@ -76,6 +76,9 @@ class Search:
             for name, one in self._best.items()
             if one.traced or (one.log, one.line) not in explained
         }
+        for effect, cause in routes.EXPLAINED_BY.items():
+            if effect in found and cause in found and found[effect].log == found[cause].log:
+                del found[effect]
         for name, one in self._own.items():  # that a patch failed explains its error
             has_crashed = name in found and found[name].traced
             if one.kind != own_lines.CORRECTED or not has_crashed:
