@@ -92,13 +92,14 @@ def _next_step(sighting: Sighting, here: Entry, was_on: bool) -> str:
             "If it says fixed, set that variable for the job."
         )
     if was_on and patch.default:
-        return "trainfix was on. `trainfix status`, under the job's variables, shows if this patch was."
+        return (
+            "trainfix was on. `trainfix status`, with the job's variables, shows if the patch was."
+        )
     switch = "" if patch.default else f"{variable(patch.id)}=1 "
     step = f"Start the job again as `{switch}trainfix run -- COMMAND`."
     if patch.id in routes.LIKE_A_SLIP:
-        step = (
-            f"Unless the job has {setup_of(patch).words}, look in your own code. If it has: {step}"
-        )
+        setup = setup_of(patch).words
+        step = f"Unless the job has {setup}, look in your own code. If it has: {step}"
     if _patches.applies(here):
         return step
     return (

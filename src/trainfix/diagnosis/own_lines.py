@@ -25,13 +25,13 @@ _ADVICE = {
         "they were. The record beside the checkpoint lists them."
     ),
     rb"cannot (write|compare) ": "The job went on without that record. Remove the cause it gives.",
-    rb"[\w-]+ came too late for this optimizer step": "Call apply() before the first backward pass.",
+    rb"[\w-]+ came too late": "Call apply() before the first backward pass.",
     rb"[\w-]+ cannot tell whether your loss": "Run `trainfix check -- COMMAND`, which tests it.",
     rb"[\w-]+ could not undo": "Start a new process to run without that patch.",
     rb"ZeRO-3 skipped a layer": "See that every rank skips the same layers.",
-    rb".{0,500}? holds no optimizer state": "The optimizer began afresh; later checkpoints hold it.",
+    rb".{0,500}? holds no optimizer state": "None: the optimizer began afresh.",
     rb"the entry point \S+ is ignored": "Uninstall that plugin, or give its patch another id.",
-    rb"PYTHON_TRAINFIX_VARIABLES\w* is damaged": "Remove it from .deepspeed_env and the environment.",
+    rb"PYTHON_TRAINFIX_VARIABLES\w* is damaged": "Unset it, and check .deepspeed_env.",
 }
 _UNKNOWN_PATCH = "This trainfix has no such patch: it is a plugin's, or another release's."
 
