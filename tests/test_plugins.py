@@ -72,6 +72,7 @@ def test_status_does_not_call_a_plugin_loaded_if_none_of_it_is(tmp_path):
     (metadata / "entry_points.txt").write_text("[trainfix.patches]\ngone-bug = gone\n")
     path = f"{tmp_path}:{ROOT / 'src'}"
     text = TOOLS.run("-m", "trainfix", "status", PYTHONPATH=path, TRAINFIX_PLUGINS="1").stdout
+    text = " ".join(text.split())
     assert "plugin gone 2.0 is not loaded" in text and "No module named 'gone'" in text
 
 

@@ -43,7 +43,7 @@ def is_first_rank() -> bool:
 
 
 def only_serves() -> bool:
-    """A launcher, or a worker that loads data or compiles: it imports a framework, but is no rank."""
+    """A launcher, or a worker that loads data or compiles: it has a framework, but no rank."""
     option, value = _started_with()
     if option == "m":
         return f"{value}.".startswith(_SERVING_MODULES)

@@ -139,7 +139,7 @@ def test_the_variable_reports_once_for_two_nodes_and_the_run_goes_on(start):
         for node in (0, 1)
     ]
     first, second = map(finish, nodes)
-    assert (first.returncode, second.returncode) == (0, 0), (first, second)
+    assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
     assert "1 finding in 3 steps on 2 ranks" in first.stderr
     assert "trainfix check" not in second.stderr
     assert "the end False" in first.stdout

@@ -65,7 +65,7 @@ def test_a_variable_does_not_stick_to_accelerates_next_launch(toy):
     toy.install_toylib("1.5")
     toy.write("bin/ssh", "#!/bin/sh").chmod(0o755)
     toy.write("bin/pdsh", PDSH).chmod(0o755)
-    options = ["--use_deepspeed", "--num_machines=2", "--num_processes=2"]
+    options = ["--use_deepspeed", "--num_machines=2", "--machine_rank=0", "--num_processes=2"]
     options += ["--deepspeed_hostfile", toy.write("hosts", "127.0.0.1 slots=1\nlocalhost slots=1")]
     options += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
     path = f"{toy.folder / 'bin'}:{DEFAULT.variables()['PATH']}"

@@ -116,7 +116,7 @@ def test_the_variable_needs_no_call(dated, monkeypatch):
     monkeypatch.setenv("TRAINFIX_DEFAULTS", "0.2.0")
     dated.session.start()
     assert fixes(dated) == "old theirs"
-    reason = "TRAINFIX_DEFAULTS=0.2.0, and a default here only since 0.4.0"
+    reason = "TRAINFIX_DEFAULTS=0.2.0, but a default since 0.4.0"
     assert (dated.entry("new").state, dated.entry("new").reason) == ("off", reason)
 
 

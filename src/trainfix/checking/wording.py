@@ -63,7 +63,7 @@ def _lines_of_finding(finding: Finding, verdict: Verdict) -> Iterator[str]:
 def _bug_report(verdict: Verdict) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in verdict.versions.items())
     left = " ".join(one.what for one in verdict.findings if not one.patches)
-    setup = ", ".join(verdict.setup) or "a plain loop"
+    setup = ", ".join(one for one in verdict.setup if one != "ranks") or "a plain loop"
     return (
         "No patch cures the following. If the cause is not in your own code, this is fit for a bug "
         f"report: With {versions}, on {_count(verdict.world, 'rank')}, using {setup}, "

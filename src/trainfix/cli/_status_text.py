@@ -15,7 +15,16 @@ from trainfix.cli._survey import Survey
 from trainfix.cli._terminal import BOLD, GREEN, RED, YELLOW, printable, show
 from trainfix.core.declaration import SYMPTOMS, Patch
 from trainfix.core.faults import Fault
-from trainfix.core.report import APPLIED, BY_IMPORTANCE, NOT_NEEDED, NOT_TESTED, OFF, PENDING, PROBLEMS, Entry
+from trainfix.core.report import (
+    APPLIED,
+    BY_IMPORTANCE,
+    NOT_NEEDED,
+    NOT_TESTED,
+    OFF,
+    PENDING,
+    PROBLEMS,
+    Entry,
+)
 from trainfix.core.settings import PLUGINS, asks_for_plugins
 from trainfix.setups import setup_of
 

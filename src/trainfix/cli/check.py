@@ -24,9 +24,7 @@ from trainfix.inputs import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "%(prog)s [-h] [--steps N] [--unpatched] [--ignore RULE] [--json FILE] -- COMMAND..."
-    )
+    parser.usage = "%(prog)s [OPTIONS] -- COMMAND..."
     parser.add_argument(
         "--steps", type=_steps, default=DEFAULT_STEPS, metavar="N", help="by default %(default)s"
     )

@@ -52,7 +52,7 @@ class Report:
         self._entries: dict[str, Entry] = {}
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, for JSON: the versions of trainfix, Python and the packages, and each entry."""
+        """For JSON: the versions of trainfix, Python and the packages, and each entry."""
         return self._describe()
 
     def __reduce__(self) -> tuple[type[Report], tuple[dict[str, Any]]]:

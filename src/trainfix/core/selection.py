@@ -86,7 +86,7 @@ class Selection:
 
         later = later_release(patch_id, patch, release)
         pin = f"{DEFAULTS}={release}" if self.settings.release else f"defaults={release!r}"
-        return later and f"{pin}, and a default here only since {later}"
+        return later and f"{pin}, but a default since {later}"
 
     def _veto(self, patch_id: str) -> str | None:
         if self.settings.disabled:

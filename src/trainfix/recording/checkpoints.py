@@ -44,7 +44,9 @@ class CheckpointHooks:
                 ("CheckpointConnector", releases(library, fixed="2.0")),
                 ("_CheckpointConnector", releases(library, since="2.0")),
             ):
-                target = f"{package}.trainer.connectors.checkpoint_connector:{connector}.resume_start"
+                target = (
+                    f"{package}.trainer.connectors.checkpoint_connector:{connector}.resume_start"
+                )
                 fixes[target], gates[target] = self._load_lightning, gate
             fixes[f"{package}.trainer.trainer:Trainer.save_checkpoint"] = self._save_lightning
             fixes[f"{package}.strategies.strategy:Strategy.remove_checkpoint"] = self._remove
@@ -178,6 +180,6 @@ def _within(folder: Any) -> Path:
 
 
 def _beside(checkpoint: Any) -> Path:
-    """In a folder apart: Lightning takes any file with "last" or "ckpt_" in its name for its own."""
+    """In a folder apart: Lightning takes any file named with "last" or "ckpt_" for its own."""
     target = Path(os.path.realpath(os.path.expanduser(checkpoint)))
     return target.parent / ".trainfix" / f"{target.name}.json"

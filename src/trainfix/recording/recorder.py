@@ -53,7 +53,9 @@ class Recorder:
 
     def _is_new_checkpoint(self, checkpoint: Path) -> bool:
         """One resume reads Trainer's or accelerate's folder, and DeepSpeed's within it."""
-        is_new = not any(one == checkpoint.parent or one.parent == checkpoint for one in self._differing)
+        is_new = not any(
+            one == checkpoint.parent or one.parent == checkpoint for one in self._differing
+        )
         self._differing.add(checkpoint)
         return is_new
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import torch
 
@@ -61,3 +62,4 @@ is_hooked = "__call__" in vars(torch.nn.Embedding) or hasattr(
 print("the end", is_hooked, next(model.parameters()).sum().item())
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()
+    time.sleep(0.5)  # a thread of Gloo that still needs Python at its exit aborts the process

@@ -1,6 +1,7 @@
-"""The `train.py` of the manual: a healthy job, on one rank or several, that meets one patch's bug."""
+"""The `train.py` of the manual: a job on one rank or several that meets one patch's bug."""
 
 import os
+import time
 
 import torch
 
@@ -18,3 +19,4 @@ for _ in range(30):
 print(torch.ones(1001).bfloat16().histc(1).item())
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()
+    time.sleep(0.5)  # a thread of Gloo that still needs Python at its exit aborts the process

@@ -59,7 +59,7 @@ def _can_load(model: Any) -> bool:
     """Of a prompt with an encoder PEFT saves the output, which would spoil the embedding."""
     if DEFAULT not in model.peft_config:
         return False
-    prompts = getattr(model, "prompt_encoder", ())
+    prompts: Any = getattr(model, "prompt_encoder", ())
     return DEFAULT not in prompts or not any(hasattr(prompts[DEFAULT], one) for one in ENCODERS)
 
 
