@@ -16,6 +16,10 @@ from trainfix.repros.transformers import _trainer
 READS_FOLDERS = releases("transformers", since="4.41")
 # Upstream's own fix loads a prompt encoder's output as its embedding, and crashes.
 READS_ONLY_FOLDERS = releases("transformers", since="4.41", fixed="5.23")
+# An older PEFT's prefix is a tuple, which most releases' Llama refuses at the first step.
+TAKES_A_PREFIX = releases("peft", since="0.14") | releases(
+    "transformers", since="4.46", fixed="4.47"
+)
 
 
 def prepare() -> None:
@@ -96,7 +100,11 @@ named = partial(case, healthy=True, when=READS_FOLDERS)
 named("only named adapters", partial(adapted, ["new", "ref"], "new"))
 named("the other one trains", partial(adapted, ["default", "new"], "new"))
 named("a frozen default in bfloat16", with_a_narrow_default)
-named("a frozen default with a prompt encoder", with_an_encoded_default, when=READS_ONLY_FOLDERS)
+named(
+    "a frozen default with a prompt encoder",
+    with_an_encoded_default,
+    when=READS_ONLY_FOLDERS & TAKES_A_PREFIX,
+)
 
 
 @repro.case("the user gave it a folder", healthy=True)
