@@ -74,6 +74,13 @@ def test_accelerate_launch(check):
     assert "From step 2, in 0.weight, 0.bias, 2.weight and 1 more." in done.stdout
 
 
+@pytest.mark.parametrize("first", ["deepspeed", "torch.distributed.fsdp"])
+def test_a_job_that_imports_torch_by_way_of_another_module(check, first):
+    program = f"import {first}, runpy; runpy.run_path({str(JOB)!r})"
+    done = check("--steps=3", "--", "python", "-c", program, "no-zero")
+    assert done.returncode == 1 and "could not check" not in done.stdout, done
+
+
 def test_a_rule_can_be_ignored_and_a_short_job_is_judged(check):
     done = check("--ignore=gradient", "--", "python", JOB, "no-zero", "end=4")
     assert done.returncode == 0, done

@@ -35,6 +35,7 @@ class Starter:
     def __init__(self, steps: int, session: Session) -> None:
         self._steps, self._session = steps, session
         self._imports = ImportWatcher(self._run_body)
+        self._importing: set[str] = set()  # DeepSpeed is half made while it imports torch
         self._watch: Watch | None = None
         self._delivery: Delivery | None = None
 
@@ -44,7 +45,11 @@ class Starter:
             self._watch_torch(is_late=True)
 
     def _run_body(self, name: str, body: Callable[[], None]) -> None:
-        body()
+        self._importing.add(name)
+        try:
+            body()
+        finally:
+            self._importing.discard(name)
         if name == "torch" and self._watch is None:
             self._watch_torch(is_late=False)
         elif name in LATER and self._watch is not None:
@@ -67,8 +72,9 @@ class Starter:
         atexit.register(self._leave)
         if delivery.needs_process_group:
             watch.end_with_process_group()
-        for name in filter(sys.modules.__contains__, LATER):
-            watch.follow(name)
+        for name in LATER:
+            if name in sys.modules and name not in self._importing:
+                watch.follow(name)
         if is_late:
             watch.adopt_older_objects()
 
