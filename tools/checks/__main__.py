@@ -17,6 +17,7 @@ from tools.evidence.code import INDEX
 from tools.evidence.records import Record
 from tools.grid.suite import suites
 from tools.stacks.environment import Environment
+from trainfix.checking.rules.job import Finding
 from trainfix.core.declaration import SILENT
 from trainfix.repros.kit.judge import CURED
 from trainfix.repros.kit.outcome import RIGHT
@@ -30,6 +31,10 @@ def _tell_alarms(title: str, run: Checked) -> None:
             )
         if "fault of its own" in verdict.trouble:
             print(f"FAULT {title}: {outcome.case}: {verdict.trouble}")
+
+
+def _findings(run: Checked, wanted: str) -> list[Finding]:
+    return [one for case, verdict in run if case.verdict == wanted for one in verdict.findings]
 
 
 def _where_silent(record: Record) -> Environment | None:
@@ -49,12 +54,9 @@ def bugs(ids: Sequence[str], patched: bool) -> None:
         # Its needs stay on, as in its proof: without them the run may not get as far.
         needs = [one for one in INDEX.with_needs([patch_id]) if one != patch_id]
         before = checked(where, module, patches=needs, exactly=True)
-        found = [
-            one
-            for outcome, verdict in before
-            if outcome.verdict == SILENT
-            for one in verdict.findings
-        ]
+        # What a right case shows too is of the reproducer's loop, and not of this bug.
+        unrelated = {one.kind for one in _findings(before, RIGHT)}
+        found = [one for one in _findings(before, SILENT) if one.kind not in unrelated]
         is_named = any(patch_id in one.patches for one in found)
         tried, flagged, named = tried + 1, flagged + bool(found), named + is_named
         kinds = " ".join(sorted({one.kind for one in found}))
