@@ -3,12 +3,14 @@
 python dev.py checks bugs [ID...]      each silent bug's reproducer, without its patch and with it
 python dev.py checks GRID RELEASE      a grid with every patch that it needs; `zero` is ZeRO's
 
-It prints the misses, and each finding on a run that matches plain PyTorch.
+A bug is `named` with its patch, only `flagged`, `missed`, or `stepless` if its reproducer takes no
+optimizer step. Each finding on a run that matches plain PyTorch is printed too.
 """
 
 from __future__ import annotations
 
 import argparse
+import collections
 import sys
 from collections.abc import Sequence
 
@@ -46,7 +48,7 @@ def _where_silent(record: Record) -> Environment | None:
 
 
 def bugs(ids: Sequence[str], patched: bool) -> None:
-    flagged, named, tried = 0, 0, 0
+    counts: collections.Counter[str] = collections.Counter()
     for patch_id in ids or [one for one in INDEX.ids if SILENT in INDEX.load(one).symptoms]:
         where, module = _where_silent(Record(patch_id)), INDEX.reproducer(patch_id)
         if where is None:
@@ -57,15 +59,19 @@ def bugs(ids: Sequence[str], patched: bool) -> None:
         # What a right case shows too is of the reproducer's loop, and not of this bug.
         unrelated = {one.kind for one in _findings(before, RIGHT)}
         found = [one for one in _findings(before, SILENT) if one.kind not in unrelated]
-        is_named = any(patch_id in one.patches for one in found)
-        tried, flagged, named = tried + 1, flagged + bool(found), named + is_named
+        if found:
+            result = "named" if any(patch_id in one.patches for one in found) else "flagged"
+        else:
+            has_steps = any(verdict.steps for case, verdict in before if case.verdict == SILENT)
+            result = "missed" if has_steps else "stepless"
+        counts[result] += 1
         kinds = " ".join(sorted({one.kind for one in found}))
-        print(f"{'named' if is_named else 'flagged' if found else 'missed'} {patch_id}: {kinds}")
+        print(f"{result} {patch_id}: {kinds}")
         _tell_alarms(f"{patch_id}, unpatched", before)
         if patched:
             _tell_alarms(patch_id, checked(where, module, patches=[patch_id], defaults=True))
         sys.stdout.flush()
-    print(f"Of {tried} silent bugs, {flagged} are flagged, and for {named} the patch is named.")
+    print(f"{counts.total()} silent bugs:", ", ".join(f"{n} {one}" for one, n in counts.items()))
 
 
 def tell_grid(release: str, run: Checked) -> None:

@@ -117,4 +117,6 @@ class Engines:
 def _has_callers_hook(loss: Any) -> bool:
     """A weight that such a hook gives the loss is not the engine's."""
     hooks = (getattr(loss, "_backward_hooks", None) or {}).values()
-    return any(not getattr(hook, "__module__", "").startswith("deepspeed.") for hook in hooks)
+    engines = ("deepspeed.", tensor_backward_scaling.__name__)  # that patch stands in for its hooks
+    functions = (getattr(hook, "func", hook) for hook in hooks)
+    return any(not str(getattr(one, "__module__", "")).startswith(engines) for one in functions)
