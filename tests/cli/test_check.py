@@ -19,6 +19,11 @@ JOB = PROGRAMS / "checked.py"
 DEFAULT = Environment()
 ACCUMULATES_WRONGLY = Environment("torch-2.6", ("deepspeed==0.18.2",))
 
+SHIFTS_TWICE = Environment(
+    "trainer-4",
+    ("accelerate==1.10.1", "huggingface_hub==0.34.4", "tokenizers==0.22.1", "transformers==4.57.6"),
+)
+
 
 @pytest.fixture
 def start(tmp_path):
@@ -109,6 +114,23 @@ def test_a_librarys_bug_names_its_patch_and_the_patch_cures_it(check, stack, tmp
     assert "triggered: deepspeed-zero2-accumulation" in patched.stdout
     stuck = check("--steps=3", "--", *job(), "no-step", stack=stack)
     assert "The weights get gradients and never move." in stuck.stdout, stuck
+
+
+@pytest.mark.parametrize("stack", [on(SHIFTS_TWICE)])
+@pytest.mark.parametrize(
+    ("cause", "patches"),
+    [
+        ("checkpointing", ["transformers-checkpointing-frozen-input"]),
+        ("autocast", ["torch-autocast-no-grad"]),
+        ("detach", []),
+        ("captions", ["transformers-double-shift"]),
+    ],
+)
+def test_only_the_patch_that_fits_the_job_is_named(check, stack, tmp_path, cause, patches):
+    options = ["--unpatched", "--steps=3", "--json=report.json"]
+    done = check(*options, "--", "python", PROGRAMS / "miswired.py", cause, stack=stack)
+    (finding,) = json.loads((tmp_path / "report.json").read_text())["findings"]
+    assert finding["patches"] == patches, done
 
 
 @pytest.mark.parametrize(

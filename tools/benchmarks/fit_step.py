@@ -15,9 +15,9 @@ import torch
 import transformers
 
 import trainfix
-from tools.benchmarks.measuring import ratio
+from tools.benchmarks.measuring import paired_ratio
 
-ACCUMULATION, STEPS, ROUNDS = 4, 4, 40
+ACCUMULATION, STEPS, ROUNDS = 4, 4, 100
 Tick = Callable[[], None]
 
 
@@ -88,7 +88,7 @@ def main() -> None:
         trainfix.revert()
         return seconds
 
-    print(f"{ratio(patched_step_time, step_time, ROUNDS):.3f}x time")
+    print(paired_ratio(patched_step_time, step_time, ROUNDS))
 
 
 if __name__ == "__main__":

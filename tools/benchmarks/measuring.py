@@ -16,6 +16,13 @@ def ratio(measured: Timed, baseline: Timed, rounds: int) -> float:
     return statistics.median(ours) / statistics.median(theirs)
 
 
+def paired_ratio(measured: Timed, baseline: Timed, rounds: int) -> str:
+    """The median of each round's own ratio, which a slow drift leaves alone; its 95% interval."""
+    ratios = sorted(ours / theirs for ours, theirs in zip(*interleaved(measured, baseline, rounds)))
+    edge = int(rounds / 2 - 0.98 * rounds**0.5)
+    return f"{statistics.median(ratios):.3f}x ({ratios[edge]:.3f} to {ratios[-1 - edge]:.3f})"
+
+
 def interleaved(measured: Timed, baseline: Timed, rounds: int) -> tuple[list[float], list[float]]:
     """The times of each, less two to warm up. They take turns to go first."""
     times: dict[Timed, list[float]] = {measured: [], baseline: []}

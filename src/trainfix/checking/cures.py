@@ -63,7 +63,7 @@ _DEEPSPEED = {
 _TRANSFORMERS = {
     "accumulation-divided-twice": ("divided-twice", "transformers"),
     "accumulation-undivided": ("undivided", "transformers"),
-    "checkpointing-frozen-input": ("no-gradient", ""),
+    "checkpointing-frozen-input": ("no-gradient", "checkpointing"),
     "custom-loss-not-divided": ("undivided", "transformers own-loss"),
     "deepspeed-loss-scale": ("divided-twice miscounted", "transformers deepspeed"),
     "double-shift": ("shifted-twice", ""),
@@ -85,7 +85,7 @@ CURES = {
     **{f"pytorch-lightning-{bug}": row for bug, row in _LIGHTNING.items()},
     "accelerate-no-sync-loss-scale": ("engine-weight undivided", "zero0|zero1 accumulation"),
     "accelerate-sampler-epoch": ("same-order", "accelerate|transformers ranks"),
-    "torch-autocast-no-grad": ("no-gradient", ""),
+    "torch-autocast-no-grad": ("no-gradient", "mixed-precision"),
     "torch-dcp-hidden-step": ("hidden-step", ""),
     "torch-fsdp2-rank-unused": (_WRONG, "fsdp2 unused"),
     "trl-loss-not-divided": ("undivided", "transformers"),

@@ -44,7 +44,7 @@ class Call:
         self.caller = caller()
         self.visits: dict[Tracked, Visit] = {}
         self.losses: list[losses.Loss] = []
-        self.reaches_an_input = False
+        self.reaches_an_input = self.casts_a_weight = False
         self.scale = Sample([1.0])
         self.excess: Callable[[float], float] | None = None  # given the loss scale
         self.undo = contextlib.ExitStack()
@@ -115,6 +115,8 @@ class Autograd:
             kind = type(node).__name__
             if kind == "AccumulateGrad":
                 leaves.append(node.variable)
+            elif kind == "ToCopyBackward0":
+                call.casts_a_weight |= hasattr(node.next_functions[0][0], "variable")
             elif "Loss" in kind or "Entropy" in kind:
                 self._hook_loss(call, node, inputs)
         weights = [one for one in leaves if self._is_a_weight(one)]

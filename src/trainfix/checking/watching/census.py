@@ -40,6 +40,7 @@ def live_objects() -> dict[str, list[Any]]:
 class Census:
     def __init__(self) -> None:
         self.schedulers: list[Any] = []
+        self.has_checkpointing = False  # transformers' own; it may leave no trace in the graph
         self.pieces: dict[int, list[Piece]] = {}  # by the holder's id
         self._tracked: dict[int, Tracked] = {}  # by the leaf's id
         self._names: dict[int, tuple[str, Any]] = {}
@@ -57,7 +58,10 @@ class Census:
         if not new:
             return
         found = live_objects()
-        self._names.update(_names_in(found["Module"]))
+        modules = [one for one in found["Module"] if issubclass(type(one), torch.nn.Module)]
+        self._names.update(_names_in(modules))
+        flags = (vars(one).get("gradient_checkpointing") for one in modules)
+        self.has_checkpointing = any(one is True for one in flags)
         kinds = (kind for kind in _SOUGHT if "LR" in kind or kind == "OneCycle")
         self.schedulers = list({id(one): one for kind in kinds for one in found[kind]}.values())
         wrappers.place(found, self)
@@ -96,7 +100,6 @@ class Census:
 
 def _names_in(modules: list[Any]) -> dict[int, tuple[str, Any]]:
     """Each parameter's name in the largest model that has it, and the module that owns it."""
-    modules = [one for one in modules if issubclass(type(one), torch.nn.Module)]
     children = {id(child) for one in modules for child in _children(one)}
     models = []
     for root in (one for one in modules if id(one) not in children):

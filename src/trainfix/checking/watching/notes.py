@@ -61,6 +61,8 @@ class Notes:
             step.clip = (
                 (math.inf if zero.is_split_by_tensor(scope.engine) else limit) if limit else None
             )
+        step.setup += ["checkpointing"] * self._census.has_checkpointing
+        step.setup += ["mixed-precision"] * any(call.casts_a_weight for call in calls)
         self._close(step, scope)
         return step
 
