@@ -63,6 +63,7 @@ def shifts(model: ast.ClassDef, forward: ast.FunctionDef, losses: dict[str, str]
     source = ast.unparse(forward)
     found = ["input"] if SHIFTED_INPUT.search(source) else []
     found += ["slice"] if SLICED_LABELS.search(source) else []
+    passed_on = []  # which counts only if it takes no loss itself
     for call in (one for one in ast.walk(forward) if isinstance(one, ast.Call)):
         given = {one.arg: ast.unparse(one.value) for one in call.keywords}
         if ast.unparse(call.func) == "self.loss_function":
@@ -70,9 +71,8 @@ def shifts(model: ast.ClassDef, forward: ast.FunctionDef, losses: dict[str, str]
                 return [*found, "loss"]
         elif "labels" in given.get("labels", "") and ast.unparse(call.func).startswith("self."):
             inner = re.search(rf"{re.escape(ast.unparse(call.func))} = (\w+)", ast.unparse(model))
-            found += [f"in {inner[1] if inner else 'another model'}"]
-            break
-    return found
+            passed_on.append(f"in {inner[1] if inner else 'another model'}")
+    return found + passed_on[:1]
 
 
 def resolved(ways: list[str], found: dict[str, list[str]]) -> list[str]:
