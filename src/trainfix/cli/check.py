@@ -5,7 +5,7 @@ training, and ends it. The exit code is 0 if nothing was found, 1 for a finding,
 not check.
 
 example:
-  trainfix check -- torchrun --nproc-per-node 2 train.py
+  trainfix check -- python train.py
 """
 
 from __future__ import annotations
@@ -24,7 +24,11 @@ from trainfix.inputs import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [OPTIONS] -- COMMAND..."
+    parser.usage = (
+        "%(prog)s [-h] [--steps N]\n"
+        "       [--unpatched] [--ignore RULE]\n"
+        "       [--json FILE] -- COMMAND..."
+    )
     parser.add_argument(
         "--steps", type=_steps, default=DEFAULT_STEPS, metavar="N", help="by default %(default)s"
     )
