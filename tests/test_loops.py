@@ -115,12 +115,6 @@ def test_the_command_refuses_bad_input_before_it_starts(arguments, cause, capsys
         (RIGHT, RIGHT._replace(triggered=["a"]), "unchanged", False),
         (RIGHT, RIGHT._replace(corrected=["a"]), "false-claim", True),
         (RIGHT, RIGHT._replace(readings={"weights": [1.0 + 2e-16]}), "other-bits", True),
-        (
-            RIGHT,
-            RIGHT._replace(readings={}, corrected=["deepspeed-zero-fp16-communication"]),
-            "unrounded",
-            False,
-        ),
         *[(RIGHT, after, "spoilt", True) for after in (WRONG, CRASH, REFUSAL)],
         (RIGHT, HANG, "new-hang", True),
         *[(before, RIGHT, "cured", False) for before in (WRONG, CRASH, HANG)],

@@ -9,7 +9,6 @@ from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT, SILENT
 
 REFUSAL = "refusal"  # a TrainfixError
 NOT_FINITE = "is not finite"
-ROUNDING = "deepspeed-zero-fp16-communication"  # its bug can stay within the judge's tolerance
 VIOLATIONS = {
     "spoilt": "what was right is no longer",
     "other-bits": "a right result has other bits",
@@ -22,7 +21,6 @@ VIOLATIONS = {
 NOTES = {
     "unchanged": "right both ways, with the same bits",
     "masked": "right both ways, with other bits: clipping hides a bug that trainfix corrects",
-    "unrounded": "right both ways, with other bits: unpatched, gradients were rounded to fp16",
     "cured": "right only with trainfix",
     "refused": "failed without trainfix, which refuses it and names the cause",
     "claimed": 'wrong both ways, although trainfix logs "corrected this run"',
@@ -65,8 +63,6 @@ class Trial(NamedTuple):
             if after.verdict != RIGHT:
                 return "spoilt"
             if after.readings != before.readings:
-                if list(after.corrected) == [ROUNDING]:
-                    return "unrounded"
                 return "masked" if self.masked else "other-bits"
             return "false-claim" if after.corrected else "unchanged"
         if after.verdict in (RIGHT, REFUSAL):
