@@ -17,8 +17,10 @@ READS_FOLDERS = releases("transformers", since="4.41")
 # Upstream's own fix loads a prompt encoder's output as its embedding, and crashes.
 READS_ONLY_FOLDERS = releases("transformers", since="4.41", fixed="5.23")
 # An older PEFT's prefix is a tuple, which most releases' Llama refuses at the first step.
-TAKES_A_PREFIX = releases("peft", since="0.14") | releases(
-    "transformers", since="4.46", fixed="4.47"
+TAKES_A_PREFIX = (
+    releases("peft", since="0.14")
+    | releases("transformers", since="4.41", fixed="4.42")
+    | releases("transformers", since="4.46", fixed="4.47")
 )
 
 
