@@ -62,4 +62,4 @@ is_hooked = "__call__" in vars(torch.nn.Embedding) or hasattr(
 print("the end", is_hooked, next(model.parameters()).sum().item())
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()
-    time.sleep(0.5)  # a thread of Gloo that still needs Python at its exit aborts the process
+    time.sleep(0.5)  # so that Gloo's threads are done before Python exits

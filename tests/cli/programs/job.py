@@ -19,4 +19,4 @@ for _ in range(30):
 print(torch.ones(1001).bfloat16().histc(1).item())
 if torch.distributed.is_initialized():
     torch.distributed.destroy_process_group()
-    time.sleep(0.5)  # a thread of Gloo that still needs Python at its exit aborts the process
+    time.sleep(0.5)  # so that Gloo's threads are done before Python exits
