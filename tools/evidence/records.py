@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tools.evidence.code import INDEX, digest_of
+from tools.evidence.code import INDEX, digest_of, digest_of_standin
 from tools.evidence.releases import distribution, releases_of
 from tools.stacks.declaration import EVIDENCE, read_toml
 from tools.stacks.environment import Environment
@@ -29,6 +29,7 @@ class Stored:
     adding: list[str] = field(default_factory=list)
     code: str = ""
     stacks: dict[str, list[str]] = field(default_factory=dict)
+    standins: dict[str, str] = field(default_factory=dict)
     runs: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -51,7 +52,9 @@ class Record:
         self.findings = {
             where: finding
             for where, finding in recorded.items()
-            if stored.code == self.code and stored.stacks.get(where.stack) == self._held(where)
+            if stored.code == self.code
+            and stored.stacks.get(where.stack) == self._held(where)
+            and stored.standins.get(where.standin) == _standin_of(where)
         }
         self.is_outdated = bool(recorded) and not self.findings
 
@@ -86,6 +89,8 @@ class Record:
             for finding, places in self.by_finding().items()
         ]
         lines = [f'code = "{self.code}"', f"stacks = {_inline(dict(sorted(stacks.items())))}"]
+        standins = {where.standin: _standin_of(where) for where in self.findings if where.standin}
+        lines += [f"standins = {_inline(dict(sorted(standins.items())))}"] if standins else []
         lines += ["runs = [", *(f"    {run}," for run in runs), "]", ""]
         by_hand = self.path.read_text(encoding="utf-8").partition(DIVIDER)[0].rstrip()
         draft = self.path.with_suffix(".draft")
@@ -113,6 +118,10 @@ def finding_of(verdict: str, detail: str = "", unpatched: Any = (), beside: Any 
 
 def in_release_order(named: object) -> list[Any]:
     return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", str(named))]
+
+
+def _standin_of(where: Environment) -> str | None:
+    return digest_of_standin(where.standin) if where.standin else None
 
 
 def _inline(table: dict[str, Any]) -> str:
