@@ -32,7 +32,7 @@ else:  # hidden from type checkers, which would take any misspelt name for a val
         return getattr(declaration, name)
 
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "CRASH",
     "HANG",

@@ -1,7 +1,10 @@
 """Several wrappers on one target, ours and other libraries'."""
 
 import functools
+import inspect
 import itertools
+import operator
+import typing
 
 import pytest
 import wrapt
@@ -92,3 +95,54 @@ def test_the_frameworks_errors_pass_through(world):
     world.apply()
     with pytest.raises(TypeError, match="unsupported operand"):
         world.load().add("a", 1)
+
+
+def test_a_fix_that_patches_share_runs_once_and_stays_until_the_last_is_reverted(world):
+    world.write("fakepatches/fakelib/_shared.py", "fix = lambda f, a, b: f(a, b) + ['shared']")
+    hook = "from fakepatches.fakelib._shared import fix\npatch.wrap('fakelib.maths:add')(fix)"
+    for bug in "ab":
+        world.patch(bug, code=hook)
+    library = world.load()
+    world.apply()
+    assert library.add(3, 2) == [1, "shared"]
+    world.revert("fakelib-a")
+    assert library.add(3, 2) == [1, "shared"]
+    world.revert("fakelib-b")
+    assert library.add(3, 2) == [1]
+
+
+@pytest.mark.parametrize("name", ["plain", "rows"])
+def test_a_wrapper_answers_introspection_as_its_original_does(world, name):
+    world.write(
+        "fakelib/shapes.py",
+        """
+        def plain(a: int, b=2, *rest, c=3, **options) -> list:
+            "Its text."
+            return [a]
+
+        def rows(a, b=2):
+            yield a
+        """,
+    )
+    passing = f"patch.wrap('fakelib.shapes:{name}')(lambda f, *args, **kw: f(*args, **kw))"
+    world.patch("bug", code=passing)
+    shapes = world.load("fakelib.shapes")
+    questions = [
+        *(inspect.getfullargspec, inspect.signature, inspect.isgeneratorfunction),
+        *(inspect.getsource, typing.get_type_hints, lambda function: list(function(7))),
+        functools.partial(inspect.signature, follow_wrapped=False),
+        operator.attrgetter("__defaults__", "__kwdefaults__", "__doc__", "__qualname__"),
+    ]
+    original = getattr(shapes, name)
+    world.apply()
+    wrapper = getattr(shapes, name)
+    assert wrapper is not original
+    assert [ask(wrapper) for ask in questions] == [ask(original) for ask in questions]
+
+
+def test_a_patch_that_the_run_got_round_is_not_reported_as_applied(world):
+    world.patch("bug")
+    world.load()
+    assert world.apply()["fakelib-bug"].state == "applied"
+    world.session.index.load("fakelib-bug").bypassed = "the loop was replaced"
+    assert str(world.entry("bug")) == "fakelib-bug is failed: the loop was replaced"

@@ -64,6 +64,7 @@ class Patch:
         self.default, self.unpatched, self.reproducer = default, unpatched, reproducer
         self.hooks: list[Hook] = []
         self.triggered = False
+        self.bypassed: str | None = None  # how the run got round its hooks, if it did
         self._unwarned = threading.Lock()
 
     @property

@@ -41,11 +41,11 @@ def _home(value: Any) -> str:
 
 
 def _used_by(function: Any, homes: set[str]) -> Iterator[Any]:
-    names = set(_names(function.__code__))
-    for value in (function.__globals__[name] for name in names & set(function.__globals__)):
+    names = _names(function.__code__)
+    for value in (function.__globals__[name] for name in names if name in function.__globals__):
         yield value
         if inspect.ismodule(value) and _home(value) in homes:
-            yield from (vars(value)[name] for name in names & set(vars(value)))
+            yield from (vars(value)[name] for name in names if name in vars(value))
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
@@ -53,8 +53,7 @@ def _used_by(function: Any, homes: set[str]) -> Iterator[Any]:
             continue
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+@functools.lru_cache(maxsize=None)  # patches share most of their code
+def _names(code: CodeType) -> frozenset[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)

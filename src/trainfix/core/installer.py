@@ -10,7 +10,7 @@ import os
 import sys
 from typing import Callable, Iterable, Iterator
 
-from trainfix.core import locate
+from trainfix.core import aliases, locate
 from trainfix.core.declaration import Patch
 from trainfix.core.errors import TrainfixError, describe, warn
 from trainfix.core.hooks import AroundImport, Hook, Undo
@@ -68,16 +68,21 @@ class Installer:
                 for record in self._records.values():
                     record.forget_verdict()
             settled_at = None
-            while settled_at != self.imports.ended:
-                settled_at = self.imports.ended
-                for _, record in sorted(self._records.items()):
-                    verdict = self._verdict(record, selection)
-                    due = verdict and verdict.state == DUE  # else its needs stay unloaded
-                    order = self._index.needs_first(record.id) if due else [record.id]
-                    for one in self._loaded(order):
-                        self._settle(one, selection)
+            with aliases.batched():
+                while settled_at != self.imports.ended:
+                    settled_at = self.imports.ended
+                    self._settle_all(selection)
         finally:
             self._syncing = False
+
+    def _settle_all(self, selection: Selection) -> None:
+        for _, record in sorted(self._records.items()):
+            verdict = self._verdict(record, selection)
+            if verdict is None or verdict is record.entry:  # too early, or nothing to install
+                continue
+            due = verdict.state == DUE  # else its needs stay unloaded
+            for one in self._loaded(self._index.needs_first(record.id) if due else [record.id]):
+                self._settle(one, selection)
 
     def _loaded(self, ids: Iterable[str]) -> list[_Record]:
         return [self._records[one] for one in ids if one in self._records]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib.util
 import os
 import re
@@ -74,10 +76,18 @@ def _is_package(origin: str) -> bool:
 def _version_in_source(origin: str) -> str | None:
     beside = [os.path.join(os.path.dirname(origin), "version.py")] if _is_package(origin) else []
     for path in (origin, *beside):
-        literals = list(_VERSION_LITERAL.finditer(_read(path)))
-        if literals:
-            return literals[-1].group(1)  # tensorboardX 2.5 says "dev" first
+        with contextlib.suppress(OSError):
+            stat = os.stat(path)
+            literal = _version_literal(path, stat.st_mtime_ns, stat.st_size)
+            if literal:
+                return literal
     return None
+
+
+@functools.lru_cache(maxsize=64)  # every gate asks, and transformers hides its `__version__`
+def _version_literal(path: str, *stamp: int) -> str | None:
+    literals = _VERSION_LITERAL.findall(_read(path))
+    return literals[-1][0] if literals else None  # tensorboardX 2.5 says "dev" first
 
 
 def _version_in_metadata(package: str, origin: str) -> str | None:

@@ -9,7 +9,7 @@ import sys
 from trainfix.core.errors import PatchError, SettingsError, warn
 from trainfix.core.importhook import ImportWatcher
 from trainfix.core.index import Index
-from trainfix.core.report import APPLIED, PROBLEMS, Entry, Report
+from trainfix.core.report import APPLIED, FAILED, PROBLEMS, Entry, Report
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings, asks_for_plugins, log_level_in, require_release
 
@@ -138,6 +138,9 @@ class Session:
         for patch_id, note in self._lateness.items():
             if patch_id in after:
                 settled[patch_id].reason += f", {note}"
+        for patch in map(self.index.load, after):
+            if patch.bypassed:  # it has warned of that itself
+                settled[patch.id] = Entry(patch.id, FAILED, patch.bypassed, patch.triggered)
 
         def entry_of(patch_id: str) -> Entry:
             from trainfix.core.judgement import as_reported, decide

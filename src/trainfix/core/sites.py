@@ -6,15 +6,15 @@ unpatched code, and pickle refuses one.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import itertools
-import operator
-import sys
+import inspect
 from types import FunctionType, ModuleType
 from typing import Any, Callable
 
 import wrapt
 
+from trainfix.core import aliases
 from trainfix.core.errors import TrainfixError
 from trainfix.core.hooks import Undo, Wrap, nothing_to_undo
 from trainfix.core.signature import require_fit
@@ -24,6 +24,7 @@ _sites: dict[int, _Site] = {}  # by the wrapper's id: functools.wraps would copy
 
 
 def add_layer(owner: Any, name: str, layer: Wrap) -> Undo:
+    aliases.settle(vars(owner).get(name))
     stored = wrapt.resolve_path(owner, name)[2]
     site = _site_under(stored, owner)
     if site is not None and layer in site.layers:
@@ -59,11 +60,7 @@ class _Site:
         self.original = _function_of(stored)
         self.layers: list[Wrap] = []
         self.call: Callable[..., Any] = self.original
-
-        @functools.wraps(self.original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return self.call(*args, **kwargs)
-
+        wrapper = _wrapper_of(self)
         if not isinstance(self.original, FunctionType):  # pickle must find it under its name
             in_module = isinstance(owner, ModuleType)
             wrapper.__module__ = owner.__name__ if in_module else owner.__module__
@@ -73,13 +70,14 @@ class _Site:
         wrapt.apply_patch(owner, name, self.installed)
         _sites[id(wrapper)] = self
         if isinstance(owner, ModuleType):
-            _rebind_aliases(self.original, wrapper)
+            aliases.rebind(self.original, wrapper)
 
     def set_layers(self, layers: list[Wrap]) -> None:
         self.layers = layers
         call = self.original
-        for layer in self.layers:
-            call = functools.partial(layer.fix, call)
+        # A fix that several patches share is their common mechanism, and runs once.
+        for fix in dict.fromkeys(layer.fix for layer in layers):
+            call = functools.partial(fix, call)
         self.call = call
 
     def remove(self, layer: Wrap) -> None:
@@ -94,7 +92,26 @@ class _Site:
             else:
                 wrapt.apply_patch(self.owner, self.name, self.stored)
         if isinstance(self.owner, ModuleType):
-            _rebind_aliases(self.wrapper, self.original)
+            aliases.rebind(self.wrapper, self.original)
+
+
+def _wrapper_of(site: _Site) -> Any:
+    """It answers `inspect` as the original does, also where that does not follow `__wrapped__`."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return site.call(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from site.call(*args, **kwargs))
+
+    original = site.original
+    chosen: Any = generator if inspect.isgeneratorfunction(original) else wrapper
+    functools.update_wrapper(chosen, original)
+    if isinstance(original, FunctionType):
+        chosen.__defaults__, chosen.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+    with contextlib.suppress(TypeError, ValueError):  # compiled code may have none
+        chosen.__signature__ = inspect.signature(original)
+    return chosen
 
 
 def _function_of(stored: Any) -> Callable[..., Any]:
@@ -116,16 +133,3 @@ def _site_under(stored: Any, owner: Any) -> _Site | None:
             return site if both_modules and site.layers else None
         function = getattr(function, "__wrapped__", None)
     return None
-
-
-def _rebind_aliases(old: object, new: object) -> None:
-    """Point every module's `from x import f` copy of `old` at `new`."""
-    for module in list(sys.modules.values()):
-        if not issubclass(type(module), ModuleType):
-            continue
-        # Not vars(): a lazy module would load on being asked.
-        namespace = object.__getattribute__(module, "__dict__")
-        if any(map(operator.is_, namespace.values(), itertools.repeat(old))):
-            for name, value in list(namespace.items()):
-                if value is old:
-                    namespace[name] = new
