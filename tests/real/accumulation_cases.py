@@ -1,11 +1,16 @@
 """Run in a stack: Trainer's accumulation on harder models, losses and loops."""
 
+import inspect
+import itertools
+import logging
 import random
 from functools import partial
+from logging.handlers import BufferingHandler
 
 import torch
 import transformers
 
+import trainfix
 from trainfix.core import locate
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _start
@@ -90,6 +95,15 @@ def loss_over_the_steps(self, model, inputs, num_items_in_batch=None):
     return whole.causal_loss(model, inputs) / self.args.gradient_accumulation_steps
 
 
+def steps_on(self, *args, **kwargs):
+    return transformers.Trainer.training_step(self, *args, **kwargs)
+
+
+def over_the_steps(model, batch):
+    return whole.causal_loss(model, batch) / 4
+
+
+MASKED, UNSHIFTED, AVERAGE = partial(whole.bert, "MaskedLM"), whole.unshifted_loss, whole.averaged()
 SCORES = [{**row, "labels": row["labels"].float()} for row in whole.classes(7)]
 SMOOTHED = partial(whole.causal_loss, label_smoothing=0.1)
 LORA_CLASSIFIER = partial(with_lora, whole.bert, "SEQ_CLS", "query")
@@ -100,29 +114,47 @@ add("GPT-2 with LoRA", partial(with_lora, _trainer.gpt2, "CAUSAL_LM", "c_attn"),
 add("a classifier with LoRA", LORA_CLASSIFIER, whole.classes(7), whole.unshifted_loss, **BY_TWOS)
 add("a regression", partial(whole.bert, num_labels=1), SCORES, own_loss, **BY_TWOS)
 add("label smoothing", llama, UNEVEN, SMOOTHED, label_smoothing_factor=0.1)
-add("a micro-batch with no label", whole.DropsTheCount, whole.texts([3, 0, 5, 1, 0, 2, 2, 7]))
-add("an epoch shorter than a step", whole.DropsTheCount, UNEVEN[:3])
-add("a short last window", whole.DropsTheCount, UNEVEN[:7], when=STEPS_AT_THE_END)
-add("a subclass that passes on", whole.DropsTheCount, UNEVEN, methods={"compute_loss": passes_on})
-add("an old compute_loss", llama, UNEVEN, methods=OLD_LOSS)
-add("an old compute_loss, and no count", whole.TakesNoCount, UNEVEN, methods=OLD_LOSS)
+add("a micro-batch with no label", MASKED, whole.texts([3, 0, 5, 1, 0, 2, 2, 7]), UNSHIFTED)
+add("an epoch shorter than a step", MASKED, UNEVEN[:3], UNSHIFTED)
+add("a short last window", MASKED, UNEVEN[:7], UNSHIFTED, when=STEPS_AT_THE_END)
+add("a subclass that passes on", MASKED, UNEVEN, UNSHIFTED, methods={"compute_loss": passes_on})
+add("a step that passes on", MASKED, UNEVEN, UNSHIFTED, methods={"training_step": steps_on})
+add(
+    "the same on two ranks",
+    MASKED,
+    ALIKE_BY_RANK,
+    UNSHIFTED,
+    methods={"training_step": steps_on},
+    ranks=2,
+)
+add("a model of the user's", whole.DropsTheCount, UNEVEN, AVERAGE)
+add("the same, in an epoch shorter than a step", whole.DropsTheCount, UNEVEN[:3], AVERAGE)
+add("an old compute_loss", llama, UNEVEN, AVERAGE, methods=OLD_LOSS)
+add("an old compute_loss, and no count", whole.TakesNoCount, UNEVEN, AVERAGE, methods=OLD_LOSS)
 add(
     "an old compute_loss with as many labels as steps",
     llama,
     whole.texts([4] * 8),
     methods={"compute_loss": old_masked_mean},
 )
-add("an old step", llama, UNEVEN, methods={"training_step": old_step_around_trainers})
+add(
+    "an old step",
+    llama,
+    UNEVEN,
+    AVERAGE,
+    methods={"training_step": old_step_around_trainers},
+    when=TAKES_A_COUNT,
+)
 for make_model in (llama, whole.TakesNoCount):
     add(
         f"an old compute_loss over the steps: {make_model.__name__}",
         make_model,
         EVEN,
+        over_the_steps,  # twice, as on 4.45
         methods={"compute_loss": old_loss_over_the_steps},
-        when=TAKES_A_COUNT,
     )
-add("two ranks", whole.DropsTheCount, ALIKE_BY_RANK, ranks=2)
-add("two ranks, uneven", whole.DropsTheCount, UNEVEN, ranks=2, when=COUNTS_ACROSS_RANKS)
+add("two ranks", MASKED, ALIKE_BY_RANK, UNSHIFTED, ranks=2)
+add("two ranks, uneven", MASKED, UNEVEN, UNSHIFTED, ranks=2, when=COUNTS_ACROSS_RANKS)
 add("an old compute_loss on two ranks", llama, EVEN, methods=OLD_LOSS, ranks=2)
 
 add("Llama, even", llama, EVEN, healthy=True)
@@ -145,7 +177,7 @@ def stream(rank):
         def __iter__(self):
             return iter(UNEVEN)
 
-    trainer = whole.new_trainer(rank, whole.DropsTheCount(), UNEVEN)
+    trainer = whole.new_trainer(rank, whole.uncounted_llama(), UNEVEN)
     loader = trainer.accelerator.prepare(torch.utils.data.DataLoader(Stream()))
     trainer.get_train_dataloader = lambda: loader
     return whole.check(trainer)
@@ -235,37 +267,88 @@ def offloaded(rank):
     return training.digest(training.weights_of(trainer.model))
 
 
-@repro.case("an old compute_loss over a literal", when=TAKES_A_COUNT)
-def refused(rank):
-    def compute_loss(self, model, inputs, return_outputs=False):
-        return whole.causal_loss(model, inputs) / 4
+@repro.case("data that seldom draws, and dropout", healthy=True)
+def seldom_random(rank):
+    calls, model = itertools.count(1), llama()
 
-    try:
-        whole.new_trainer(rank, llama(), EVEN, {"compute_loss": compute_loss}).train()
-    except Exception as error:
-        require("cannot tell" in str(error), str(error))
-    else:
-        require(False, "it guessed")
+    def collate(rows):
+        batch = transformers.default_data_collator(rows)
+        noise = torch.randint(2, batch["input_ids"].shape) if next(calls) % 4 == 0 else 0
+        return {**batch, "input_ids": batch["input_ids"] - noise}
+
+    model.model.norm.register_forward_hook(lambda *args: torch.dropout(args[-1], 0.3, True))
+    trainer = whole.new_trainer(rank, model, EVEN)
+    trainer.data_collator = collate
+    trainer.train()
+    return training.digest(training.weights_of(model))
 
 
-def under_deepspeed(rank, make_model, rows, stage=2, **options):
+@repro.case("a model that draws, on uneven rows")
+def drawing_model(rank):
+    model = whole.uncounted_llama()
+    model.model.norm.register_forward_pre_hook(lambda *_: torch.rand(()) > 2 or None)
+    return whole.check(whole.new_trainer(rank, model, whole.texts([0, 3, 7, 2, 6, 0, 1, 4])))
+
+
+@repro.case("no callback sees more batches than a stream has", when=TAKES_A_COUNT)
+def no_filler_is_seen(rank):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(EVEN[:6])
+
+    class Listener(transformers.TrainerCallback):
+        def on_substep_end(self, *_, **__):
+            events.append("substep")
+
+        def on_step_end(self, args, state, *_, **__):
+            events.append(state.epoch)
+
+    events, trainer = [], whole.new_trainer(rank, llama(), EVEN, max_steps=2)
+    loader = trainer.accelerator.prepare(torch.utils.data.DataLoader(Stream()))
+    trainer.get_train_dataloader = lambda: loader
+    trainer.add_callback(Listener())
+    trainer.train()
+    require(events == [*["substep"] * 3, 4 / 8, "substep", 6 / 8], f"the callback saw {events}")
+
+
+@repro.case("a loop that was replaced is reported")
+def replaced_loop(rank):
+    patch_id, log = "transformers-mean-of-means", BufferingHandler(100)
+    logging.getLogger("trainfix").addHandler(log)
+    ours = transformers.Trainer._inner_training_loop
+    for loop, state in ((inspect.unwrap(ours), "failed"), (ours, "applied")):
+        transformers.Trainer._inner_training_loop = loop
+        whole.new_trainer(rank, llama(), EVEN).train()
+        require(trainfix.status()[patch_id].state == state, str(trainfix.status()[patch_id]))
+    said = [line.getMessage() for line in log.buffer if "not active" in line.getMessage()]
+    require(len(said) == 1 and patch_id in said[0], f"it said {said}")
+
+
+@repro.case("a crash fix outlives a switch that is off", when=TAKES_A_COUNT)
+def switched_off(rank):
+    trainfix.apply(skip=["transformers-mean-of-means", "transformers-accumulation-undivided"])
+    return whole.check(whole.new_trainer(rank, llama(), UNEVEN, OLD_LOSS), AVERAGE)
+
+
+def under_deepspeed(rank, make_model, rows, loss_of=whole.causal_loss, stage=2, **options):
     _start.join(rank)
     setup = STOCK._replace(stage=stage, ranks=rank.world_size, accumulation=4)
     config = {**_trainer.deepspeed_options(setup)["deepspeed"], "train_micro_batch_size_per_gpu": 1}
-    return whole.check(whole.new_trainer(rank, make_model(), rows, deepspeed=config, **options))
+    return whole.check(
+        whole.new_trainer(rank, make_model(), rows, deepspeed=config, **options), loss_of
+    )
 
 
 if HAS_DEEPSPEED:
-    repro.case("ZeRO-3")(
-        partial(under_deepspeed, make_model=whole.DropsTheCount, rows=UNEVEN, stage=3)
-    )
-    repro.case("ZeRO-2 on two ranks", ranks=2)(
-        partial(under_deepspeed, make_model=whole.DropsTheCount, rows=ALIKE_BY_RANK)
-    )
-    for make_model in (llama, whole.TakesNoCount, whole.DropsTheCount):
+    masked = partial(under_deepspeed, make_model=MASKED, loss_of=UNSHIFTED)
+    repro.case("ZeRO-3")(partial(masked, rows=UNEVEN, stage=3))
+    repro.case("ZeRO-2 on two ranks", ranks=2)(partial(masked, rows=ALIKE_BY_RANK))
+    for make_model in (llama, whole.uncounted_llama, whole.TakesNoCount, whole.DropsTheCount):
+        uneven = partial(under_deepspeed, make_model=make_model, rows=UNEVEN)
+        is_the_users = isinstance(make_model, type)
         repro.case(f"ZeRO-2: {make_model.__name__}")(
-            partial(under_deepspeed, make_model=make_model, rows=UNEVEN)
+            partial(uneven, loss_of=AVERAGE if is_the_users else whole.causal_loss)
         )
         repro.case(f"ZeRO-1, an old compute_loss: {make_model.__name__}")(
-            partial(under_deepspeed, make_model=make_model, rows=UNEVEN, stage=1, methods=OLD_LOSS)
+            partial(uneven, loss_of=AVERAGE, stage=1, methods=OLD_LOSS)
         )

@@ -1,8 +1,11 @@
-"""Run in a stack: Trainer over DeepSpeed, with a loss of the user's own."""
+"""Run in a stack: Trainer on losses, models and subclasses that a user wrote.
 
-import logging
+OWN_LOSS_ON names the hardware. A case in doubt only returns its digest: nothing may change there.
+"""
+
+import copy
+import os
 from functools import partial
-from logging.handlers import BufferingHandler
 
 import torch
 import transformers
@@ -13,178 +16,294 @@ from trainfix.repros.deepspeed import _start
 from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.transformers import _trainer
+from trainfix.repros.transformers import _whole_batch as whole
 
-STEPS = 4  # of accumulation
-repro = Reproducer(_trainer.prepare_with_deepspeed)
-COUNTS_ACROSS_RANKS = releases("transformers", since="4.47")
-TRAINER_DIVIDES = releases("transformers", since="4.48").covers_installed()
+ON = os.environ.get("OWN_LOSS_ON", "cpu")  # or deepspeed, gpu, device_map, data_parallel
+STEPS, ROWS_A_BATCH = 3, 2  # a division by 3 cannot be undone bit for bit
+ROWS = whole.texts([1, 3, 7, 2, 6, 6, 1, 4, 2, 5, 7, 7])
+MEAN, SHARE, DOUBT = "mean", "share", "in doubt"
+IS_DIVIDED_AGAIN = (
+    ON == "deepspeed" and releases("transformers", fixed="4.49").covers_installed()
+) or releases("transformers", since="5.2", fixed="5.5.4").covers_installed()
+Trainer = transformers.Trainer
 
 
-def token_loss(logits, labels, reduction="mean"):
-    return cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten(), reduction=reduction)
+def prepare():
+    if ON == "deepspeed":
+        _start.prepare()
+    whole.prepare()
 
 
-def train(
-    rank,
-    make_model=_trainer.llama,
-    loss_func=None,
-    compute_loss=None,
-    stage=1,
-    steps=STEPS,
-    **options,
+repro = Reproducer(prepare)
+
+
+def new_trainer(rank, model, methods, clip):
+    options = {"gradient_accumulation_steps": STEPS, "max_grad_norm": clip}
+    options["per_device_train_batch_size"] = 1 if ON == "data_parallel" else ROWS_A_BATCH
+    if ON == "deepspeed":
+        _start.join(rank)
+        setup = STOCK._replace(stage=1, ranks=rank.world_size, accumulation=STEPS)
+        options["deepspeed"] = _trainer.deepspeed_options(setup)["deepspeed"]
+        options["deepspeed"]["gradient_clipping"] = clip
+    elif ON != "cpu":
+        _trainer.stay_in_one_process()
+        options["use_cpu"] = False
+    if ON == "device_map":
+        import accelerate
+
+        inner = "inner." if hasattr(model, "inner") else ""
+        accelerate.dispatch_model(model, {f"{inner}model": 0, f"{inner}lm_head": 1})
+    return whole.new_trainer(rank, model, ROWS, methods, **options)
+
+
+def train(rank, fate, loss_of, make_model=_trainer.llama, methods=None, clip=0.0, **attributes):
+    """`loss_of(model, batch, count)` is what the script means, for one micro-batch."""
+    plain = make_model()
+    trainer = new_trainer(rank, copy.deepcopy(plain), methods, clip)
+    vars(trainer).update(attributes)
+    logged = trainer.train().training_loss
+    got = _trainer._whole_weights(trainer.model)
+    if fate == DOUBT:
+        return training.digest(got)
+    start, losses = training.weights_of(plain), []
+    optimizer = torch.optim.SGD(plain.parameters(), lr=whole.LEARNING_RATE)
+    size = STEPS * rank.world_size
+    batches = list(torch.utils.data.DataLoader(ROWS, ROWS_A_BATCH))
+    for first in range(0, len(batches), size):
+        step = batches[first : first + size]
+        count = sum(batch["labels"].ge(0).sum() for batch in step)
+        loss = sum(loss_of(plain, batch, count) for batch in step) / (size if fate == MEAN else 1)
+        optimizer.zero_grad()
+        loss.backward()
+        if clip:
+            torch.nn.utils.clip_grad_norm_(plain.parameters(), clip)
+        optimizer.step()
+        losses.append(loss.item())
+    weights = (got, training.weights_of(plain), start)
+    training.require_same_update(*map(whole._as_one, weights), 1e-4)
+    due = sum(losses) / len(losses)
+    # Trainer's figure is one rank's, and of one backward. Under DataParallel it is not weighed.
+    # Where the backend divides a mean, the gradients are right and the figure is left as it is.
+    is_plain = rank.world_size == 1 and "training_step" not in (methods or {})
+    if is_plain and ON != "data_parallel" and not IS_DIVIDED_AGAIN:
+        require(abs(logged - due) < 1e-4 * due, f"it logged a loss of {logged}, not {due}")
+    return training.digest(got)
+
+
+def add(name, fate, loss_of=None, ranks=1, **options):
+    if ranks == 1 or ON == "cpu":
+        body = partial(train, fate=fate, loss_of=loss_of, **options)
+        repro.case(f"{fate}: {name}", ranks=ranks)(body)
+
+
+class Parts:
+    """What a user makes a loss of."""
+
+    def __init__(self, logits, labels, count, trainer=None):
+        self.logits, self.count, self.trainer = logits, count, trainer
+        self.labels = labels.to(logits.device)
+        if torch.is_tensor(count):
+            self.count = count.flatten()[0].to(logits.device)
+        self.each = whole.token_loss(logits, self.labels, reduction="none")
+        self.mean, self.total = (
+            whole.token_loss(logits, self.labels, reduction=how) for how in ("mean", "sum")
+        )
+        self.own = self.labels.ge(0).sum()
+
+    @property
+    def steps(self):
+        return STEPS if self.trainer is None else self.trainer.args.gradient_accumulation_steps
+
+    @property
+    def rows(self):
+        return cross_entropy(self.logits[:, 0], self.labels[:, -1])
+
+
+def meaning(formula):
+    def loss_of(model, batch, count):
+        return formula(Parts(model(input_ids=batch["input_ids"]).logits, batch["labels"], count))
+
+    return loss_of
+
+
+def method_for(formula):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        logits = model(input_ids=inputs["input_ids"]).logits
+        return formula(Parts(logits, inputs["labels"], num_items_in_batch, self))
+
+    return {"compute_loss": compute_loss}
+
+
+def model_for(formula):
+    class Own(whole.TakesNoCount):
+        def forward(self, input_ids, labels=None, **loss_kwargs):
+            outputs = self.inner(input_ids=input_ids)
+            if labels is None:
+                return outputs
+            logits = outputs.logits
+            return {"loss": formula(Parts(logits, labels, loss_kwargs.get("num_items_in_batch")))}
+
+    return Own
+
+
+def logs_the_count(p):
+    print(f"{p.count} tokens", p.count > 0, p.count + 1, p.mean.detach() * p.count)
+    return p.mean
+
+
+def by_task(first, second):
+    return lambda p: (first if int(p.own) % 2 else second)(p)
+
+
+MEANS = {
+    "a mean": lambda p: p.mean,
+    "a masked mean": lambda p: p.total / p.own,
+    "a guarded mean": lambda p: p.each.sum() / (p.own + 1e-8),
+    "a mean over rows": lambda p: p.each.view(len(p.labels), -1).sum(1).mean(),
+    "classes with weights": lambda p: whole.token_loss(
+        p.logits, p.labels, weight=torch.linspace(1, 3, 32).to(p.logits.device)
+    ),
+    "two terms": lambda p: p.mean + 0.5 * p.rows,
+    "a penalty that is a sum": lambda p: p.mean + 0.01 * p.logits.square().sum(),
+    "a weight on the device": lambda p: p.mean * p.labels.ge(0).float().mean(),
+    "no reduction of torch's": lambda p: p.each.logsumexp(0),
+    "two tasks": by_task(lambda p: p.mean, lambda p: p.total / p.own),
+    "a count that is only logged": logs_the_count,
+}
+SHARES = {
+    "over the count": lambda p: p.total / p.count,
+    "over a guarded count": lambda p: p.total / (p.count + 1e-8),
+    "times a reciprocal": lambda p: p.total * (1 / p.count),
+    "a weighted mean": lambda p: p.mean * (p.own / p.count),
+    "each item over the count": lambda p: (p.each / p.count).sum(),
+    "two heads, stacked": lambda p: torch.stack([p.total / p.count, p.total / p.count]).mean(),
+    "with an extra": lambda p: p.total / p.count + 0.1 * p.rows,
+}
+DOUBTS = {
+    "over a constant": lambda p: p.mean / STEPS,
+    "masked, over a constant": lambda p: p.total / p.own / STEPS,
+    "each item over a constant": lambda p: (p.each / STEPS).mean(),
+    "over a count of its own": lambda p: p.total / (p.own * STEPS),
+    "a plain sum": lambda p: p.total,
+    "over a float of the count": lambda p: p.mean * (1 + 1 / float(p.count)),
+    "a task of each kind": by_task(lambda p: p.mean, lambda p: p.total / p.count),
+}
+for fate, formulas in ((MEAN, MEANS), (SHARE, SHARES), (DOUBT, DOUBTS)):
+    for name, formula in formulas.items():
+        add(name, fate, meaning(formula), methods=method_for(formula))
+for name, fate, formula in (
+    ("a masked mean", MEAN, MEANS["a masked mean"]),
+    ("over the count", SHARE, SHARES["over the count"]),
+    ("over a constant", DOUBT, DOUBTS["over a constant"]),
 ):
-    _start.join(rank)
-    model = make_model()
-    setup = STOCK._replace(stage=stage, ranks=rank.world_size, accumulation=steps)
-    trainer = _trainer.new_trainer(rank, model, **_trainer.deepspeed_options(setup), **options)
-    trainer.compute_loss_func = loss_func
-    if compute_loss:
-        trainer.__class__ = type("Own", (type(trainer),), {"compute_loss": compute_loss})
-    trainer.train()
-    return _trainer.check(model, make_model(), _trainer.BATCH_SIZE * steps * rank.world_size)
+    loss_of = meaning(formula)
+    if (fate, ON) == (MEAN, "data_parallel"):  # each replica takes its own mean
+        loss_of = partial(
+            lambda own, *args: whole.averaged(partial(own, count=None))(*args[:2]), loss_of
+        )
+    add(f"in the model, {name}", fate, loss_of, make_model=model_for(formula))
 
-
-def loss_func_case(name, formula, healthy=False):
-    """`formula` is of a micro-batch's mean, its sum, its tokens and the count of the whole step."""
-
-    def loss_func(outputs, labels, num_items_in_batch=None):
-        mean, total = (token_loss(outputs.logits, labels, how) for how in ("mean", "sum"))
-        print(f"{num_items_in_batch} tokens", num_items_in_batch > 0, num_items_in_batch + 1)
-        return formula(mean, total, labels.ne(-100).sum(), num_items_in_batch)
-
-    repro.case(f"compute_loss_func: {name}", healthy=healthy)(partial(train, loss_func=loss_func))
-
-
-loss_func_case("a mean", lambda mean, total, own, count: mean, healthy=True)
-loss_func_case("a masked mean", lambda mean, total, own, count: total / own, healthy=True)
-loss_func_case("undone", lambda mean, total, own, count: total / count * STEPS, healthy=True)
-loss_func_case("an average count", lambda mean, total, own, count: total / (count / STEPS), True)
-loss_func_case("over the count", lambda mean, total, own, count: total / count)
-loss_func_case("over a guarded count", lambda mean, total, own, count: total / (count + 1e-8))
-loss_func_case("times a reciprocal", lambda mean, total, own, count: total * (1 / count))
-loss_func_case("a weighted mean", lambda mean, total, own, count: mean * (own / count))
-loss_func_case("four of sixteen", lambda mean, total, own, count: mean * 4 / (count * 0.4))
-loss_func_case("over the steps", lambda mean, total, own, count: mean / STEPS)
-loss_func_case("masked, over the steps", lambda mean, total, own, count: total / own / STEPS)
-loss_func_case("times the steps' reciprocal", lambda mean, total, own, count: mean * (1 / STEPS))
-loss_func_case("over a count of its own", lambda mean, total, own, count: total / (own * STEPS))
-
-
-def discards_the_models_loss(self, model, inputs, num_items_in_batch=None):
-    outputs = model(**inputs, num_items_in_batch=num_items_in_batch)
-    return token_loss(outputs.logits, inputs["labels"])
-
-
-def undoes_the_second_division(self, model, inputs, num_items_in_batch=None):
-    return model(**inputs, num_items_in_batch=num_items_in_batch).loss * STEPS
-
-
-def averages_the_models_loss(self, model, inputs, num_items_in_batch=None):
-    return model(**inputs, num_items_in_batch=num_items_in_batch).loss.mean()
-
-
-def divides_by_the_count(self, model, inputs, num_items_in_batch=None):
-    return token_loss(model(**inputs).logits, inputs["labels"], "sum") / num_items_in_batch
-
-
-def divides_by_the_steps(self, model, inputs, num_items_in_batch=None):
-    return model(**inputs).loss / self.args.gradient_accumulation_steps
-
-
-def adds_a_weighted_mean(self, model, inputs, num_items_in_batch=None):
-    outputs = model(**inputs, num_items_in_batch=num_items_in_batch)
-    return outputs.loss + STEPS * (outputs.logits * 0).mean()
-
-
-repro.case(adds_a_weighted_mean.__name__)(partial(train, compute_loss=adds_a_weighted_mean))
-for override in (discards_the_models_loss, undoes_the_second_division):
-    repro.case(override.__name__, healthy=True)(partial(train, compute_loss=override))
-for override in (averages_the_models_loss, divides_by_the_count, divides_by_the_steps):
-    repro.case(override.__name__)(partial(train, compute_loss=override))
-
-
-def ignoring_the_count():
-    class Ignoring(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.inner = _trainer.llama()
-
-        def forward(self, input_ids, labels, **loss_kwargs):
-            return self.inner(input_ids=input_ids, labels=labels)
-
-    return Ignoring()
-
-
-repro.case("a model that ignores the count", healthy=True)(
-    partial(train, make_model=ignoring_the_count)
+PLAIN, SUMMED = meaning(MEANS["a mean"]), meaning(SHARES["over the count"])
+for name, fate, formula in (
+    ("over the steps", SHARE, lambda p: p.mean / p.steps),
+    ("the steps in a weight", DOUBT, lambda p: 0.7 / p.steps * p.mean),
+    ("undone", DOUBT if IS_DIVIDED_AGAIN else SHARE, lambda p: p.total / p.count * STEPS),
+    (
+        "an average count",
+        DOUBT if IS_DIVIDED_AGAIN else SHARE,
+        lambda p: p.total / (p.count / STEPS),
+    ),
+):
+    add(name, fate, meaning(formula), methods=method_for(formula))
+add(
+    "two tasks, clipped",
+    MEAN,
+    meaning(MEANS["two tasks"]),
+    methods=method_for(MEANS["two tasks"]),
+    clip=0.1,
 )
-repro.case("a model that takes none", healthy=not TRAINER_DIVIDES)(
-    partial(train, make_model=_trainer.gpt2)
+add(
+    "declared",
+    MEAN,
+    meaning(lambda p: p.mean / 3),
+    methods=method_for(lambda p: p.mean / 3),
+    loss_is_scaled_for_ga=False,
 )
-repro.case("ZeRO-3")(partial(train, stage=3))
-repro.case("as many ranks as steps, and one count for all", ranks=2, when=COUNTS_ACROSS_RANKS)(
-    partial(train, steps=2, average_tokens_across_devices=True)
+add(
+    "declared",
+    SHARE,
+    meaning(lambda p: p.mean / 3),
+    methods=method_for(lambda p: p.mean / 3),
+    loss_is_scaled_for_ga=True,
+)
+add(
+    "a compute_loss_func",
+    MEAN,
+    PLAIN,
+    compute_loss_func=lambda outputs, labels, **_: Parts(outputs.logits, labels, None).mean,
+)
+add("Llama", SHARE, SUMMED)
+add("a stock head that takes no count", SHARE, SUMMED, make_model=whole.uncounted_llama)
+add(
+    "a stock head that drops the count",
+    SHARE,
+    lambda model, batch, count: whole.unshifted_loss(model, batch, reduction="sum") / count,
+    make_model=partial(whole.bert, "MaskedLM"),
+) if ON != "device_map" else None
+add("on two ranks", MEAN, PLAIN, methods=method_for(MEANS["a mean"]), ranks=2)
+add(
+    "another kind on each rank",
+    DOUBT,
+    methods=method_for(lambda p: p.mean / (STEPS if p.trainer.args.process_index else 1)),
+    ranks=2,
 )
 
 
-def ragged_rows():
-    """Rows of unequal length. Trainer counts each one's first label, which nothing predicts."""
-    tokens = _trainer.texts(0, _trainer.BATCH_SIZE * STEPS)["input_ids"]
-    labels = tokens.clone()
-    for number, row in enumerate(labels):
-        row[(6, 3, 4, 6, 2, 5, 6, 5)[number] :] = -100
-    return tokens, labels
+def attacked(batch):
+    return {**batch, "input_ids": batch["input_ids"].flip(1)}
 
 
-def one_ragged_step(rank, formula, is_share, doubted, steps=STEPS):
-    """`formula` is of a micro-batch's sum, its scored tokens, the step's, and Trainer's count."""
-    _start.join(rank)
-    tokens, labels = (one[: _trainer.BATCH_SIZE * steps] for one in ragged_rows())
-    whole = int(labels[:, 1:].ne(-100).sum())
-
-    def loss_func(outputs, labels, num_items_in_batch=None):
-        total, own = token_loss(outputs.logits, labels, "sum"), labels[:, 1:].ne(-100).sum()
-        return formula(total, own, whole, num_items_in_batch)
-
-    model, plain = _trainer.llama(), _trainer.llama()
-    setup = STOCK._replace(stage=1, ranks=rank.world_size, accumulation=steps)
-    trainer = _trainer.new_trainer(rank, model, max_steps=1, **_trainer.deepspeed_options(setup))
-    trainer.train_dataset = [{"input_ids": x, "labels": y} for x, y in zip(tokens, labels)]
-    trainer.compute_loss_func = loss_func
-    log = BufferingHandler(100)
-    logging.getLogger("trainfix").addHandler(log)
-    trainer.train()
-    said = "\n".join(record.getMessage() for record in log.buffer)
-    print(said)  # for the check that a healthy run is not called corrected
-    doubts = said.count("cannot tell")
-    is_on = hasattr(transformers.Trainer.training_step, "__wrapped__")
-    require(doubts == (doubted and is_on), f"{doubts} warnings of a guess")
-
-    for x, y in zip(tokens.chunk(steps), labels.chunk(steps)):
-        loss = loss_func(plain(x), y, labels.ne(-100).sum())
-        (loss if is_share else loss / steps).backward()
-    torch.optim.SGD(plain.parameters(), lr=_trainer.LEARNING_RATE).step()
-    training.require_close(training.weights_of(model), training.weights_of(plain), 1e-5)
-    return training.digest(training.weights_of(model))
+def adversarial(self, model, inputs, *args):
+    loss = Trainer.training_step(self, model, inputs, *args)
+    self.accelerator.backward(self.compute_loss(model, attacked(inputs)))
+    return loss
 
 
-def ragged_case(name, formula, is_share, doubted=False, **options):
-    repro.case(f"ragged: {name}", healthy=not is_share)(
-        partial(one_ragged_step, formula=formula, is_share=is_share, doubted=doubted, **options)
+def backward_in_the_loss(self, model, inputs, num_items_in_batch=None):
+    compute_loss = method_for(MEANS["a mean"])["compute_loss"]
+    self.accelerator.backward(compute_loss(self, model, attacked(inputs)))
+    return compute_loss(self, model, inputs)
+
+
+def cured(edit):
+    def training_step(self, model, inputs, *args):
+        loss = Trainer.training_step(self, model, inputs, *args)
+        for weight in model.parameters() if self.accelerator.sync_gradients else ():
+            edit(weight.grad)
+        return loss
+
+    return {**method_for(MEANS["a mean"]), "training_step": training_step}
+
+
+def twice(model, batch, count):
+    return PLAIN(model, batch, count) + PLAIN(model, attacked(batch), count)
+
+
+if ON != "deepspeed":  # which counts each backward as a micro-batch, and hides the gradients
+    add(
+        "a second backward",
+        MEAN,
+        twice,
+        methods={**method_for(MEANS["a mean"]), "training_step": adversarial},
     )
-
-
-def logs_the_count(total, own, whole, count):
-    print(float(count))
-    return total / own
-
-
-ragged_case("a masked mean", lambda total, own, whole, count: total / own, False)
-ragged_case("a masked mean, and the count logged", logs_the_count, False)
-ragged_case("a weighted mean", lambda total, own, whole, count: total / own * (own / whole), True)
-ragged_case("by weights", lambda total, own, whole, count: total / (own * 2.5), False, True)
-ragged_case("times a literal", lambda total, own, whole, count: total / count * 4, False, True)
-ragged_case("halved", lambda total, own, whole, count: total / own / 2, False, True, steps=2)
-ragged_case("over a count that it keeps", lambda total, own, whole, count: total / whole, True)
-ragged_case("over another count", lambda total, own, whole, count: total / (whole - 2), True, True)
-ragged_case("over a literal", lambda total, own, whole, count: total / own / 4, True, True)
+    add(
+        "a backward in the loss",
+        MEAN,
+        twice,
+        methods={
+            "compute_loss": backward_in_the_loss,
+            "training_step": lambda *args: Trainer.training_step(*args),
+        },
+    )
+    add("a cure of the gradients", DOUBT, methods=cured(lambda gradient: gradient.div_(STEPS)))
+    add("a cure of their data", DOUBT, methods=cured(lambda gradient: gradient.data.div_(STEPS)))

@@ -5,9 +5,6 @@ import pytest
 from tests.real.support import all_right, on, reproduce, story
 from tools.stacks.environment import Environment
 
-TRANSFORMERS_4_47 = ("transformers==4.47.1", "tokenizers==0.21.0")
-TRANSFORMERS_4_48 = ("transformers==4.48.3", "tokenizers==0.21.0")
-
 
 def using(cases, stack, *pins, standin="", ci=False):
     environment = Environment(stack, pins, standin)
@@ -19,9 +16,6 @@ RUNS = [
     using("no_sync", "trainer-4", "deepspeed==0.16.0"),
     using("no_sync", "trainer-4", "deepspeed==0.20.3"),
     using("no_sync", "trainer-4", "accelerate==1.8.1", "deepspeed==0.18.2"),
-    using("own_loss", "trainer-4", *TRANSFORMERS_4_47, "deepspeed==0.15.4", ci=True),
-    using("own_loss", "trainer-4", "deepspeed==0.15.4"),
-    using("own_loss", "trainer-4", *TRANSFORMERS_4_48, "deepspeed==0.20.3"),
     using("schedule", "torch-2.6", "deepspeed==0.15.2", ci=True),
     using("schedule", "torch-2.6", "deepspeed==0.18.2"),
     using("schedule", "torch-2.6", "deepspeed==0.18.9"),

@@ -170,6 +170,7 @@ DEFAULT_SINCE = {
     "transformers-checkpointing-ddp": "0.4.0",
     "transformers-checkpointing-frozen-input": "0.4.0",
     "transformers-count-gather-none": "0.4.0",
+    "transformers-custom-loss-not-divided": "0.5.0",
     "transformers-custom-loss-signature": "0.4.0",
     "transformers-deepspeed-epoch-end": "0.4.0",
     "transformers-deepspeed-input-dtype": "0.4.0",

@@ -21,6 +21,7 @@ from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers._trainer import _whole_weights, stay_in_one_process
 
 RATE, TOLERANCE = 0.1, 1e-4
+OWN_MEANS = ("old-method", "mean-method", "mean-func")
 
 
 def prepare() -> None:
@@ -135,29 +136,33 @@ def _loss_func(setup: Setup) -> Callable[..., Any]:
     return mean if setup.loss == "mean-func" else share
 
 
-def _steps_of(setup: Setup, seen: list[list[int]]) -> list[list[int]]:
-    """The rows of each step. Only their order is taken from the run."""
+def _steps_of(setup: Setup, seen: list[list[int]]) -> list[list[list[int]]]:
+    """The rows of each step, by micro-batch and rank. Only their order is taken from the run."""
     by_rank: list[Any] = [seen] * setup.ranks
     if setup.ranks > 1:
         torch.distributed.all_gather_object(by_rank, seen)
-    batches, steps = [[*chain(*parts)] for parts in zip(*by_rank)], []
+    batches, steps = list(zip(*by_rank)), []
     every_row = list(range(len(heads.rows_of(setup))))
     require(len(batches) == EPOCHS * setup.batches, f"it trained on {len(batches)} batches")
     for first in range(0, len(batches), setup.batches):
         epoch, size = batches[first : first + setup.batches], setup.accumulation
-        require(sorted(chain(*epoch)) == every_row, f"an epoch's rows are {epoch}")
+        require(sorted(chain(*chain(*epoch))) == every_row, f"an epoch's rows are {epoch}")
         steps += [[*chain(*epoch[at : at + size])] for at in range(0, len(epoch), size)]
     return steps
 
 
-def _train_plainly(setup: Setup, model: Any, steps: list[list[int]]) -> training.Weights:
+def _train_plainly(setup: Setup, model: Any, steps: list[list[list[int]]]) -> training.Weights:
     rows = heads.rows_of(setup)
     optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
-    for done, numbers in enumerate(steps):
+    for done, parts in enumerate(steps):
         optimizer.param_groups[0]["lr"] = RATE * (1 - done / len(steps))
-        batch = heads.collate([rows[number] for number in numbers])
         optimizer.zero_grad()
-        heads.loss_of(setup, heads.logits_of(model, batch), batch["labels"]).backward()
+        # A mean of the user's own asks for the average of the micro-batches' losses.
+        parts = parts if setup.loss in OWN_MEANS else [[*chain(*parts)]]
+        for numbers in parts:
+            batch = heads.collate([rows[number] for number in numbers])
+            loss = heads.loss_of(setup, heads.logits_of(model, batch), batch["labels"])
+            (loss / len(parts)).backward()
         optimizer.step()
     return training.weights_of(model)
 

@@ -20,7 +20,6 @@ SUITE = Suite(
     "tools.grid.trainer.cases",
     since="4.37",
     opt_in=[
-        "transformers-custom-loss-not-divided",
         "transformers-epoch-tail-dropped",
         "transformers-first-label-counted",
         "transformers-length-sampler-order",

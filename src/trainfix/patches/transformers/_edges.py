@@ -2,24 +2,7 @@
 
 from trainfix.core.edges import Edge
 
-_TRAINER = "transformers.trainer:Trainer"
-_FETCHES_WINDOWS = Edge("transformers", "4.46", f"{_TRAINER}.get_batch_samples")
-
 EDGES = {
-    "_weighing": [
-        _FETCHES_WINDOWS,
-        Edge(
-            "transformers",
-            "4.49",
-            f"{_TRAINER}.compute_loss",
-            text=r"model_accepts_loss_kwargs or self\.compute_loss_func",
-        ),
-    ],
-    "_windows": [
-        _FETCHES_WINDOWS,
-        Edge("transformers", "4.47", _TRAINER, text=r"do_sync_step = \(step \+ 1\)"),
-        Edge("transformers", "5.27.1", f"{_TRAINER}._run_epoch", text=r"do_sync_step = True"),
-    ],
     "prefetch_bucket_float": [
         Edge("transformers", "4.33", "transformers.integrations.deepspeed:HfTrainerDeepSpeedConfig")
     ],

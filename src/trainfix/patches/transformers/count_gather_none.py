@@ -15,7 +15,7 @@ patch = Patch(
     fix="Gathers nothing there.",
     affects=releases("transformers", since="4.46.2", fixed="4.48"),
     errors=["passed to `_gpu_gather_one`"],
-    needs=["transformers-mean-of-means", "transformers-step-without-sync"],
+    needs=["transformers-step-without-sync"],
     fingerprint=Fingerprint(FETCH, digests=["65c724a4d233", "90adf53bc1f9"]),
 )
 

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any
+from typing import Any, ContextManager
 
-from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches._lending import lent
 from trainfix.patches.transformers._loader import loader_of
-from trainfix.patches.transformers._run import LOOP, engine_of
+from trainfix.patches.transformers._step import owner
+from trainfix.patches.transformers._step.run import Run, engine_of
 
 patch = Patch(
     "transformers-deepspeed-epoch-end",
@@ -26,24 +28,26 @@ patch = Patch(
 )
 
 
-@patch.wrap(LOOP)
-def step_with_trainer(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    if not self.is_deepspeed_enabled:
-        return original(self, *args, **kwargs)
-    accelerator, backward = self.accelerator, self.accelerator.backward
+def step_with_trainer(run: Run) -> ContextManager[None]:
+    trainer = run.trainer
+    if not trainer.is_deepspeed_enabled:
+        return contextlib.nullcontext()
+    accelerator, backward = trainer.accelerator, trainer.accelerator.backward
 
     @functools.wraps(backward)
     def catch_up(loss: Any, **options: Any) -> Any:
-        engine = engine_of(self)
+        engine = engine_of(trainer)
         is_told = getattr(engine, "_is_gradient_accumulation_boundary", None) is not None
         lacking = -(engine.micro_steps + 1) % engine.gradient_accumulation_steps()
-        if lacking and accelerator.sync_gradients and not is_told and _is_at_an_epochs_end(self):
+        if lacking and accelerator.sync_gradients and not is_told and _is_at_an_epochs_end(trainer):
             patch.trigger()
             engine.micro_steps += lacking
         return backward(loss, **options)
 
-    with lent(vars(accelerator), "backward", catch_up):
-        return original(self, *args, **kwargs)
+    return lent(vars(accelerator), "backward", catch_up)
+
+
+owner.join(patch, around_run=step_with_trainer)
 
 
 def _is_at_an_epochs_end(trainer: Any) -> bool:

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 import math
 import sys
+from functools import partial
 from typing import Any
 
-from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
-from trainfix.patches.transformers._filling import EVERY_EPOCH, filling
-from trainfix.patches.transformers._run import LOOP, current_run, running
+from trainfix.patches.transformers._step import filling, owner
+from trainfix.patches.transformers._step.run import current_run
 
 PLANNERS = (TRAINERS_LOOP, "set_initial_training_values")  # the second from 4.49
 
@@ -16,16 +17,15 @@ patch = Patch(
     summary="With accumulation, Trainer ends before it has seen the rows of every epoch",
     symptoms=[SILENT],
     cause="The steps of an epoch are rounded down, so the plan leaves out each short last window.",
-    fix="Rounds them up, as 4.52 does. Where Trainer would not step at the epoch's end, it fills "
-    "the window up with empty micro-batches, which never reach the model.",
+    fix="Rounds them up, as 4.52 does. Where Trainer would not step at the epoch's end, it makes "
+    "Trainer count the window as full. No method or callback sees a batch more.",
     affects=releases("transformers", since="4.31", fixed="4.52", untested_since="0"),
     default=False,
     unpatched="the run ended early, or an epoch's last batches got no step of their own.",
-    needs=["transformers-mean-of-means", "transformers-window-sized-by-rows"],
+    needs=["transformers-accumulation-undivided", "transformers-window-sized-by-rows"],
     limits="It changes the number of steps, and so the schedule and the place where a checkpoint "
-    "resumes: keep it on, or off, for a whole run. Callbacks get `on_substep_end` for the empty "
-    "micro-batches, and 4.46 counts them in the epoch that it logs. Before 4.47 it leaves alone an "
-    "epoch that is shorter than one step.",
+    "resumes: keep it on, or off, for a whole run. Before 4.47 it leaves alone an epoch "
+    "that is shorter than one step.",
     fingerprint=Fingerprint(
         *(f"transformers.trainer:Trainer.{one}" for one in PLANNERS),
         digests=["5f679816640a", "6185b023875f", "64d42286ccb9", "b3d5d47cc921", "e32e32b6024e"],
@@ -49,9 +49,4 @@ def max_or_rounded_up(*numbers: Any, **options: Any) -> Any:
 
 
 patch.add("transformers.trainer:max", max_or_rounded_up)
-
-
-@patch.wrap(LOOP)
-def step_at_each_epochs_end(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    with running(self) as run, filling(run, patch, EVERY_EPOCH):
-        return original(self, *args, **kwargs)
+owner.join(patch, around_run=partial(filling.at_the_end_of, filling.EVERY_EPOCH, patch))

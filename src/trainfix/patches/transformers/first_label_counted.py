@@ -7,7 +7,8 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.patches._lending import lent
 from trainfix.patches.transformers._causal import shifts_labels
 from trainfix.patches.transformers._library import NEWEST
-from trainfix.patches.transformers._run import LOOP, Run, current_run, running
+from trainfix.patches.transformers._step import owner
+from trainfix.patches.transformers._step.run import Run, current_run
 
 FETCH = "transformers.trainer:Trainer.get_batch_samples"
 
@@ -31,12 +32,14 @@ patch = Patch(
 )
 
 
-@patch.wrap(LOOP)
-def note_a_causal_model(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    with running(self) as run:
-        is_seen_to = getattr(self, "_loss_shifts_labels", False)
-        run.skips_first_label = not is_seen_to and shifts_labels(self.model)
-        return original(self, *args, **kwargs)
+@contextlib.contextmanager
+def _noting_a_causal_model(run: Run) -> Iterator[None]:
+    is_left_out = getattr(run.trainer, "_loss_shifts_labels", False)
+    run.skips_first_label = not is_left_out and shifts_labels(run.trainer.model)
+    yield
+
+
+owner.join(patch, around_run=_noting_a_causal_model)
 
 
 @patch.wrap(FETCH)
@@ -55,7 +58,7 @@ def count_what_is_scored(
 
 
 def _shifted(batches: Iterator[Any], loans: contextlib.ExitStack, hidden: list[Any]) -> Any:
-    from trainfix.patches.transformers._labels import labels_of
+    from trainfix.patches.transformers._step.labels import labels_of
 
     def shift(batch: Any) -> Any:
         labels = labels_of(batch)
@@ -69,7 +72,7 @@ def _shifted(batches: Iterator[Any], loans: contextlib.ExitStack, hidden: list[A
 
 
 def _notice(run: Run, hidden: list[Any]) -> None:
-    from trainfix.patches.transformers._labels import IGNORED
+    from trainfix.patches.transformers._step.labels import IGNORED
 
     if hidden and (run.trainer.model_accepts_loss_kwargs or run.trainer.compute_loss_func):
         run.trigger_if(patch, sum(first.ne(IGNORED).sum() for first, _ in hidden) > 0)

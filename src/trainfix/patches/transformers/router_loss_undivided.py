@@ -2,12 +2,15 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
-from trainfix.patches.transformers import _weighing
 from trainfix.patches.transformers._causal import shifts_labels
 from trainfix.patches.transformers._library import NEWEST
+from trainfix.patches.transformers._step import owner
+
+if TYPE_CHECKING:
+    from trainfix.patches.transformers._step.micro_batch import MicroBatch
 
 patch = Patch(
     "transformers-router-loss-undivided",
@@ -19,42 +22,46 @@ patch = Patch(
     affects=releases("transformers", since="4.46", open_through=NEWEST),
     unpatched="`router_aux_loss_coef` was in effect multiplied by the accumulation steps, and by "
     "the ranks where tokens are averaged across them.",
-    needs=_weighing.NEEDS,
+    needs=owner.NEEDS,
     limits="If you have divided the coefficient to make up for this, turn the patch off. It knows "
     "only the terms that transformers' own causal models add, Bamba's z-loss among them, and not "
-    "under `torch.compile`, `DataParallel` or offloaded activations. The logged loss keeps the "
-    "undivided term.",
-    fingerprint=Fingerprint(
-        _weighing.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]
-    ),
+    "under `torch.compile` or offloaded activations. The logged loss keeps the undivided term.",
+    fingerprint=Fingerprint(owner.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]),
 )
+
 # Where a model or its configuration keeps the coefficient of each kind of term.
 OF_BALANCING = ("router_aux_loss_coef", "aux_loss_coef", "moe_loss_weight")
 OF_MEANS = ("z_loss_coefficient", "density_router_loss_weight")
 
 
-@_weighing.rule(patch, _weighing.AMONG_TOKENS)
-def divide_the_extras(micro: Any) -> None:
-    if len(micro.summands) < 2 or not (micro.is_the_models and micro.was_given_the_count):
-        return
-    if not any(one.is_cross_entropy and one.is_sum for one in micro.summands):
-        return
-    if math.isnan(micro.weight) or micro.is_averaged:
-        return
-    if not micro.run.once(shifts_labels, micro.trainer.model, True):
-        return
-    holders = micro.run.once(_holders, micro.trainer.model)
-    first_scalings = [one.scalings[0][0] for one in micro.summands if one.scalings]
-    for one in micro.summands:
-        if _is_a_stock_extra(one, holders) and first_scalings.count(one.scalings[0][0]) == 1:
-            share = 1 / (micro.weight * micro.steps)
-            one.scalings[0][0].register_hook(functools.partial(_scaled, share))
-            patch.trigger()
+def divide_the_extras(micro: MicroBatch) -> bool:
+    run, backward = micro.run, micro.backward
+    if backward is None or not (backward.is_trainers_loss and micro.verdict.uses_the_count):
+        return False
+    if micro.loss_func is not None or not run.once(shifts_labels, run.trainer.model, True):
+        return False
+    holders, given = run.once(_holders, run.trainer.model), backward.given
+    last_scalings = [term.scalings[0][0] for term in backward.terms if term.scalings]
+    extras = [
+        term.scalings[0][0]
+        for term in backward.terms
+        if _is_a_stock_extra(term, holders) and last_scalings.count(term.scalings[0][0]) == 1
+    ]
+    share = 1 / (given.ranks * micro.steps)
+    for node in extras if share < 1 else ():
+        node.register_hook(functools.partial(_scaled, share))
+        patch.trigger()
+    return bool(extras)
+
+
+owner.join(patch, at_backward=divide_the_extras)
 
 
 def _is_a_stock_extra(term: Any, holders: list[Any]) -> bool:
     """Any other term may have its share already, from a count or steps that the graph hides."""
     if not term.scalings or not all(node.name().startswith("MulB") for node, _ in term.scalings):
+        return False
+    if not term.has_only_constants:
         return False
     coefficient, *others = term.factors()
     if term.is_sum and len(others) == 1 and others[0] > 1:  # the number of experts
@@ -63,17 +70,17 @@ def _is_a_stock_extra(term: Any, holders: list[Any]) -> bool:
         names = OF_MEANS
     else:
         return False
-    known = [getattr(one, name, None) for one in holders for name in names]
-    numbers = [one for one in known if isinstance(one, (int, float)) and one]
-    return any(math.isclose(coefficient, one, rel_tol=1e-6) for one in numbers)
+    known = [getattr(holder, name, None) for holder in holders for name in names]
+    numbers = [part for part in known if isinstance(part, (int, float)) and part]
+    return any(math.isclose(coefficient, number, rel_tol=1e-6) for number in numbers)
 
 
 def _holders(model: Any) -> list[Any]:
     from transformers import PreTrainedModel
 
-    head = next(one for one in model.modules() if isinstance(one, PreTrainedModel))
+    head = next(part for part in model.modules() if isinstance(part, PreTrainedModel))
     return [head, head.config, getattr(head.config, "text_config", None)]
 
 
 def _scaled(factor: float, gradients: Any, _: Any) -> Any:
-    return tuple(None if one is None else one * factor for one in gradients)
+    return tuple(None if part is None else part * factor for part in gradients)

@@ -1,12 +1,15 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, ContextManager
+from typing import TYPE_CHECKING, ContextManager
 
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches._lending import lent
-from trainfix.patches.transformers import _weighing
-from trainfix.patches.transformers._run import Run
+from trainfix.patches.transformers._step import owner
+from trainfix.patches.transformers._step.run import Run
+
+if TYPE_CHECKING:
+    from trainfix.patches.transformers._step.micro_batch import MicroBatch
 
 patch = Patch(
     "transformers-seq2seq-count-shifted",
@@ -26,11 +29,14 @@ def _counting_every_label(run: Run) -> ContextManager[None]:
     config = getattr(trainer.accelerator.unwrap_model(trainer.model), "config", None)
     if not (getattr(config, "is_encoder_decoder", False) and trainer._loss_shifts_labels):
         return contextlib.nullcontext()
-    run.counts_first_label_again = True
+    run.at_backward.append(_notice_the_count)
     return lent(vars(trainer), "_loss_shifts_labels", False)
 
 
-@_weighing.rule(patch, _weighing.AMONG_TOKENS, around_loop=_counting_every_label)
-def notice_the_count(micro: Any) -> None:
-    if micro.run.counts_first_label_again and any(s.is_over(micro.count) for s in micro.summands):
+def _notice_the_count(micro: MicroBatch) -> bool:
+    if micro.verdict.uses_the_count:
         patch.trigger()
+    return False
+
+
+owner.join(patch, around_run=_counting_every_label)

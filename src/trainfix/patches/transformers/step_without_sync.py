@@ -2,13 +2,13 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any
+from typing import Any, ContextManager
 
-from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches._lending import lent
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
-
-LOOP = f"transformers.trainer:Trainer.{TRAINERS_LOOP}"
+from trainfix.patches.transformers._step import owner
+from trainfix.patches.transformers._step.run import Run
 
 patch = Patch(
     "transformers-step-without-sync",
@@ -19,15 +19,14 @@ patch = Patch(
     fix="Stays out of `no_sync` at a micro-batch that is followed by a step.",
     affects=releases("transformers", since="4.46.2", fixed="4.47"),
     unpatched="each rank stepped on gradients of its own, so the ranks' weights drifted apart.",
-    fingerprint=Fingerprint(LOOP, digests=["a33977e742d4", "b1e3cdee3cb2"]),
+    fingerprint=Fingerprint(owner.LOOP, digests=["a33977e742d4", "b1e3cdee3cb2"]),
 )
 
 
-@patch.wrap(LOOP)
-def average_before_each_step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    accelerator = self.accelerator
-    if accelerator.num_processes == 1 or self.is_deepspeed_enabled:  # which averages anyway
-        return original(self, *args, **kwargs)
+def average_before_each_step(run: Run) -> ContextManager[None]:
+    accelerator = run.trainer.accelerator
+    if accelerator.num_processes == 1 or run.trainer.is_deepspeed_enabled:  # which averages anyway
+        return contextlib.nullcontext()
     no_sync = accelerator.no_sync
 
     def unless_it_steps(model: Any) -> Any:
@@ -36,5 +35,7 @@ def average_before_each_step(original: Original, self: Any, *args: Any, **kwargs
             return contextlib.nullcontext()
         return no_sync(model)
 
-    with lent(vars(accelerator), "no_sync", unless_it_steps):
-        return original(self, *args, **kwargs)
+    return lent(vars(accelerator), "no_sync", unless_it_steps)
+
+
+owner.join(patch, around_run=average_before_each_step)

@@ -16,7 +16,7 @@ patch = Patch(
     affects=releases("transformers", since="4.46", fixed="4.52"),
     unpatched="some of each epoch's last batches were skipped, and the gradients of the others "
     "were added to the next epoch's first step.",
-    needs=["transformers-mean-of-means", "transformers-step-without-sync"],
+    needs=["transformers-step-without-sync"],
     limits="The number of steps stays as Trainer planned it, without the short windows. So a run "
     "of several epochs ends early, and resumes a step further on for each epoch, as it does for "
     "any other number of rows: see `transformers-epoch-tail-dropped`. On 4.46 the short window "

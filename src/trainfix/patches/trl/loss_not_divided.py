@@ -1,14 +1,8 @@
 from __future__ import annotations
 
-import inspect
-import re
-from typing import Any
-
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
-from trainfix.patches.transformers import _weighing
-
-# Each one's loss is the mean over a micro-batch.
-TRAINERS = re.compile(r"trl\..*\.(bco|cpo|dpo|gkd|kto|orpo|reward)_trainer")
+from trainfix.patches.transformers._step import owner
+from trainfix.patches.transformers._step.plan import Correction
 
 patch = Patch(
     "trl-loss-not-divided",
@@ -20,10 +14,10 @@ patch = Patch(
     affects=releases("trl", since="0.12", fixed="1.7"),
     links=["https://github.com/huggingface/trl/pull/2615"],
     unpatched="gradients were too large by a factor of the accumulation steps.",
-    needs=["transformers-mean-of-means", *_weighing.NEEDS],
-    limits="For a subclass with its own `compute_loss`, turn on "
-    "`transformers-custom-loss-not-divided`. A mean over tokens, such as GKD's, is not weighed by "
-    "the micro-batch's share of them.",
+    needs=owner.NEEDS,
+    limits="A subclass with its own `compute_loss` is left to "
+    "`transformers-custom-loss-not-divided`. GKD's mean is weighed by its share of the step's "
+    "tokens only until the student generates some.",
     fingerprint=Fingerprint(
         "trl.trainer.gkd_trainer:GKDTrainer.compute_loss",
         "trl.experimental.gkd.gkd_trainer:GKDTrainer.compute_loss",
@@ -31,13 +25,4 @@ patch = Patch(
     ),
 )
 
-
-@_weighing.rule(patch, _weighing.AMONG_STEPS)
-def divide_the_mean(micro: Any) -> None:
-    is_trls = micro.run.once(_is_trls_mean, micro.run.compute_loss)
-    if is_trls and micro.average():
-        patch.trigger()
-
-
-def _is_trls_mean(method: Any) -> bool:
-    return bool(TRAINERS.fullmatch(getattr(inspect.unwrap(method), "__module__", "")))
+owner.join(patch, Correction.TRL_LOSS)

@@ -54,7 +54,7 @@ def bert(head: str = "SequenceClassification", **options: Any) -> Any:
 
 
 class TakesNoCount(torch.nn.Module):
-    """Like GPT-2 before 4.49, on every release."""
+    """A model of the user's, whose loss is a mean."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,10 +65,17 @@ class TakesNoCount(torch.nn.Module):
 
 
 class DropsTheCount(TakesNoCount):
-    """Like BERT's heads from 5.0, on every release."""
+    """The same, with the keyword arguments that make Trainer give it the count."""
 
     def forward(self, input_ids: Any, labels: Any = None, **loss_kwargs: Any) -> Any:
         return self.inner(input_ids=input_ids, labels=labels)
+
+
+def uncounted_llama() -> Any:
+    """A stock head whose loss is a mean on every release."""
+    model = llama()
+    model.accepts_loss_kwargs = False
+    return model
 
 
 def token_loss(logits: Any, labels: Any, **options: Any) -> Any:
@@ -82,6 +89,16 @@ def causal_loss(model: Any, batch: Any, **options: Any) -> Any:
 def unshifted_loss(model: Any, batch: Any, **options: Any) -> Any:
     logits = model(input_ids=batch["input_ids"]).logits
     return cross_entropy(logits.flatten(0, -2), batch["labels"].flatten(), **options)
+
+
+def averaged(loss_of: Callable[[Any, Any], Any] = causal_loss) -> Callable[[Any, Any], Any]:
+    """What a mean of the user's own asks for: the average over micro-batches, of one row each."""
+
+    def average(model: Any, batch: Any) -> Any:
+        rows = zip(*(part.split(1) for part in batch.values()))
+        return torch.stack([loss_of(model, dict(zip(batch, row))) for row in rows]).mean()
+
+    return average
 
 
 def new_trainer(
@@ -105,7 +122,7 @@ def new_trainer(
         "disable_tqdm": True,
         **options,
     }
-    if "deepspeed" not in options:
+    if "deepspeed" not in options and options.get("use_cpu", True):
         settings.update(on_the_cpu())
         if rank.world_size == 1:
             stay_in_one_process()
@@ -118,12 +135,15 @@ def new_trainer(
     if arguments.max_steps < 0:
         arguments.max_steps = -(-len(rows) // _rows_a_step(arguments))
     kind = type("Subclass", (Trainer,), {"_get_train_sampler": in_order, **(methods or {})})
-    return kind(model, arguments, train_dataset=rows)
+    trainer = kind(model, arguments, train_dataset=rows)
+    if getattr(model, "accepts_loss_kwargs", None) is False:  # Trainer asks only from 4.48
+        trainer.model_accepts_loss_kwargs = False
+    return trainer
 
 
 def _rows_a_step(arguments: Any) -> int:
     batches = arguments.gradient_accumulation_steps * arguments.world_size
-    return int(arguments.per_device_train_batch_size * batches)
+    return int(arguments.train_batch_size * batches)
 
 
 def check(trainer: Any, loss_of: Callable[[Any, Any], Any] = causal_loss, epochs: int = 1) -> str:

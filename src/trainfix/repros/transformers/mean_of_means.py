@@ -13,7 +13,7 @@ repro = Reproducer(whole.prepare)
 DIVIDES_A_MEAN = releases("transformers", fixed="4.46") | releases("transformers", since="4.48")
 ROWS = whole.texts(whole.UNEVEN)
 
-repro.case("a causal model")(whole.case(whole.TakesNoCount, ROWS))
+repro.case("a causal model")(whole.case(whole.uncounted_llama, ROWS))
 repro.case("a masked model")(
     whole.case(partial(whole.bert, "MaskedLM"), ROWS, whole.unshifted_loss)
 )
@@ -21,7 +21,10 @@ repro.case("a classifier whose last batch is short")(
     whole.case(whole.bert, whole.classes(7), whole.unshifted_loss, per_device_train_batch_size=2)
 )
 repro.case("rows of equal length", healthy=True, when=DIVIDES_A_MEAN)(
-    whole.case(whole.TakesNoCount, whole.texts(whole.EVEN))
+    whole.case(whole.uncounted_llama, whole.texts(whole.EVEN))
+)
+repro.case("a model of the user's", healthy=True, when=DIVIDES_A_MEAN)(
+    whole.case(whole.TakesNoCount, ROWS, whole.averaged())
 )
 
 
@@ -31,23 +34,26 @@ def last_label_only(model: Any, batch: Any) -> Any:
 
 
 def edits_its_labels(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-    return last_label_only(model, inputs)
+    from transformers import Trainer
+
+    inputs["labels"][:, :-1] = IGNORED_LABEL
+    return Trainer.compute_loss(self, model, inputs)
 
 
 @repro.case("labels that compute_loss edits in place", healthy=True, when=DIVIDES_A_MEAN)
 def edited(rank: Rank) -> str:
     rows, methods = whole.texts(whole.UNEVEN), {"compute_loss": edits_its_labels}
-    trainer = whole.new_trainer(rank, whole.TakesNoCount(), rows, methods)
+    trainer = whole.new_trainer(rank, whole.uncounted_llama(), rows, methods)
     return whole.check(trainer, last_label_only)
 
 
 def on_a_copy(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-    return last_label_only(model, {**inputs, "labels": inputs["labels"].clone()})
+    return edits_its_labels(self, model, {**inputs, "labels": inputs["labels"].clone()})
 
 
 repro.case("a loss over the last label, at times the only one", healthy=True, when=DIVIDES_A_MEAN)(
     whole.case(
-        whole.TakesNoCount,
+        whole.uncounted_llama,
         whole.texts([3, 1, 7, 2, 1, 6, 1, 4]),
         last_label_only,
         methods={"compute_loss": on_a_copy},

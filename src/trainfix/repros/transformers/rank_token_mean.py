@@ -13,6 +13,6 @@ case = partial(whole.case, gradient_accumulation_steps=1)
 
 repro.case("Llama", ranks=2)(case(llama, whole.texts(whole.UNEVEN)))
 repro.case("a model that takes no count", ranks=2)(
-    case(whole.TakesNoCount, whole.texts(whole.UNEVEN))
+    case(whole.uncounted_llama, whole.texts(whole.UNEVEN))
 )
 repro.case("rows of equal length", ranks=2, healthy=True)(case(llama, whole.texts(whole.EVEN)))

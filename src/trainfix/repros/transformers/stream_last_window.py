@@ -21,6 +21,7 @@ def two_passes(rank: Rank, make_model: Any, rows: whole.Rows) -> str:
     trainer = whole.new_trainer(rank, make_model(), rows, max_steps=4)
     loader = trainer.accelerator.prepare(torch.utils.data.DataLoader(Stream()))
     trainer.get_train_dataloader = lambda: loader
+    trainer.floating_point_ops = lambda inputs: len(inputs["input_ids"][0])  # fails on no rows
     if STEPS_ACROSS_PASSES.covers_installed():  # which is as right
         trainer.train_dataset = ([*rows] * 3)[:16]
         return whole.check(trainer)

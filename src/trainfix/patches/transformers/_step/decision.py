@@ -1,0 +1,100 @@
+"""The run's one decision on its loss, and the ratio that follows from it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Sequence
+
+import torch
+
+from trainfix.core.declaration import Patch
+from trainfix.patches.transformers._step import loss_kind, origin, plan
+from trainfix.patches.transformers._step.micro_batch import MicroBatch
+from trainfix.patches.transformers._step.plan import Correction, Given, Kind, Ratio, Verdict, doubt
+from trainfix.patches.transformers._step.run import COUNT, Run
+
+_MIXED = doubt("it is not of one kind in every micro-batch")
+
+
+class Finding(NamedTuple):
+    """What one backward call has shown."""
+
+    verdict: Verdict
+    given: Given
+    steps: int
+    switch: Patch | None  # of the correction of a mean
+
+
+def finding(micro: MicroBatch, verdict: Verdict, given: Given) -> Finding:
+    return Finding(verdict, given, micro.steps, _switch_for_a_mean(micro, given))
+
+
+def ratio(run: Run, found: Finding, kind: Kind | None = None) -> Ratio:
+    """For the kind that was decided on, or else for the one that was found."""
+    kind = kind or (run.decision or found.verdict).kind
+    twice = Correction.TWICE if run.engine is None else Correction.TWICE_UNDER_DEEPSPEED
+    return plan.ratio(kind, found.given, found.steps, run.switches.get(twice), found.switch)
+
+
+def agree(run: Run, findings: Sequence[Finding]) -> Finding:
+    """One finding for all micro-batches of a step, all ranks, and the steps before."""
+    keys = set(map(_key, findings))
+    if run.trainer.accelerator.num_processes > 1:
+        own = torch.tensor([min(keys), max(keys)], device=run.trainer.args.device)
+        keys = set(run.trainer.accelerator.gather(own).tolist())
+    last = findings[-1]
+    is_new = run.decision is not None and run.decision.kind is not last.verdict.kind
+    agreed = last._replace(verdict=_MIXED) if len(keys) > 1 or is_new else last
+    return next((found for found in findings if found.verdict.doubt), agreed)
+
+
+def settle(run: Run, found: Finding) -> None:
+    run.decision = found.verdict
+    run.is_correcting = found.verdict.kind is not Kind.AS_BEFORE and ratio(run, found).factor != 1
+    run.weighs_tokens &= found.verdict.kind is not Kind.UNKNOWN
+    if found.verdict.doubt:
+        _warn(run, found)
+
+
+def _warn(run: Run, found: Finding) -> None:
+    """Unless neither kind of loss would be corrected."""
+    given, trainer = found.given, run.trainer
+    if math.isnan(given.ranks):
+        given = given._replace(ranks=trainer.accelerator.num_processes)
+    if math.isnan(given.trainer):
+        given = given._replace(trainer=1)
+    steps = found.steps if given.is_divided else trainer.args.gradient_accumulation_steps
+    kinds = [Kind.MEAN] if given.is_divided else [Kind.MEAN, Kind.SHARE]
+    ratios = (ratio(run, found._replace(given=given, steps=steps), kind) for kind in kinds)
+    patch = next((patch for each in ratios for patch in each.patches), None)
+    if patch is not None:
+        run.warn_once(
+            f"{patch.id} cannot tell whether your loss is already divided among the micro-batches "
+            f"of a step: {found.verdict.doubt}. From here on it leaves the gradients as Trainer "
+            "makes them. To settle it, set `trainer.loss_is_scaled_for_ga = False` if the loss is "
+            f"one micro-batch's mean, or `True` if your code divides by `{COUNT}` or by the "
+            "accumulation steps."
+        )
+
+
+def _key(found: Finding) -> int:
+    """Equal for findings that lead to the same factor."""
+    is_mean = found.verdict.kind is Kind.MEAN
+    flags = found.given.is_divided, is_mean and found.given.ranks != 1, is_mean and not found.switch
+    return int(found.verdict.kind.value) << 3 | sum(flag << at for at, flag in enumerate(flags))
+
+
+def _switch_for_a_mean(micro: MicroBatch, given: Given) -> Patch | None:
+    run, switches = micro.run, micro.run.switches
+    if run.has_old_signature:
+        return switches[Correction.OLD_SIGNATURE]
+    if not run.counts_labels:  # there only a short window is wrong
+        return switches.get(Correction.TOKENS) or next(iter(run.fillers.values()), None)
+    if Correction.TRL_LOSS in switches and run.once(origin.packages_of, run.compute_loss) == {
+        "trl"
+    }:
+        return switches[Correction.TRL_LOSS]
+    is_models = micro.backward is not None and micro.backward.is_trainers_loss
+    is_expected = micro.count is None or given.is_divided or loss_kind.by_contract(micro)
+    is_own = not (is_expected or (is_models and micro.loss_func is None))
+    return switches.get(Correction.OWN_LOSS if is_own else Correction.UNDIVIDED)

@@ -1,0 +1,168 @@
+"""Read off autograd's graph the terms of a loss, and the numbers that scale each."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, Sequence, Tuple
+
+import torch
+
+Edge = Tuple[Any, int]  # a node, and which of its outputs
+Scaling = Tuple[Any, str]  # a node, and the name of the number that it saved
+
+# These change no term's size. The last two are ZeRO-3's hooks on a module's outputs.
+_NEUTRAL = (
+    *("AddB", "SubB", "NegB", "CloneB", "ToCopyB", "ViewB", "SqueezeB", "UnsqueezeB"),
+    *("PreBackwardF", "PostBackwardF"),
+)
+_REPLICAS = "GatherBackward"  # DataParallel's; that of `torch.gather` ends in a digit
+_MEAN_REDUCTION, _SUM_REDUCTION = 1, 2  # as the losses of torch.nn.functional record them
+_MOST_NODES = 1024
+
+
+class Term(NamedTuple):
+    node: Any  # its last reduction, or whatever else hides what came before
+    scalings: tuple[Scaling, ...]  # the last applied comes first
+    is_times_ranks: bool = False
+    replica: int = 0
+
+    @property
+    def is_mean(self) -> bool:
+        reduction = getattr(self.node, "_saved_reduction", None)
+        return kind_of(self.node).startswith("MeanB") or reduction == _MEAN_REDUCTION
+
+    @property
+    def is_sum(self) -> bool:
+        reduction = getattr(self.node, "_saved_reduction", None)
+        return kind_of(self.node).startswith(("SumB", "NansumB")) or reduction == _SUM_REDUCTION
+
+    @property
+    def is_cross_entropy(self) -> bool:
+        return kind_of(self.node).startswith("NllLoss")
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.node is None or kind_of(self.node).startswith("CompiledF")
+
+    @property
+    def reduced_shape(self) -> Sequence[int]:
+        shape = _input_shape(self.node)
+        return getattr(saved(self.node, "self"), "shape", ()) if shape is None else shape
+
+    @property
+    def has_only_constants(self) -> bool:
+        """Whether its factors can be read without waiting for a device."""
+        numbers = (saved(*scaling) for scaling in self.scalings)
+        return not any(torch.is_tensor(part) and part.device.type != "cpu" for part in numbers)
+
+    def factors(self) -> list[float]:
+        """In the order of `scalings`. It waits for a number on a device. NaN: it cannot be read."""
+        return [factor_of(scaling) for scaling in self.scalings]
+
+    def inner_factors(self) -> list[float]:
+        """The numbers by which all of its items were scaled, just before their reduction."""
+        found: list[float] = []
+        below = _live(self.node) if kind_of(self.node).startswith(("MeanB", "SumB")) else []
+        scaling = _scaling_of(below[0][0]) if below else None
+        while scaling is not None:
+            found.append(factor_of(scaling))
+            scaling = _scaling_of(_live(scaling[0])[0][0])
+        return [factor for factor in found if not math.isnan(factor)]
+
+
+def kind_of(node: Any) -> str:
+    return type(node).__name__
+
+
+def edge_of(tensor: Any) -> Edge:
+    return tensor.grad_fn, tensor.output_nr
+
+
+def saved(node: Any, name: str) -> Any:
+    """None where saved tensors are offloaded: such a hook may give each of them back only once."""
+    if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", None) is not None:
+        return None
+    return None if is_offloading() else getattr(node, f"_saved_{name}", None)
+
+
+def is_offloading() -> bool:
+    """Older releases of torch tell only of a hook that is still in place."""
+    refusing_hooks = getattr(torch.autograd.graph, "disable_saved_tensors_hooks", None)
+    if refusing_hooks is not None:
+        try:
+            with refusing_hooks("a hook is in place"):
+                pass
+        except RuntimeError:
+            return True
+    return False
+
+
+def factor_of(scaling: Scaling) -> float:
+    number = saved(*scaling)
+    if number is None or torch.as_tensor(number).numel() != 1:
+        return math.nan
+    value = float(torch.as_tensor(number, dtype=torch.float64).reshape(()).tolist())
+    return (1 / value if value else math.inf) if kind_of(scaling[0]).startswith("Div") else value
+
+
+def terms_of(edge: Edge, by_ranks: Any = None) -> list[Term]:
+    """`by_ranks` is the node, if any, in which Trainer multiplied by the number of ranks."""
+    found: list[Term] = []
+    queue = [(edge, Term(None, ()))]
+    for _ in range(_MOST_NODES):
+        if not queue:
+            return found
+        (node, output), term = queue.pop(0)
+        kind, live, scaling = kind_of(node), _live(node), _scaling_of(node)
+        if node is by_ranks and live:
+            queue.append((live[0], term._replace(is_times_ranks=True)))
+        elif scaling is not None:
+            queue.append((live[0], term._replace(scalings=(*term.scalings, scaling))))
+        elif kind == _REPLICAS:
+            queue += [(part, term._replace(replica=number)) for number, part in enumerate(live)]
+        elif kind.startswith("_DDPSink") and output == 0 and node.next_functions[0][0] is not None:
+            queue.append((live[0], term))
+        elif kind.startswith((*_NEUTRAL, "StackB")) or _reduces_losses(node):
+            queue += [(part, term) for part in live]
+        else:
+            found.append(term._replace(node=node))
+    return [Term(None, ())]
+
+
+def reaches(edge: Edge, nodes: Sequence[Any]) -> bool:
+    """Whether the tensor depends on one of these."""
+    seen, queue = set(), [edge[0]] if nodes else []
+    for node in queue:
+        if any(node is wanted for wanted in nodes):
+            return True
+        if node not in seen:
+            seen.add(node)
+            queue += [part for part, _ in _live(node)]
+    return False
+
+
+def _live(node: Any) -> list[Edge]:
+    return [edge for edge in getattr(node, "next_functions", ()) if edge[0] is not None]
+
+
+def _scaling_of(node: Any) -> Scaling | None:
+    """If the node multiplies or divides by what has no gradient."""
+    kind = kind_of(node)
+    if not kind.startswith(("MulB", "DivB")) or len(_live(node)) != 1:
+        return None
+    if node.next_functions[0][0] is not None:
+        return node, "other"
+    return (node, "self") if kind.startswith("MulB") else None
+
+
+def _input_shape(node: Any) -> Sequence[int] | None:
+    return getattr(node, "_saved_self_sym_sizes", getattr(node, "_saved_self_sizes", None))
+
+
+def _reduces_losses(node: Any) -> bool:
+    """One number, or a stack of them, and not a micro-batch's items."""
+    shape = _input_shape(node) if kind_of(node).startswith(("MeanB", "SumB")) else None
+    if shape is None or len(shape) > 1:
+        return False
+    below = kind_of(node.next_functions[0][0])
+    return not shape or below == _REPLICAS or below.startswith("StackB")

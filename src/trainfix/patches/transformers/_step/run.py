@@ -1,0 +1,189 @@
+"""What the owner knows of the `train()` that is going on."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from typing import TYPE_CHECKING, Any, Callable, Iterator, TypeVar
+
+from trainfix.core.declaration import Patch
+from trainfix.core.errors import warn
+from trainfix.patches.transformers._loader import loader_of
+from trainfix.patches.transformers._step import origin
+from trainfix.patches.transformers._step.plan import Correction, Verdict
+
+if TYPE_CHECKING:
+    from trainfix.patches.transformers._step.micro_batch import MicroBatch
+    from trainfix.patches.transformers._step.step import Step
+
+COUNT = "num_items_in_batch"
+
+_current: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
+_Answer = TypeVar("_Answer")
+
+
+class Window:
+    """The micro-batches that are to share one optimizer step."""
+
+    def __init__(self, batches: list[Any], steps: int, count: Any = None) -> None:
+        """steps: what the mean over one of them is divided by. count: Trainer's, of the labels."""
+        self.batches, self.steps, self.count = batches, steps, count
+        self.is_whole = True  # else its step takes in others, which cannot be seen
+        self.fillers = 0
+        self._labels_as_fetched: dict[int, tuple[Any, int]] = {}  # by the id of their batch
+        for batch in batches:
+            self.note_labels(batch)
+
+    def note_labels(self, batch: Any) -> None:
+        labels = batch.get("labels") if hasattr(batch, "get") else None
+        if hasattr(labels, "is_inference"):
+            self._labels_as_fetched[id(batch)] = labels, _edits_of(labels)
+
+    def was_fetched_with(self, labels: Any) -> bool:
+        """Whether these are a batch's labels, neither replaced nor edited since."""
+        noted = self._labels_as_fetched.values()
+        return any(labels is fetched and edits == _edits_of(fetched) for fetched, edits in noted)
+
+    def enter(self, inputs: Any) -> bool:
+        """A micro-batch begins. Returns whether it is one of these."""
+        return any(inputs is batch for batch in self.batches)
+
+    def may_be_uneven(self, labels: Any) -> bool:
+        """Whether it is worth counting its labels, of which these are the first."""
+        return self.is_whole
+
+    def all_batches(self) -> list[Any] | None:
+        return self.batches
+
+
+def _edits_of(tensor: Any) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+class Run:
+    def __init__(self, trainer: Any, switches: dict[Correction, Patch], is_resumed: bool) -> None:
+        from transformers import Trainer
+
+        self.trainer, self.switches, self.is_resumed = trainer, switches, is_resumed
+        self.counts_labels = hasattr(Trainer, "get_batch_samples")  # from 4.46
+        self.overrides = contextlib.ExitStack()  # they end with the run
+        self.fillers: dict[str, Patch] = {}  # by the kind of short window that each fills up
+        self.at_backward: list[Callable[[MicroBatch], bool]] = []
+        # Whose code this is, before any override of ours hides it.
+        self.compute_loss, self.training_step = trainer.compute_loss, trainer.training_step
+        self.counter = getattr(trainer, "_get_num_items_in_batch", None) or getattr(
+            trainer, "get_batch_samples", None
+        )
+        self.has_old_signature = False  # a method was spared the count, on which it would fail
+        self.skips_first_label = False  # in Trainer's count
+        # Where it is.
+        self.fetched = 0
+        self.window: Window | None = None
+        self.step: Step | None = None
+        self.micro_batch: MicroBatch | None = None
+        self.has_stepped = self.is_at_filler = self.is_first_step = False
+        # What it has found.
+        self.decision: Verdict | None = None
+        self.is_correcting = False  # a loss of the user's, which is watched for as long
+        self.answers_by_shape: dict[object, bool] = {}  # of a loss's graph
+        self.weighs_tokens = True
+        self.scores_every_label: Any = True  # so far; then a flag on the labels' device
+        self.idle_at: set[int] = set()  # the sizes of window at which there is nothing to do
+        self._unread: dict[Patch, tuple[int, Any]] = {}
+        self._answers: dict[Any, Any] = {}
+
+    def once(self, ask: Callable[..., _Answer], *args: Any) -> _Answer:
+        """For an answer that is too slow to work out at every micro-batch."""
+        key = (ask, *map(id, args))
+        if key not in self._answers:
+            self._answers[key] = ask(*args), args  # kept, so that their ids stay theirs
+        answer: _Answer = self._answers[key][0]
+        return answer
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._answers:
+            self._answers[message] = None
+            warn(message)
+
+    @property
+    def engine(self) -> Any:
+        return engine_of(self.trainer)
+
+    @property
+    def epoch_length(self) -> int | None:
+        """In micro-batches, with those that a resumed run skips."""
+        try:
+            return len(loader_of(self.trainer))
+        except TypeError:
+            return None
+
+    @property
+    def splits_rows(self) -> bool:
+        """Whether ranks share rows, so that their counts do not simply add up."""
+        return self.once(_splits_rows, self.trainer)
+
+    @property
+    def has_stock_head(self) -> bool:
+        return self.once(origin.has_stock_head, self.trainer.model)
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether no code but transformers' own takes part in the loss and its backward."""
+        return self.once(_is_stock, self)
+
+    def trigger_if(self, patch: Patch, differs: Any) -> None:
+        """A flag on a device is read after 1, 2, 4... calls and at the end, since reading waits."""
+        seen, flag = self._unread.get(patch, (0, False))
+        if flag is True:
+            return
+        seen, flag = seen + 1, differs | flag
+        if not isinstance(flag, bool) and (flag.device.type == "cpu" or not seen & (seen - 1)):
+            flag = flag.tolist()
+        self._unread[patch] = seen, flag
+        if flag is True:
+            patch.trigger()
+
+    @contextlib.contextmanager
+    def going_on(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            with self.overrides:
+                yield
+            for patch, (_, flag) in self._unread.items():
+                if flag:
+                    patch.trigger()
+        finally:
+            _current.reset(token)
+            vars(self).clear()  # its cycles would keep the model and the batches alive
+
+
+def _splits_rows(trainer: Any) -> bool:
+    layout = getattr(trainer.accelerator, "parallelism_config", None)
+    sizes = [getattr(layout, "non_data_parallel_size", 1)]
+    sizes += [getattr(trainer, f"get_{kind}_size", int)() for kind in ("tp", "cp", "sp")]
+    return max(sizes) > 1 or bool(getattr(trainer, "is_tp_enabled", False))
+
+
+def _is_stock(run: Run) -> bool:
+    trainer = run.trainer
+    methods = (run.compute_loss, run.training_step, trainer.label_smoother)
+    if any(origin.packages_of(method) - {"transformers"} for method in methods):
+        return False
+    return run.has_stock_head and getattr(trainer, "compute_loss_func", None) is None
+
+
+def engine_of(trainer: Any) -> Any:
+    wrapper = getattr(trainer.accelerator, "deepspeed_engine_wrapped", None)
+    return wrapper.engine if trainer.is_deepspeed_enabled and wrapper else None
+
+
+def usual_steps(trainer: Any) -> int:
+    """What Trainer divides by."""
+    steps = trainer.args.gradient_accumulation_steps
+    return int(getattr(trainer, "current_gradient_accumulation_steps", steps))
+
+
+def current_run(trainer: Any = None) -> Run | None:
+    """None for a run that began before the patches came, or in a loop of the user's own."""
+    run = _current.get()
+    return run if run is not None and (trainer is None or run.trainer is trainer) else None

@@ -1,0 +1,182 @@
+"""One optimizer step: watch its micro-batches, and give all of them one factor."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any, Callable
+
+import torch
+
+from trainfix.patches._lending import lent
+from trainfix.patches.transformers._step import decision, gradients, loss_kind, origin, plan, tokens
+from trainfix.patches.transformers._step.decision import Finding
+from trainfix.patches.transformers._step.loss_log import LossLog, times
+from trainfix.patches.transformers._step.micro_batch import Backward, MicroBatch
+from trainfix.patches.transformers._step.plan import Given, Kind, Ratio, Verdict, doubt
+from trainfix.patches.transformers._step.run import COUNT, Run, Window
+from trainfix.patches.transformers._step.watch import plain
+
+_EDITED = doubt("your `training_step` changes the gradients after the backward")
+_UNSEEN = doubt("no call of `accelerator.backward` is seen")
+_REPLACED = doubt("your code has replaced the backward")
+
+
+def take(
+    run: Run,
+    window: Window | None,
+    steps: int,
+    training_step: Callable[..., Any],
+    model: Any,
+    inputs: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Call the outermost `training_step` on one micro-batch."""
+    if run.step is None or run.step.number != run.trainer.state.global_step:
+        run.is_first_step = run.step is None
+        run.step = Step(run)
+
+    def call(count: Any) -> Any:
+        if args:
+            return training_step(model, inputs, count, *args[1:], **kwargs)
+        kwargs.update({COUNT: count} if COUNT in kwargs else {})
+        return training_step(model, inputs, **kwargs)
+
+    micro = MicroBatch(run, window, steps, model, inputs, args[0] if args else kwargs.get(COUNT))
+    with lent(vars(run), "micro_batch", micro):
+        return run.step.take(micro, call)
+
+
+class Step:
+    """A stock loss gets its factor at each backward, and so does any loss under DeepSpeed.
+
+    For the user's, it goes on the summed gradients once the whole step has been seen. That reaches
+    every term and backward call alike, and a step that leaves doubt is not touched at all.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.number = run, run.trainer.state.global_step
+        self._gathers_evidence = run.decision is None or (run.is_correcting and not run.is_stock)
+        self._findings: list[Finding] = []
+        self._ratio: Ratio | None = None
+        self._tokens, self._log = tokens.TokenWeights(), LossLog()
+
+    @property
+    def _is_decided_at_once(self) -> bool:
+        return self.run.is_stock or self.run.has_old_signature or not self.run.counts_labels
+
+    @property
+    def _scales_the_sum(self) -> bool:
+        return not self._is_decided_at_once and self.run.engine is None
+
+    def take(self, micro: MicroBatch, call: Callable[[Any], Any]) -> Any:
+        run, is_last = self.run, self.run.trainer.accelerator.sync_gradients
+        result = self._watch(micro, call)
+        if self._gathers_evidence and self._findings and (is_last or self._is_decided_at_once):
+            found = self._findings
+            decision.settle(
+                run, found[-1] if self._is_decided_at_once else decision.agree(run, found)
+            )
+            self._gathers_evidence = False
+        if self._scales_the_sum and is_last and self._findings:  # before Trainer clips
+            ratio = decision.ratio(run, self._findings[-1])
+            if ratio.factor != 1 and gradients.scale(run, ratio.factor):
+                self._ratio = self._triggered(ratio)
+        if self._is_idle(micro):
+            run.idle_at.add(micro.steps)
+        is_corrected = (self._ratio or Ratio()).factor != 1 or self._tokens.have_rescaled
+        is_known = is_last or not self._scales_the_sum
+        return self._log.corrected(result) if is_corrected and is_known else result
+
+    def _watch(self, micro: MicroBatch, call: Callable[[Any], Any]) -> Any:
+        run, accelerator = self.run, self.run.trainer.accelerator
+        backward, is_replaced = accelerator.backward, run.once(loss_kind.has_own_backward, run)
+        is_watched = self._gathers_evidence and loss_kind.by_contract(micro) is None
+        has_own_step = not run.once(origin.is_librarys, run.training_step)
+        checks_gradients = has_own_step and run.engine is None and (is_watched or run.is_first_step)
+        calls: list[tuple[Backward, Finding]] = []
+        as_left = ""
+
+        @functools.wraps(backward)
+        def weigh_first(loss: Any, **options: Any) -> Any:
+            nonlocal as_left
+            if torch.is_tensor(loss) and loss.requires_grad:
+                seen = micro.read(loss, options)
+                found = decision.finding(micro, self._judge(micro, seen, is_replaced), seen.given)
+                run.weighs_tokens &= seen.is_trainers and not calls
+                calls.append((seen, found))
+                if seen.is_trainers:
+                    self._weigh_tokens(micro, loss, found)
+                loss = self._scaled(loss, found)
+            result = backward(loss, **options)
+            as_left = gradients.fingerprint(run) if checks_gradients else ""
+            return result
+
+        with contextlib.ExitStack() as overrides:
+            overrides.enter_context(lent(vars(accelerator), "backward", weigh_first))
+            count = overrides.enter_context(micro.watching()) if is_watched else micro.count
+            result = plain(call(count))
+        is_edited = bool(as_left) and as_left != gradients.fingerprint(run)
+        run.weighs_tokens &= not is_edited
+        # Trainer's own call decides for any that the user adds to it.
+        found = [found for seen, found in calls if seen.is_trainers] or [call[1] for call in calls]
+        if not found and not self._is_decided_at_once:
+            found = [decision.finding(micro, loss_kind.by_contract(micro) or _UNSEEN, Given())]
+        self._findings += [_in_hindsight(micro, each, is_edited) for each in found]
+        return result
+
+    def _judge(self, micro: MicroBatch, seen: Backward, is_replaced: bool) -> Verdict:
+        run, contract = self.run, loss_kind.by_contract(micro)
+        if is_replaced and not run.counts_labels:
+            return Verdict(Kind.UNKNOWN)
+        if contract is not None:
+            return contract
+        if run.decision is not None and not self._gathers_evidence:
+            return run.decision
+        return _REPLACED if is_replaced else loss_kind.by_evidence(micro, seen)
+
+    def _weigh_tokens(self, micro: MicroBatch, loss: Any, found: Finding) -> None:
+        run, given = self.run, found.given
+        micro.verdict = found.verdict
+        run.at_backward = [act for act in run.at_backward if act(micro)]
+        weight = self._tokens.weigh(micro)
+        if weight is not None:
+            micro.loss.register_hook(functools.partial(times, factor=weight))
+        due = loss.detach() * (plan.due(found.verdict.kind, given, micro.steps) / given.trainer)
+        micro.to_log = functools.partial(self._log.note, due, weight, self._tokens.rescaled)
+
+    def _scaled(self, loss: Any, found: Finding) -> Any:
+        if self._scales_the_sum:
+            return loss
+        if self._is_decided_at_once:
+            self._ratio = decision.ratio(self.run, found, found.verdict.kind)
+        elif self._ratio is None:  # DeepSpeed holds the sum itself, so the first call sets it
+            self._ratio = decision.ratio(self.run, found)
+        return loss if self._ratio.factor == 1 else loss * self._triggered(self._ratio).factor
+
+    def _triggered(self, ratio: Ratio) -> Ratio:
+        for patch in ratio.patches:
+            patch.trigger(changed_result=not self.run.has_old_signature)
+        return ratio
+
+    def _is_idle(self, micro: MicroBatch) -> bool:
+        """Whether later windows of this size can go straight to `training_step`."""
+        run = self.run
+        if self._gathers_evidence or run.is_correcting or run.at_backward or not self._findings:
+            return False
+        if tokens.are_due(micro) or tokens.is_gathered(micro):
+            return False
+        return decision.ratio(run, self._findings[-1]).factor == 1
+
+
+def _in_hindsight(micro: MicroBatch, found: Finding, is_edited: bool) -> Finding:
+    """With what the user's code did after the backward."""
+    if loss_kind.by_contract(micro) is not None or not micro.run.counts_labels:
+        return found
+    if is_edited:
+        return found._replace(verdict=_EDITED)
+    is_undivided_mean = found.verdict.kind is Kind.MEAN and not found.given.is_divided
+    if is_undivided_mean and micro.steps_watch.was_handed_out:
+        return found._replace(verdict=loss_kind.STEPS_ARE_READ)
+    return found
