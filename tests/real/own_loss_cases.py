@@ -151,6 +151,10 @@ def logs_the_count(p):
     return p.mean
 
 
+def weighted(losses, weights):
+    return (losses * weights).sum() / weights.sum().clamp(min=1)
+
+
 def by_task(first, second):
     return lambda p: (first if int(p.own) % 2 else second)(p)
 
@@ -159,6 +163,8 @@ MEANS = {
     "a mean": lambda p: p.mean,
     "a masked mean": lambda p: p.total / p.own,
     "a guarded mean": lambda p: p.each.sum() / (p.own + 1e-8),
+    "a mask of its own": lambda p: weighted(p.each, p.labels[:, 1:].flatten() % 2),
+    "weights of its own": lambda p: weighted(p.each, p.labels[:, 1:].flatten().abs() / 50),
     "a mean over rows": lambda p: p.each.view(len(p.labels), -1).sum(1).mean(),
     "classes with weights": lambda p: whole.token_loss(
         p.logits, p.labels, weight=torch.linspace(1, 3, 32).to(p.logits.device)

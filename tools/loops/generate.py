@@ -57,7 +57,10 @@ def _draw(dice: random.Random, framework: str, release: Release) -> Loop:
 def _setup(dice: random.Random, framework: str, release: Release) -> Setup:
     """Field by field, so that a value which rules out others is no rarer for that."""
     setup = Setup(framework)
-    for field, often in CHOICES.items():
+    choices = {**CHOICES, **setups.FOR_TRAINER} if framework == setups.TRAINER else CHOICES
+    for field, often in choices.items():
+        if field in setups.ONLY_UNDER_TRAINER and framework != setups.TRAINER:
+            continue
         changed = setup._replace(**{field: dice.choices(list(often), list(often.values()))[0]})
         if field != "framework" and setups.fits(changed, release):
             setup = changed

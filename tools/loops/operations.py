@@ -23,6 +23,8 @@ SKIP = "skip(during=step)"
 def batch(script: Script) -> None:
     for rank in script.micro_batch():
         script.trainee.backward(script.loss(rank))
+        if script.setup.override == "second-backward":
+            script.trainee.backward(script.attacked_loss(rank))
 
 
 @operation(Place.STEP, often=0)

@@ -31,6 +31,9 @@ class Setup(NamedTuple):
     weights: str = "plain"
     output: str = "loss"
     loss: str = "model"
+    formula: str = "mean"
+    override: str = "none"
+    clips_at_once: bool = False
 
     def __str__(self) -> str:
         return " ".join(f"{field}={spell(value)}" for field, value in self.changes().items())
@@ -88,16 +91,36 @@ CHOICES: dict[str, dict[Any, float]] = {
     },
     "weights": {"plain": 10, "unused": 3, "tied": 1, "shared": 1, "frozen": 1, "recomputed": 1},
     "output": {"loss": 6, "logits": 2, "tuple": 1, "dict": 1, "side-loss": 1},
-    # Who computes Trainer's loss. A "count" divides a sum by num_items_in_batch, and
-    # "divided" divides a mean by the accumulation steps.
-    "loss": dict.fromkeys(
-        (
-            *("model", "model-count", "func-mean", "func-count"),
-            *("method-mean", "method-count", "method-divided"),
-        ),
-        1,
-    ),
+    # Who computes Trainer's loss. A "count" divides a sum by num_items_in_batch, and "dropped" is
+    # given that and ignores it. "divided" divides a mean by the accumulation steps, and "constant"
+    # by a copy of them. "super" passes on Trainer's, and "old" has the signature of 4.45.
+    "loss": {
+        "model": 1,
+        "model-count": 2,
+        "model-dropped": 3,
+        "model-constant": 1,
+        "func-mean": 1,
+        "func-count": 1,
+        "method-mean": 1,
+        "method-count": 1,
+        "method-divided": 1,
+        "method-constant": 1,
+        "method-super": 1,
+        "method-old": 2,
+    },
+    # See `objective` in inside/model.py.
+    "formula": {"mean": 2, "masked": 1, "sum": 1, "terms": 1, "halves": 1, "heads": 2, "tasks": 2},
+    # What a subclass's training_step does around Trainer's. The cure divides the gradients.
+    "override": {"none": 3, "passes-on": 1, "second-backward": 2, "own-cure": 2},
+    "clips_at_once": {False: 1, True: 2},  # else the first step's gradient is too small to clip
 }
+# Under Trainer the user's loss is what is searched, and that needs accumulation.
+FOR_TRAINER: dict[str, dict[Any, float]] = {
+    "engine": {True: 1, False: 1},
+    "accumulation": {1: 1, 2: 4, 3: 3},
+    "clipping": {False: 1, True: 1},
+}
+ONLY_UNDER_TRAINER = {"loss", "formula", "override", "clips_at_once"}
 _OF_THE_ENGINE = {"stage", "ranks", "precision", "offload", "overlap", "contiguous", "bucket"}
 
 
@@ -122,7 +145,10 @@ def _means_something(setup: Setup) -> bool:
         setup.stage == 0 and changed & {"offload", "overlap", "contiguous", "bucket"},
         setup.stage == 0 and (setup.precision.endswith("sum") or setup.backward == "tensor"),
         not setup.engine and (setup.framework == DEEPSPEED or changed & _OF_THE_ENGINE),
-        setup.framework != TRAINER and "loss" in changed,
+        setup.framework != TRAINER and changed & ONLY_UNDER_TRAINER,
+        setup.clips_at_once and not setup.clipping,
+        setup.engine and setup.override in ("second-backward", "own-cure"),
+        setup.loss == "method-old" and setup.override == "own-cure",  # 4.45 had nothing to cure
         setup.framework == TRAINER and changed & {"style", "output", "precision"},
         setup.framework != DEEPSPEED and (setup.backward != "engine" or setup.is_fp16),
         setup.framework == TRAINER and setup.scheduler == "warmup",

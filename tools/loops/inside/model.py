@@ -25,8 +25,31 @@ def data_of(setup: Setup, batch: int, rank: int, part: int = 0) -> Data:
 
     Clipping hides a gradient of the wrong size, so there the first step's is too small to clip.
     """
-    is_small = setup.clipping and batch < setup.accumulation
+    is_small = setup.clipping and not setup.clips_at_once and batch < setup.accumulation
     return Data(*training.batch(batch + 100 * part, rank) * (0.25 if is_small else 1))
+
+
+def objective(setup: Setup, logits: Any, targets: Any, count: Any = None) -> Any:
+    """One micro-batch's loss. With the count of the step's targets, its share of the step."""
+    errors, formula = (logits - targets).pow(2), setup.formula
+    if formula == "tasks":  # the data picks one
+        formula = "masked" if targets.flatten()[0] > 0 else "mean"
+    if formula in ("masked", "sum"):
+        mask = (targets > -0.1).float()
+        loss = (errors * mask).sum() / mask.sum() if formula == "masked" else errors.sum() / 16
+        return loss if count is None else loss * (targets.numel() / count)
+    parts = (errors, (logits - targets / 2).pow(2))
+    first, second = (part.mean() if count is None else part.sum() / count for part in parts)
+    if formula == "heads":
+        return torch.stack([first, second]).mean()
+    return {"mean": first, "terms": first + 0.3 * second, "halves": 0.5 * first + 0.5 * second}[
+        formula
+    ]
+
+
+def attacked(inputs: torch.Tensor) -> torch.Tensor:
+    """What an adversarial second backward trains on."""
+    return inputs.flip(-1)
 
 
 class Bias(torch.nn.Module):
@@ -74,7 +97,7 @@ class Model(torch.nn.Module):
         logits = self.logits(inputs)
         if targets is None or self.setup.output in ("logits", "side-loss"):
             return logits
-        loss = (logits - targets).pow(2).mean()
+        loss = objective(self.setup, logits, targets)
         outputs = {"tuple": (loss, logits), "dict": {"loss": loss, "logits": logits}}
         return outputs.get(self.setup.output, loss)
 

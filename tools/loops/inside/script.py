@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import torch
 
-from tools.loops.inside.model import Data, data_of
+from tools.loops.inside.model import Data, attacked, data_of
 from tools.loops.inside.trainee import Trainee
 from tools.loops.loop import Loop
 from tools.loops.schedule import Action, schedule
@@ -98,6 +98,10 @@ class Script:
 
     def loss(self, rank: int, part: int = 0) -> Any:
         return self.trainee.model.loss(self.trainee.call, self.data(rank, part))
+
+    def attacked_loss(self, rank: int) -> Any:
+        inputs, targets = self.data(rank)
+        return self.trainee.model.loss(self.trainee.call, Data(attacked(inputs), targets))
 
     def slopes(self, rank: int, of: str, create_graph: bool = False) -> tuple[Any, Weights]:
         """A loss, and its gradient with respect to the inputs or the last weight."""

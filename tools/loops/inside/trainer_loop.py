@@ -32,16 +32,9 @@ class InOrder(Trainer):
         return super().create_scheduler(num_training_steps, optimizer)
 
 
-class WithOwnLoss(trainer_losses.OwnComputeLoss, InOrder):
-    pass
-
-
 class Trained(Trainee):
     def start(self) -> None:
-        plain = self.setup.loss == "model" or self.setup.loss in trainer_losses.FUNCTIONS
-        self.model = (trainer_losses.MeanModel if plain else trainer_losses.CountingModel)(
-            self.setup
-        )
+        self.model = trainer_losses.model_for(self.setup)
 
     def train(self, folder: Path, batches: int, callback: Any, resume: bool) -> None:
         setup = self.setup
@@ -62,9 +55,10 @@ class Trained(Trainee):
         )
         places = [(batch, rank) for batch in range(batches) for rank in range(setup.ranks)]
         rows = [_row(data_of(setup, *place)) for place in places]
-        function = trainer_losses.FUNCTIONS.get(setup.loss)
-        options = {"compute_loss_func": function} if function else {}
-        kind = WithOwnLoss if setup.loss.startswith("method") else InOrder
+        kind, options = (
+            trainer_losses.subclass_for(setup, InOrder),
+            trainer_losses.options_for(setup),
+        )
         self.trainer = kind(
             self.model, arguments, train_dataset=rows, callbacks=[callback], **options
         )

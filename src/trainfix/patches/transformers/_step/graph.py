@@ -17,7 +17,7 @@ _NEUTRAL = (
 )
 _REPLICAS = "GatherBackward"  # DataParallel's; that of `torch.gather` ends in a digit
 _MEAN_REDUCTION, _SUM_REDUCTION = 1, 2  # as the losses of torch.nn.functional record them
-_MOST_NODES = 1024
+_MOST_NODES, _MOST_MASKS = 1024, 4
 
 
 class Term(NamedTuple):
@@ -58,6 +58,23 @@ class Term(NamedTuple):
     def factors(self) -> list[float]:
         """In the order of `scalings`. It waits for a number on a device. NaN: it cannot be read."""
         return [factor_of(scaling) for scaling in self.scalings]
+
+    def item_weights(self) -> list[Any]:
+        """The masks or weights that its items got, just before their reduction."""
+        found: list[Any] = []
+        below = _live(self.node) if kind_of(self.node).startswith("SumB") else []
+        while len(below) == 1 and len(found) < _MOST_MASKS:
+            node = below[0][0]
+            scaling = _scaling_of(node)
+            if scaling is not None:
+                found.append(saved(*scaling))
+            elif kind_of(node).startswith(("MaskedFillB", "WhereB")):
+                mask = saved(node, "mask" if kind_of(node).startswith("M") else "condition")
+                found += [] if mask is None else [mask, ~mask]
+            elif not kind_of(node).startswith((*_NEUTRAL, "SumB")):
+                break
+            below = _live(node)
+        return [weights for weights in found if torch.is_tensor(weights) and weights.dim()]
 
     def inner_factors(self) -> list[float]:
         """The numbers by which all of its items were scaled, just before their reduction."""

@@ -160,6 +160,7 @@ def _sizes(micro: MicroBatch, term: graph.Term) -> Iterator[float]:
     shape = list(term.reduced_shape)
     for dimensions in range(1, len(shape) + 1):
         yield float(torch.Size(shape[:dimensions]).numel())
+    yield from (max(float(weights.sum()), 1) for weights in term.item_weights())
     if term.is_cross_entropy and graph.saved(term.node, "total_weight") is not None:
         yield max(float(graph.saved(term.node, "total_weight")), 1)
     parts = micro.inputs.values() if hasattr(micro.inputs, "values") else ()
