@@ -310,6 +310,8 @@ def test_an_error_that_a_slip_gives_too_says_so(diagnose):
         ("cannot write the report into /full: OSError", "without that record"),
         (f"{ZERO2} came too late for this optimizer step, and leaves it alone", "apply()"),
         ("transformers-deepspeed-loss-scale cannot tell whether your loss is", "trainfix check"),
+        ("transformers-mean-of-means cannot count a step's labels ahead", "num_workers"),
+        ("Trainer's loop was replaced, and trainfix saw none of its steps.", "trainfix check"),
         ("ZeRO-3 skipped a layer that it had prefetched.", "every rank"),
     ],
 )

@@ -95,6 +95,20 @@ WITH_OPT_IN = {
 }
 
 
+OWN_LOSSES = {
+    "unchanged": [
+        "accumulation=2 loss=model-count formula=heads : step",
+        "engine=no accumulation=3 loss=model-dropped override=own-cure : step step",
+    ],
+    "cured": [
+        "accumulation=2 loss=model-dropped formula=tasks : step step",
+        "ranks=2 loss=model-dropped formula=tasks : step",
+        "engine=no accumulation=3 loss=model-dropped override=second-backward : step step",
+        "accumulation=2 loss=method-old formula=halves : step",
+    ],
+}
+
+
 def environment_of(release):
     return Target.of("deepspeed", release).environment
 
@@ -111,6 +125,17 @@ def test_each_loop_ends_as_it_should(release, expected, patches):
     with sources.snapshot() as source, bench(
         environment_of(release), "deepspeed", source, patches
     ) as it:
+        assert {loop: it.try_loop(Loop.parse(loop)).finding for loop in wanted} == wanted
+
+
+def test_each_loss_of_the_users_ends_as_it_should():
+    wanted = {
+        f"framework=trainer {loop}": finding
+        for finding, loops in OWN_LOSSES.items()
+        for loop in loops
+    }
+    where = Target.of("trainer", "default").environment
+    with sources.snapshot() as source, bench(where, "trainer", source) as it:
         assert {loop: it.try_loop(Loop.parse(loop)).finding for loop in wanted} == wanted
 
 

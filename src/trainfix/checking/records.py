@@ -107,6 +107,7 @@ class Step:
     unknown: str = ""  # why `intended` is missing
     clip: float | None = None  # the greatest norm; infinity if clipped in another way
     clipping: str = ""  # "scaled" or "early", where that was a mistake
+    clipped_by: float | None = 1.0  # the factor that torch's clipping applied, where it is known
     has_own_masters: bool = False
     thrown_away: int = 0  # backward calls like the others, cleared before the step
     orphans: list[str] = field(default_factory=list)  # get a gradient, and have no optimizer

@@ -26,7 +26,11 @@ _ADVICE = {
     ),
     rb"cannot (write|compare) ": "The job went on without that record. Remove the cause it gives.",
     rb"[\w-]+ came too late": "Call apply() before the first backward pass.",
-    rb"[\w-]+ cannot tell whether your loss": "Run `trainfix check -- COMMAND`, which tests it.",
+    rb"[\w-]+ cannot tell whether your loss": (
+        "Set `trainer.loss_is_scaled_for_ga`, and test the result with `trainfix check -- COMMAND`."
+    ),
+    rb"[\w-]+ cannot count a step's labels": "Set `dataloader_num_workers=1`.",
+    rb"Trainer's loop was replaced": "Run `trainfix check -- COMMAND`, which tests that loop.",
     rb"[\w-]+ could not undo": "Start a new process to run without that patch.",
     rb"ZeRO-3 skipped a layer": "See that every rank skips the same layers.",
     rb".{0,500}? holds no optimizer state": "None: the optimizer began afresh.",

@@ -34,6 +34,20 @@ def with_optimizer(name_of, **options):
     )
 
 
+@job("healthy loss: the summed gradients are divided, not each loss", limit=None)
+@job("healthy loss: the same, and then clipped", limit=0.01)
+def divided_in_the_end(limit):
+    model = net()
+
+    def divide():
+        for weight in model.parameters():
+            weight.grad /= 3
+        if limit:
+            clip_grad_norm_(model.parameters(), limit)
+
+    return train(model, loss=lambda *args: 3 * loss_of(*args), micro=3, before=divide)
+
+
 @job(f"{CORE} rate: groups, a schedule and clipping")
 def scheduled():
     model = net()

@@ -125,6 +125,20 @@ def _judge_round(one: Round, rule: Rule) -> None:
             _judge_rank(one, [each for each in compared if each.rank == rank], rule)
 
 
+def rescaling(one: Round) -> float | None:
+    """By what code scaled the summed gradients, but for clipping. None if unclear."""
+    if one.first.is_engine:
+        return 1.0
+    compared = []
+    for copies in (copies for copies in one.copies if copies.is_whole):
+        weights = list(copies.weights.values())
+        compared += _compare(one, copies, weights, weights[0].divisor)
+    factor, clipped_by = _common_factor(compared), one.first.clipped_by
+    if not all(each.fits(factor) for each in compared if not _doubt(each)):
+        return None
+    return factor / clipped_by if clipped_by else 1.0 if is_near(factor, 1) else None
+
+
 def _doubt(compared: Comparison) -> str:
     return next((one.doubt for one in compared.copies.weights.values() if one.doubt), "")
 

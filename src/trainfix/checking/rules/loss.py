@@ -7,6 +7,7 @@ import math
 from typing import Iterator, NamedTuple, Sequence
 
 from trainfix.checking.records import Backward, Term
+from trainfix.checking.rules.gradient import rescaling
 from trainfix.checking.rules.job import Job, Round, Rule, habitual, is_near
 
 EVEN = 1.02  # the largest weight over the least; half precision rounds them
@@ -61,7 +62,7 @@ def _faults(one: Round, rule: Rule) -> Iterator[Fault]:
     for ranks in one.peer_groups():
         if set(ranks) <= set(one.steps):
             calls = {rank: one.steps[rank].backwards for rank in ranks}
-            yield from _weight_faults(calls, rule)
+            yield from _weight_faults(one, calls, rule)
 
 
 def _shift_faults(call: Backward, rank: int, rule: Rule) -> Iterator[Fault]:
@@ -75,7 +76,7 @@ def _shift_faults(call: Backward, rank: int, rule: Rule) -> Iterator[Fault]:
         yield Fault("shifted-twice", "Each token's label is the token after next.", [rank])
 
 
-def _weight_faults(calls: dict[int, list[Backward]], rule: Rule) -> Iterator[Fault]:
+def _weight_faults(step: Round, calls: dict[int, list[Backward]], rule: Rule) -> Iterator[Fault]:
     every = [call for own in calls.values() for call in own]
     if not every or not all(call.terms for call in every):
         rule.cannot_tell("the loss is not one of torch's own, or is compiled")
@@ -92,7 +93,11 @@ def _weight_faults(calls: dict[int, list[Backward]], rule: Rule) -> Iterator[Fau
     if any(one.most > one.least * EVEN for one in flat):
         rule.cannot_tell(_ON_PURPOSE)
         return
-    faults = [*_evenness_faults(terms, rule), *_sum_faults(every, flat, list(calls), rule)]
+    faults = list(_evenness_faults(terms, rule))
+    if faults and all(call.driver == "transformers" and not call.is_stock for call in every):
+        rule.cannot_tell("the loss is a mean of your own, so its micro-batches weigh the same")
+        faults = []
+    faults += _sum_faults(step, every, flat, list(calls), rule)
     if not faults and _spread(flat) <= EVEN:
         rule.holds("every token or row weighs the same")
     yield from faults
@@ -121,14 +126,17 @@ def _evenness_faults(terms: dict[int, list[Term]], rule: Rule) -> Iterator[Fault
 
 
 def _sum_faults(
-    calls: list[Backward], terms: list[Term], ranks: list[int], rule: Rule
+    step: Round, calls: list[Backward], terms: list[Term], ranks: list[int], rule: Rule
 ) -> Iterator[Fault]:
     total, count = sum(one.total for one in terms) / len(ranks), len(calls) / len(ranks)
     what = f"The weights of a step's tokens or rows sum to {total:.3g}, not to 1."
     is_stock, are_means = all(one.is_stock for one in calls), all(one.is_mean for one in terms)
     # Half a loss is too common a weight to blame on two micro-batches.
     is_divided_for_us = is_stock or (bool(calls[0].driver) and count > 2)
-    if is_near(total, 1, 0.01):
+    rescaled = 1.0 if is_near(total, 1, 0.01) else rescaling(step)
+    if rescaled is None:
+        rule.cannot_tell("the gradients are changed after backward, which may make up for the loss")
+    elif is_near(total * rescaled, 1, 0.01):
         rule.holds("a step's weights sum to one")
     elif count > 1 and is_near(total, count) and (are_means or is_stock):
         yield Fault("undivided", what, ranks)

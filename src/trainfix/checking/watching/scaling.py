@@ -12,6 +12,7 @@ from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.sampling import Sample, Sampler
 
 _MEANT_SCALED = 0.01  # a limit above this share of the loss scale was multiplied by it
+_GUARD = 1e-6  # torch adds it to the norm
 
 
 class Clip(NamedTuple):
@@ -40,6 +41,15 @@ class Scaling:
 
     def follow_fsdp(self, fsdp: Any) -> None:
         self._hooks.around(fsdp.FullyShardedDataParallel, "clip_grad_norm_", self._clip_otherwise)
+
+    def factor(self) -> float | None:
+        """By which this step's clipping scaled the gradients. Samples are read."""
+        factor = 1.0
+        for limit, norm, _, _ in self.clips:
+            if norm is None or math.isinf(limit):
+                return None
+            factor *= min(limit / (norm.values[0] + _GUARD), 1)
+        return factor
 
     def take(self, first_call: int) -> tuple[float | None, str]:
         """The limit of this step's clipping, and what was wrong with it. Samples are read."""

@@ -97,6 +97,7 @@ class Watch:
             return
         self._sampler.read()
         step = self._notes.of(scope)
+        step.clipped_by = self._scaling.factor()
         clip, step.clipping = self._scaling.take(self._notes.first_call)
         if clip is not None and (step.clip is None or not step.is_engine):
             step.clip = math.inf if step.is_engine else clip

@@ -10,9 +10,9 @@ FAULTS = [
         releases("transformers", since="4.46", open_through=NEWEST),
         "Trainer takes a `compute_loss_func` to divide by `num_items_in_batch`. One that returns a "
         "mean gets a gradient too large by the accumulation steps, and on the newest releases by "
-        "the ranks too",
-        "Turn on `transformers-custom-loss-not-divided`, or from 4.47 divide a sum by "
-        "`num_items_in_batch`.",
+        "the ranks too. That stays so where `transformers-custom-loss-not-divided` warns that it "
+        "cannot tell",
+        "Set `trainer.loss_is_scaled_for_ga = False` if you get that warning.",
     ),
     Fault(
         "transformers-eval-loss-times-ranks",

@@ -31,7 +31,7 @@ SETUPS = {
     "import-old-accelerate": common("any import of Trainer"),
     "length-sampler-order": occasional("a resume with group_by_length"),
     "loss-func-no-count": rare("a compute_loss_func"),
-    "mean-loss-func": occasional("a compute_loss_func that returns a mean"),
+    "mean-loss-func": rare("a mean that trainfix cannot tell"),
     "mean-of-means": common("accumulation, rows of uneven length", Trait.ACCUMULATION),
     "norm-decayed": occasional("weight decay with RMSNorm"),
     "old-overrides": occasional("an older Trainer subclass"),
