@@ -79,7 +79,10 @@ class Scaling:
         self._next_scale = None
 
     def _clip_by_norm(self, parameters: Any, max_norm: Any, *_: Any, **__: Any) -> Observation:
-        self._note(max_norm, self._sampler.number((yield)))
+        before = len(self.clips)
+        norm = yield
+        del self.clips[before:]  # newer releases do it through `clip_grads_with_norm_`
+        self._note(max_norm, self._sampler.number(norm))
 
     def _clip_with_norm(
         self, parameters: Any, max_norm: Any, total_norm: Any, *_: Any, **__: Any
