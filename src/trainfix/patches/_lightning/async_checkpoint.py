@@ -21,7 +21,7 @@ def declare(package: Package) -> Patch:
         "steps.",
         limits="Each checkpoint that waits to be written holds a copy of the weights on their "
         "device, and of its other tensors on the host. Tensors inside objects other than dicts, "
-        "lists and tuples are not copied.",
+        "lists and tuples are not copied, nor is anything that refuses to be.",
         fingerprint=Fingerprint(save, digests=["4f67a9079dfc", "c8e8889332d6"]),
     )
 
@@ -44,27 +44,47 @@ class _Snapshot:
     def __init__(self) -> None:
         self.writes: list[tuple[Any, int]] = []
         self._copies: dict[object, Any] = {}
+        self._containers: dict[int, Any] = {}  # by the id of the original
 
     def of(self, value: Any, stays: bool = False) -> Any:
-        torch = sys.modules["torch"]
+        if id(value) in self._containers:  # it may hold itself
+            return self._containers[id(value)]
+        try:
+            return self._copy(value, stays)
+        except Exception:  # Lightning may yet be able to save it, as it does without the patch
+            self._containers.pop(id(value), None)
+            return value
+
+    def _copy(self, value: Any, stays: bool) -> Any:
         if isinstance(value, dict):
-            result = copy.copy(value)  # keeps the class, and a state dict's `_metadata`
-            for key, one in value.items():
+            # Keeps the class, and a state dict's `_metadata`. A frozen dict gives itself.
+            result = self._containers[id(value)] = copy.copy(value)
+            for key, item in dict.items(value) if result is not value else ():
                 # `load_from_checkpoint` puts the model where the saved weights were.
-                dict.__setitem__(result, key, self.of(one, stays or key == "state_dict"))
+                dict.__setitem__(result, key, self.of(item, stays or key == "state_dict"))
             return result
-        if type(value) in (list, tuple):
-            return type(value)(self.of(one, stays) for one in value)
-        return self._of_tensor(value, stays) if isinstance(value, torch.Tensor) else value
+        if type(value) is list:
+            items = self._containers[id(value)] = []
+            items += (self.of(item, stays) for item in value)
+            return items
+        if type(value) is tuple:
+            return tuple(self.of(item, stays) for item in value)
+        is_tensor = isinstance(value, sys.modules["torch"].Tensor)
+        return self._of_tensor(value, stays) if is_tensor else value
 
     def _of_tensor(self, tensor: Any, stays: bool) -> Any:
         torch = sys.modules["torch"]
+        if torch.nn.parameter.is_lazy(tensor):  # its layer's first call fills it in place
+            return type(tensor)(tensor.requires_grad, tensor.device, tensor.dtype)
         if not tensor.is_inference():
             self.writes.append((tensor, tensor._version))
         if type(tensor) is not torch.Tensor or tensor.layout != torch.strided:
             return copy.deepcopy(tensor) if tensor.is_leaf else tensor.detach().clone()
         # Tied weights stay one tensor in the file.
-        key = (stays, tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        memory = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        key = (stays, memory, tensor.is_conj(), tensor.is_neg(), tensor.requires_grad)
         if key not in self._copies:
-            self._copies[key] = tensor.detach().to(tensor.device if stays else "cpu", copy=True)
+            copied = tensor.detach().to(tensor.device if stays else "cpu", copy=True)
+            vars(copied).update(vars(tensor))
+            self._copies[key] = copied.requires_grad_(tensor.requires_grad)
         return self._copies[key]

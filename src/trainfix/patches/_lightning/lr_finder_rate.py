@@ -1,9 +1,13 @@
 from __future__ import annotations
 
-from typing import Any
+import importlib
+import weakref
+from typing import Any, List, Tuple
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
 from trainfix.patches._lightning import Package
+
+_Groups = List[Tuple[str, int]]  # the rate of each, which may be None, and its number of weights
 
 
 def declare(package: Package) -> Patch:
@@ -18,28 +22,48 @@ def declare(package: Package) -> Patch:
         affects=package.releases(fixed="2.5.4"),
         unpatched="training ignored the rate that `LearningRateFinder` had found.",
         limits="Only for the search at the start of a run, not for a `lr_find` that a subclass "
-        "calls later, and not under DeepSpeed.",
+        "calls later, and not under DeepSpeed. Optimizers whose rates or groups the script has "
+        "changed by then are left alone.",
         fingerprint=Fingerprint(
             f"{package.trainer}.tuner.lr_finder:_lr_find",
             digests=["238b6488a4f6", "54efc1d73690", "61cafa44c1cf", "b2e091a2ee60"],
         ),
     )
 
+    as_built: weakref.WeakKeyDictionary[Any, _Groups] = weakref.WeakKeyDictionary()
+
+    @patch.wrap(f"{package.trainer}.strategies.strategy:Strategy.setup_optimizers")
+    def note_the_groups(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        callbacks = importlib.import_module(f"{package.trainer}.callbacks")
+        finder = callbacks.LearningRateFinder
+        if any(isinstance(one, finder) for one in self.lightning_module.trainer.callbacks):
+            as_built[self] = _groups(self)
+
     @patch.wrap(start)
     def use_the_rate(original: Original, self: Any, trainer: Any, pl_module: Any) -> None:
         is_fresh = trainer.global_step == 0 and trainer.ckpt_path is None  # the search sets one
         original(self, trainer, pl_module)
-        has_engine = hasattr(trainer.strategy, "deepspeed_engine")
+        strategy = trainer.strategy
+        has_engine = hasattr(strategy, "deepspeed_engine")
         if not self._update_attr or self.optimal_lr is None or not is_fresh or has_engine:
             return
-        if self.optimal_lr.suggestion() is not None:
-            rates = _rates(trainer)
-            trainer.strategy.setup_optimizers(trainer)
-            if _rates(trainer) != rates:
-                patch.trigger()
+        groups = _groups(strategy)
+        if self.optimal_lr.suggestion() is None or groups != as_built.get(strategy):
+            return
+        # `configure_optimizers` may hand out the same optimizer, which a warm-up has scaled.
+        for optimizer in strategy.optimizers:
+            for group in optimizer.param_groups:
+                if "initial_lr" in group:
+                    group["lr"] = group["initial_lr"]
+        with importlib.import_module(f"{package.trainer}.utilities.seed").isolate_rng():
+            strategy.setup_optimizers(trainer)
+        if _groups(strategy) != groups:
+            patch.trigger()
 
     return patch
 
 
-def _rates(trainer: Any) -> list[float]:
-    return [float(group["lr"]) for one in trainer.optimizers for group in one.param_groups]
+def _groups(strategy: Any) -> _Groups:
+    groups = [group for optimizer in strategy.optimizers for group in optimizer.param_groups]
+    return [(repr(group.get("lr")), len(group["params"])) for group in groups]

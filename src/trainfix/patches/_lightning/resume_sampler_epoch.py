@@ -1,9 +1,10 @@
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, Hashable, NamedTuple
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._lightning import Package, loaders
@@ -14,6 +15,7 @@ class _Epochs(NamedTuple):
 
     unpatched: object
     used: object
+    is_the_scripts: bool
 
 
 def declare(package: Package, newest: str) -> Patch:
@@ -37,7 +39,8 @@ def declare(package: Package, newest: str) -> Patch:
         limits="Only for samplers with `set_epoch` and an `epoch`: Lightning saves no random "
         "state, so plain `shuffle=True` starts over. If a loader, its sampler or its dataset has "
         "`load_state_dict`, the iterator is never made again, and only the `set_epoch` of torch's "
-        "`DistributedSampler` is called early.",
+        "`DistributedSampler` is called early. A sampler that the script has given an epoch of its "
+        "own keeps it.",
         fingerprint=Fingerprint(
             start,
             f"{loops}.fit_loop:_FitLoop.setup_data",
@@ -51,6 +54,8 @@ def declare(package: Package, newest: str) -> Patch:
         ),
     )
     first: weakref.WeakKeyDictionary[Any, dict[int, _Epochs]] = weakref.WeakKeyDictionary()
+    # An earlier `fit` leaves its last epoch in a sampler, and that is not the script's doing.
+    left_at: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
 
     @patch.wrap(f"{loops}.utilities:_select_data_fetcher")
     def set_the_epoch_first(original: Original, trainer: Any, stage: Any) -> Any:
@@ -62,9 +67,12 @@ def declare(package: Package, newest: str) -> Patch:
         for loader in loop._combined_loader.flattened:
             for sampler in _samplers(loader):
                 own = sampler.epoch
-                if is_resuming and own != _epoch(loop) and _may_set_early(sampler, loader):
+                usual = (_epoch(loop) - 1, _epoch(loop), _left_in(sampler, left_at))
+                is_the_scripts = isinstance(own, int) and own > 0 and own not in usual
+                is_stale = is_resuming and own != _epoch(loop) and not is_the_scripts
+                if is_stale and _may_set_early(sampler, loader):
                     sampler.set_epoch(_epoch(loop))
-                epochs.setdefault(id(sampler), _Epochs(own, sampler.epoch))
+                epochs.setdefault(id(sampler), _Epochs(own, sampler.epoch, is_the_scripts))
         return fetcher
 
     @patch.wrap(start)
@@ -73,6 +81,10 @@ def declare(package: Package, newest: str) -> Patch:
         combined = data_fetcher.combined_loader
         epochs, iterator = first.pop(data_fetcher, None), combined._iterator
         original(self, data_fetcher)
+        for loader in combined.flattened:
+            for sampler in _samplers(loader):
+                with contextlib.suppress(TypeError):  # it may be unhashable
+                    left_at[sampler] = sampler.epoch
         is_in_use = combined._iterator is iterator and not self._num_ready_batches_reached()
         if not epochs or not is_in_use:
             return
@@ -81,6 +93,9 @@ def declare(package: Package, newest: str) -> Patch:
         if not _epoch(self.trainer.fit_loop) and not was_set:
             return
         read = [(epochs[id(one)], one.epoch) for one in _shuffled(combined) if id(one) in epochs]
+        # There Lightning skips `on_train_epoch_start`, in which the script would set it again.
+        if getattr(self.trainer.fit_loop, "restarted_mid_epoch", False):
+            read = [(then, now) for then, now in read if not then.is_the_scripts]
         if any(then.used != now for then, now in read):
             if loaders.any_keeps_its_place(combined.flattened):
                 return
@@ -100,6 +115,10 @@ def _epoch(fit_loop: Any) -> int:
 def _samplers(loader: Any) -> list[Any]:
     """Without an `epoch`, nothing shows whether a sampler was told of it already, or cares."""
     return [one for one in loaders.samplers_of(loader) if hasattr(one, "epoch")]
+
+
+def _left_in(sampler: Any, left_at: Any) -> object:
+    return left_at[sampler] if isinstance(sampler, Hashable) and sampler in left_at else None
 
 
 def _may_set_early(sampler: Any, loader: Any) -> bool:

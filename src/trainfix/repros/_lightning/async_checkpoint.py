@@ -43,6 +43,49 @@ def declare(package: str) -> Reproducer:
     def healthy(rank: Rank) -> list[float]:
         return saved_weights(rank, steps=1)
 
+    def round_trip(rank: Rank, checkpoint: Any, meanwhile: Any = bool) -> Any:
+        """The plugin below gets `checkpoint` only after `meanwhile` has run."""
+        plugins: Any = importlib.import_module(f"{package}.plugins.io")
+        base: Any = plugins.TorchCheckpointIO
+        has_run, written = threading.Event(), []
+
+        class Slow(base):
+            def save_checkpoint(self, checkpoint: Any, *args: Any, **kwargs: Any) -> None:
+                has_run.wait(60)
+                super().save_checkpoint(checkpoint, *args, **kwargs)
+                written.append(checkpoint)
+
+        background = plugins.AsyncCheckpointIO(Slow())
+        try:
+            background.save_checkpoint(checkpoint, rank.scratch / "saved")
+            meanwhile()
+        finally:
+            has_run.set()
+        background.teardown()
+        return written[0]
+
+    @repro.case("a lazy layer that first runs meanwhile")
+    def lazy(rank: Rank) -> None:
+        model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.LazyLinear(2))
+        saved = round_trip(rank, model.state_dict(), lambda: model(torch.ones(2, 2)))
+        require(torch.nn.parameter.is_lazy(saved["1.weight"]), "the lazy weight has later values")
+
+    @repro.case("lazy layers, views, and what cannot be copied", healthy=True)
+    def unusual(rank: Rank) -> list[str]:
+        wave = torch.tensor([1j])
+        loop: list[Any] = []
+        loop.append(loop)
+        tensors = {
+            **torch.nn.LazyBatchNorm1d().state_dict(),
+            "wave": wave,
+            "conjugate": wave.conj(),
+            "learned": torch.ones(1, requires_grad=True),
+            "ragged": torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
+        }
+        saved = round_trip(rank, {"state_dict": tensors, "loop": loop})
+        require(saved["loop"][0] is saved["loop"], "a list no longer holds itself")
+        return [repr(tensor) for tensor in saved["state_dict"].values()]
+
     @repro.case("weights that are not on the CPU", healthy=True)
     def elsewhere(rank: Rank) -> str:
         background = importlib.import_module(f"{package}.plugins.io").AsyncCheckpointIO()

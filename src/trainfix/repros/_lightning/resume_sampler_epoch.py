@@ -51,4 +51,14 @@ def declare(package: str) -> Reproducer:
         found += resumed(rank, shuffled(shuffle=False, num_workers=1), True, max_epochs=3)
         return [*found, torch.rand(()).item()]
 
+    @repro.case("the script numbers the epochs, and resumes inside one", healthy=True)
+    def own_numbers(rank: Rank) -> list[int]:
+        fit(package, recorder(package, rank.scratch)(), shuffled(), max_epochs=2)
+        loader, model = shuffled(num_workers=1), recorder(package)()
+        loader.sampler.set_epoch(101)
+        model.on_train_epoch_start = lambda: loader.sampler.set_epoch(100 + model.current_epoch)
+        got = fit(package, model, loader, rank.scratch / f"step-{BATCHES + 2}", max_epochs=2)
+        require(got == fitting.order_of(101)[: len(got)], f"the resumed run trains on {got}")
+        return got
+
     return repro

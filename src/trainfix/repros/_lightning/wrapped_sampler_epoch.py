@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import random
 from functools import partial
-from typing import Iterator
+from typing import Any, Iterator
 
 from torch.utils.data import DataLoader, Sampler, SubsetRandomSampler
 
@@ -26,6 +27,40 @@ class TwoAnEpoch(Sampler):
 
     def __iter__(self) -> Iterator[int]:
         return iter([2 * self.epoch, 2 * self.epoch + 1])
+
+
+class Rounds(Sampler):
+    """It keeps its epoch under another name."""
+
+    def __init__(self, start: int = 0) -> None:
+        self.round = start
+
+    def set_epoch(self, epoch: int) -> None:
+        self.round = epoch
+
+    def __len__(self) -> int:
+        return 2
+
+    def __iter__(self) -> Iterator[int]:
+        return iter([2 * self.round, 2 * self.round + 1])
+
+
+class Reseeded(Sampler):
+    """It keeps no epoch at all, and notes each call."""
+
+    def __init__(self) -> None:
+        self.random = random.Random(0)
+        self.calls: list[int] = []
+
+    def set_epoch(self, epoch: int) -> None:
+        self.random.seed(epoch)
+        self.calls.append(epoch)
+
+    def __len__(self) -> int:
+        return 2
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.random.sample(range(99), 2))
 
 
 def under_fabric(package: str, rank: Rank, first: int | None) -> list[int]:
@@ -50,24 +85,48 @@ def under_fabric(package: str, rank: Rank, first: int | None) -> list[int]:
 def declare(package: str) -> Reproducer:
     repro = fitting.reproducer(package)
 
-    def train(rank: Rank, sampler: Sampler) -> list[int]:
-        loader = DataLoader(range(2 * EPOCHS), sampler=sampler)
+    def train(rank: Rank, sampler: Any, **hooks: Any) -> list[int]:
+        loader = DataLoader(range(99), sampler=sampler)
         model, options = fitting.recorder(package)(), fitting.on_ranks(package, rank)
+        vars(model).update({name: partial(hook, model) for name, hook in hooks.items()})
         return fitting.fit(package, model, loader, max_epochs=EPOCHS, **options)
+
+    def require_epochs(got: list[int], want: Any) -> list[int]:
+        require([one // 2 for one in got] == list(want), f"this rank trains on {got}")
+        return got
 
     @repro.case("a sampler with `set_epoch`", ranks=2)
     def moving(rank: Rank) -> None:
-        got = train(rank, TwoAnEpoch())
-        require([one // 2 for one in got] == list(range(EPOCHS)), f"this rank trains on {got}")
+        for sampler in (TwoAnEpoch(), Rounds()):
+            for _ in range(2):  # a second `fit` starts over
+                require_epochs(train(rank, sampler), range(EPOCHS))
 
     @repro.case("a sampler without", ranks=2, healthy=True)
     def healthy(rank: Rank) -> list[int]:
         return train(rank, SubsetRandomSampler([3, 3]))
 
     repro.case("under Fabric", ranks=2)(partial(under_fabric, package, first=None))
-    # From 2.6.1 Fabric itself overwrites the script's epoch.
+    # From 2.6.1 Lightning itself overwrites the script's epoch.
     leaves_it = releases(package.partition(".")[0], fixed="2.6.1")
     repro.case("a resumed Fabric script sets the epoch", ranks=2, healthy=True, when=leaves_it)(
         partial(under_fabric, package, first=5)
     )
+
+    @repro.case("a script for Trainer sets the epoch", ranks=2, healthy=True, when=leaves_it)
+    def own_epochs(rank: Rank) -> list[int]:
+        def moved_on(sampler: Any) -> list[int]:
+            def tell(model: Any) -> None:
+                sampler.set_epoch(6 + model.current_epoch)
+
+            sampler.set_epoch(5)
+            return train(rank, sampler, on_train_epoch_end=tell)
+
+        got = require_epochs(moved_on(TwoAnEpoch()), [5, 6, 7])
+        got += require_epochs(moved_on(Rounds()), [5, 6, 7])
+        got += require_epochs(train(rank, Rounds(start=5)), [5, 5, 5])
+        reseeded = Reseeded()
+        got += moved_on(reseeded)
+        require(reseeded.calls == [5, 6, 7, 8], f"the sampler was told of {reseeded.calls}")
+        return got
+
     return repro

@@ -1,0 +1,79 @@
+"""Tell a user's sampler of each epoch, unless the script does that itself."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import weakref
+from typing import Any
+
+from trainfix.core.declaration import Original
+from trainfix.core.hooks import Wrap
+
+
+class _History:
+    def __init__(self) -> None:
+        self.epoch = 0  # the last that it was given from here
+        self.is_being_told = self.is_set_by_script = False
+
+
+_histories: dict[int, _History] = {}  # by id, as a sampler may be unhashable
+watchers = contextlib.ExitStack()  # close it to give the samplers' classes back as they were
+
+
+def tell(sampler: Any, epoch: int) -> bool:
+    """Return whether that moved it to another epoch."""
+    history = _history_of(sampler)
+    if history is None or history.is_set_by_script:
+        return False
+    held, last = getattr(sampler, "epoch", history.epoch), history.epoch
+    history.epoch = epoch
+    if _is_an_epoch(held) and held != last:
+        history.is_set_by_script = held != epoch
+        return False
+    # It is there already. Until an epoch has passed, nothing shows whether the script will call it.
+    if epoch == last == 0 and held == 0:
+        return False
+    # It may keep its epoch under any name, and have been given one before it was watched.
+    before = dict(getattr(sampler, "__dict__", {})) if last == 0 else {}
+    history.is_being_told = True
+    try:
+        sampler.set_epoch(epoch)
+        for name, old in before.items():
+            new = vars(sampler).get(name)
+            if _is_an_epoch(old) and type(new) is int and new == epoch != old:
+                history.is_set_by_script = True
+                sampler.set_epoch(old)
+                return False
+    finally:
+        history.is_being_told = False
+    return epoch != last
+
+
+def _is_an_epoch(value: Any) -> bool:
+    """None, 0 and -1 are what a sampler holds before anything has told it."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) > 0
+
+
+def _history_of(sampler: Any) -> _History | None:
+    """None for a sampler that cannot be watched."""
+    if id(sampler) not in _histories:
+        try:
+            weakref.finalize(sampler, _histories.pop, id(sampler), None)
+            if hasattr(type(sampler), "set_epoch"):
+                watchers.callback(_WATCHER.install(type(sampler)))  # type: ignore[arg-type]
+        except TypeError:
+            return None
+        _histories[id(sampler)] = _History()
+    return _histories[id(sampler)]
+
+
+def _note_the_scripts_call(original: Original, *args: Any, **kwargs: Any) -> Any:
+    history = _histories.get(id(args[0])) if args else None
+    if history is not None and not history.is_being_told:
+        history.is_set_by_script = True
+    return original(*args, **kwargs)
+
+
+# On the class: on the sampler itself it would get into copies and checkpoints.
+_WATCHER = Wrap(":set_epoch", None, False, _note_the_scripts_call, "wrapped-sampler-epoch")
