@@ -21,20 +21,22 @@ patch = Patch(
         "https://github.com/huggingface/accelerate/issues/4071",
     ],
     unpatched="the resumed epoch went on in the order of epoch 0.",
-    limits="A loop of your own must still call `set_epoch` on its loader in each epoch. XLA's "
-    "loaders are left alone.",
+    limits="A loop of your own must still call `set_epoch` on its loader in each epoch: an epoch "
+    "that the loader has only counted to is not passed on. XLA's loaders are left alone.",
     fingerprint=Fingerprint(
         f"{LOADERS}:skip_first_batches", digests=["28ec6afc3764", "d593964fb7cc"]
     ),
 )
 _corrected: weakref.WeakSet[Any] = weakref.WeakSet()  # unless the caller yet sets their epoch
+# The epoch that a pass left each loader at. A script may since have gone back to a checkpoint.
+_counted: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
 
 
 @patch.wrap(f"{LOADERS}:skip_first_batches")
 def keep_the_epoch(original: Original, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
     skipping = original(dataloader, *args, **kwargs)
     epoch = getattr(dataloader, "iteration", 0)
-    if epoch and getattr(skipping, "iteration", None) == 0:
+    if epoch and getattr(skipping, "iteration", None) == 0 and _counted.get(dataloader) != epoch:
         skipping.iteration = epoch
         if _passes_epoch_on(skipping):
             _corrected.add(skipping)
@@ -45,6 +47,7 @@ def keep_the_epoch(original: Original, dataloader: Any, *args: Any, **kwargs: An
 @patch.wrap(f"{LOADERS}:DataLoaderDispatcher.set_epoch")
 def note_own_epoch(original: Original, self: Any, epoch: int) -> Any:
     _corrected.discard(self)
+    _counted.pop(self, None)
     return original(self, epoch)
 
 
@@ -52,6 +55,12 @@ def note_own_epoch(original: Original, self: Any, epoch: int) -> Any:
 def report(original: Original, self: Any) -> Any:
     if self in _corrected:
         patch.trigger()
+    return original(self)
+
+
+@patch.wrap(f"{LOADERS}:DataLoaderStateMixin.end")
+def note_the_count(original: Original, self: Any) -> Any:
+    _counted[self] = getattr(self, "iteration", None)
     return original(self)
 
 

@@ -36,5 +36,6 @@ def scale_the_bias(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
     finally:
         for name, bias in kept.items():
             self.lora_B[name].bias.data = bias
-        if any(kept[name].any() for name in set(self.merged_adapters) - before if name in kept):
+        merged = [kept[name] for name in set(self.merged_adapters) - before if name in kept]
+        if any(not bias.is_meta and bias.any() for bias in merged):
             patch.trigger()

@@ -4,10 +4,12 @@ import threading
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.errors import warn
 from trainfix.patches._lending import lent
+from trainfix.patches.peft import _scale_history
 from trainfix.patches.peft._embedding_scale import scale_of
 
-EMBEDDING = "peft.tuners.lora.layer:Embedding"
+EMBEDDING = _scale_history.EMBEDDING
 DIVISORS = "_trainfix_divisors"  # plain numbers on the layer, so that a copy of it can unmerge
 
 patch = Patch(
@@ -23,12 +25,15 @@ patch = Patch(
     unpatched="merging multiplied the embedding's adapter by the embedding's scale.",
     limits="PEFT 0.18 trains with the scale, so its adapters merge rightly as they are: once the "
     "process has read one, every merge is left alone. So is DoRA. A head that is tied to the "
-    "embedding still changes with it.",
+    "embedding still changes with it. Older transformers scaled the adapter too in BART and its "
+    "kin (before 4.41) and in Gemma 1 and 2 (before 5). There only an adapter that this process "
+    "has trained, or has made and run, is corrected; any other gets a warning.",
     fingerprint=Fingerprint(
         f"{EMBEDDING}.forward", digests=["027194335e1d", "2f3aa665e3dc", "50d98186a540"]
     ),
 )
-_read_newer_adapter = threading.Event()
+_read_newer_adapter, _has_warned = threading.Event(), threading.Event()
+_scale_history.follow(patch)
 
 
 # Inside, to see the key before that patch drops it.
@@ -52,14 +57,32 @@ def merge_unscaled(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
         delta = delta_of(adapter)
         if getattr(self, "use_dora", {}).get(adapter):
             return delta
+        if not _scale_history.lacks_the_scale(self, adapter):
+            if not _has_warned.is_set() and _matters(delta):
+                _warn_of_the_doubt(adapter, scale)
+            return delta
         vars(self).setdefault(DIVISORS, {})[adapter] = scale
-        if not patch.triggered and delta.any():
+        if not patch.triggered and _matters(delta):
             patch.trigger()
         return delta / scale
 
     # Only for this call: `add_weighted_adapter` needs the delta as it is.
     with lent(vars(self), "get_delta_weight", divided):
         return original(self, *args, **kwargs)
+
+
+def _matters(delta: Any) -> bool:
+    return not delta.is_meta and bool(delta.any())
+
+
+def _warn_of_the_doubt(adapter: str, scale: float) -> None:
+    _has_warned.set()
+    warn(
+        f"{patch.id} left the merge of {adapter!r} as PEFT does it. That is right if it was "
+        "trained with a transformers whose embedding layer did not yet apply the scale (for BART "
+        "and its kin, before 4.41). If it was trained with this one, first run "
+        f"`layer.scaling[{adapter!r}] /= {scale:g}` on each embedding layer that it adapts."
+    )
 
 
 @patch.wrap(f"{EMBEDDING}.unmerge")

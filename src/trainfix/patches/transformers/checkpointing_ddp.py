@@ -1,11 +1,16 @@
 from __future__ import annotations
 
-from typing import Any
+import threading
+import weakref
+from typing import Any, Iterator
 
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+from trainfix.patches.transformers._checkpointed import trainable_weights
 from trainfix.patches.transformers._library import NEWEST
 
 WRAP = "transformers.trainer:Trainer._wrap_model"
+DDP = "torch.nn.parallel.distributed"
 
 patch = Patch(
     "transformers-checkpointing-ddp",
@@ -13,26 +18,53 @@ patch = Patch(
     symptoms=[CRASH],
     cause="DistributedDataParallel's search for unused weights cannot see into a reentrant "
     "checkpoint. Trainer turns it off for a `PreTrainedModel`, but not for a wrapper like PEFT's.",
-    fix="Turns it off for any model that has trainable weights in a reentrant checkpoint.",
+    fix="Shows the search the weights of each reentrant checkpoint that the output depends on.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     errors=["Expected to mark a variable ready only once"],
-    limits="A `ddp_find_unused_parameters` that you set is kept, and a checkpoint function of "
-    "your own is left alone. A model that really leaves weights unused needs "
-    "`use_reentrant=False`.",
+    limits="Only where Trainer chose to search, and not you. A model that leaves weights unused "
+    "inside a checkpointed layer, or runs one layer twice, needs `use_reentrant=False`.",
     fingerprint=Fingerprint(WRAP, digests=["59916329ed75", "8c155ab83d72", "9849eb0c83cf"]),
 )
+_searched: weakref.WeakSet[Any] = weakref.WeakSet()  # models, by Trainer's choice
+_call = threading.local()
 
 
 @patch.wrap(WRAP)
-def stop_the_search(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+def note_the_model(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     model = original(self, *args, **kwargs)
     options = getattr(self.accelerator, "ddp_handler", None)
     is_guess = self.args.ddp_find_unused_parameters is None and self.args.world_size > 1
     searches = getattr(options, "find_unused_parameters", False)
     if is_guess and searches and any(map(_hides_trainable_weights, model.modules())):
-        options.find_unused_parameters = False  # type: ignore[union-attr]
-        patch.trigger()
+        _searched.add(model)
     return model
+
+
+@patch.wrap(f"{DDP}:_find_tensors")
+def add_the_hidden_weights(original: Original, obj: Any) -> Any:
+    """The search starts from what this returns, and a view leads it to its weight."""
+    if not _searched or getattr(_call, "is_nested", False):
+        return original(obj)
+    with lent(vars(_call), "is_nested", True):
+        outputs = list(original(obj))
+    hidden = [weight.view_as(weight) for weight in _hidden_behind(outputs)]
+    if hidden:
+        patch.trigger()
+    return outputs + hidden
+
+
+def _hidden_behind(outputs: list[Any]) -> Iterator[Any]:
+    from torch.utils.checkpoint import CheckpointFunction
+
+    nodes = [output.grad_fn for output in outputs]
+    visited = set()
+    while nodes:
+        node = nodes.pop()
+        if node is not None and node not in visited:
+            visited.add(node)
+            nodes += [earlier for earlier, _ in node.next_functions]
+            if getattr(node, "_forward_cls", None) is CheckpointFunction:
+                yield from trainable_weights(node.run_function)
 
 
 def _hides_trainable_weights(module: Any) -> bool:

@@ -1,10 +1,9 @@
 from __future__ import annotations
 
-import contextlib
-import functools
 from typing import Any
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.transformers._checkpointed import trainable_weights
 from trainfix.patches.transformers._library import NEWEST
 
 patch = Patch(
@@ -40,24 +39,8 @@ def join_the_graph(original: Original, cls: Any, *args: Any, **kwargs: Any) -> A
     tensors = {at: one for at, one in enumerate(args) if isinstance(one, torch.Tensor)}
     if torch.is_grad_enabled() and not any(one.requires_grad for one in tensors.values()):
         at = next((at for at, one in tensors.items() if one.is_floating_point()), None)
-        if at is not None and _has_trainable_weight(args[0]):
+        if at is not None and next(trainable_weights(args[0]), None) is not None:
             joined = args[at].detach().requires_grad_()
             joined.register_hook(lambda _: patch.trigger())  # the output may yet be thrown away
             args = (*args[:at], joined, *args[at + 1 :])
     return original(cls, *args, **kwargs)
-
-
-def _has_trainable_weight(function: Any) -> bool:
-    """Models checkpoint a layer, a method of it, a partial of either, or a closure over it."""
-    import torch
-
-    held: list[Any] = []
-    while isinstance(function, functools.partial):
-        held += function.args
-        function = function.func
-    held += [function, getattr(function, "__self__", None)]
-    for cell in getattr(function, "__closure__", None) or ():
-        with contextlib.suppress(ValueError):  # a variable that was never set
-            held.append(cell.cell_contents)
-    layers = (one for one in held if isinstance(one, torch.nn.Module))
-    return any(weight.requires_grad for layer in layers for weight in layer.parameters())

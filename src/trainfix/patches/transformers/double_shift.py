@@ -7,6 +7,7 @@ from typing import Any, Iterator
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._lending import lent
+from trainfix.patches.transformers import _alignment
 
 # Their decoder reads the labels one step late.
 SHIFT_THEIR_INPUT = {
@@ -44,7 +45,8 @@ patch = Patch(
     links=["https://github.com/huggingface/transformers/issues/40111"],
     unpatched="the model was trained to predict the token after next.",
     limits="A call that works around the bug is left alone: one with a `loss_function` of your "
-    "own, with `shift_labels`, or with `decoder_input_ids` that equal the labels.",
+    "own, with `shift_labels`, or whose decoder inputs are the labels unshifted. So is one "
+    "whose `decoder_inputs_embeds` do not show which they are.",
     fingerprint=Fingerprint(
         *FORWARDS.values(), digests=["5c25baec9668", "6c29f9ec83c9", "74eec12ce360", "cf694777f883"]
     ),
@@ -74,7 +76,7 @@ def offer_the_losses(losses: ModuleType) -> Iterator[None]:
 
 def after_shifted_input(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     given = _named(original, args, kwargs)
-    if not _will_shift(self, given) or _reads_labels_unshifted(given):
+    if not _will_shift(self, given) or _reads_labels_unshifted(self, given):
         return original(self, *args, **kwargs)
     with lent(vars(self), "loss_type", ALIGNED):
         return original(self, *args, **kwargs)
@@ -107,9 +109,14 @@ def _will_shift(model: Any, given: dict[str, Any]) -> bool:
     return LOSS_MAPPING.get(getattr(model, "loss_type", None), causal) is causal
 
 
-def _reads_labels_unshifted(given: dict[str, Any]) -> bool:
-    """Then the loss's own shift is the only one."""
-    read, labels = given.get("decoder_input_ids"), given["labels"]
-    if read is None or read.shape != labels.shape:
+def _reads_labels_unshifted(model: Any, given: dict[str, Any]) -> bool:
+    """Then the loss's own shift is the only one. Some inputs may have been masked or dropped."""
+    labels, tokens = given["labels"], given.get("decoder_input_ids")
+    embeddings = given.get("decoder_inputs_embeds")
+    if tokens is not None:
+        found = _alignment.with_tokens(labels, tokens, IGNORED_LABEL)
+        return found is not None and found.repeat > found.follow
+    if embeddings is None:
         return False
-    return bool(((read.to(labels.device) == labels) | (labels == IGNORED_LABEL)).all())
+    found = _alignment.with_embeddings(labels, embeddings, model.get_decoder(), IGNORED_LABEL)
+    return found is None or found.repeat >= found.follow

@@ -22,7 +22,8 @@ patch = Patch(
 
 @patch.wrap(SCORE)
 def divide_the_logits(original: Original, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-    temperature = self.args.temperature
+    # A script may have changed it since. Under vLLM only the first rank knows, and there is none.
+    temperature = getattr(self, "generation_config", self.args).temperature
     if not temperature or temperature == 1:
         return original(self, model, *args, **kwargs)
 

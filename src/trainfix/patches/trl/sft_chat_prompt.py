@@ -29,17 +29,29 @@ def return_the_tokens(
     from transformers import PreTrainedTokenizerBase
 
     tokenizer = processing_class
-    if isinstance(tokenizer, PreTrainedTokenizerBase) and _has_chat_prompts(dataset):
-        patch.trigger()
+    if isinstance(tokenizer, PreTrainedTokenizerBase) and _may_have_chat_prompts(dataset):
+        if _features(dataset):  # the rows may come from a cache, or from other processes
+            patch.trigger()
         tokenizer = copy.copy(tokenizer)  # a stream uses it long after this call
-        apply = functools.partial(processing_class.apply_chat_template, return_dict=False)
-        vars(tokenizer)["apply_chat_template"] = apply
+        vars(tokenizer)["apply_chat_template"] = functools.partial(_apply, processing_class)
     return original(self, dataset, tokenizer, *args, **kwargs)
 
 
-def _has_chat_prompts(dataset: Any) -> bool:
-    columns = getattr(dataset, "column_names", ())
-    if columns is not None and "prompt" not in columns:
+def _apply(tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
+    if "return_dict" not in kwargs and kwargs.get("tokenize", True):
+        patch.trigger()
+    return tokenizer.apply_chat_template(*args, **{"return_dict": False, **kwargs})
+
+
+def _features(dataset: Any) -> Any:
+    return getattr(dataset, "features", {})
+
+
+def _may_have_chat_prompts(dataset: Any) -> bool:
+    """Reads no row: that may draw random numbers, or use up a row of a stream."""
+    features = _features(dataset)
+    if features is None:
+        return True
+    if "prompt" not in features or "input_ids" in features:
         return False
-    row: Any = next(iter(dataset), {})
-    return isinstance(row.get("prompt"), list) and "input_ids" not in row
+    return getattr(features["prompt"], "dtype", None) not in ("string", "large_string", "null")

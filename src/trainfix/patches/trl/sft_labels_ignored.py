@@ -6,6 +6,7 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 
 MODULE = "trl.trainer.sft_trainer"
 COLLATE = f"{MODULE}:DataCollatorForLanguageModeling.torch_call"
+IGNORED_LABEL = -100
 
 patch = Patch(
     "trl-sft-labels-ignored",
@@ -17,7 +18,8 @@ patch = Patch(
     affects=releases("trl", since="0.16.1", fixed="0.19"),
     links=["https://github.com/huggingface/trl/pull/3589"],
     unpatched="the dataset's labels were ignored, and every token counted in the loss.",
-    limits="`packing=True` still drops the column, and from 0.17 so does `padding_free=True`.",
+    limits="`packing=True` still drops the column, and from 0.17 so does `padding_free=True`. "
+    "A column that mostly differs from the tokens, such as tags or shifted labels, stays ignored.",
     fingerprint=Fingerprint(COLLATE, digests=["2e14b6219296", "8e8988dccd13", "e3346f785f80"]),
 )
 
@@ -39,10 +41,15 @@ def use_the_labels(original: Original, self: Any, examples: Any) -> Any:
     if all(map(_labels_each_token, examples)):
         # The collator then pads and masks them just as it does its own.
         labels = original(self, [{**one, "input_ids": one["labels"]} for one in examples])["labels"]
-        if not labels.equal(batch["labels"]):
+        if not labels.equal(batch["labels"]) and _are_the_tokens(labels, batch["input_ids"]):
             batch["labels"] = labels
             patch.trigger()
     return batch
+
+
+def _are_the_tokens(labels: Any, tokens: Any) -> bool:
+    """The model shifts them itself. Some tokens may have been corrupted on purpose."""
+    return bool(2 * (labels == tokens).sum() >= (labels != IGNORED_LABEL).sum())
 
 
 def _labels_each_token(example: Any) -> bool:

@@ -71,3 +71,15 @@ def dispatched(rank: Rank) -> None:
 @repro.case("inside the first epoch", healthy=True, when=CAN_SKIP)
 def first_epoch(rank: Rank) -> list[int]:
     return resume(Shuffler(), 0)
+
+
+@repro.case("back into the first epoch, after it has ended", healthy=True, when=CAN_SKIP)
+def rolled_back(rank: Rank) -> list[int]:
+    from accelerate import Accelerator, data_loader
+
+    stay_in_one_process()
+    loader = Accelerator(cpu=True).prepare(DataLoader(range(ROWS), sampler=Shuffler()))
+    first = list(map(int, loader))
+    got = list(map(int, data_loader.skip_first_batches(loader, SKIPPED)))
+    require(got == first[SKIPPED:], f"the epoch had {first}, and went on with {got}")
+    return got

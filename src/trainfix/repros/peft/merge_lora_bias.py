@@ -38,6 +38,15 @@ def scaled(rank: Rank) -> None:
     merge_and_unmerge(4)
 
 
+@repro.case("on the meta device", healthy=True, when=HAS_BIAS)
+def meta(rank: Rank) -> str:
+    import peft
+
+    config = peft.LoraConfig(r=2, lora_alpha=4, target_modules=["0"], lora_bias=True)
+    model = peft.get_peft_model(torch.nn.Sequential(torch.nn.Linear(4, 4)), config)
+    return repr(model.to("meta").merge_and_unload().state_dict())
+
+
 @repro.case("a scale of 1, also after another adapter was deleted", healthy=True, when=HAS_BIAS)
 def unscaled(rank: Rank) -> list[str]:
     return [merge_and_unmerge(2), merge_and_unmerge(2, deletes_another=True)]

@@ -13,6 +13,7 @@ from trainfix.repros import training
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 IDS = torch.arange(8)
+SCALES_INSIDE = releases("transformers", since="4.41")
 repro = Reproducer(lambda: importlib.import_module("peft"))
 
 
@@ -69,3 +70,57 @@ def newer_adapter(rank: Rank) -> str:
     model.load_adapter(str(rank.scratch), "newer")
     model.set_adapter("newer")
     return training.digest(model.merge_and_unload().state_dict())
+
+
+@repro.case("on the meta device", healthy=True)
+def meta(rank: Rank) -> str:
+    return repr(adapted(3.0).to("meta").merge_and_unload().state_dict())
+
+
+def mbart_embedding() -> Any:
+    from transformers.models.mbart.modeling_mbart import MBartScaledWordEmbedding
+
+    torch.manual_seed(0)
+    return torch.nn.Sequential(MBartScaledWordEmbedding(8, 4, 0, embed_scale=3.0))
+
+
+def adapted_mbart() -> Any:
+    import peft
+
+    config = peft.LoraConfig(r=2, target_modules=["0"], init_lora_weights=False)
+    return peft.get_peft_model(mbart_embedding(), config)
+
+
+def reloaded(model: Any, rank: Rank) -> Any:
+    import peft
+
+    model.save_pretrained(str(rank.scratch))
+    return peft.PeftModel.from_pretrained(mbart_embedding(), str(rank.scratch))
+
+
+def require_merges_to(model: Any, want: torch.Tensor) -> str:
+    got = {"merged": model.merge_and_unload()(IDS).detach()}
+    training.require_close(got, {"merged": want.detach()}, 1e-5)
+    return training.digest(got)
+
+
+@repro.case("mBART's, with an adapter from this process", when=SCALES_INSIDE)
+def trained_here(rank: Rank) -> None:
+    model = adapted_mbart()
+    with torch.no_grad():
+        require_merges_to(model, model(IDS))
+    model = adapted_mbart()
+    trained = model(IDS)
+    trained.sum().backward()
+    require_merges_to(reloaded(model, rank), trained)
+    require_merges_to(model, trained)
+
+
+@repro.case("mBART's, with an adapter from before 4.41", healthy=True, when=SCALES_INSIDE)
+def older_adapter(rank: Rank) -> list[str]:
+    model = adapted_mbart()
+    layer = model.base_model.model[0]
+    trained = 3.0 * (layer.get_base_layer().weight + layer.get_delta_weight("default"))
+    loaded = reloaded(model, rank)
+    loaded(IDS)
+    return [require_merges_to(loaded, trained), require_merges_to(model, trained)]

@@ -120,6 +120,33 @@ def florence(rank: Rank) -> None:
     require_scored(output, output.logits, labels())
 
 
+def embedded(model: Any, tokens: torch.Tensor) -> Any:
+    return model.decoder.get_input_embeddings()(tokens)
+
+
+@repro.case("decoder inputs that are shifted and embedded")
+def shifted_embeddings(rank: Rank) -> None:
+    model, targets = captioner(), labels()[:, 1:].contiguous()
+    inputs = embedded(model, _tiny.tokens()[:, :-1])
+    output = model(pictures(), decoder_inputs_embeds=inputs, labels=targets)
+    require_scored(output, output.logits, targets)
+
+
+@repro.case("unshifted decoder inputs that are embedded, or partly dropped", healthy=True)
+def unshifted_inputs(rank: Rank) -> str:
+    model, dropped = captioner(), _tiny.tokens()
+    dropped[:, 2] = 0
+    inputs = {
+        "decoder_input_ids": dropped,
+        "decoder_inputs_embeds": embedded(model, _tiny.tokens()),
+    }
+    losses = {
+        name: model(pictures(), labels=labels(), **{name: given}).loss.detach()
+        for name, given in inputs.items()
+    }
+    return training.digest(losses)
+
+
 @repro.case("a causal model, and two ways around the bug", healthy=True)
 def healthy(rank: Rank) -> list[str]:
     model = captioner()

@@ -3,7 +3,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from trainfix.repros.kit.reproducer import Reproducer
+import torch
+
+from trainfix.repros.kit.reproducer import Rank, Reproducer
 from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._trainer import llama
 
@@ -28,6 +30,40 @@ repro.case("labels that the user has shifted", healthy=True)(
     case(
         of_another_name,
         [{**row, "labels": row["labels"].roll(-1)} for row in ROWS],
+        partial(whole.unshifted_loss, label_smoothing=0.1),
+    )
+)
+
+
+def embedded(rows: whole.Rows) -> whole.Rows:
+    table = llama().get_input_embeddings().weight.detach()
+    return [{"inputs_embeds": table[row["input_ids"]], "labels": row["labels"]} for row in rows]
+
+
+def loss_of_embeddings(model: Any, batch: Any, shifts: bool) -> Any:
+    logits, labels = model(inputs_embeds=batch["inputs_embeds"]).logits, batch["labels"]
+    if shifts:
+        return whole.token_loss(logits, labels, label_smoothing=0.1)
+    return torch.nn.functional.cross_entropy(logits.transpose(1, 2), labels, label_smoothing=0.1)
+
+
+def with_embeddings(rows: whole.Rows, shifts: bool) -> Any:
+    def body(rank: Rank) -> str:
+        return case(of_another_name, embedded(rows), partial(loss_of_embeddings, shifts=shifts))(
+            rank
+        )
+
+    return body
+
+
+repro.case("`inputs_embeds`")(with_embeddings(ROWS, shifts=True))
+repro.case("`inputs_embeds`, and labels that the user has shifted", healthy=True)(
+    with_embeddings([{**row, "labels": row["labels"].roll(-1)} for row in ROWS], shifts=False)
+)
+repro.case("shifted labels that happen to repeat their inputs", healthy=True)(
+    case(
+        of_another_name,
+        [{"input_ids": torch.tensor([3, 4, 4, 5]), "labels": torch.tensor([-100, 4, -100, -100])}],
         partial(whole.unshifted_loss, label_smoothing=0.1),
     )
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from unittest import mock
 
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.transformers import _tiny
@@ -38,6 +39,21 @@ def truncated(rank: Rank) -> None:
     long = {**CHAT, "chosen": answer, "rejected": answer}
     got = chosen(rank, [long, CHAT], "<e>", max_completion_length=5)
     require(got == [5, 5, 1], f"the completion is {got}")
+
+
+@repro.case("two turns, tokenized with no EOS appended", healthy=True, when=TESTED)
+def own_tokenizing(rank: Rank) -> Any:
+    import trl
+
+    def tokenize_row(features: Any, processing_class: Any, *_: Any, **__: Any) -> Any:
+        return {f"{part}_input_ids": processing_class.encode(features[part]) for part in CHAT}
+
+    own = type("Own", (trl.DPOTrainer,), {"tokenize_row": staticmethod(tokenize_row)})
+    turns = [{"role": "assistant", "content": text} for text in "ab"]
+    with mock.patch.object(trl, "DPOTrainer", own):
+        got = chosen(rank, [{**CHAT, "chosen": turns}], "<e>")
+    require(got == [2, 1, 3, 1], f"the completion is {got}")
+    return got
 
 
 @repro.case("plain text, and a template with no EOS", healthy=True, when=TESTED)

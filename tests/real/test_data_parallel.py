@@ -1,0 +1,24 @@
+"""Patches hold in the replicas of DataParallel."""
+
+import pytest
+
+from tests.real.support import all_right, on, story
+from tools.stacks.environment import Environment
+from trainfix.repros.kit import runner
+
+PATCH = "transformers-checkpointing-frozen-input"
+TWO_DEVICES = Environment.parse("trainer-4+fake_cuda")
+
+
+@pytest.mark.parametrize("environment", [on(TWO_DEVICES, patches=[PATCH])])
+def test_checkpointed_layers_above_frozen_ones_train(environment):
+    variables = {**environment.variables(), "FAKE_CUDA_DEVICES": "2"}
+    unpatched, patched = (
+        runner.run("tests.real.data_parallel_cases", ids, python=environment.python, env=variables)
+        for ids in ([], [PATCH])
+    )
+    assert [one.verdict for one in unpatched] == ["silent", "silent", "right"], story(unpatched)
+    all_right(patched)
+    assert [one.results for one in patched if one.healthy] == [
+        one.results for one in unpatched if one.healthy
+    ]
