@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from trainfix.repros._lightning import fitting
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 
 def declare(package: str) -> Reproducer:
@@ -64,13 +64,16 @@ def declare(package: str) -> Reproducer:
         background.teardown()
         return written[0]
 
-    @repro.case("a lazy layer that first runs meanwhile")
+    # From 2.5.4 Lightning makes a copy of its own, which refuses a lazy layer.
+    saves_them = releases(package.partition(".")[0], fixed="2.5.4")
+
+    @repro.case("a lazy layer that first runs meanwhile", when=saves_them)
     def lazy(rank: Rank) -> None:
         model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.LazyLinear(2))
         saved = round_trip(rank, model.state_dict(), lambda: model(torch.ones(2, 2)))
         require(torch.nn.parameter.is_lazy(saved["1.weight"]), "the lazy weight has later values")
 
-    @repro.case("lazy layers, views, and what cannot be copied", healthy=True)
+    @repro.case("lazy layers, views, and what cannot be copied", healthy=True, when=saves_them)
     def unusual(rank: Rank) -> list[str]:
         wave = torch.tensor([1j])
         loop: list[Any] = []
