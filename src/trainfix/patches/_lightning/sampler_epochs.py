@@ -14,6 +14,7 @@ from trainfix.core.hooks import Wrap
 class _History:
     def __init__(self) -> None:
         self.epoch = 0  # the last that it was given from here
+        self.held: object = 0  # its `epoch` after that, to which it may add a start of its own
         self.is_being_told = self.is_set_by_script = False
 
 
@@ -26,10 +27,10 @@ def tell(sampler: Any, epoch: int) -> bool:
     history = _history_of(sampler)
     if history is None or history.is_set_by_script:
         return False
-    held, last = getattr(sampler, "epoch", history.epoch), history.epoch
+    held, last = getattr(sampler, "epoch", 0), history.epoch
     history.epoch = epoch
-    if _is_an_epoch(held) and held != last:
-        history.is_set_by_script = held != epoch
+    if _is_an_epoch(held) and held != history.held:
+        history.held, history.is_set_by_script = held, held != epoch
         return False
     # It is there already. Until an epoch has passed, nothing shows whether the script will call it.
     if epoch == last == 0 and held == 0:
@@ -47,6 +48,7 @@ def tell(sampler: Any, epoch: int) -> bool:
                 return False
     finally:
         history.is_being_told = False
+    history.held = getattr(sampler, "epoch", 0)
     return epoch != last
 
 

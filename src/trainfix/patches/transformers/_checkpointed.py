@@ -8,13 +8,16 @@ from typing import Any, Iterator
 
 
 def trainable_weights(function: Any) -> Iterator[Any]:
-    for layer in _layers(function):
-        for module in layer.modules():
-            # A replica under DataParallel has no parameters, and lists its copies of them apart.
-            copies = vars(module).get("_former_parameters", {})
-            for weight in (*module._parameters.values(), *copies.values()):
-                if weight is not None and weight.requires_grad:
-                    yield weight
+    modules = _layers(function)
+    for module in modules:  # `modules()` would also build names, at every call of a frozen layer
+        if module is None:
+            continue
+        state = module.__dict__
+        modules += state["_modules"].values()
+        # A replica under DataParallel has no parameters, and lists its copies of them apart.
+        for weight in (state["_parameters"] or state.get("_former_parameters", {})).values():
+            if weight is not None and weight.requires_grad:
+                yield weight
 
 
 def _layers(function: Any) -> list[Any]:

@@ -29,6 +29,14 @@ class TwoAnEpoch(Sampler):
         return iter([2 * self.epoch, 2 * self.epoch + 1])
 
 
+class FromOne(TwoAnEpoch):
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch + 1
+
+    def __iter__(self) -> Iterator[int]:
+        return iter([2 * max(self.epoch - 1, 0)] * 2)
+
+
 class Rounds(Sampler):
     """It keeps its epoch under another name."""
 
@@ -97,7 +105,7 @@ def declare(package: str) -> Reproducer:
 
     @repro.case("a sampler with `set_epoch`", ranks=2)
     def moving(rank: Rank) -> None:
-        for sampler in (TwoAnEpoch(), Rounds()):
+        for sampler in (TwoAnEpoch(), FromOne(), Rounds()):
             for _ in range(2):  # a second `fit` starts over
                 require_epochs(train(rank, sampler), range(EPOCHS))
 
