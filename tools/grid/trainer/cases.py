@@ -159,10 +159,12 @@ def _train_plainly(setup: Setup, model: Any, steps: list[list[list[int]]]) -> tr
         optimizer.zero_grad()
         # A mean of the user's own asks for the average of the micro-batches' losses.
         parts = parts if setup.loss in OWN_MEANS else [[*chain(*parts)]]
-        for numbers in parts:
-            batch = heads.collate([rows[number] for number in numbers])
-            loss = heads.loss_of(setup, heads.logits_of(model, batch), batch["labels"])
-            (loss / len(parts)).backward()
+        batches = [heads.collate([rows[number] for number in numbers]) for numbers in parts]
+        losses = [
+            heads.loss_of(setup, heads.logits_of(model, batch), batch["labels"])
+            for batch in batches
+        ]
+        torch.stack(losses).mean().backward()
         optimizer.step()
     return training.weights_of(model)
 
