@@ -14,12 +14,13 @@ import tempfile
 from pathlib import Path
 from typing import Iterator, Tuple
 
-from tools.benchmarks.measuring import Timed, interleaved, ratio, timed
+from tools.benchmarks.measuring import Timed, interleaved, paired_ratio, ratio, timed
 from tools.stacks.environment import ROOT, Environment
 
 HERE = Path(__file__).parent
 APPLY = "import trainfix; trainfix.apply()"
 MOST_PATCHED = Environment(pins=("deepspeed==0.18.3",))  # 33 default patches
+LIGHTNING = ("pytorch-lightning==2.4.0", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
 STEP_PROCESSES, BATCHES_EACH = 10, 16
 # Else glibc hands memory back as its history suggests, and page faults differ by several percent.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
@@ -33,8 +34,9 @@ def compiled(environment: Environment, **variables: str) -> dict[str, str]:
     return env
 
 
-def command(code: str, **variables: str) -> Timed:
-    python, env = Environment().python, compiled(Environment(), **variables)
+def command(code: str, stack: Environment | None = None, **variables: str) -> Timed:
+    stack = stack or Environment()
+    python, env = stack.python, compiled(stack, **variables)
     return timed(
         lambda: subprocess.run([python, "-c", code], env=env, check=True, capture_output=True)
     )
@@ -52,8 +54,17 @@ def startup() -> Figures:
 
 
 def imports() -> Figures:
-    patched, plain = command(f"{APPLY}; import deepspeed"), command("import deepspeed")
-    yield "apply(), then import deepspeed", f"{ratio(patched, plain, 24):.3f}x"
+    for module, stack in [
+        ("torch", Environment()),
+        ("deepspeed", Environment()),
+        ("deepspeed", Environment("torch-2.6", ("deepspeed==0.18.2",))),
+        ("transformers.trainer", Environment()),
+        ("transformers.trainer", Environment("trainer-4")),
+        ("peft", Environment()),
+        ("pytorch_lightning", Environment(pins=LIGHTNING)),
+    ]:
+        patched, plain = (command(f"{first}import {module}", stack) for first in (f"{APPLY}; ", ""))
+        yield f"apply(), then import {module} on {stack}", paired_ratio(patched, plain, 24)
 
 
 class Stepper:
@@ -127,11 +138,10 @@ def bug() -> Figures:
 
 
 def fit() -> Figures:
-    lightning = ("pytorch-lightning==2.4.0", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
     for loop, stack in [
         ("trainer", Environment("trainer-4")),
         ("trainer", Environment()),
-        ("lightning", Environment(pins=lightning)),
+        ("lightning", Environment(pins=LIGHTNING)),
     ]:
         program = [stack.python, "-m", "tools.benchmarks.fit_step", loop]
         env = compiled(stack, **KEEP_FREED_MEMORY)
