@@ -140,6 +140,15 @@ def test_a_wrapper_answers_introspection_as_its_original_does(world, name):
     assert [ask(wrapper) for ask in questions] == [ask(original) for ask in questions]
 
 
+def test_a_wrapper_of_a_patched_bound_method_has_no_self(world):
+    world.patch("bug", "fakelib.maths:Counter.count")
+    counter = world.load().Counter()
+    world.apply()
+    theirs = functools.wraps(counter.count)(lambda *args, **kwargs: None)
+    assert str(inspect.signature(theirs)) == "(by=1)"
+    assert inspect.getfullargspec(counter.count).args == ["self", "by"]
+
+
 def test_a_patch_that_the_run_got_round_is_not_reported_as_applied(world):
     world.patch("bug")
     world.load()

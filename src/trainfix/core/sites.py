@@ -10,7 +10,7 @@ import contextlib
 import functools
 import inspect
 from types import FunctionType, ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Dict, Iterator
 
 import wrapt
 
@@ -110,8 +110,18 @@ def _wrapper_of(site: _Site) -> Any:
     if isinstance(original, FunctionType):
         chosen.__defaults__, chosen.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
     with contextlib.suppress(TypeError, ValueError):  # compiled code may have none
-        chosen.__signature__ = inspect.signature(original)
+        chosen.__dict__ = _Attributes(vars(chosen), __signature__=inspect.signature(original))
     return chosen
+
+
+class _Attributes(Dict[str, Any]):
+    """Keeps `__signature__` from `functools.wraps`: a bound method's copy would gain a `self`."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in super().__iter__() if name != "__signature__")
+
+    def keys(self) -> Any:
+        return list(self)
 
 
 def _function_of(stored: Any) -> Callable[..., Any]:
