@@ -27,6 +27,7 @@ patch = Patch(
 
 @patch.wrap(CONFIGURE)
 def spare_the_buffers(original: Original, self: Any, model: Any) -> None:
+    import torch
     from torch.nn.modules import batchnorm, instancenorm
 
     wide = [
@@ -34,7 +35,7 @@ def spare_the_buffers(original: Original, self: Any, model: Any) -> None:
         for module in model.modules()
         if not isinstance(module, (batchnorm._BatchNorm, instancenorm._InstanceNorm))
         for name, buffer in module._buffers.items()
-        if buffer is not None and buffer.is_floating_point() and buffer.element_size() > 2
+        if buffer is not None and buffer.dtype in (torch.float32, torch.float64)
     ]
     original(self, model)
     for table, name, buffer in wide:

@@ -23,10 +23,13 @@ patch = Patch(
         digests=["bbe6c8d1151e", "b950bee5b023"],
     ),
 )
+POSITION = 3  # of load_optimizer_states, after self
 
 
 @patch.wrap(f"{ENGINE}.load_checkpoint")
 def restore_the_rates(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (args[POSITION] if len(args) > POSITION else kwargs.get("load_optimizer_states", True)):
+        return original(self, *args, **kwargs)  # the script keeps its own rates, on any release
     scheduler = self.lr_scheduler
     before = _position(scheduler)
     loaded = original(self, *args, **kwargs)

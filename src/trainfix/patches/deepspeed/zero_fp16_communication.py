@@ -34,6 +34,8 @@ def send_the_models_type(original: Original, self: Any, optimizer: Any) -> Any:
     by_default = self._config.communication_data_type is None and not self.fp16_enabled()
     if not by_default or not hasattr(built, "allreduce_bucket"):
         return built
+    if getattr(built, "dtype", None) == torch.half:  # the script cast the model itself
+        return built
     dtype = torch.bfloat16 if self.bfloat16_enabled() else torch.float32
     built.communication_data_type = dtype
     reducers = {name: getattr(built, name, None) for name in _converting(self)}

@@ -26,8 +26,20 @@ def start(rank: Rank, precision: Precision) -> str:
     return training.digest({"frequencies": held})
 
 
+def start_lazily(rank: Rank) -> bool:
+    def with_lazy_buffer() -> training.Net:
+        model = training.Net()
+        model.register_buffer("lazy", torch.nn.parameter.UninitializedBuffer())
+        return model
+
+    _start.join(rank)
+    engine = _engine.start(STOCK._replace(stage=0, ranks=1), with_lazy_buffer)
+    return isinstance(engine.module.lazy, torch.nn.parameter.UninitializedBuffer)
+
+
 repro = Reproducer(_start.prepare)
 repro.case("bf16", when=releases("deepspeed", since="0.7.6"))(partial(start, precision="bf16"))
 if torch.cuda.is_available():
     repro.case("fp16")(partial(start, precision="fp16"))
 repro.case("float32", healthy=True)(partial(start, precision="fp32"))
+repro.case("a lazy buffer", healthy=True, when=releases("torch", since="1.9"))(start_lazily)

@@ -1,10 +1,33 @@
 """Resume ZeRO half way through a schedule, and compare with the run that never stopped."""
 
-from trainfix.repros.deepspeed import _start
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._resume import STATEFUL, add_case
-from trainfix.repros.kit.reproducer import Reproducer
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 repro = Reproducer(_start.prepare)
 add_case(repro, "ZeRO-1", STATEFUL._replace(stage=1))
 add_case(repro, "ZeRO-2, warming up", STATEFUL._replace(stage=2, scheduler="WarmupLR"))
 add_case(repro, "no schedule", STATEFUL._replace(stage=1, scheduler="none"), healthy=True)
+
+
+@repro.case("a new rate, without the optimizer's state", healthy=True)
+def keep_the_new_rate(rank: Rank) -> float:
+    _start.join(rank)
+    setup = STATEFUL._replace(stage=2)
+    engines = []
+    for rate in (0.5, 0.125):
+        model = training.Net()
+        optimizer = torch.optim.SGD(model.parameters(), lr=rate)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=100)
+        options = {"optimizer": optimizer, "lr_scheduler": scheduler}
+        engines.append(_start.initialize(model, _engine.config_of(setup), **options))
+    first, second = engines
+    _engine.advance(first, rank, setup, range(2))
+    first.save_checkpoint(str(rank.scratch), tag="half")
+    second.load_checkpoint(str(rank.scratch), tag="half", load_optimizer_states=False)
+    (rate,) = second.get_lr()
+    require(rate == 0.125, f"the script's rate of 0.125 became {rate}")
+    return rate

@@ -7,9 +7,11 @@ import torch
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 SMALL = 2.0**-24
+# Earlier releases may refuse a model whose type the config does not name, and later ones send float32.
+ANY_TYPE = releases("deepspeed", since="0.7.3", fixed="0.9.0")
 
 
 def train(rank: Rank, setup: Setup) -> str:
@@ -42,3 +44,17 @@ for stage, contiguous, since in (
         when=releases("deepspeed", since=since),
     )
     case(partial(train, setup=STOCK._replace(stage=stage, contiguous=contiguous)))
+
+
+@repro.case("a model that the script cast to fp16", ranks=2, healthy=True, when=ANY_TYPE)
+def train_in_half(rank: Rank) -> str:
+    _start.join(rank)
+    model = training.Net().half()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    engine = _start.initialize(model, _engine.config_of(STOCK), optimizer=optimizer)
+    for step in range(STEPS):
+        engine.backward(engine(step, rank.number))
+        engine.step()
+    sent = engine.optimizer.communication_data_type
+    require(sent == torch.half, f"fp16 gradients were sent as {sent}")
+    return training.digest(_start.full_weights(model))
