@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import re
+import sys
 import warnings
 
 import numpy
@@ -46,6 +47,34 @@ def odd_inputs(rank):
     out = torch.zeros(0)
     require(torch.histc(gaps, 2, 0, 1, out=out) is out, "out= is not what is returned")
     require_equal("out=", out, [0, 301], 0)
+
+
+def is_refused(function, *arguments, **options):
+    try:
+        function(*arguments, **options)
+    except RuntimeError:
+        return True
+    return False
+
+
+@repro.case("a range that cannot be split, and an out that cannot hold the counts")
+def refusals(rank):
+    ones, most = torch.ones(1001).bfloat16(), sys.float_info.max
+    for ends in ((-most, most), (0, 5e-324), (1, 1 + 2**-52)):
+        require(is_refused(torch.histc, ones, 3, *ends), f"histc splits {ends}")
+    require_equal("a wide range", ones.histc(3, -1e300, 1e300), [0, 1001, 0], 0)
+    for dtype in (torch.int8, torch.bool, torch.bfloat16):
+        out = torch.zeros(3, dtype=dtype)
+        require(is_refused(torch.histc, ones, 3, 0, 2, out=out), f"1001 was stored in {dtype}")
+    narrow = torch.histc(ones[:200], 3, 0, 2, out=torch.zeros(3).bfloat16())
+    require_equal("counts that bf16 holds", narrow.float(), [0, 200, 0], 0)
+    if hasattr(torch, "histogramdd"):
+        for ends in ((-most, most), (-1e39, 1e39), (0, 5e-324)):
+            require(is_refused(torch.histogram, ones, 3, range=ends), f"histogram splits {ends}")
+            points = ones.view(-1, 1)
+            require(is_refused(torch.histogramdd, points, [3], range=ends), f"dd splits {ends}")
+        out = (torch.zeros(3, dtype=torch.int8), torch.zeros(4))
+        require(is_refused(torch.histogram, ones, 3, out=out), "1001 was stored in int8")
 
 
 @repro.case("more values than float32 can count", when=WITH_HISTOGRAM)

@@ -21,6 +21,7 @@ RUNS = [
     using("grad_mode", "torch-2.1"),
     using("grad_mode", "torch-2.6", ci=True),
     using("grad_mode", "torch-2.10"),
+    using("subset", "trl-0", ci=True),
     using("distributed_state", "default", "torch-fsdp2-rank-unused"),
     using("distributed_state", "torch-2.6"),
 ]

@@ -139,6 +139,15 @@ def fit() -> Figures:
         yield f"a healthy step of {loop} on {stack}", last_line(done)
 
 
+def paths() -> Figures:
+    for stack in (Environment("torch-2.1"), Environment("trl-0"), Environment()):
+        program = [stack.python, "-m", "tools.benchmarks.torch_paths"]
+        env = compiled(stack, **KEEP_FREED_MEMORY)
+        done = subprocess.run(program, env=env, capture_output=True, text=True)
+        for what, figure in json.loads(last_line(done)).items():
+            yield f"{what}, on {stack}", figure
+
+
 def check() -> Figures:
     program = [Environment().python, "-m", "tools.benchmarks.watched_step"]
     env = compiled(Environment(), **KEEP_FREED_MEMORY)
@@ -174,7 +183,10 @@ def last_line(done: subprocess.CompletedProcess[str]) -> str:
 
 BENCHMARKS = {
     one.__name__: one
-    for one in (startup, imports, steps, bug, fit, check, histogram, histogram_memory, broadcast)
+    for one in (
+        *(startup, imports, steps, bug, fit, paths, check),
+        *(histogram, histogram_memory, broadcast),
+    )
 }
 
 if __name__ == "__main__":

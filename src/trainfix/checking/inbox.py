@@ -19,7 +19,9 @@ class Inbox:
         for path in self._folder.glob("*.jsonl"):
             with path.open("rb") as file:
                 file.seek(self._done_bytes.get(path, 0))
-                for line in (one for one in file if one.endswith(b"\n")):
+                for line in file:
+                    if not line.endswith(b"\n"):  # its rank is still writing it
+                        break
                     self._processes.setdefault(path, Process()).add(line)
                     self._done_bytes[path] = self._done_bytes.get(path, 0) + len(line)
                     has_news = True

@@ -9,6 +9,9 @@ from __future__ import annotations
 import sys
 from typing import Any, Callable
 
+from trainfix.patches.torch._autocast_cache import is_cacheable
+from trainfix.patches.torch._module_calls import watch_calls
+
 BLOCKS_IN_A_ROW = 4  # a step may have several
 BACK_OFF = 8
 
@@ -27,27 +30,20 @@ class Witness:
 
     def watch(self, is_caching: Callable[[], bool]) -> Any:
         """At the start of a block. Return a handle to remove at its end, or None."""
-        if not self._blocks_left or _has_compiled():
+        if not self._blocks_left:
             return None
         self._blocks_left -= 1
         torch = sys.modules["torch"]
         cast_layers = (torch.nn.Linear, torch.nn.modules.conv._ConvNd)
-        is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
         first_had_history: dict[int, bool] = {}
 
-        def before_forward(module: Any, inputs: object) -> None:
-            if is_compiling() or not isinstance(module, cast_layers) or not is_caching():
+        def before_call(module: Any) -> None:
+            if not isinstance(module, cast_layers) or not is_caching():
                 return
             weight, has_history = module._parameters.get("weight"), torch.is_grad_enabled()
-            if weight is None or not weight.requires_grad or weight.dtype != torch.float32:
+            if not is_cacheable(weight):
                 return
             if not first_had_history.setdefault(id(weight), has_history) and has_history:
                 self._report()
 
-        return torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
-
-
-def _has_compiled() -> bool:
-    """A hook that comes and goes would make the compiler start over."""
-    frames = getattr(sys.modules.get("torch._dynamo.convert_frame"), "input_codes", None)
-    return bool(getattr(frames, "seen", None))
+        return watch_calls(before_call)

@@ -28,7 +28,6 @@ EDGES = {
         Edge("torch", "2.2.0", "torch._inductor.codecache:FxGraphHashDetails.__init__"),
     ],
     "scheduler_last_epoch": [Edge("torch", "2.0", "torch.optim.lr_scheduler:LRScheduler")],
-    "subset_getitem": [Edge("torch", "2.2", "torch.utils.data.dataset:StackDataset.__getitems__")],
     "tensorboard_low_precision": [
         Edge("torch", "2.3.0", "torch.utils.tensorboard._convert_np", text="bfloat16")
     ],

@@ -75,8 +75,12 @@ def in_count_type(function: Original, values: torch.Tensor, *arguments: Any, **o
 
 
 def fill(out: Any, results: Any) -> Any:
-    """Store results where `out=` asks. A narrow `out` rounds each count once."""
+    """Store results where `out=` asks, if it can hold them."""
     if torch.is_tensor(out):
+        if not _holds(out.dtype, results):
+            raise RuntimeError(
+                f"an `out` of {out.dtype} cannot hold this histogram: pass one of {results.dtype}"
+            )
         return out.resize_(results.shape).copy_(results)
     return _like(results, [fill(one, result) for one, result in zip(out, results)])
 
@@ -94,6 +98,16 @@ def report(trigger: Original, unpatched: Original, values: torch.Tensor, counts:
         return
     if wrong:
         trigger()
+
+
+def _holds(dtype: torch.dtype, results: torch.Tensor) -> bool:
+    """Counts must stay exact. Edges and sums of weights may be rounded, but not to infinity."""
+    if not dtype.is_floating_point:
+        return False
+    stored = results.to(dtype).to(results.dtype)
+    if torch.equal(results, results.round()):
+        return bool(torch.equal(stored, results))
+    return bool(torch.equal(torch.isfinite(stored), torch.isfinite(results)))
 
 
 def _in_float64(
@@ -143,13 +157,20 @@ def _extremes(points: torch.Tensor) -> torch.Tensor:
 
 
 def _respaced(edges: torch.Tensor) -> torch.Tensor:
-    return _spaced(edges[0].item(), edges[-1].item(), len(edges) - 1, edges.device)
+    low, high = edges[0].item(), edges[-1].item()
+    if not torch.isfinite(edges.float()).all():
+        raise RuntimeError("the edges of this histogram do not fit float32: pass a smaller range")
+    return _spaced(low, high, len(edges) - 1, edges.device)
 
 
 def _spaced(low: float, high: float, bins: int, device: torch.device) -> torch.Tensor:
     """NumPy's edges. torch.linspace rounds otherwise, which moves the values that lie on one."""
     edges = torch.arange(bins + 1, dtype=torch.float64, device=device) * ((high - low) / bins) + low
     edges[-1] = high
+    if not (edges[1:] > edges[:-1]).all():
+        raise RuntimeError(
+            f"float64 cannot split [{low}, {high}] into {bins} equal bins: pass another range"
+        )
     return edges
 
 
@@ -168,11 +189,11 @@ def _add_to_bins(
     counts: torch.Tensor, values: torch.Tensor, repeats: Any, low: float, high: float
 ) -> None:
     bins = len(counts)
+    edges = _spaced(low, high, bins, values.device)
     inside = (values >= low) & (values <= high)
     values = values[inside]
     guess = ((values - low) / (high - low) * bins).long().clamp_(max=bins - 1)
     # Rounding can put a value that lies on an edge one bin off. The edges decide.
-    edges = _spaced(low, high, bins, values.device)
     guess -= (values < edges[guess]).long()
     guess += ((values >= edges[guess + 1]) & (guess < bins - 1)).long()
     counts.index_add_(0, guess, repeats[inside])

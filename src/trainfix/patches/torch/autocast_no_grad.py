@@ -5,6 +5,7 @@ import threading
 from typing import Any, Iterator
 
 from trainfix.core.declaration import CRASH, SILENT, Original, Patch, releases
+from trainfix.patches.torch._autocast_block import Block
 from trainfix.patches.torch._autocast_witness import Witness
 
 AUTOCAST, MODES = "torch.amp.autocast_mode:autocast", "torch.autograd.grad_mode"
@@ -27,88 +28,25 @@ patch = Patch(
     symptoms=[SILENT, CRASH],
     cause="autocast caches each weight's cast until its outermost block ends. A cast made without "
     "gradients has no history, and is reused once they are back on.",
-    fix="Empties the cache when gradients come back on. If it may hold casts that have a history, "
-    "which must stay shared, it is bypassed while gradients are off instead.",
+    fix="Empties the cache before gradients are recorded again. If it may hold casts that have a "
+    "history, which must stay shared, the first pass without gradients bypasses it instead.",
     affects=releases("torch", since="2.1", fixed="2.11", untested_since="1.6"),
     errors=["element 0 of tensors does not require grad and does not have a grad_fn"],
     unpatched="weights that were first used under `no_grad` got no gradient for the rest of that "
     "`autocast` block.",
     limits="The cache cannot be read, so a correction is logged only if it recurs in later blocks, "
-    "for a linear or convolutional layer, in a job that compiles nothing. Trainable float32 "
-    "weights may be cast more often: put an evaluation loop inside one `no_grad`, and not the "
-    "reverse. Switches in compiled code, or in an `autograd.Function` other than `checkpoint`, "
-    "are unseen.",
+    "for a linear or convolutional layer, in a job that compiles nothing. A loop without "
+    "gradients casts trainable float32 weights twice. It casts them on every pass if it calls no "
+    "`nn.Module`, or the job compiles something, unless its one `no_grad` comes first in the "
+    "block. Switches in compiled code, or in an `autograd.Function` other than `checkpoint`, are "
+    "unseen.",
     probe=_loses_the_gradient,
 )
 _witness = Witness(patch.trigger)
 
 
-class _Region:
-    """One thread's outermost autocast block."""
-
-    def __init__(self, torch: Any) -> None:
-        self.torch = torch
-        self.enabled: list[bool] = []  # for each open autocast block
-        self.recording = self.is_recording()
-        self.foreign = False  # gradients were turned off in C++, and will be turned on there
-        self.bypassed = self.tainted = False
-        self.emptied_at = torch.autograd._get_sequence_nr()
-        self.resumed_at: int | None = None  # when gradients first came back on
-        self.hook = None if patch.triggered else _witness.watch(self.is_caching)
-
-    def is_caching(self) -> bool:
-        """Whether torch by itself would cache a cast here."""
-        is_on = _here.region is self and self.enabled[-1]
-        return bool(is_on and (self.bypassed or self.torch.is_autocast_cache_enabled()))
-
-    def is_recording(self) -> bool:
-        return bool(self.torch.is_grad_enabled() and not self.torch.is_inference_mode_enabled())
-
-    def switch(self, recording: bool) -> None:
-        if recording == self.recording:
-            self.foreign = recording
-        elif self.foreign:
-            self.foreign = False
-        elif recording:
-            self.recording = True
-            self._drop_casts_without_history()
-        else:
-            self.recording = False
-            self.guard()
-
-    def guard(self) -> None:
-        if self.recording or not any(self.enabled) or not self.torch.is_autocast_cache_enabled():
-            return
-        # A cast with a history takes a number from autograd.
-        if self.torch.autograd._get_sequence_nr() == self.emptied_at:
-            self.tainted = True
-        else:
-            self.bypassed = True
-            self.torch.set_autocast_cache_enabled(False)
-
-    def end_bypass(self) -> None:
-        if self.bypassed:
-            self.bypassed = False
-            self.torch.set_autocast_cache_enabled(True)
-
-    def close(self) -> None:
-        self.end_bypass()
-        if self.hook is not None:
-            self.hook.remove()
-        if self.resumed_at not in (None, self.torch.autograd._get_sequence_nr()):
-            _witness.suspect()
-
-    def _drop_casts_without_history(self) -> None:
-        if (self.tainted or self.bypassed) and self.resumed_at is None:
-            self.resumed_at = self.torch.autograd._get_sequence_nr()
-        self.end_bypass()
-        if self.tainted:
-            self.torch.clear_autocast_cache()
-            self.tainted, self.emptied_at = False, self.torch.autograd._get_sequence_nr()
-
-
 class _Thread(threading.local):
-    region: _Region | None = None
+    block: Block | None = None
 
 
 _here = _Thread()
@@ -116,49 +54,67 @@ _here = _Thread()
 
 def _is_compiling() -> bool:
     """The compiler switches modes as it works, and must find the cache's flag unchanged."""
-    state = getattr(sys.modules.get("torch._guards"), "_TLS", None)
-    return bool(getattr(state, "compile_context", None) or getattr(state, "tracing_context", None))
+    guards = sys.modules.get("torch._guards")
+    if guards is None:
+        return False
+    state = guards._TLS.__dict__
+    return bool(state.get("compile_context") or state.get("tracing_context"))
 
 
 @patch.setup(MODES)
 def forget_on_revert(module: object) -> Iterator[None]:
     yield
-    if _here.region is not None:
-        _here.region.close()
-        _here.region = None
+    if _here.block is not None:
+        _here.block.close()
+        _here.block = None
+
+
+@patch.wrap(f"{AUTOCAST}.__init__")
+def inherit_the_scripts_flag(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """`cache_enabled` defaults to the flag of the moment."""
+    block = _here.block
+    if block is None or not block.bypassed or _is_compiling():
+        return original(*args, **kwargs)
+    set_flag = sys.modules["torch"].set_autocast_cache_enabled
+    set_flag(True)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        set_flag(False)
 
 
 @patch.wrap(f"{AUTOCAST}.__enter__")
 def enter(original: Original, self: Any) -> Any:
-    region = _here.region
     if _is_compiling():
         return original(self)
-    if region is None:
-        torch = sys.modules["torch"]
+    block, torch = _here.block, sys.modules["torch"]
+    if block is None:
         torch.autocast_increment_nesting()
         if torch.autocast_decrement_nesting():  # inside a block that began before the patch
             return original(self)
     else:
-        region.end_bypass()  # torch saves the flag here, and restores it on exit
+        block.release()  # torch saves the flag here, and restores it on exit
     result = original(self)
-    region = _here.region = region or _Region(sys.modules["torch"])
-    region.enabled.append(self._enabled)
-    region.guard()
+    if block is None:
+        block = _here.block = Block(torch, None if patch.triggered else _witness)
+    block.enabled.append(self._enabled)
+    block.guard()
     return result
 
 
 @patch.wrap(f"{AUTOCAST}.__exit__")
 def leave(original: Original, *args: Any, **kwargs: Any) -> Any:
-    region = _here.region
-    if region is None or _is_compiling():
+    block = _here.block
+    if block is None or _is_compiling():
         return original(*args, **kwargs)
-    region.end_bypass()
-    region.enabled.pop()
-    if not region.enabled:
-        _here.region = None
-        region.close()
+    block.enabled.pop()
+    if not block.enabled:
+        _here.block = None
+        block.close()
+        return original(*args, **kwargs)
+    block.release()
     result = original(*args, **kwargs)
-    region.guard()
+    block.guard()
     return result
 
 
@@ -172,31 +128,35 @@ def leave(original: Original, *args: Any, **kwargs: Any) -> Any:
 @patch.wrap(f"{MODES}:inference_mode.__enter__")
 @patch.wrap(f"{MODES}:inference_mode.__exit__")
 def follow_the_mode(original: Original, *args: Any, **kwargs: Any) -> Any:
-    region = _here.region
-    if region is None or _is_compiling():
+    block = _here.block
+    if block is None:
         return original(*args, **kwargs)
-    before = region.is_recording()
+    before = block.is_recording()
     result = original(*args, **kwargs)
-    if region.is_recording() != before:
-        region.switch(not before)
+    if block.is_recording() != before and not _is_compiling():
+        block.switch(not before)
     return result
 
 
 @patch.wrap("torch.utils.checkpoint:CheckpointFunction.forward", optional=True)
 def follow_checkpoint(original: Original, ctx: Any, run_function: Any, *args: Any) -> Any:
-    region = _here.region
-    if region is None or not region.recording or region.foreign or _is_compiling():
+    block = _here.block
+    if block is None or not block.recording or block.foreign or _is_compiling():
         return original(ctx, run_function, *args)
 
-    # Only around the user's function: torch first saves the cache's flag for the second pass.
     def without_gradients(*inputs: Any) -> Any:
-        region.switch(False)
+        block.checkpoints += 1
+        block.switch(False)
         try:
             return run_function(*inputs)
         finally:
-            region.switch(True)
+            block.checkpoints -= 1
+            block.switch(True)
 
+    block.release()  # torch first saves the cache's flag for the second pass
     try:
         return original(ctx, without_gradients, *args)
     finally:
         ctx.run_function = run_function
+        block.release()
+        block.guard()

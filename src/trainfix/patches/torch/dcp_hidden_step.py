@@ -15,6 +15,12 @@ KNOWN = {
         *("asgd", "nadam", "radam", "rmsprop", "rprop", "sgd"),
     )
 }
+# What those keep for a weight. Any other entry is the script's own.
+STATE = {
+    *("acc_delta", "ax", "col_var", "eta", "exp_avg", "exp_avg_sq", "exp_inf", "grad_avg"),
+    *("max_exp_avg_sq", "momentum_buffer", "mu", "mu_product", "prev", "row_var", "square_avg"),
+    *("step", "step_size", "variance"),
+}
 
 patch = Patch(
     "torch-dcp-hidden-step",
@@ -61,6 +67,8 @@ def _reset(optimizer: Any) -> list[Any]:
         for weight in group["params"]:
             state = optimizer.state.get(weight, {})
             for key, value in state.items():
+                if key not in STATE:
+                    continue
                 if isinstance(value, int):  # some count their steps so before 2.3
                     state[key] = 0
                 if not hasattr(value, "detach"):

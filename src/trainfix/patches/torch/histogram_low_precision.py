@@ -42,8 +42,8 @@ patch = Patch(
     "counts stop at 256 (bf16) or 2048 (fp16) a thread.",
     limits="`histc` returns float32 even where the input's type would have held the counts, so "
     "cast them before an operation, such as `@`, that needs bf16 or fp16. "
-    "An `out=` tensor keeps its type, so a bf16 or fp16 one gets rounded counts: pass "
-    "float32. Before torch 2.0, TorchScript code still calls the unpatched operators. "
+    "An `out=` tensor that cannot hold the counts is refused, and so is a range too wide or too "
+    "narrow to split. Before torch 2.0, TorchScript code still calls the unpatched operators. "
     "So does Apple's MPS, which has no float64.",
     probe=miscounts,
 )

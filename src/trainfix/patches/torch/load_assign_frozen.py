@@ -34,12 +34,11 @@ def keep_frozen(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    load = partial(original, self, state_dict, prefix, local_metadata, *args, **kwargs)
     if not local_metadata.get("assign_to_params_buffers"):
-        return load()
+        return original(self, state_dict, prefix, local_metadata, *args, **kwargs)
     # As the last hook, because the module's own may rename keys or replace tensors.
     with self._register_load_state_dict_pre_hook(partial(_freeze_entries, self)):
-        return load()
+        return original(self, state_dict, prefix, local_metadata, *args, **kwargs)
 
 
 def _freeze_entries(module: Any, state_dict: Any, prefix: str, *_: Any) -> None:

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
-import inspect
-from typing import Any
+import sys
+from typing import Any, Iterator
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.torch import _fetched_rows
 from trainfix.patches.torch._library import NEWEST
 
 HOME = "torch.utils.data.dataset"
@@ -15,7 +16,8 @@ patch = Patch(
     symptoms=[SILENT],
     cause="The loader prefers the inherited `__getitems__`, which reads the inner datasets "
     "directly. A wrapper whose `__getattr__` leads to such a dataset is skipped in the same way.",
-    fix="Reads each item through the subclass or wrapper, unless it has its own `__getitems__`.",
+    fix="Reads each item through the subclass or wrapper, unless it has its own `__getitems__`. "
+    "A Hugging Face dataset inside is still read a batch at a time.",
     affects=releases("torch", since="2.1", open_through=NEWEST),
     unpatched="DataLoader never called the `__getitem__` of a subclass or wrapper of `Subset` or "
     "`StackDataset`, so whatever it does to a sample was left out.",
@@ -27,59 +29,82 @@ patch = Patch(
         SUBSET, STACK, digests=["42495bb5247a", "77029d32ecfb", "e176d6e552a6"]
     ),
 )
+patch.wrap(_fetched_rows.READ, optional=True)(_fetched_rows.serve)
 
 
-@patch.wrap(SUBSET)
-@patch.wrap(STACK, when=releases("torch", since="2.2"))
-def read_through_the_subclass(original: Original, self: Any, indices: Any) -> Any:
-    kind, inner = type(self), getattr(self, "dataset", None)
-    is_skipped = kind.__module__ != HOME and _overrides_only_one(kind)
-    if not ((is_skipped and _gives_samples(inner)) or _borrows(inner)) or _is_reading_one(self):
+# In the loader, and not in `__getitems__`: an override may itself be built on that method.
+@patch.wrap("torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch")
+def read_through_the_override(original: Original, self: Any, possibly_batched_index: Any) -> Any:
+    dataset, indices = self.dataset, possibly_batched_index
+    if not (self.auto_collation and _skips_an_override(dataset) and _gives_samples(dataset)):
+        return original(self, indices)
+    indices = list(indices)
+    samples = _fetched_rows.sharing(
+        list(_batches(dataset, indices)), lambda: [dataset[index] for index in indices]
+    )
+    if samples is None:
         return original(self, indices)
     patch.trigger()
-    return [self[index] for index in indices]
+    return self.collate_fn(samples)
 
 
-@patch.wrap("torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch")
-def read_through_the_wrapper(original: Original, self: Any, possibly_batched_index: Any) -> Any:
-    if not self.auto_collation or not _borrows(self.dataset):
-        return original(self, possibly_batched_index)
-    patch.trigger()
-    return self.collate_fn([self.dataset[index] for index in possibly_batched_index])
-
-
-def _borrows(dataset: Any) -> bool:
-    """Another library's `__getitems__` may return a whole batch, so only torch's counts."""
-    if not hasattr(type(dataset), "__getattr__"):
-        return False
+def _batch_reader(dataset: Any) -> Any:
+    """The `Subset` or `StackDataset` whose inherited `__getitems__` answers for this dataset."""
     method = getattr(dataset, "__getitems__", None)
-    is_anothers = getattr(method, "__self__", dataset) is not dataset
-    return is_anothers and getattr(method, "__module__", None) == HOME and _gives_samples(dataset)
+    if getattr(method, "__module__", None) != HOME:
+        return None
+    reader = getattr(method, "__self__", None)
+    if reader is dataset:
+        return reader if _is_torchs(type(dataset), "__getitems__") else None
+    return reader if hasattr(type(dataset), "__getattr__") else None
+
+
+def _is_torchs(kind: type, method: str) -> bool:
+    for base in kind.__mro__:
+        if method in vars(base):
+            return base.__module__ == HOME
+    return False
+
+
+def _is_subset(reader: object) -> bool:
+    return isinstance(reader, sys.modules[HOME].Subset)
+
+
+def _parts(reader: Any) -> Any:
+    if _is_subset(reader):
+        return [getattr(reader, "dataset", None)]
+    parts = getattr(reader, "datasets", ())
+    return parts.values() if isinstance(parts, dict) else parts
+
+
+def _skips_an_override(dataset: Any) -> bool:
+    reader = _batch_reader(dataset)
+    if reader is None:
+        return False
+    is_skipped = reader is not dataset or not _is_torchs(type(dataset), "__getitem__")
+    return is_skipped or any(map(_skips_an_override, _parts(reader)))
 
 
 def _gives_samples(dataset: Any) -> bool:
-    """Whether `__getitems__` is sure to. That of a `Subset` hands on what its dataset's returns."""
-    method = getattr(dataset, "__getitems__", None)
-    module = getattr(method, "__module__", None) or ""
-    if module != HOME:
-        return method is None or module.startswith("datasets.")
-    return _gives_samples(getattr(getattr(method, "__self__", None), "dataset", None))
+    """Another library's `__getitems__` may be faster than its single reads, or give a batch."""
+    reader = _batch_reader(dataset)
+    if reader is not None:
+        return all(map(_gives_samples, _parts(reader)))
+    return getattr(dataset, "__getitems__", None) is None or _fetched_rows.can_share(dataset)
 
 
-def _overrides_only_one(kind: type) -> bool:
-    def is_torchs(name: str) -> bool:
-        return next(base for base in kind.__mro__ if name in vars(base)).__module__ == HOME
-
-    return is_torchs("__getitems__") and not is_torchs("__getitem__")
-
-
-def _is_reading_one(dataset: object) -> bool:
-    """An override may itself be built on `__getitems__`."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        code = frame.f_code
-        is_method = code.co_name == "__getitem__" and code.co_argcount
-        if is_method and frame.f_locals.get(code.co_varnames[0]) is dataset:
-            return True
-        frame = frame.f_back
-    return False
+def _batches(dataset: Any, indices: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """The batches that torch would have asked of Hugging Face's datasets."""
+    reader = _batch_reader(dataset)
+    if reader is None:
+        if _fetched_rows.can_share(dataset):
+            yield dataset, indices
+        return
+    for part in _parts(reader):
+        if getattr(part, "__getitems__", None) is None:
+            continue
+        try:
+            keys = [reader.indices[at] for at in indices] if _is_subset(reader) else indices
+        except (IndexError, TypeError):  # the override numbers its samples in its own way
+            continue
+        yield from _batches(part, keys)

@@ -22,8 +22,10 @@ patch = Patch(
 
 @patch.wrap(UPDATE, optional=True)
 def keep_modes(original: Original, loader: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-    modes = [(module, module.training) for module in model.modules()]
+    before = [(module, module.training) for module in model.modules()]
     result = original(loader, model, *args, **kwargs)
+    # torch gives all one mode. Any other was chosen by the script's own `train` method.
+    modes = [(one, was if one.training == model.training else one.training) for one, was in before]
     for module, mode in modes:  # parents first, as `train` reaches their children
         if module.training != mode:
             patch.trigger()

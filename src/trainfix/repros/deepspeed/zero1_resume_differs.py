@@ -5,7 +5,9 @@ import torch
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._resume import STATEFUL, add_case
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+
+IN_FLOAT32 = releases("deepspeed", since="0.4.0")  # earlier, ZeRO takes only fp16
 
 repro = Reproducer(_start.prepare)
 add_case(repro, "ZeRO-1", STATEFUL._replace(stage=1))
@@ -13,7 +15,7 @@ add_case(repro, "ZeRO-2, warming up", STATEFUL._replace(stage=2, scheduler="Warm
 add_case(repro, "no schedule", STATEFUL._replace(stage=1, scheduler="none"), healthy=True)
 
 
-@repro.case("a new rate, without the optimizer's state", healthy=True)
+@repro.case("a new rate, without the optimizer's state", healthy=True, when=IN_FLOAT32)
 def keep_the_new_rate(rank: Rank) -> float:
     _start.join(rank)
     setup = STATEFUL._replace(stage=2)

@@ -55,6 +55,10 @@ def checkpointed(model: Any, hidden: torch.Tensor) -> object:
     return torch.utils.checkpoint.checkpoint(partial(under(), model), hidden, use_reentrant=True)
 
 
+def looping(peek: Peek, passes: int = 3) -> Peek:
+    return lambda model, hidden: [peek(model, hidden) for _ in range(passes)]
+
+
 def same_gradients(rank: Rank, peek: Peek, places: tuple[int, ...] = (0, 2, 4)) -> str:
     want = gradients(under(), after_layers=-1)
     for place in places:
@@ -96,3 +100,81 @@ def healthy(rank: Rank) -> list[str]:
         same_gradients(rank, look, places=(4, 6, LAYERS)),
         same_gradients(rank, lambda model, hidden: look(teacher, hidden)),
     ]
+
+
+def whole_passes(between: Peek, before: int) -> str:
+    """The gradients of `before` passes, then `between`, then two more."""
+    model, hidden = Linears(), training.batch(0, 0)[0].requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = [model(step, 0) for step in range(before)]
+        between(model, hidden)
+        losses += [model(step, 0) for step in (2, 3)]
+    torch.stack(losses).sum().backward()
+    return training.digest({name: weight.grad for name, weight in model.named_parameters()})
+
+
+def loops() -> list[Peek]:
+    """Generation, with one switch around the loop, and evaluation, with one in each pass."""
+    modes = (torch.no_grad, torch.inference_mode)
+    generations = [mode()(looping(under())) for mode in modes]
+    return [*generations, *(looping(under(mode)) for mode in modes)]
+
+
+@case("a loop without gradients, and then training")
+def after_a_loop(rank: Rank) -> None:
+    want, other = whole_passes(lambda *_: None, before=0), Linears()
+    for loop in loops():
+        require(whole_passes(loop, before=0) == want, "a loop changes the gradients")
+        after_other = whole_passes(lambda *given: (other(0, 0), loop(*given)), before=0)  # noqa: B023
+        require(after_other == want, "a loop that follows another model changes the gradients")
+
+
+@case("a loop between two passes that share their casts", healthy=True)
+def around_a_loop(rank: Rank) -> str:
+    want, teacher = whole_passes(lambda *_: None, before=2), Linears()
+    for loop in loops():
+        require(whole_passes(loop, before=2) == want, "a loop changes the gradients")
+        taught = whole_passes(lambda _, hidden: loop(teacher, hidden), before=2)  # noqa: B023
+        require(taught == want, "a teacher's loop changes the gradients")
+    return want
+
+
+@case("evaluation and generation cast a weight twice at most", healthy=True)
+def casts(rank: Rank) -> str:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    model, hidden = Linears(), training.batch(0, 0)[0]
+    weight = model.layers[-1].weight
+
+    class Casts(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+            self.count += op is torch.ops.aten._to_copy.default and args[0] is weight
+            return op(*args, **(kwargs or {}))
+
+    for loop in (torch.no_grad()(looping(under(), 20)), looping(under(torch.no_grad), 20)):
+        for with_gradients in (0, 1, len(model.layers)):
+            with torch.autocast("cpu", torch.bfloat16):
+                for layer in model.layers[:with_gradients]:
+                    layer(hidden)
+                with Casts() as seen:
+                    outputs: Any = loop(model, hidden)
+            require(seen.count <= 2, f"20 passes cast a weight {seen.count} times")
+    return training.digest({"last": outputs[-1]})
+
+
+@case("an autocast that is made where gradients are off", healthy=True)
+def nested(rank: Rank) -> list[str]:
+    found = []
+    for options in ({}, {"cache_enabled": True}):
+        model, other = Linears(), Linears()
+        with torch.autocast("cpu", torch.bfloat16):
+            other(0, 0)
+            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, **options):
+                with torch.enable_grad():
+                    loss = model(0, 0) + model(1, 0)
+        loss.backward()
+        found.append(training.digest({"first": model.layers[0].weight.grad}))
+    require(found[0] == found[1], "the inner autocast did not share its casts")
+    return found

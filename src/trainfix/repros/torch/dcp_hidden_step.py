@@ -72,3 +72,20 @@ def healthy(rank: Rank) -> str:
     got = train(*resumed("AdamW", state_of(*run)))
     require(got == train(*run), "the resumed run differs")
     return got
+
+
+@repro.case("state that the script's own hook keeps", healthy=True)
+def own_state(rank: Rank) -> str:
+    model = training.Net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def keep_an_average(*_: object) -> None:
+        for weight in model.parameters():
+            optimizer.state[weight].setdefault("average", weight.detach().clone())
+
+    optimizer.register_step_post_hook(keep_an_average)
+    state_of(model, optimizer)
+    averages = {name: optimizer.state[one]["average"] for name, one in model.named_parameters()}
+    got = training.digest(averages)
+    require(got == training.digest(training.weights_of(model)), "the script's state was reset")
+    return got

@@ -85,3 +85,14 @@ def healthy(rank: Rank) -> list[Any]:
         __getitems__=lambda self, ats: [10 * one for one in data.Subset.__getitems__(self, ats)],
     )
     return loaded(data.Subset(NUMBERS, CHOSEN)) + loaded(both(NUMBERS, CHOSEN))
+
+
+@repro.case("a StackDataset of batch readers", healthy=True, when=releases("torch", since="2.2"))
+def batch_readers(rank: Rank) -> list[Any]:
+    padding = subclass(list, __getitems__=lambda self, ats: [max(ats) for _ in ats])
+    passing = subclass(
+        data.StackDataset, __getitem__=lambda self, at: data.StackDataset.__getitem__(self, at)
+    )
+    got = list(data.DataLoader(passing(padding(NUMBERS)), batch_size=3, collate_fn=list))
+    require(got == [[(2,)] * 3, [(5,)] * 3], f"the batches are {got}")
+    return got

@@ -28,8 +28,22 @@ def shared(rank: Rank) -> None:
     require(dropout.training and not frozen[1].training, "a submodule is in the other mode")
 
 
+def own_rule(rank: Rank) -> bool:
+    class Backbone(torch.nn.Sequential):
+        def train(self, mode: bool = True) -> Backbone:
+            super().train(mode)
+            self[0].eval()
+            return self
+
+    model = Backbone(torch.nn.BatchNorm1d(training.WIDTH))
+    torch.optim.swa_utils.update_bn(list(training.batch(0, 0)), model)
+    require(not model[0].training, "a layer that the model's own `train` froze is training")
+    return bool(model.training)
+
+
 repro = Reproducer()
 case = partial(repro.case, when=releases("torch", since="1.6"))
 case("a frozen BatchNorm")(partial(recompute, frozen=True))
 case("a layer that a frozen block shares")(shared)
 case("one mode throughout", healthy=True)(partial(recompute, frozen=False))
+case("a `train` method that freezes a layer", healthy=True)(own_rule)
