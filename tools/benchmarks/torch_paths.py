@@ -232,9 +232,10 @@ def compare(work: Work, in_microseconds: bool) -> str:
     times: dict[bool, list[float]] = {True: [], False: []}
 
     def seconds(patched: bool) -> float:
-        if patched:
-            trainfix.apply()
-        work()  # both sides start with warm caches
+        trainfix.apply()  # on both sides, as it leaves the interpreter's caches cold
+        if not patched:
+            trainfix.revert()
+        work()
         started = time.process_time()
         for _ in range(repeats):
             work()
