@@ -66,7 +66,10 @@ def unchanged(rank):
 
 @repro.case("a transform that packs a batch into one row", healthy=True)
 def packed(rank):
-    rows = padded_rows()[0].with_transform(lambda batch: {"ids": [sum(batch["ids"], [])]})
+    def pack(batch):
+        return {"ids": [[token for ids in batch["ids"] for token in ids]]}
+
+    rows = padded_rows()[0].with_transform(pack)
     got = loaded(ThroughSuper(rows, [0, 1]))
     require(got == [[{"ids": [1, 2, 2]}]], f"the batches are {got}")
     return got

@@ -2,8 +2,8 @@
 
 python dev.py on STACK -m tools.benchmarks.torch_paths [NAME...]
 
-The work is small, so that Python's share is large. A path named `bare_` is an empty call, which
-shows the wrapper's whole cost, and is given in microseconds too.
+The model has only 2M weights, so that Python's share is large. A path named `bare_` is an
+empty call, which shows the wrapper's whole cost, and is given in microseconds too.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ import trainfix
 from tools.benchmarks.measuring import paired_ratio
 
 ROUNDS, SECONDS_A_ROUND = 30, 0.02
-WIDTH, PASSES = 256, 50
+WIDTH, PASSES = 512, 50
 Work = Callable[[], object]
 PATHS: dict[str, Callable[[], Work]] = {}
 
@@ -63,12 +63,13 @@ def bare_autocast() -> Work:
 
 @path
 def bare_histc() -> Work:
-    return torch.rand(8).histc
+    values = torch.rand(8)
+    return lambda: values.histc()
 
 
 @path
 def training_step() -> Work:
-    model, batch = model_and_batch(32)
+    model, batch = model_and_batch(128)
     optimizer = torch.optim.AdamW(model.parameters())
 
     def work() -> None:
@@ -86,7 +87,7 @@ def training_step() -> Work:
 
 @path
 def distillation_step() -> Work:
-    (student, batch), (teacher, _) = model_and_batch(32), model_and_batch(32)
+    (student, batch), (teacher, _) = model_and_batch(128), model_and_batch(128)
 
     def work() -> None:
         with autocast():
@@ -99,7 +100,7 @@ def distillation_step() -> Work:
 
 
 def evaluation(outer: Callable[[], Any], inner: Callable[[], Any]) -> Work:
-    model, batch = model_and_batch(8)
+    model, batch = model_and_batch(16)
 
     def work() -> None:
         with outer():
@@ -136,8 +137,9 @@ def generation_after_a_projection() -> Work:
 
 @path
 def routing_to_experts() -> Work:
-    model, batch = model_and_batch(32)
-    return torch.no_grad()(lambda: model(batch).argmax(1).float().histc(WIDTH, 0, WIDTH))
+    model, batch = model_and_batch(128)
+    model.requires_grad_(False)
+    return lambda: model(batch).argmax(1).float().histc(WIDTH, 0, WIDTH)
 
 
 def epoch(dataset: Any) -> Work:
@@ -178,18 +180,19 @@ if importlib.util.find_spec("datasets"):
 
 
 @path
-def a_schedule_of_100_steps() -> Work:
-    model, _ = model_and_batch(1)
+def a_schedule_of_30_steps() -> Work:
+    model, batch = model_and_batch(1)
+    model(batch).sum().backward()
 
     def work() -> None:
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
         parts = [
             lr_scheduler.LinearLR(optimizer, total_iters=10),
-            lr_scheduler.CosineAnnealingLR(optimizer, 40),
+            lr_scheduler.CosineAnnealingLR(optimizer, 10),
             lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 10),
         ]
-        scheduler = lr_scheduler.SequentialLR(optimizer, parts, [10, 50])
-        for _ in range(100):
+        scheduler = lr_scheduler.SequentialLR(optimizer, parts, [10, 20])
+        for _ in range(30):
             optimizer.step()
             scheduler.step()
 
@@ -205,9 +208,9 @@ def load_state_dict() -> Work:
 
 @path
 def update_bn() -> Work:
-    model, batch = model_and_batch(32)
+    model, batch = model_and_batch(128)
     model.append(torch.nn.BatchNorm1d(WIDTH))
-    return lambda: swa_utils.update_bn([batch] * 8, model)
+    return lambda: swa_utils.update_bn([batch] * 2, model)
 
 
 def distributed_state_dict() -> Work:

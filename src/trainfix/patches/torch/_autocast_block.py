@@ -1,14 +1,14 @@
 """Keep casts without a history away from code that records gradients, in one autocast block.
 
-The cache can be switched off, which bypasses it, or emptied. What it may hold decides which:
+The cache can be bypassed, by switching it off, or cleared. What it may hold decides which:
 
-| the cache may hold       | without gradients          | with gradients                       |
-|--------------------------|----------------------------|--------------------------------------|
-| nothing                  | used                       | used                                 |
-| casts with a history     | bypassed, until a loop     | used                                 |
-| casts without one        | used                       | emptied; after a loop, when needed   |
+    the cache may hold      without gradients                with gradients
+    nothing                 used                             used
+    casts with a history    bypassed, until a layer repeats  used
+    casts without one       used                             cleared
 
-A loop, such as evaluation or generation, would otherwise cast every weight on every pass.
+A layer repeats in generation, which would otherwise cast every weight for every token. Between
+the batches of an evaluation gradients are on but unused, so there the clearing waits for a layer.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from trainfix.patches.torch._autocast_cache import clear_but_keep_histories, is_cacheable
+from trainfix.patches.torch._autocast_cache import clear_but_keep_histories, has_cacheable_weights
 from trainfix.patches.torch._autocast_witness import Witness
 from trainfix.patches.torch._module_calls import watch_calls
 
@@ -34,12 +34,12 @@ class Block:
         self.bypassed = False
         self.checkpoints = 0  # how many reentrant ones are in their first pass
         self._tainted = False  # the cache may hold casts without a history
-        self._has_history = False  # a tainted cache may also hold casts with one
-        self._in_loop = False
-        self._emptied_at = self._next_node()
+        self._mixed = False  # and casts with one too
+        self._cleared_at = self._next_node()
         self._resumed_at: int | None = None  # when gradients last came back on
-        self._recorded_after_resume = False
-        self._called: dict[int, Any] = {}  # the modules seen since gradients were last recorded
+        self._was_idle = False  # and nothing was recorded until they went off again
+        self._has_gone_on = False  # something was, at some time
+        self._layers: dict[int, Any] = {}  # those called since anything was recorded
         self._hook: Any = None
         self._witness_hook = witness.watch(self._is_caching) if witness else None
 
@@ -48,45 +48,37 @@ class Block:
 
     def switch(self, recording: bool) -> None:
         """Gradients have been turned on or off."""
-        if recording == self.recording:
-            self.foreign = recording
-            return
-        if self.foreign:
-            self.foreign = False
+        if recording == self.recording or self.foreign:
+            self.foreign = recording and self.recording
             return
         self.recording = recording
-        if recording and (self._tainted or self.bypassed):
-            self._resumed_at = self._next_node()
-        elif not recording and self._resumed_at is not None:
-            if self._resumed_at != self._next_node():
-                self._recorded_after_resume = True
-                if not self._tainted:
-                    self._called.clear()
-            elif self._resumed_at == self._emptied_at:  # the cache was emptied for nothing
-                self._in_loop = True
+        if not recording and self._resumed_at is not None:
+            self._was_idle = self._resumed_at == self._next_node()
+            if not self._was_idle:
+                self._has_gone_on = True
+                self._layers.clear()
+        is_resuming = recording and (self._tainted or self.bypassed)
         self.release()
         self.guard()
+        if is_resuming:
+            self._resumed_at = self._next_node()
 
     def guard(self) -> None:
         """Follow the table above. torch's flag must be as the script set it."""
         if self.recording != self._tainted:  # the cache suits this mode
             return
-        is_used = any(self.enabled) and self._torch.is_autocast_cache_enabled()
-        if not self.recording:
-            if is_used and self._next_node() == self._emptied_at:
-                self._tainted = True
-            elif is_used:
+        if not any(self.enabled) or not self._torch.is_autocast_cache_enabled():
+            return
+        if self.recording:
+            self._hook = watch_calls(self._clear_for_a_layer) if self._was_idle else None
+            if self._hook is not None or not self._clear():
                 self._bypass()
-                if not self.checkpoints:  # gradients always follow one
-                    self._hook = watch_calls(self._look_for_a_loop)
-        elif not self._in_loop:
-            self._empty()
-        elif is_used:
-            self._hook = watch_calls(self._empty_if_needed)
-            if self._hook is None:
-                self._empty()
-            else:
-                self._bypass()
+        elif self._next_node() == self._cleared_at:
+            self._tainted = True
+        else:
+            self._bypass()
+            if self.enabled[-1] and not self.checkpoints:  # gradients always follow a checkpoint
+                self._hook = watch_calls(self._look_for_a_repeat)
 
     def release(self) -> None:
         """Give torch's flag back the value that the script set."""
@@ -99,8 +91,8 @@ class Block:
         self.release()
         if self._witness_hook is not None:
             self._witness_hook.remove()
-        went_on = self._recorded_after_resume or self._resumed_at not in (None, self._next_node())
-        if went_on and self._witness:
+        has_gone_on = self._has_gone_on or self._resumed_at not in (None, self._next_node())
+        if has_gone_on and self._witness:
             self._witness.suspect()
 
     def _bypass(self) -> None:
@@ -112,42 +104,37 @@ class Block:
             self._hook.remove()
             self._hook = None
 
-    def _look_for_a_loop(self, module: Any) -> None:
-        """A second call of a layer ends the search. Frozen weights never use the cache."""
-        if threading.get_ident() != self._thread:
+    def _look_for_a_repeat(self, module: Any) -> None:
+        if not module._parameters or threading.get_ident() != self._thread:
             return
-        if id(module) not in self._called:
-            self._called[id(module)] = module
-        elif module._parameters:
-            self._stop_watching()
-            if any(map(_has_cacheable_weights, self._called.values())):
-                self.release()
-                self._tainted = self._has_history = self._in_loop = True
-
-    def _empty_if_needed(self, module: Any) -> None:
-        if threading.get_ident() != self._thread or not (module._parameters or module._modules):
+        if id(module) not in self._layers:
+            self._layers[id(module)] = module
             return
-        self._called[id(module)] = module
-        if _has_cacheable_weights(module) and self.is_recording() and self.enabled[-1]:
+        self._stop_watching()
+        if any(map(has_cacheable_weights, self._layers.values())):  # frozen ones never are cached
             self.release()
-            self._empty()
+            self._tainted = self._mixed = True
 
-    def _empty(self) -> None:
-        if not self._has_history:
+    def _clear_for_a_layer(self, module: Any) -> None:
+        is_here = threading.get_ident() == self._thread
+        if is_here and has_cacheable_weights(module) and self.is_recording():
+            self._was_idle = False
+            self.release()
+            self.guard()
+
+    def _clear(self) -> bool:
+        """False if that must wait, because the casts with a history are out of reach here."""
+        if not self._mixed:
             self._torch.clear_autocast_cache()
-            self._emptied_at = self._next_node()
+            self._cleared_at = self._next_node()
         elif self.is_recording() and self.enabled[-1]:
-            clear_but_keep_histories(self._called.values())
+            clear_but_keep_histories()
         else:
-            self._torch.clear_autocast_cache()
-        self._tainted = self._has_history = self._in_loop = False
-        self._called.clear()
+            return False
+        self._tainted = self._mixed = False
+        return True
 
     def _is_caching(self) -> bool:
         """Whether torch by itself would cache a cast here."""
         is_on = threading.get_ident() == self._thread and self.enabled[-1]
         return bool(is_on and (self.bypassed or self._torch.is_autocast_cache_enabled()))
-
-
-def _has_cacheable_weights(module: Any) -> bool:
-    return any(map(is_cacheable, module._parameters.values()))

@@ -28,18 +28,19 @@ patch = Patch(
     symptoms=[SILENT, CRASH],
     cause="autocast caches each weight's cast until its outermost block ends. A cast made without "
     "gradients has no history, and is reused once they are back on.",
-    fix="Empties the cache before gradients are recorded again. If it may hold casts that have a "
-    "history, which must stay shared, the first pass without gradients bypasses it instead.",
+    fix="Drops those casts before gradients are recorded again. If the cache may hold casts that "
+    "have a history, which must stay shared, the first pass without gradients bypasses it.",
     affects=releases("torch", since="2.1", fixed="2.11", untested_since="1.6"),
     errors=["element 0 of tensors does not require grad and does not have a grad_fn"],
     unpatched="weights that were first used under `no_grad` got no gradient for the rest of that "
     "`autocast` block.",
     limits="The cache cannot be read, so a correction is logged only if it recurs in later blocks, "
-    "for a linear or convolutional layer, in a job that compiles nothing. A loop without "
-    "gradients casts trainable float32 weights twice. It casts them on every pass if it calls no "
-    "`nn.Module`, or the job compiles something, unless its one `no_grad` comes first in the "
-    "block. Switches in compiled code, or in an `autograd.Function` other than `checkpoint`, are "
-    "unseen.",
+    "for a linear or convolutional layer, in a job that compiles nothing. Evaluation and "
+    "generation cast a trainable float32 weight twice. If they call no `nn.Module`, or the job "
+    "compiles something, they cast it on every pass, unless their one `no_grad` starts the block. "
+    "After such a loop, a weight that is used outside a module call may get a second cast, which "
+    "changes the last bits of its gradient. Switches in compiled code, or in an "
+    "`autograd.Function` other than `checkpoint`, are unseen.",
     probe=_loses_the_gradient,
 )
 _witness = Witness(patch.trigger)

@@ -24,7 +24,8 @@ patch = Patch(
     unpatched="DataLoader workers drew the same NumPy numbers as each other, or as in the epoch "
     "before, so random augmentations repeated.",
     limits="Spawned workers are left alone, and so are generators that a dataset holds itself. To "
-    "repeat the draws on purpose, seed NumPy in `worker_init_fn`, or give torch the same seed too.",
+    "repeat the draws on purpose, seed NumPy in `worker_init_fn`, or give torch the same seed too. "
+    "As from torch 1.9, workers that split one NumPy shuffle between them must seed it alike.",
     fingerprint=Fingerprint(LOOP, digests=["5ae47ac4fc92", "c729fc019947"]),
 )
 

@@ -30,6 +30,6 @@ def keep_the_new_rate(rank: Rank) -> float:
     _engine.advance(first, rank, setup, range(2))
     first.save_checkpoint(str(rank.scratch), tag="half")
     second.load_checkpoint(str(rank.scratch), tag="half", load_optimizer_states=False)
-    (rate,) = second.get_lr()
+    rate = float(second.get_lr()[0])
     require(rate == 0.125, f"the script's rate of 0.125 became {rate}")
     return rate

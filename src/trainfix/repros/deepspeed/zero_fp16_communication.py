@@ -10,7 +10,7 @@ from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 SMALL = 2.0**-24
-# Earlier releases may refuse a model whose type the config does not name, and later ones send float32.
+# Earlier releases may refuse a model of a type that the config lacks. Later ones send float32.
 ANY_TYPE = releases("deepspeed", since="0.7.3", fixed="0.9.0")
 
 

@@ -136,6 +136,7 @@ def around_a_loop(rank: Rank) -> str:
         require(whole_passes(loop, before=2) == want, "a loop changes the gradients")
         taught = whole_passes(lambda _, hidden: loop(teacher, hidden), before=2)  # noqa: B023
         require(taught == want, "a teacher's loop changes the gradients")
+        require(gradients(loop, 6) == gradients(under(), -1), "a loop between layers changes them")
     return want
 
 
@@ -171,9 +172,9 @@ def nested(rank: Rank) -> list[str]:
         model, other = Linears(), Linears()
         with torch.autocast("cpu", torch.bfloat16):
             other(0, 0)
-            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, **options):
-                with torch.enable_grad():
-                    loss = model(0, 0) + model(1, 0)
+            inner = partial(torch.autocast, "cpu", torch.bfloat16, **options)
+            with torch.no_grad(), inner(), torch.enable_grad():
+                loss = model(0, 0) + model(1, 0)
         loss.backward()
         found.append(training.digest({"first": model.layers[0].weight.grad}))
     require(found[0] == found[1], "the inner autocast did not share its casts")
