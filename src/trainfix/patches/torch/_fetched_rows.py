@@ -6,9 +6,10 @@ batch, as padding does.
 
 from __future__ import annotations
 
+import operator
 import sys
 import threading
-from typing import Any, Callable, Sequence
+from typing import Any, Iterable
 
 from trainfix.core.declaration import Original
 
@@ -17,7 +18,7 @@ READ = f"{MODULE}:Dataset.__getitem__"
 
 
 class _Thread(threading.local):
-    rows: dict[tuple[int, Any], list[Any]] | None = None  # by the dataset's id and the row's key
+    rows: dict[tuple[int, int], list[Any]] | None = None  # by the dataset's id and the row's key
 
 
 _here = _Thread()
@@ -32,20 +33,36 @@ def can_share(dataset: object) -> bool:
     return kind.__getitem__ is base.__getitem__ and kind.__getitems__ is base.__getitems__
 
 
-def sharing(batches: Sequence[tuple[Any, list[Any]]], read: Callable[[], list[Any]]) -> Any:
-    """Fetch these keys of each dataset, and `read()` from them. None if rows and keys differ."""
-    rows: dict[tuple[int, Any], list[Any]] = {}
-    for dataset, keys in batches:
-        fetched = dataset.__getitems__(keys)
-        if len(fetched) != len(keys):  # a transform has packed or dropped rows
-            return None
-        for key, row in zip(keys, fetched):
-            rows.setdefault((id(dataset), int(key)), []).append(row)
-    outer, _here.rows = _here.rows, rows
-    try:
-        return read()
-    finally:
-        _here.rows = outer
+class Rows:
+    """The rows of some batches, each a dataset and its keys, fetched as torch would have."""
+
+    def __init__(self, batches: Iterable[tuple[Any, list[Any]]]) -> None:
+        self.match_keys = True  # unless a transform has packed or dropped rows
+        self._waiting: dict[tuple[int, int], list[Any]] = {}
+        self._as_fetched: list[dict[str, Any]] = []
+        for dataset, keys in batches:
+            rows = dataset.__getitems__(keys)
+            self.match_keys &= len(rows) == len(keys)
+            self._as_fetched += map(dict, rows)
+            for key, row in zip(keys, rows):
+                self._waiting.setdefault((id(dataset), int(key)), []).append(row)
+
+    def read(self, dataset: Any, indices: list[Any]) -> list[Any]:
+        """Index `dataset`, and answer the reads that this leads to from the rows."""
+        outer, _here.rows = _here.rows, self._waiting
+        try:
+            return [dataset[index] for index in indices]
+        finally:
+            _here.rows = outer
+
+    def are(self, samples: list[Any]) -> bool:
+        """Whether the samples hold the very objects that were fetched."""
+        return len(samples) == len(self._as_fetched) and all(
+            type(sample) is dict
+            and sample.keys() == row.keys()
+            and all(map(operator.is_, sample.values(), row.values()))
+            for sample, row in zip(samples, self._as_fetched)
+        )
 
 
 def serve(original: Original, self: Any, key: Any) -> Any:

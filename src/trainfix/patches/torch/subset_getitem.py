@@ -22,8 +22,8 @@ patch = Patch(
     unpatched="DataLoader never called the `__getitem__` of a subclass or wrapper of `Subset` or "
     "`StackDataset`, so whatever it does to a sample was left out.",
     limits="From 2.11 torch refuses such a subclass of `Subset`, and that error stays. An override "
-    "that changes nothing is called too, and reported. An inner dataset with a "
-    "`__getitems__` of its own is read as before, unless it is Hugging Face's, as that method may "
+    "that changes nothing is called too, and reported unless its rows are Hugging Face's. Any "
+    "other inner dataset with a `__getitems__` of its own is read as before, as that method may "
     "return a finished batch.",
     fingerprint=Fingerprint(
         SUBSET, STACK, digests=["42495bb5247a", "77029d32ecfb", "e176d6e552a6"]
@@ -39,12 +39,12 @@ def read_through_the_override(original: Original, self: Any, possibly_batched_in
     if not (self.auto_collation and _skips_an_override(dataset) and _gives_samples(dataset)):
         return original(self, indices)
     indices = list(indices)
-    samples = _fetched_rows.sharing(
-        list(_batches(dataset, indices)), lambda: [dataset[index] for index in indices]
-    )
-    if samples is None:
+    rows = _fetched_rows.Rows(_batches(dataset, indices))
+    if not rows.match_keys:
         return original(self, indices)
-    patch.trigger()
+    samples = rows.read(dataset, indices)
+    if not patch.triggered and not rows.are(samples):
+        patch.trigger()
     return self.collate_fn(samples)
 
 
