@@ -22,7 +22,7 @@ patch = Patch(
     unpatched="TensorBoard got bf16 values cast to fp16: rounded below 6e-5, 0 below 3e-8, and "
     "inf above 65504.",
     limits='A histogram whose `bins` names a rule, such as "auto", copies the whole tensor.',
-    fingerprint=Fingerprint(TARGET, digests=["96d2affd178f", "96c1a9136e18"]),
+    fingerprint=Fingerprint(TARGET, digests=["96d2affd178f", "96c1a9136e18", "9e0a90e10609"]),
 )
 
 
