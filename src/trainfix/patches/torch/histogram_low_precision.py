@@ -68,8 +68,7 @@ def keep_compiled_code_apart(
     """The disk cache is shared with unpatched runs, whose code expects counts of another type."""
     original(self, gm, *rest, **options)
     graphs = [one.graph for one in (gm.modules() if gm else ()) if hasattr(one, "graph")]
-    calls = (node for graph in graphs for node in graph.nodes if node.op == "call_function")
-    if any("hist" in str(node.target) for node in calls):
+    if any("hist" in str(node.target) for graph in graphs for node in graph.nodes):
         self.trainfix = patch.id  # every attribute goes into the cache key
 
 
