@@ -24,7 +24,7 @@ import trainfix
 from tools.benchmarks.measuring import paired_ratio
 
 ROUNDS, SECONDS_A_ROUND = 30, 0.02
-WIDTH, PASSES = 512, 50
+WIDTH, PASSES = 512, 256
 Work = Callable[[], object]
 PATHS: dict[str, Callable[[], Work]] = {}
 

@@ -78,6 +78,8 @@ def _parts(reader: Any) -> Any:
 
 
 def _skips_an_override(dataset: Any) -> bool:
+    while type(dataset) is sys.modules[HOME].Subset:  # the common case, asked for every batch
+        dataset = dataset.dataset
     reader = _batch_reader(dataset)
     if reader is None:
         return False
