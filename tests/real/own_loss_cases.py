@@ -4,6 +4,7 @@ OWN_LOSS_ON names the hardware. A case in doubt only returns its digest: nothing
 """
 
 import copy
+import functools
 import os
 from functools import partial
 
@@ -147,7 +148,7 @@ def model_for(formula):
 
 
 def logs_the_count(p):
-    print(f"{p.count} tokens", p.count > 0, p.count + 1, p.mean.detach() * p.count)
+    print(f"{p.count} tokens", p.count > 0, p.count + 1, p.mean.detach() * p.count, int(p.count))
     return p.mean
 
 
@@ -169,9 +170,13 @@ MEANS = {
     "classes with weights": lambda p: whole.token_loss(
         p.logits, p.labels, weight=torch.linspace(1, 3, 32).to(p.logits.device)
     ),
+    "classes with weights, smoothed": lambda p: whole.token_loss(
+        p.logits, p.labels, weight=torch.linspace(1, 3, 32).to(p.logits.device), label_smoothing=0.1
+    ),
+    "a guard against NaN": lambda p: p.mean.nan_to_num(),
     "two terms": lambda p: p.mean + 0.5 * p.rows,
     "a penalty that is a sum": lambda p: p.mean + 0.01 * p.logits.square().sum(),
-    "a weight on the device": lambda p: p.mean * p.labels.ge(0).float().mean(),
+    "a weight on the device": lambda p: p.mean * (1 + p.labels.ge(0).float().mean()),
     "no reduction of torch's": lambda p: p.each.logsumexp(0),
     "two tasks": by_task(lambda p: p.mean, lambda p: p.total / p.own),
     "a count that is only logged": logs_the_count,
@@ -179,6 +184,7 @@ MEANS = {
 SHARES = {
     "over the count": lambda p: p.total / p.count,
     "over a guarded count": lambda p: p.total / (p.count + 1e-8),
+    "over a float of the count": lambda p: p.total / float(p.count),
     "times a reciprocal": lambda p: p.total * (1 / p.count),
     "a weighted mean": lambda p: p.mean * (p.own / p.count),
     "each item over the count": lambda p: (p.each / p.count).sum(),
@@ -190,8 +196,13 @@ DOUBTS = {
     "masked, over a constant": lambda p: p.total / p.own / STEPS,
     "each item over a constant": lambda p: (p.each / STEPS).mean(),
     "over a count of its own": lambda p: p.total / (p.own * STEPS),
+    "over a constant, and guarded": lambda p: (p.mean / STEPS).nan_to_num().clamp(max=50),
+    "over a constant, beside a mean": lambda p: p.mean / STEPS + p.rows,
+    "a constant inside a weight": lambda p: 0.7 / STEPS * p.mean,
+    "times a share that it keeps": lambda p: p.mean * (p.own / 40),
+    "times a count that it keeps": lambda p: p.total * (1 / 40) + p.rows,
     "a plain sum": lambda p: p.total,
-    "over a float of the count": lambda p: p.mean * (1 + 1 / float(p.count)),
+    "a float of the count inside": lambda p: (p.each + 1 / float(p.count)).mean(),
     "a task of each kind": by_task(lambda p: p.mean, lambda p: p.total / p.count),
 }
 for fate, formulas in ((MEAN, MEANS), (SHARE, SHARES), (DOUBT, DOUBTS)):
@@ -248,6 +259,14 @@ add(
     PLAIN,
     compute_loss_func=lambda outputs, labels, **_: Parts(outputs.logits, labels, None).mean,
 )
+add(
+    "a compute_loss_func",
+    SHARE,
+    SUMMED,
+    compute_loss_func=lambda outputs, labels, num_items_in_batch: SHARES["over the count"](
+        Parts(outputs.logits, labels, num_items_in_batch)
+    ),
+)
 add("Llama", SHARE, SUMMED)
 add("a stock head that takes no count", SHARE, SUMMED, make_model=whole.uncounted_llama)
 add(
@@ -263,6 +282,51 @@ add(
     methods=method_for(lambda p: p.mean / (STEPS if p.trainer.args.process_index else 1)),
     ranks=2,
 )
+add(
+    "over the ranks",
+    DOUBT,
+    methods={"compute_loss": lambda *args, **kwargs: Trainer.compute_loss(*args, **kwargs) / 2},
+    make_model=whole.DropsTheCount,
+    ranks=2,
+)
+
+
+def old_loss(self, model, inputs, return_outputs=False):
+    return method_for(MEANS["a mean"])["compute_loss"](self, model, inputs)
+
+
+def dividing_step(self, model, inputs, num_items_in_batch=None):
+    loss = self.compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+    loss = loss / self.args.gradient_accumulation_steps
+    self.accelerator.backward(loss, **({"scale_wrt_gas": False} if ON == "deepspeed" else {}))
+    return loss.detach().to(self.args.device)
+
+
+def hooked_bert():
+    def divide(module, args, outputs):
+        if outputs.loss is not None:
+            outputs.loss = outputs.loss / STEPS
+
+    model = whole.bert("MaskedLM")
+    model.register_forward_hook(divide)
+    return model
+
+
+@functools.cache
+def compiled_division():
+    return torch.compile(lambda total, count: total / count, backend="aot_eager", fullgraph=True)
+
+
+def compiled_share(p):
+    return compiled_division()(p.total, p.count)
+
+
+if ON == "cpu" and releases("transformers", since="4.50").covers_installed():  # it counts in torch
+    add("a compiled function is given the count", SHARE, SUMMED, methods=method_for(compiled_share))
+OLD_UNDER_NEW = {"compute_loss": old_loss, "training_step": dividing_step}
+add("an old loss under a step that divides", MEAN, PLAIN, methods=OLD_UNDER_NEW)
+if ON != "device_map" and releases("transformers", since="5").covers_installed():
+    add("a hook that divides a stock head's loss", DOUBT, make_model=hooked_bert)
 
 
 def attacked(batch):

@@ -18,7 +18,7 @@ patch = Patch(
     needs=owner.NEEDS,
     limits="Where the run does not show whether your own loss is a mean, it changes nothing, and "
     "warns once with the line that settles it. It cannot see a cure of your own that lies in the "
-    "learning rate, in a gradient hook or inside another weight: set "
+    "learning rate, in a gradient hook or deep inside the loss: set "
     "`trainer.loss_is_scaled_for_ga = True` for one.",
     fingerprint=Fingerprint(owner.STEP, digests=["21e0cad93f71", "a3c473ec8a14"]),
 )

@@ -83,7 +83,8 @@ def _without_the_count(method: Any, run: Run | None = None) -> Callable[..., Any
         if COUNT in kwargs:
             del kwargs[COUNT]
             patch.trigger(changed_result=False)
-            if run is not None:
+            # A newer `training_step` that makes its own call divides as it sees fit.
+            if run is not None and run.micro_batch and run.micro_batch.is_in_trainers_step:
                 run.has_old_signature = True
         return method(*args, **kwargs)
 

@@ -50,7 +50,8 @@ def agree(run: Run, findings: Sequence[Finding]) -> Finding:
 
 def settle(run: Run, found: Finding) -> None:
     run.decision = found.verdict
-    run.is_correcting = found.verdict.kind is not Kind.AS_BEFORE and ratio(run, found).factor != 1
+    if ratio(run, found).factor == 1:
+        run.uncorrected_at.add(found.steps)
     run.weighs_tokens &= found.verdict.kind is not Kind.UNKNOWN
     if found.verdict.doubt:
         _warn(run, found)
@@ -80,7 +81,8 @@ def _warn(run: Run, found: Finding) -> None:
 def _key(found: Finding) -> int:
     """Equal for findings that lead to the same factor."""
     is_mean = found.verdict.kind is Kind.MEAN
-    flags = found.given.is_divided, is_mean and found.given.ranks != 1, is_mean and not found.switch
+    by_ranks = found.given.ranks if is_mean else found.given.surplus
+    flags = found.given.is_divided, by_ranks != 1, is_mean and not found.switch
     return int(found.verdict.kind.value) << 3 | sum(flag << at for at, flag in enumerate(flags))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from typing import Any, NamedTuple, Sequence, Tuple
 
@@ -17,14 +18,14 @@ _NEUTRAL = (
 )
 _REPLICAS = "GatherBackward"  # DataParallel's; that of `torch.gather` ends in a digit
 _MEAN_REDUCTION, _SUM_REDUCTION = 1, 2  # as the losses of torch.nn.functional record them
-_MOST_NODES, _MOST_MASKS = 1024, 4
+_MOST_NODES, _MOST_MASKS, _MOST_UNKNOWN = 100_000, 4, 6
 
 
 class Term(NamedTuple):
     node: Any  # its last reduction, or whatever else hides what came before
     scalings: tuple[Scaling, ...]  # the last applied comes first
     is_times_ranks: bool = False
-    replica: int = 0
+    replica: int | None = None  # which of DataParallel's computed it
 
     @property
     def is_mean(self) -> bool:
@@ -41,8 +42,12 @@ class Term(NamedTuple):
         return kind_of(self.node).startswith("NllLoss")
 
     @property
+    def is_loss_function(self) -> bool:
+        return hasattr(self.node, "_saved_reduction")
+
+    @property
     def is_compiled(self) -> bool:
-        return self.node is None or kind_of(self.node).startswith("CompiledF")
+        return kind_of(self.node).startswith("CompiledF")
 
     @property
     def reduced_shape(self) -> Sequence[int]:
@@ -91,6 +96,10 @@ def kind_of(node: Any) -> str:
     return type(node).__name__
 
 
+def is_division(node: Any) -> bool:
+    return kind_of(node).startswith("Div")
+
+
 def edge_of(tensor: Any) -> Edge:
     return tensor.grad_fn, tensor.output_nr
 
@@ -119,17 +128,17 @@ def factor_of(scaling: Scaling) -> float:
     if number is None or torch.as_tensor(number).numel() != 1:
         return math.nan
     value = float(torch.as_tensor(number, dtype=torch.float64).reshape(()).tolist())
-    return (1 / value if value else math.inf) if kind_of(scaling[0]).startswith("Div") else value
+    return (1 / value if value else math.inf) if is_division(scaling[0]) else value
 
 
 def terms_of(edge: Edge, by_ranks: Any = None) -> list[Term]:
     """`by_ranks` is the node, if any, in which Trainer multiplied by the number of ranks."""
     found: list[Term] = []
-    queue = [(edge, Term(None, ()))]
+    queue = collections.deque([(edge, Term(None, ()))])
     for _ in range(_MOST_NODES):
         if not queue:
             return found
-        (node, output), term = queue.pop(0)
+        (node, output), term = queue.popleft()
         kind, live, scaling = kind_of(node), _live(node), _scaling_of(node)
         if node is by_ranks and live:
             queue.append((live[0], term._replace(is_times_ranks=True)))
@@ -139,11 +148,11 @@ def terms_of(edge: Edge, by_ranks: Any = None) -> list[Term]:
             queue += [(part, term._replace(replica=number)) for number, part in enumerate(live)]
         elif kind.startswith("_DDPSink") and output == 0 and node.next_functions[0][0] is not None:
             queue.append((live[0], term))
-        elif kind.startswith((*_NEUTRAL, "StackB")) or _reduces_losses(node):
+        elif kind.startswith((*_NEUTRAL, "StackB")) or _is_above_a_loss(node):
             queue += [(part, term) for part in live]
         else:
             found.append(term._replace(node=node))
-    return [Term(None, ())]
+    return [Term(None, ())]  # of which nothing is known
 
 
 def reaches(edge: Edge, nodes: Sequence[Any]) -> bool:
@@ -176,10 +185,23 @@ def _input_shape(node: Any) -> Sequence[int] | None:
     return getattr(node, "_saved_self_sym_sizes", getattr(node, "_saved_self_sizes", None))
 
 
-def _reduces_losses(node: Any) -> bool:
-    """One number, or a stack of them, and not a micro-batch's items."""
-    shape = _input_shape(node) if kind_of(node).startswith(("MeanB", "SumB")) else None
-    if shape is None or len(shape) > 1:
+def _is_above_a_loss(node: Any, depth: int = _MOST_UNKNOWN) -> bool:
+    """Whether it works on losses, as a clamp or a mean of a stack does, and not on items."""
+    if _is_a_loss(node):
         return False
-    below = kind_of(node.next_functions[0][0])
-    return not shape or below == _REPLICAS or below.startswith("StackB")
+    if kind_of(node).startswith(("MeanB", "SumB")) and _reduces_losses(node):
+        return True
+    below = [part for part, _ in _live(node)] if depth and _input_shape(node) is None else []
+    return any(_is_a_loss(part) or _is_above_a_loss(part, depth - 1) for part in below)
+
+
+def _is_a_loss(node: Any) -> bool:
+    """A reduction of items to one number."""
+    is_whole = kind_of(node) in ("MeanBackward0", "SumBackward0") and not _reduces_losses(node)
+    return is_whole or getattr(node, "_saved_reduction", 0) in (_MEAN_REDUCTION, _SUM_REDUCTION)
+
+
+def _reduces_losses(node: Any) -> bool:
+    shape, below = _input_shape(node), kind_of(node.next_functions[0][0])
+    is_a_stack = below == _REPLICAS or below.startswith("StackB")
+    return shape is not None and (not shape or (len(shape) == 1 and is_a_stack))

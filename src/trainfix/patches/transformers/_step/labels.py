@@ -49,11 +49,11 @@ def scored_by(terms: Sequence[graph.Term], labels: Any) -> Scored | None:
     if len(terms) == 1 and terms[0].is_sum and len(terms[0].scalings) == 1:
         return _of_a_masked_mean(terms[0].scalings[0], labels)
     means = [term for term in terms if not term.scalings]
-    if sorted(term.replica for term in means) != sorted({term.replica for term in terms}):
+    if sorted(term.replica or 0 for term in means) != sorted({term.replica or 0 for term in terms}):
         return None
-    if any(graph.kind_of(node).startswith("Div") for term in terms for node, _ in term.scalings):
+    if any(graph.is_division(node) for term in terms for node, _ in term.scalings):
         return None
-    targets = [_target_of(term) for term in sorted(means, key=lambda term: term.replica)]
+    targets = [_target_of(term) for term in sorted(means, key=lambda term: term.replica or 0)]
     if any(target is None for target in targets):
         return None
     parts = [target.to(labels.device).flatten() for target in targets]
@@ -77,7 +77,7 @@ def _target_of(mean: graph.Term) -> Any:
 
 
 def _of_a_masked_mean(scaling: graph.Scaling, labels: Any) -> Scored | None:
-    divisor: Any = graph.saved(*scaling) if graph.kind_of(scaling[0])[:3] == "Div" else None
+    divisor: Any = graph.saved(*scaling) if graph.is_division(scaling[0]) else None
     if not torch.is_tensor(divisor) or divisor.numel() != 1:
         return None
     count, both = divisor.to(labels.device).reshape(()), counts(labels)

@@ -1,26 +1,26 @@
-"""Tell whether a loss is one micro-batch's mean or its share of the step, by what the run does.
-
-A number in the graph never makes a correction. It can only be a reason to make none.
-"""
+"""Tell whether a loss is one micro-batch's mean or its share of the step, by what the run does."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Collection, Iterable, Iterator
+from typing import Any, Callable, Sequence
 
 import torch
 
-from trainfix.patches.transformers._step import graph, labels, origin
+from trainfix.core.errors import describe
+from trainfix.patches.transformers._step import graph, labels, origin, sizes
 from trainfix.patches.transformers._step.micro_batch import Backward, MicroBatch
 from trainfix.patches.transformers._step.plan import Kind, Verdict, doubt
 from trainfix.patches.transformers._step.run import COUNT, Run
+from trainfix.patches.transformers._step.sizes import among, product
 
 MEAN, SHARE = Verdict(Kind.MEAN), Verdict(Kind.SHARE)
 OVER_THE_COUNT = Verdict(Kind.SHARE, uses_the_count=True)
 STEPS_ARE_READ = doubt("your code reads the accumulation steps, but not to divide the loss")
-_UNDONE = doubt("it is multiplied by a number that equals the accumulation steps")
 _OUT_OF_SIGHT = doubt("it is computed in compiled code")
-_ROUNDING = 1e-4  # of a float32, or from a small number that guards a division
+_SCALED_DOWN = doubt("it is scaled down, perhaps by the number of micro-batches or of ranks")
+# There are at least two micro-batches or ranks, so a cure of the user's own halves or doubles.
+_MOST_OF_A_SHARE, _LEAST_UNDONE = 0.51, 1.5
 
 
 def by_contract(micro: MicroBatch) -> Verdict | None:
@@ -36,7 +36,14 @@ def by_contract(micro: MicroBatch) -> Verdict | None:
 
 
 def by_evidence(micro: MicroBatch, backward: Backward) -> Verdict:
-    is_stock = backward.is_trainers and micro.has_stock_loss
+    try:
+        return _by_evidence(micro, backward)
+    except Exception as error:  # looking must not stop a run that works
+        return doubt(f"it cannot be read ({describe(error)})")
+
+
+def _by_evidence(micro: MicroBatch, backward: Backward) -> Verdict:
+    is_stock = backward.is_trainers and micro.has_stock_loss and not micro.run.has_own_hooks
     given = backward.given
     if math.isnan(given.trainer):
         return doubt("it is scaled on its way to the backward")
@@ -46,14 +53,16 @@ def by_evidence(micro: MicroBatch, backward: Backward) -> Verdict:
         verdict = MEAN
     elif graph.reaches(backward.edge, micro.count_watch.nodes):
         verdict = OVER_THE_COUNT
+    elif is_stock:
+        verdict = _of_a_stock_loss(micro, backward.terms)
     else:
-        verdict = _of_a_stock_loss(micro, backward) if is_stock else _of_the_users(micro, backward)
+        verdict = _of_the_users(micro, backward)
     if verdict.kind is Kind.MEAN and math.isnan(given.ranks):
         return doubt("Trainer multiplies only a part of it by the number of ranks")
-    is_divided = verdict.kind is Kind.SHARE or given.is_divided
-    is_divided_again = is_divided and given.backend < 1 and given.trainer <= 1
-    if is_divided_again and not is_stock and _once_a_shape(_is_undone, micro, backward):
-        return _UNDONE
+    is_share = verdict.kind is Kind.SHARE
+    is_divided_again = (is_share or given.is_divided) and given.backend < 1 and given.trainer <= 1
+    if not is_stock and (is_divided_again or (is_share and given.surplus != 1)):
+        return _once_a_shape(_doubt_of_a_cure, micro, backward) or verdict
     return verdict
 
 
@@ -64,134 +73,124 @@ def has_own_backward(run: Run) -> bool:
     return not origin.is_librarys(*(getattr(owner, "backward", None) for owner in owners))
 
 
-def _of_a_stock_loss(micro: MicroBatch, backward: Backward) -> Verdict:
-    terms, watch = backward.terms, micro.count_watch
+def _of_a_stock_loss(micro: MicroBatch, terms: Sequence[graph.Term]) -> Verdict:
     if all(term.is_mean for term in terms):
         return MEAN
     if all(term.is_sum and not term.scalings for term in terms):
-        return Verdict(Kind.UNKNOWN)  # such losses add up to the whole batch's as they are
-    if watch.is_lost or watch.nodes:
+        return SHARE  # such losses add up to the whole batch's
+    if micro.count_watch.is_lost or micro.count_watch.nodes:
         return OVER_THE_COUNT
-    if micro.is_watched or micro.count is None or not micro.run.trainer.model_accepts_loss_kwargs:
+    is_given = micro.count is not None and micro.run.trainer.model_accepts_loss_kwargs
+    if not is_given or (micro.is_watched and not any(term.is_compiled for term in terms)):
         return MEAN
-    return OVER_THE_COUNT if _keeps_the_count(terms, micro.count) else _OUT_OF_SIGHT
-
-
-def _keeps_the_count(terms: Iterable[graph.Term], count: Any) -> bool:
-    """For its backward, as a loss that was divided by it has to."""
-    kept = []
-    for term in terms:
-        kept += [graph.saved(*scaling) for scaling in term.scalings]
-        kept += getattr(term.node, "saved_tensors", ()) if not graph.is_offloading() else ()
-    numbers = [tensor for tensor in kept if torch.is_tensor(tensor) and tensor.numel() == 1]
-    return _among(
-        float(count.flatten()[0] if torch.is_tensor(count) else count), map(float, numbers)
-    )
+    return OVER_THE_COUNT if _keeps_the_count(micro, terms) else _OUT_OF_SIGHT
 
 
 def _of_the_users(micro: MicroBatch, backward: Backward) -> Verdict:
-    if not micro.is_watched or any(term.is_compiled for term in backward.terms):
-        is_counted = micro.count is not None and _keeps_the_count(backward.terms, micro.count)
-        return OVER_THE_COUNT if is_counted else _OUT_OF_SIGHT
-    if micro.count_watch.is_lost or micro.count_watch.nodes:
-        return doubt(f"your code uses `{COUNT}`, but is not seen to divide the loss by it")
-    if micro.steps_watch.was_handed_out:
-        is_used = graph.reaches(backward.edge, micro.steps_watch.nodes)
-        is_divided = is_used and _once_a_shape(_is_over_the_steps, micro, backward)
-        return SHARE if is_divided else STEPS_ARE_READ
-    if _once_a_shape(_is_over_the_steps, micro, backward):
-        return doubt("it is scaled by a number that equals the micro-batch's share of the step")
-    if _once_a_shape(_holds_a_sum, micro, backward):
-        return doubt("it is a sum, and not over a number of this micro-batch's items")
-    return MEAN
+    terms, watch = backward.terms, micro.count_watch
+    is_hidden = not micro.is_watched or any(term.is_compiled for term in terms)
+    if is_hidden or watch.is_lost or watch.nodes:
+        if _keeps_the_count(micro, terms):
+            return OVER_THE_COUNT
+        if is_hidden:
+            return _OUT_OF_SIGHT
+        # Only torch's own loss functions leave no room for a number to hide in.
+        if watch.nodes or not all(term.is_loss_function for term in terms):
+            return doubt(f"your code uses `{COUNT}`, but is not seen to divide the loss by it")
+    if micro.are_steps_read:
+        return _once_a_shape(_by_the_steps, micro, backward) or STEPS_ARE_READ
+    return _once_a_shape(_doubt_of_a_mean, micro, backward) or MEAN
 
 
-def _once_a_shape(ask: Any, micro: MicroBatch, backward: Backward) -> bool:
+def _once_a_shape(
+    ask: Callable[[MicroBatch, Backward], Verdict | None], micro: MicroBatch, backward: Backward
+) -> Verdict | None:
     """Numbers are read from the device in the first step, and then only for a new form of loss."""
     shape = tuple(
         (graph.kind_of(term.node), *(graph.kind_of(node) for node, _ in term.scalings))
         for term in backward.terms
     )
-    known = micro.run.answers_by_shape
+    known = micro.run.verdicts_by_shape
     if micro.run.decision is None or (ask, shape) not in known:
-        known[ask, shape] = ask(micro, backward.terms)
+        known[ask, shape] = ask(micro, backward)
     return known[ask, shape]
 
 
-def _is_undone(micro: MicroBatch, terms: list[graph.Term]) -> bool:
-    """Whether the script may have made up for the second division. An extra has any weight."""
-    steps = _steps(micro)
-    counts = [] if micro.count is None else torch.as_tensor(micro.count).flatten().tolist()[:1]
-    cures = [*steps, *(size / count for size in steps for count in counts if count)]
-    cures += [size * share for size in steps for share in _shares(micro)]
-    counted = [term for term in terms if term.is_sum and term.scalings] or terms
-    return all(_is_scaled_by(cures, term.factors()) for term in counted)
+def _keeps_the_count(micro: MicroBatch, terms: Sequence[graph.Term]) -> bool:
+    """For its backward, as a loss that was divided by it has to."""
+    if micro.count is None:
+        return False
+    count, kept = _as_number(micro.count), []
+    for term in terms:
+        kept += [1 / factor for factor in term.factors() if factor]
+        saved = () if graph.is_offloading() else getattr(term.node, "saved_tensors", ())
+        kept += [float(part) for part in saved if torch.is_tensor(part) and part.numel() == 1]
+    return among(count, kept)
 
 
-def _is_over_the_steps(micro: MicroBatch, terms: list[graph.Term]) -> bool:
-    shares = [*(1 / size for size in _steps(micro)), *_shares(micro)]
-    return all(_is_scaled_by(shares, _weights(micro, term)[0]) for term in terms)
+def _by_the_steps(micro: MicroBatch, backward: Backward) -> Verdict | None:
+    """For code that has read them. Two weights of 0.5 are no division by two steps."""
+    dividing = [_nodes_that_scale_by(_shares(micro), term) for term in backward.terms]
+    is_one_node = all(dividing) and len({nodes[0] for nodes in dividing}) == 1
+    are_divisions = all(any(map(graph.is_division, nodes)) for nodes in dividing)
+    return SHARE if is_one_node or are_divisions else None
 
 
-def _holds_a_sum(micro: MicroBatch, terms: list[graph.Term]) -> bool:
-    """Beside a mean, a penalty on the weights is a sum that is meant once a micro-batch."""
-    sums = [term for term in terms if term.is_sum and not _weights(micro, term)[1]]
-    is_divided = any(
-        graph.kind_of(node)[:3] == "Div" for term in sums for node, _ in term.scalings[-1:]
-    )
-    is_unread = any(math.isnan(factor) for term in terms for factor in term.factors())
-    return len(sums) == len(terms) or is_divided or is_unread
+def _doubt_of_a_mean(micro: MicroBatch, backward: Backward) -> Verdict | None:
+    """None if the terms are seen to add up to a whole mean over this micro-batch."""
+    terms = sizes.weighted(micro, backward.terms)
+    if micro.run.decision and not any(term.weight for term in terms):  # an empty batch
+        return None
+    means = [term for term in terms if not term.is_sum]
+    for summed in (each.term for each in terms if each.is_sum):
+        # Beside a mean, a small multiple of a sum is a penalty, and meant once a micro-batch.
+        is_divided = any(graph.is_division(node) for node, _ in summed.scalings[-1:])
+        if is_divided or summed.is_loss_function or not means:
+            return doubt("it is a sum, and not over a number of this micro-batch's items")
+    # Beside a whole mean, an extra's weight may equal a share by chance.
+    has_extras = len(terms) > 1 and any(each.weight == 1 for each in means)
+    for term, factors, _ in terms:
+        if any(among(factor, _shares(micro)) for factor in (*factors, *term.inner_factors())):
+            is_divided = any(map(graph.is_division, _nodes_that_scale_by(_shares(micro), term)))
+            if is_divided or not has_extras:
+                return _SCALED_DOWN
+    replicas = len({term.replica for term in backward.terms})
+    is_whole = sum(term.weight for term in means) / replicas > _MOST_OF_A_SHARE
+    return None if is_whole else _SCALED_DOWN
 
 
-def _weights(micro: MicroBatch, term: graph.Term) -> tuple[list[float], bool]:
-    """Its factors but for the one that makes a sum a mean, and whether there is such a one."""
-    factors = [*term.factors(), *term.inner_factors()]
-    if term.is_sum:
-        sizes = list(_sizes(micro, term))
-        for at in reversed(range(len(factors))):
-            if factors[at] and _among(max(1 / factors[at], 1), sizes) and factors[at] != 1:
-                return [*factors[:at], *factors[at + 1 :]], True
-        return factors, 1 in factors and 1 in sizes
-    return factors, False
+def _doubt_of_a_cure(micro: MicroBatch, backward: Backward) -> Verdict | None:
+    """If the script may have made up for the release already. An extra term has any weight."""
+    given, trainer = backward.given, micro.run.trainer
+    counted = [term for term in backward.terms if term.is_sum and term.scalings]
+    cures = [1 / share for share in (*_shares(micro), given.surplus) if share != 1]
+    is_cured = all(_nodes_that_scale_by(cures, term) for term in counted or backward.terms)
+    if counted and micro.count is not None and not given.is_divided:
+        is_across = getattr(trainer.args, "average_tokens_across_devices", False)
+        ranks = trainer.accelerator.num_processes if is_across else 1
+        count = _as_number(micro.count)
+        own = labels.counts_of(micro.window.batches) if micro.window else None
+        if own is not None and not micro.run.has_stock_count:
+            count = float(own[0]) * ranks
+        replicas = len({term.replica for term in counted})
+        weights = [
+            product(term.factors()) * count / replicas / (1 if term.is_times_ranks else ranks)
+            for term in counted
+        ]
+        is_cured |= min(weights) >= _LEAST_UNDONE
+    return doubt("its scale may make up for this release already") if is_cured else None
 
 
-def _sizes(micro: MicroBatch, term: graph.Term) -> Iterator[float]:
-    """The numbers of items that this micro-batch has, by one way of counting or another."""
-    shape = list(term.reduced_shape)
-    for dimensions in range(1, len(shape) + 1):
-        yield float(torch.Size(shape[:dimensions]).numel())
-    yield from (max(float(weights.sum()), 1) for weights in term.item_weights())
-    if term.is_cross_entropy and graph.saved(term.node, "total_weight") is not None:
-        yield max(float(graph.saved(term.node, "total_weight")), 1)
-    parts = micro.inputs.values() if hasattr(micro.inputs, "values") else ()
-    for part in [micro.labels, *parts]:
-        if torch.is_tensor(part) and part.dim() and len(part):
-            rows = part.chunk(max(micro.run.trainer.args.n_gpu, 1))
-            for seen in (part, *rows[term.replica :][:1]):
-                yield len(seen)
-                counts = [*labels.counts(seen).tolist(), *labels.counts(seen, ignored=0).tolist()]
-                yield from (max(count, 1) for count in counts)
-
-
-def _steps(micro: MicroBatch) -> set[int]:
-    return {micro.run.trainer.args.gradient_accumulation_steps, micro.steps} - {1}
+def _nodes_that_scale_by(numbers: Sequence[float], term: graph.Term) -> list[Any]:
+    pairs = zip(term.scalings, term.factors())
+    return [node for (node, _), factor in pairs if among(factor, numbers)]
 
 
 def _shares(micro: MicroBatch) -> list[float]:
-    """This micro-batch's part of the step's labels."""
-    whole = labels.counts_of(micro.window.batches) if micro.window else None
-    if whole is None or micro.labels is None:
-        return []
-    parts = labels.counts(micro.labels).tolist()
-    return [part / count for part in parts for count in whole.tolist() if 0 < part < count]
+    steps = {micro.run.trainer.args.gradient_accumulation_steps, micro.steps}
+    return [1 / size for size in steps if size != 1]
 
 
-def _is_scaled_by(numbers: Collection[float], factors: list[float]) -> bool:
-    product = 1.0
-    for factor in factors:
-        product *= factor
-    return any(_among(factor, numbers) for factor in [*factors, product])
-
-
-def _among(number: float, numbers: Iterable[float]) -> bool:
-    return any(math.isclose(number, other, rel_tol=_ROUNDING) for other in numbers)
+def _as_number(count: Any) -> float:
+    """DataParallel has a copy for each replica."""
+    return float(torch.as_tensor(count).flatten()[0])

@@ -13,7 +13,7 @@ from trainfix.patches._lending import lent
 from trainfix.patches.transformers._step import graph, labels, origin
 from trainfix.patches.transformers._step.plan import Given, Kind, Verdict
 from trainfix.patches.transformers._step.run import COUNT, Run, Window, usual_steps
-from trainfix.patches.transformers._step.watch import Watch, plain
+from trainfix.patches.transformers._step.watch import CountWatch, plain, reads
 
 
 class Backward(NamedTuple):
@@ -34,8 +34,8 @@ class MicroBatch:
         self.inputs, self.count = inputs, count
         self.labels = labels.labels_of(inputs)
         self.loss_func = getattr(run.trainer, "compute_loss_func", None)
-        self.count_watch, self.steps_watch = Watch(), Watch()
-        self.is_watched = False
+        self.count_watch = CountWatch()
+        self.are_steps_read = self.is_in_trainers_step = False
         # Filled in as the loss is computed.
         self.loss: Any = None  # what `compute_loss` returned to Trainer's step
         self.has_other_labels = False
@@ -46,10 +46,14 @@ class MicroBatch:
         self._edge: graph.Edge | None = None  # of `loss`, which Trainer may scale in place
         self._trainers_node: Any = None
         self._by_ranks: Any = None
-        self._is_in_trainers_step = False
+        self._awaits_trainers_backward = False
         # And at Trainer's own backward.
         self.backward: Backward | None = None
         self.verdict = Verdict(Kind.UNKNOWN)
+
+    @property
+    def is_watched(self) -> bool:
+        return self.count_watch.is_open
 
     @property
     def has_stock_loss(self) -> bool:
@@ -66,19 +70,20 @@ class MicroBatch:
     def watching(self) -> Iterator[Any]:
         """Yields the count to pass on."""
         trainer = self.run.trainer
-        self.is_watched = not self.run.once(_is_compiled, self.run, self.model)
+        run = self.run
+        run.compiles = run.compiles or run.once(_is_compiled, run, self.model)
         with contextlib.ExitStack() as watches:
-            for watch in (self.count_watch, self.steps_watch):
-                watch.is_open = self.is_watched
-                watches.callback(setattr, watch, "is_open", False)
-            if self.is_watched and not self.run.is_stock:
-                follow = self.steps_watch.on_attribute
-                watches.enter_context(follow(trainer.args, "gradient_accumulation_steps"))
-                watches.enter_context(follow(trainer, "current_gradient_accumulation_steps"))
+            if not run.compiles:
+                watches.enter_context(self.count_watch.opened())
+            if not run.compiles and not run.is_stock:
+                note = functools.partial(setattr, self, "are_steps_read", True)
+                watches.enter_context(reads(trainer.args, "gradient_accumulation_steps", note))
+                watches.enter_context(reads(trainer, "current_gradient_accumulation_steps", note))
             if isinstance(self.model, torch.nn.DataParallel):
                 scatter = functools.partial(self._scatter, self.model.scatter)
                 watches.enter_context(lent(vars(self.model), "scatter", scatter))
             yield self.count_watch.on(self.count)
+        run.compiles |= self.count_watch.met_the_compiler
 
     def _scatter(self, scatter: Callable[..., Any], args: Any, kwargs: Any, devices: Any) -> Any:
         """DataParallel copies the count in compiled code, where the watch would lose it."""
@@ -95,21 +100,24 @@ class MicroBatch:
 
         @functools.wraps(compute_loss)
         def note_loss(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            self._is_in_trainers_step = False
+            self._awaits_trainers_backward = False
             self._prepared.note_labels(inputs)
             loss = compute_loss(model, inputs, *args, **kwargs)
             if torch.is_tensor(loss) and loss.requires_grad:
                 self.loss = loss = loss.clone() if loss.is_leaf else loss  # a leaf has no node
-                self._edge, self._is_in_trainers_step = graph.edge_of(loss), True
+                self._edge, self._awaits_trainers_backward = graph.edge_of(loss), True
             return loss
 
-        with lent(vars(trainer), "compute_loss", note_loss):
+        is_inside = lent(vars(self), "is_in_trainers_step", True)
+        with is_inside, lent(vars(trainer), "compute_loss", note_loss):
             returned = step()
-        to_log, self.to_log, self._is_in_trainers_step = self.to_log, lambda same: same, False
+        to_log, self.to_log, self._awaits_trainers_backward = self.to_log, lambda same: same, False
         return to_log(returned)
 
     def note_inputs(self, inputs: Any, count: Any) -> None:
         """Those that reach Trainer's own `compute_loss`."""
+        if not torch.is_grad_enabled():  # an evaluation inside the step
+            return
         self.has_other_labels |= not self._prepared.was_fetched_with(labels.labels_of(inputs))
         is_ours = count is None or plain(count) is self.count
         self.has_other_count |= not is_ours or COUNT in inputs
@@ -123,11 +131,15 @@ class MicroBatch:
 
     def read(self, loss: Any, options: dict[str, Any]) -> Backward:
         """What `accelerator.backward(loss, **options)` is about to do."""
-        is_trainers, self._is_in_trainers_step = self._is_in_trainers_step, False
+        is_trainers, self._awaits_trainers_backward = self._awaits_trainers_backward, False
         edge = self._edge if is_trainers and self._edge else graph.edge_of(loss)
         terms = graph.terms_of(edge, self._by_ranks)
         weight, is_divided = self._weight_from_trainer(loss.grad_fn, edge[0])
-        given = Given(weight, self._ranks(terms), self._weight_from_backend(options), is_divided)
+        ranks, backend = self._ranks(terms), self._weight_from_backend(options)
+        has_no_replicas = self.run.trainer.args.n_gpu > 1 and all(
+            term.replica is None and not term.is_compiled for term in terms
+        )
+        given = Given(weight, ranks, backend, is_divided, ranks if has_no_replicas else 1)
         seen = Backward(edge, terms, given, is_trainers, edge[0] is self._trainers_node)
         if is_trainers:
             self.backward = seen

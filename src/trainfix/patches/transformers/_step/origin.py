@@ -18,11 +18,10 @@ def packages_of(function: Any) -> set[str]:
             break
         function = getattr(function, "__func__", function)
         body = function.func if isinstance(function, functools.partial) else function
-        found.add(
-            package_of(getattr(body, "__globals__", {}).get("__name__", type(body).__module__))
-        )
+        module = getattr(body, "__globals__", {}).get("__name__", type(body).__module__)
+        found.add(package_of(module))
         function = getattr(function, "__wrapped__", None)
-    return found - {""}
+    return found - {"", "functools"}
 
 
 def package_of(module: str) -> str:
@@ -48,9 +47,29 @@ def has_stock_head(model: Any) -> bool:
     return False
 
 
+def has_own_hooks(model: Any) -> bool:
+    """On the head or on a wrapper of it, where they can change its loss."""
+    from transformers import PreTrainedModel
+
+    for module in model.modules():
+        if not is_librarys(*module._forward_hooks.values()):
+            return True
+        if isinstance(module, PreTrainedModel):
+            break
+    return False
+
+
+def is_compiling() -> bool:
+    import torch
+
+    is_known = hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling")
+    return is_known and bool(torch.compiler.is_compiling())
+
+
 def is_compiled(model: Any, *functions: Any) -> bool:
     modules = list(model.modules())
     calls = [*functions, *(module.forward for module in modules)]
+    calls += [vars(module).get("_loss_function") for module in modules]
     if any(hasattr(call, "_torchdynamo_orig_callable") for call in calls):
         return True
     marks = ("_orig_mod", "_compiled_call_impl")

@@ -11,7 +11,7 @@ from trainfix.core.declaration import Original, Patch, releases
 from trainfix.core.errors import warn
 from trainfix.patches._lending import lent
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
-from trainfix.patches.transformers._step import filling, look_ahead, windows
+from trainfix.patches.transformers._step import filling, look_ahead, origin, windows
 from trainfix.patches.transformers._step.plan import Correction
 from trainfix.patches.transformers._step.run import COUNT, Run, current_run, usual_steps
 
@@ -136,7 +136,7 @@ def _has_one_loss_a_step(trainer: Any) -> bool:
 
 
 def _micro_batch_of(trainer: Any) -> MicroBatch | None:
-    run = current_run(trainer)
+    run = None if origin.is_compiling() else current_run(trainer)
     return run.micro_batch if run else None
 
 

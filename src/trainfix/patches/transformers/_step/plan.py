@@ -46,6 +46,7 @@ class Given(NamedTuple):
     ranks: float = 1  # in `compute_loss`, on the premise that the count of all ranks was used
     backend: float = 1  # accelerate, or DeepSpeed
     is_divided: bool = False  # Trainer takes the loss for a mean, and divides it
+    surplus: float = 1  # of `ranks`: it is for DataParallel's replicas, and none made this loss
 
 
 class Ratio(NamedTuple):
@@ -57,7 +58,7 @@ def due(kind: Kind, given: Given, steps: int) -> float:
     """The right weight of the loss that `compute_loss` returned, in a step of so many."""
     if kind is Kind.AS_BEFORE and math.isnan(given.ranks):  # only a part of it is multiplied
         return 1 / steps
-    return 1 if kind is Kind.SHARE else 1 / (steps * given.ranks)
+    return 1 / (given.surplus if kind is Kind.SHARE else steps * given.ranks)
 
 
 def ratio(
@@ -69,7 +70,7 @@ def ratio(
         return Ratio()
     second_division = 1.0
     if kind is Kind.SHARE:
-        second_division = whole
+        second_division = whole * given.surplus
     elif kind is Kind.MEAN and given.is_divided:
         second_division = 1 / given.backend
     factor, patches = 1.0, []

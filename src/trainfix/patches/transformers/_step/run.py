@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from trainfix.patches.transformers._step.step import Step
 
 COUNT = "num_items_in_batch"
+_COUNTERS = ("get_batch_samples", "_get_num_items_in_batch")
 
 _current: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
 _Answer = TypeVar("_Answer")
@@ -71,9 +72,8 @@ class Run:
         self.at_backward: list[Callable[[MicroBatch], bool]] = []
         # Whose code this is, before any override of ours hides it.
         self.compute_loss, self.training_step = trainer.compute_loss, trainer.training_step
-        self.counter = getattr(trainer, "_get_num_items_in_batch", None) or getattr(
-            trainer, "get_batch_samples", None
-        )
+        counters = (getattr(trainer, name, None) for name in _COUNTERS)
+        self.has_stock_count = origin.is_librarys(*counters)
         self.has_old_signature = False  # a method was spared the count, on which it would fail
         self.skips_first_label = False  # in Trainer's count
         # Where it is.
@@ -84,9 +84,9 @@ class Run:
         self.has_stepped = self.is_at_filler = self.is_first_step = False
         # What it has found.
         self.decision: Verdict | None = None
-        self.is_correcting = False  # a loss of the user's, which is watched for as long
-        self.answers_by_shape: dict[object, bool] = {}  # of a loss's graph
-        self.weighs_tokens = True
+        self.uncorrected_at: set[int] = set()  # the sizes of window that all ranks leave alone
+        self.verdicts_by_shape: dict[object, Verdict | None] = {}  # of a loss's graph
+        self.weighs_tokens, self.compiles = True, False
         self.scores_every_label: Any = True  # so far; then a flag on the labels' device
         self.idle_at: set[int] = set()  # the sizes of window at which there is nothing to do
         self._unread: dict[Patch, tuple[int, Any]] = {}
@@ -125,6 +125,11 @@ class Run:
     @property
     def has_stock_head(self) -> bool:
         return self.once(origin.has_stock_head, self.trainer.model)
+
+    @property
+    def has_own_hooks(self) -> bool:
+        """Whether the user's code can change a stock head's loss, or the count that it gets."""
+        return self.once(origin.has_own_hooks, self.trainer.model) or not self.has_stock_count
 
     @property
     def is_stock(self) -> bool:
@@ -169,7 +174,8 @@ def _is_stock(run: Run) -> bool:
     methods = (run.compute_loss, run.training_step, trainer.label_smoother)
     if any(origin.packages_of(method) - {"transformers"} for method in methods):
         return False
-    return run.has_stock_head and getattr(trainer, "compute_loss_func", None) is None
+    has_loss_func = getattr(trainer, "compute_loss_func", None) is not None
+    return run.has_stock_head and not (run.has_own_hooks or has_loss_func)
 
 
 def engine_of(trainer: Any) -> Any:

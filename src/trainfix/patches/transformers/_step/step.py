@@ -35,7 +35,7 @@ def take(
     """Call the outermost `training_step` on one micro-batch."""
     if run.step is None or run.step.number != run.trainer.state.global_step:
         run.is_first_step = run.step is None
-        run.step = Step(run)
+        run.step = Step(run, steps)
 
     def call(count: Any) -> Any:
         if args:
@@ -55,9 +55,13 @@ class Step:
     every term and backward call alike, and a step that leaves doubt is not touched at all.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, steps: int) -> None:
         self.run, self.number = run, run.trainer.state.global_step
-        self._gathers_evidence = run.decision is None or (run.is_correcting and not run.is_stock)
+        # No loss of the user's is corrected unseen. All ranks know the same of this.
+        may_correct = not self._is_decided_at_once and steps not in run.uncorrected_at
+        self._gathers_evidence = run.decision is None or (
+            may_correct and run.decision.kind is not Kind.UNKNOWN
+        )
         self._findings: list[Finding] = []
         self._ratio: Ratio | None = None
         self._tokens, self._log = tokens.TokenWeights(), LossLog()
@@ -72,6 +76,7 @@ class Step:
 
     def take(self, micro: MicroBatch, call: Callable[[Any], Any]) -> Any:
         run, is_last = self.run, self.run.trainer.accelerator.sync_gradients
+        self._tokens.gather_ahead(micro)
         result = self._watch(micro, call)
         if self._gathers_evidence and self._findings and (is_last or self._is_decided_at_once):
             found = self._findings
@@ -163,7 +168,7 @@ class Step:
     def _is_idle(self, micro: MicroBatch) -> bool:
         """Whether later windows of this size can go straight to `training_step`."""
         run = self.run
-        if self._gathers_evidence or run.is_correcting or run.at_backward or not self._findings:
+        if self._gathers_evidence or run.at_backward or not self._findings:
             return False
         if tokens.are_due(micro) or tokens.is_gathered(micro):
             return False
@@ -177,6 +182,6 @@ def _in_hindsight(micro: MicroBatch, found: Finding, is_edited: bool) -> Finding
     if is_edited:
         return found._replace(verdict=_EDITED)
     is_undivided_mean = found.verdict.kind is Kind.MEAN and not found.given.is_divided
-    if is_undivided_mean and micro.steps_watch.was_handed_out:
+    if is_undivided_mean and micro.are_steps_read:
         return found._replace(verdict=loss_kind.STEPS_ARE_READ)
     return found

@@ -28,6 +28,12 @@ class TokenWeights:
         self._is_running = False  # they are known only up to this micro-batch
         self._ranks: tuple[Any, Any] | None = None
 
+    def gather_ahead(self, micro: MicroBatch) -> None:
+        """Before any code of the user's, so that all ranks do it at the same point."""
+        if self._ranks is None and micro.run.counts_labels and micro.window and is_gathered(micro):
+            counts = labels.counts_of(micro.window.batches) if micro.window.is_whole else None
+            self._ranks = _gather(micro, counts)
+
     def weigh(self, micro: MicroBatch) -> Any:
         """This micro-batch's weight, or None."""
         run, scored = micro.run, _scored(micro)
@@ -84,7 +90,7 @@ class TokenWeights:
         run, ranks = micro.run, micro.run.trainer.accelerator.num_processes
         if is_gathered(micro):
             if self._ranks is None:  # on every rank, whatever its own loss is
-                self._ranks = self._gather(micro)
+                self._ranks = _gather(micro, self._counts)
             own, everyones = self._ranks
             patch, all_know = run.switches[Correction.RANK_TOKENS], everyones[_KNOWN] == ranks
             if scored is not None:
@@ -103,14 +109,14 @@ class TokenWeights:
         run.trigger_if(patch, weight != 1)
         return weight
 
-    def _gather(self, micro: MicroBatch) -> tuple[Any, Any]:
-        trainer = micro.run.trainer
-        own = torch.zeros(_KNOWN + 1, dtype=torch.long, device=trainer.args.device)
-        if self._counts is not None:
-            own[:_TRAINERS], own[_KNOWN] = self._counts, 1
-        elif micro.verdict.uses_the_count and micro.window and micro.window.is_whole:
-            own[_TRAINERS], own[_KNOWN] = micro.count, 1
-        return own, trainer.accelerator.gather(own).view(-1, len(own)).sum(0)
+
+def _gather(micro: MicroBatch, counts: Any) -> tuple[Any, Any]:
+    trainer = micro.run.trainer
+    own = torch.zeros(_KNOWN + 1, dtype=torch.long, device=trainer.args.device)
+    if counts is not None:
+        own[:_TRAINERS], own[_KNOWN] = counts, 1
+        own[_TRAINERS] = 0 if micro.count is None else micro.count
+    return own, trainer.accelerator.gather(own).view(-1, len(own)).sum(0)
 
 
 def are_due(micro: MicroBatch) -> bool:
@@ -128,6 +134,9 @@ def are_due(micro: MicroBatch) -> bool:
 def is_gathered(micro: MicroBatch) -> bool:
     run, window = micro.run, micro.window
     if Correction.RANK_TOKENS not in run.switches or window is None or run.splits_rows:
+        return False
+    # Before 4.46 it is done at Trainer's backward, which a subclass may leave out on one rank.
+    if not (run.counts_labels or run.once(origin.is_librarys, run.training_step)):
         return False
     counts_across = getattr(run.trainer.args, "average_tokens_across_devices", False)
     is_done = counts_across and window.count is not None
@@ -163,5 +172,4 @@ def _is_counted_across_ranks(micro: MicroBatch) -> bool:
     if micro.count is None or micro.window is None or micro.count is not micro.window.count:
         return False
     across = getattr(run.trainer.args, "average_tokens_across_devices", False)
-    is_stock = run.once(origin.is_librarys, run.counter)
-    return bool(across and is_stock and run.trainer.accelerator.num_processes > 1)
+    return bool(across and run.has_stock_count and run.trainer.accelerator.num_processes > 1)
