@@ -15,8 +15,10 @@ python dev.py grid NAME [RELEASE...]
                                 the same for trainer, heads, trl, lightning, pytorch_lightning
                                 or the rest of deepspeed
 python dev.py loops [RELEASE]   generated training loops: unpatched, patched and in plain PyTorch
-python dev.py upstream RELEASE CHECKOUT
-                                DeepSpeed's own tests, without trainfix and with it
+python dev.py upstream LIBRARY [RELEASE]
+                                a library's own tests, without trainfix and with it
+python dev.py downstream [NAME...]
+                                public programs built on Trainer, against plain PyTorch
 python dev.py shifts RELEASE... each model class of transformers: are its labels shifted once?
 python dev.py pairs LIBRARY     releases that pip allows together: do they train?
 python dev.py checks WHAT       `trainfix check` on the reproducers and grids: misses and alarms
@@ -87,6 +89,7 @@ COMMANDS = {
         for name in ("new", "prove", "sweep", "watch", "catalogue")
     },
     **{name: partial(tool, f"tools.{name}") for name in ("grid", "loops", "pairs", "projects")},
+    "downstream": partial(tool, "tools.downstream"),
     "upstream": partial(tool, "tools.upstream_tests"),
     "shifts": partial(tool, "tools.label_shifts"),
     "checks": partial(tool, "tools.checks"),

@@ -1,1 +1,1 @@
-"""Runs DeepSpeed's own unit tests, unedited, without trainfix and with it."""
+"""Runs a library's own unit tests, unedited, without trainfix and with it."""

@@ -1,0 +1,1 @@
+"""Public programs that are built on Trainer, pinned and unedited, against plain PyTorch."""
