@@ -94,7 +94,8 @@ def run(options: argparse.Namespace) -> int:
     with sources.snapshot(options.source) as source, ThreadPoolExecutor(options.jobs) as pool:
         before, after = pool.map(partial(run_side, library, found, options, source), (False, True))
     if options.outcomes:
-        json.dump({"unpatched": before, "patched": after}, options.outcomes, indent=1)
+        with options.outcomes as file:
+            json.dump({"unpatched": before, "patched": after}, file, indent=1)
     kinds = tally.compare(before, after, library.reasons)
     for test in kinds.get(tally.EXPLAINED, ()):
         print(f"{tally.EXPLAINED}: {test}\n  {tally.reason_for(test, library.reasons)}")

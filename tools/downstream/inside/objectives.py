@@ -33,7 +33,9 @@ def _scores(model: Any, row: Tokens, with_prompt: bool = False) -> torch.Tensor:
 
 
 def _reward(models: Models, row: Tokens) -> torch.Tensor:
-    return BETA * (_scores(models.policy, row).sum() - _scores(models.reference, row).sum().detach())
+    return BETA * (
+        _scores(models.policy, row).sum() - _scores(models.reference, row).sum().detach()
+    )
 
 
 def _mean(terms: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -67,7 +69,9 @@ def jensen_shannon(models: Models, row: Tokens) -> torch.Tensor:
     return (sides.exp() * (sides - sides.exp().mean(0).log())).sum(-1).mean(0)
 
 
-def _preference(worth: Callable[[Tokens], torch.Tensor], rows: MicroBatch, margin: float = 0) -> Any:
+def _preference(
+    worth: Callable[[Tokens], torch.Tensor], rows: MicroBatch, margin: float = 0
+) -> Any:
     gaps = [worth(chosen) - worth(rejected) for chosen, rejected in texts.pairs(rows)]
     return -logsigmoid(torch.stack(gaps) - margin).mean()
 
