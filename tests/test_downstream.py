@@ -16,7 +16,7 @@ def claiming(outcome):
 
 def findings(unpatched, defaults, opted=None):
     runs = [unpatched, defaults, opted or defaults]
-    return [kind for kind, _ in PROGRAMS["trl-0"].findings("", runs)]
+    return [kind for kind, _ in PROGRAMS["trl-0.17"].findings("", runs)]
 
 
 @pytest.mark.parametrize(

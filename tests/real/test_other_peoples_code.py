@@ -14,7 +14,7 @@ from trainfix.repros.kit.judge import faults
 
 JOBS = {
     "sentence-transformers-4": "^ranking and",
-    "trl-0": "^(ORPO|GKD)",
+    "trl-0.17": "^(ORPO|GKD)",
     "llamafactory-0.9.1": "^(SFT of GPT-2|DPO)",
 }
 SUITES = {

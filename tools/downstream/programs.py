@@ -81,9 +81,15 @@ PROGRAMS = {
         "embeddings", "trl-1", "sentence-transformers==6.3.0", *_SCIKIT_LEARN
     ),
     "llamafactory-0.9.1": _program("llama_factory", "llamafactory-0.9.1"),
+    "llamafactory-0.9.2": _program(
+        "llama_factory",
+        *("llamafactory-0.9.1", "llamafactory==0.9.2"),
+        *("transformers==4.49.0", "tokenizers==0.21.0", "accelerate==1.2.1"),
+    ),
     "llamafactory-0.9.5": _program("llama_factory", "llamafactory-0.9.5"),
     "ms-swift-3": _program("ms_swift", "ms-swift-3"),
     "ms-swift-4": _program("ms_swift", "ms-swift-4"),
-    "trl-0": _program("trl_trainers", "trl-0", "trl==0.17.0", *_SCIKIT_LEARN),
-    "trl-1": _program("trl_trainers", "trl-1", "trl==1.21.0"),
+    "trl-0.13": _program("trl_trainers", "trl-0", "trl==0.13.0", *_SCIKIT_LEARN),
+    "trl-0.17": _program("trl_trainers", "trl-0", "trl==0.17.0", *_SCIKIT_LEARN),
+    "trl-1.21": _program("trl_trainers", "trl-1", "trl==1.21.0"),
 }

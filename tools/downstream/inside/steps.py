@@ -9,6 +9,7 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import datasets
 import torch
+import transformers
 
 from tools.downstream.programs import ACCUMULATED, CLIPPED, CONTROL
 from tools.grid import choosing
@@ -69,6 +70,7 @@ def reproducer(
         for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):  # as if started by `python`
             del os.environ[name]
         datasets.config.HF_DATASETS_CACHE = rank.scratch / "datasets"
+        transformers.set_seed(0)  # some programs shuffle their rows before Trainer seeds
         return train(job, schedule, rank)
 
     repro = Reproducer(prepare)
