@@ -62,4 +62,4 @@ def test_a_harmful_trainfix_breaks_them(name, tmp_path, capsys):
     with (tmp_path / "trainfix/__init__.py").open("a") as package:
         package.write(HARM)
     assert upstream.main([name, "test_swa_utils.py", "--jobs=1", f"--source={tmp_path}"]) == 1
-    assert "broken: test_swa_utils.py::TestSWAUtils::test_bn_update" in capsys.readouterr().out
+    assert "broken: test_swa_utils.py::TestSWAUtils::test_update_bn" in capsys.readouterr().out
