@@ -12,6 +12,7 @@ from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.sampling import Sample, Sampler
 
 _MEANT_SCALED = 0.01  # a limit above this share of the loss scale was multiplied by it
+_GUARD = 1e-6  # torch adds it to the norm
 
 
 class Clip(NamedTuple):
@@ -41,6 +42,15 @@ class Scaling:
     def follow_fsdp(self, fsdp: Any) -> None:
         self._hooks.around(fsdp.FullyShardedDataParallel, "clip_grad_norm_", self._clip_otherwise)
 
+    def factor(self) -> float | None:
+        """By which this step's clipping scaled the gradients. Samples are read."""
+        factor = 1.0
+        for limit, norm, _, _ in self.clips:
+            if norm is None or math.isinf(limit):
+                return None
+            factor *= min(limit / (norm.values[0] + _GUARD), 1)
+        return factor
+
     def take(self, first_call: int) -> tuple[float | None, str]:
         """The limit of this step's clipping, and what was wrong with it. Samples are read."""
         clips, self.clips = self.clips, []
@@ -69,7 +79,10 @@ class Scaling:
         self._next_scale = None
 
     def _clip_by_norm(self, parameters: Any, max_norm: Any, *_: Any, **__: Any) -> Observation:
-        self._note(max_norm, self._sampler.number((yield)))
+        before = len(self.clips)
+        norm = yield
+        del self.clips[before:]  # newer releases do it through `clip_grads_with_norm_`
+        self._note(max_norm, self._sampler.number(norm))
 
     def _clip_with_norm(
         self, parameters: Any, max_norm: Any, total_norm: Any, *_: Any, **__: Any
