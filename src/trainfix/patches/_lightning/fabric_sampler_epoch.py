@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from typing import Any
+import itertools
+import weakref
+from typing import Any, Iterator
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
 from trainfix.patches._lightning import Package, loaders
@@ -21,14 +23,28 @@ def declare(package: Package, newest: str) -> Patch:
         limits="The script must call `set_epoch` after a resume: Fabric saves no epoch.",
         fingerprint=Fingerprint(iterate, digests=["908ba75af0cd"]),
     )
+    # What Fabric's last call left in a loader's samplers, which may add a start of their own.
+    left: weakref.WeakKeyDictionary[Any, list[object]] = weakref.WeakKeyDictionary()
 
     @patch.wrap(iterate)
     def follow_the_script(original: Original, self: Any) -> Any:
-        for sampler in loaders.samplers_of(self._dataloader):
-            epoch, due = getattr(sampler, "epoch", None), self._num_iter_calls
-            if isinstance(epoch, int) and epoch not in (due - 1, due):  # else Fabric set it
+        for epoch in _epochs(self):
+            due = self._num_iter_calls
+            if isinstance(epoch, int) and epoch not in (due - 1, due, *left.get(self, ())):
                 patch.trigger()
                 self._num_iter_calls = epoch
-        return original(self)
+        return noting_the_epochs(self, original(self))
+
+    def noting_the_epochs(loader: Any, batches: Iterator[Any]) -> Iterator[Any]:
+        """Fabric sets them only when it is asked for the first batch."""
+        first = list(itertools.islice(batches, 1))
+        left[loader] = _epochs(loader)
+        if first:
+            yield first.pop()
+            yield from batches
 
     return patch
+
+
+def _epochs(loader: Any) -> list[object]:
+    return [getattr(sampler, "epoch", None) for sampler in loaders.samplers_of(loader._dataloader)]

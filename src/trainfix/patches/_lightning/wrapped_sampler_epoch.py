@@ -1,9 +1,10 @@
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
-from trainfix.patches._lightning import Package, loaders, sampler_epochs
+from trainfix.patches._lightning import Package, loaders
+from trainfix.patches._sampler_epochs import SamplerEpochs
 
 
 def declare(package: Package) -> Patch:
@@ -23,17 +24,13 @@ def declare(package: Package) -> Patch:
         "has given it another epoch. It is not told of epoch 0 at the start, where it is already.",
         fingerprint=Fingerprint(wrapper, digests=["3372070095d2", "757704f35644"]),
     )
-
-    @patch.setup(home)
-    def stop_watching(module: object) -> Iterator[None]:
-        with sampler_epochs.watchers:
-            yield
+    epochs = SamplerEpochs(patch, home)
 
     @patch.wrap(f"{wrapper}.set_epoch")
     def pass_it_on(original: Original, self: Any, epoch: int) -> None:
         original(self, epoch)
         wrapped = loaders.wrapped_by(self)
-        if callable(getattr(wrapped, "set_epoch", None)) and sampler_epochs.tell(wrapped, epoch):
+        if callable(getattr(wrapped, "set_epoch", None)) and epochs.tell(wrapped, epoch):
             patch.trigger()
 
     return patch

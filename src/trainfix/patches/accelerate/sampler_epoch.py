@@ -3,8 +3,10 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._sampler_epochs import SamplerEpochs
 
-SET_EPOCH = "accelerate.data_loader:DataLoaderShard.set_epoch"
+LOADERS = "accelerate.data_loader"
+SET_EPOCH = f"{LOADERS}:DataLoaderShard.set_epoch"
 
 patch = Patch(
     "accelerate-sampler-epoch",
@@ -18,9 +20,11 @@ patch = Patch(
     links=["https://github.com/huggingface/accelerate/pull/3556"],
     default=False,
     unpatched="the sampler was never told the epoch.",
-    limits="As on one rank, the loader's epoch replaces one that you gave the sampler itself.",
+    limits="A sampler is left alone for good once anything else has called its `set_epoch`, or "
+    "has given it another epoch. It is not told of epoch 0 at the start, where it is already.",
     fingerprint=Fingerprint(SET_EPOCH, digests=["1a7b5952a99e", "cc1df5b82c12"]),
 )
+_epochs = SamplerEpochs(patch, LOADERS)
 
 
 @patch.wrap(SET_EPOCH)
@@ -32,7 +36,5 @@ def tell_the_sampler(original: Original, self: Any, epoch: int) -> None:
         return
     sampler = getattr(self.batch_sampler.batch_sampler, "sampler", None)
     is_told = sampler is getattr(self.batch_sampler, "sampler", None)
-    if sampler is not None and not is_told and hasattr(sampler, "set_epoch"):
-        if epoch and getattr(sampler, "epoch", None) != epoch:
-            patch.trigger()
-        sampler.set_epoch(epoch)
+    if not is_told and hasattr(sampler, "set_epoch") and _epochs.tell(sampler, epoch):
+        patch.trigger()

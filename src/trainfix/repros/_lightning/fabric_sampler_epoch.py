@@ -4,15 +4,34 @@ from __future__ import annotations
 
 import importlib
 from functools import partial
+from typing import Any
+
+from torch.utils.data import DataLoader
 
 from trainfix.repros._lightning import fitting
+from trainfix.repros._lightning.wrapped_sampler_epoch import TwoAnEpoch
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 
-def three_epochs(package: str, rank: Rank, first: int) -> list[int]:
+class FromTen(TwoAnEpoch):
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = 10 + epoch
+
+
+def set_up(package: str, loader: Any) -> Any:
     home = "lightning_fabric" if package == "pytorch_lightning" else "lightning.fabric"
-    fabric = importlib.import_module(home).Fabric(accelerator="cpu")
-    loader, got, want = fabric.setup_dataloaders(fitting.shuffled()), [], []
+    return importlib.import_module(home).Fabric(accelerator="cpu").setup_dataloaders(loader)
+
+
+def own_start(package: str, rank: Rank) -> list[int]:
+    loader = set_up(package, DataLoader(range(99), sampler=FromTen()))
+    got = [int(sample) for _ in range(3) for sample in loader]
+    require(got == list(range(20, 26)), f"the samples are {got}")
+    return got
+
+
+def three_epochs(package: str, rank: Rank, first: int) -> list[int]:
+    loader, got, want = set_up(package, fitting.shuffled()), [], []
     for epoch in range(first, first + 3):
         if epoch != first + 1:  # in between, Fabric counts by itself
             loader.sampler.set_epoch(epoch)
@@ -26,4 +45,5 @@ def declare(package: str) -> Reproducer:
     repro = fitting.reproducer(package)
     repro.case("resumed at epoch 5")(partial(three_epochs, package, first=5))
     repro.case("from the start", healthy=True)(partial(three_epochs, package, first=0))
+    repro.case("a sampler that adds a start of its own", healthy=True)(partial(own_start, package))
     return repro

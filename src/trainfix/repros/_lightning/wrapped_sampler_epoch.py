@@ -137,4 +137,20 @@ def declare(package: str) -> Reproducer:
         require(reseeded.calls == [5, 6, 7, 8], f"the sampler was told of {reseeded.calls}")
         return got
 
+    @repro.case("it makes a sampler for each epoch", ranks=2, healthy=True, when=leaves_it)
+    def own_samplers(rank: Rank) -> list[int]:
+        model, samplers = fitting.recorder(package)(), []
+
+        def train_dataloader() -> Any:
+            samplers.append(Reseeded())
+            samplers[-1].set_epoch(5 + model.current_epoch)
+            return DataLoader(range(99), sampler=samplers[-1])
+
+        model.train_dataloader = train_dataloader
+        options = {"reload_dataloaders_every_n_epochs": 1, **fitting.on_ranks(package, rank)}
+        got = fitting.fit(package, model, None, max_epochs=EPOCHS, **options)
+        calls = [sampler.calls for sampler in samplers]
+        require(calls == [[5], [6], [7]], f"the samplers were told of {calls}")
+        return got
+
     return repro

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from typing import Any
 
 from torch.utils.data import DataLoader
 
@@ -11,16 +12,22 @@ from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.transformers._trainer import stay_in_one_process
 
 COUNTS_EPOCHS = releases("accelerate", since="0.24")
+# From 1.7 accelerate itself overwrites the script's epoch.
+LEAVES_IT = releases("accelerate", since="0.24", fixed="1.7")
 repro = Reproducer(lambda: importlib.import_module("accelerate.data_loader"))
 
 
-def shares(ranks: int) -> list[list[int]]:
+def prepared(sampler: Shuffler, ranks: int) -> Any:
     from accelerate import Accelerator, data_loader
 
     stay_in_one_process()
     Accelerator(cpu=True)
-    plain = DataLoader(range(ROWS), sampler=Shuffler())
-    loader = data_loader.prepare_data_loader(plain, num_processes=ranks, process_index=0)
+    plain = DataLoader(range(ROWS), sampler=sampler)
+    return data_loader.prepare_data_loader(plain, num_processes=ranks, process_index=0)
+
+
+def shares(ranks: int) -> list[list[int]]:
+    loader = prepared(Shuffler(), ranks)
     got = [list(map(int, loader)) for _ in range(2)]
     require(got == [order(epoch)[::ranks] for epoch in range(2)], f"the epochs had {got}")
     return got
@@ -34,3 +41,17 @@ def two_ranks(rank: Rank) -> None:
 @repro.case("one rank", healthy=True, when=COUNTS_EPOCHS)
 def one_rank(rank: Rank) -> list[list[int]]:
     return shares(1)
+
+
+@repro.case("the script tells its sampler of each epoch", healthy=True, when=LEAVES_IT)
+def own_epochs(rank: Rank) -> list[list[int]]:
+    got, runs = [], ([5, 6, 7], [0, 10, 20])
+    for epochs in runs:
+        sampler = Shuffler()
+        loader = prepared(sampler, 2)
+        for epoch in epochs:
+            sampler.set_epoch(epoch)
+            got.append(list(map(int, loader)))
+    want = [order(epoch)[::2] for epochs in runs for epoch in epochs]
+    require(got == want, f"the epochs had {got}")
+    return got
