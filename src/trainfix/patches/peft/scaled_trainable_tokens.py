@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.errors import warn
+from trainfix.patches.peft import _token_scale
 from trainfix.patches.peft._embedding_scale import scale_of
 
-FORWARD = "peft.tuners.trainable_tokens.layer:TrainableTokensLayer.forward_adapters"
+FORWARD = f"{_token_scale.LAYER}.forward_adapters"
 
 patch = Patch(
     "peft-scaled-trainable-tokens",
@@ -16,9 +19,14 @@ patch = Patch(
     affects=releases("peft", since="0.15", fixed="0.18"),
     links=["https://github.com/huggingface/peft/pull/2825"],
     unpatched="the model read embeddings that lacked their scale.",
-    limits="An adapter that was trained without the scale should be trained again.",
+    limits=f"An adapter that ran with the scale is saved with `{_token_scale.KEY}` in its config, "
+    "which PEFT alone ignores with a warning. One from before PEFT 0.18 that lacks the key runs "
+    "without the scale, as it was trained, and gets a warning. Weights from a bare state dict say "
+    "nothing, so they run as the adapter that they are loaded into did.",
     fingerprint=Fingerprint(FORWARD, digests=["96223c81389b"]),
 )
+_has_warned = threading.Event()
+_token_scale.follow(patch)
 
 
 @patch.wrap(FORWARD)
@@ -30,6 +38,21 @@ def apply_the_scale(
     result = original(self, x, active_adapters, *args, **kwargs)
     if scale is None:
         return result
+    unscaled = _token_scale.unscaled_adapters(self).intersection(active_adapters)
+    if unscaled:
+        if not _has_warned.is_set() and scale != 1:
+            _warn_of_the_missing_key(min(unscaled))
+        return result
     if not patch.triggered and scale != 1:
         patch.trigger()
     return result * scale
+
+
+def _warn_of_the_missing_key(adapter: str) -> None:
+    _has_warned.set()
+    warn(
+        f"{patch.id} runs the tokens of {adapter!r} as PEFT does, without the embedding's scale. "
+        "That is how PEFT before 0.18 trains them, and merging will change the model's output. If "
+        "they were trained with the scale, as under trainfix 0.4, add "
+        f'`"{_token_scale.KEY}": true` to their adapter_config.json.'
+    )
