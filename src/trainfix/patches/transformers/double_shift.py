@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+from contextvars import ContextVar
 from types import ModuleType
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._lending import lent
@@ -45,12 +47,15 @@ patch = Patch(
     links=["https://github.com/huggingface/transformers/issues/40111"],
     unpatched="the model was trained to predict the token after next.",
     limits="A call that works around the bug is left alone: one with a `loss_function` of your "
-    "own, with `shift_labels`, or whose decoder inputs are the labels unshifted. So is one "
-    "whose `decoder_inputs_embeds` do not show which they are.",
+    "own, with `shift_labels`, whose decoder inputs are the labels unshifted, or whose labels "
+    "run one position behind its inputs. So is one whose `decoder_inputs_embeds` do not show "
+    "which they are.",
     fingerprint=Fingerprint(
         *FORWARDS.values(), digests=["5c25baec9668", "6c29f9ec83c9", "74eec12ce360", "cf694777f883"]
     ),
 )
+# Asked only by a loss that meets the bug, as the answer waits for the device.
+_are_late: ContextVar[Callable[[], bool]] = ContextVar("are_late", default=bool)
 
 
 @patch.setup("transformers.loss.loss_utils")
@@ -65,8 +70,8 @@ def offer_the_losses(losses: ModuleType) -> Iterator[None]:
         return losses.fixed_cross_entropy(scores, targets.to(scores.device), *args, **options)
 
     def aligned_if_flat(logits: Any, labels: Any, *args: Any, **options: Any) -> Any:
-        is_flat = labels is not None and labels.dim() == 1
-        return (aligned if is_flat else known[CAUSAL])(logits, labels, *args, **options)
+        is_due = labels is not None and labels.dim() == 1 and not _are_late.get()()
+        return (aligned if is_due else known[CAUSAL])(logits, labels, *args, **options)
 
     with contextlib.ExitStack() as loans:
         loans.enter_context(lent(known, ALIGNED, aligned))
@@ -83,10 +88,18 @@ def after_shifted_input(original: Original, self: Any, *args: Any, **kwargs: Any
 
 
 def after_shifted_labels(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    if not _will_shift(self, _named(original, args, kwargs)):
+    given = _named(original, args, kwargs)
+    if not _will_shift(self, given):
         return original(self, *args, **kwargs)
-    with lent(vars(self), "loss_type", ALIGNED_IF_FLAT):
-        return original(self, *args, **kwargs)
+    inputs = args[0] if args else given.get("input_ids")
+    if inputs is None and given.get("inputs_embeds") is not None:
+        inputs = given["inputs_embeds"].detach().clone()  # GIT adds the positions in place
+    token = _are_late.set(functools.partial(_labels_are_late, self, given["labels"], inputs))
+    try:
+        with lent(vars(self), "loss_type", ALIGNED_IF_FLAT):
+            return original(self, *args, **kwargs)
+    finally:
+        _are_late.reset(token)
 
 
 for _folder, _target in FORWARDS.items():
@@ -120,3 +133,16 @@ def _reads_labels_unshifted(model: Any, given: dict[str, Any]) -> bool:
         return False
     found = _alignment.with_embeddings(labels, embeddings, model.get_decoder(), IGNORED_LABEL)
     return found is None or found.repeat >= found.follow
+
+
+def _labels_are_late(model: Any, labels: Any, inputs: Any) -> bool:
+    """Whether the script has undone one of the two shifts, by moving its labels to the right."""
+
+    def repeats(read: Any) -> int:
+        if read.is_floating_point():
+            found = _alignment.with_embeddings(labels[:, 1:], read, model, IGNORED_LABEL)
+        else:
+            found = _alignment.with_tokens(labels[:, 1:], read, IGNORED_LABEL)
+        return 0 if found is None else found.repeat
+
+    return repeats(inputs[:, :-1]) > repeats(inputs[:, 1:])

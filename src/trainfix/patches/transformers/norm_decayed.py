@@ -8,6 +8,7 @@ from trainfix.patches.transformers._library import NEWEST
 
 DECAYED = "transformers.trainer:Trainer.get_decay_parameter_names"
 NORM_CLASS = re.compile(r"(RMS|Rms|Layer)Norm(?!Linear|MLP)")  # those are fused with matrices
+LIBRARIES = ("torch.", "transformers.")
 
 patch = Patch(
     "transformers-norm-decayed",
@@ -15,14 +16,14 @@ patch = Patch(
     symptoms=[SILENT],
     cause="It knows a norm by a short list of classes, and from 4.49 by a weight's name. That "
     "misses Qwen2's and Mistral's until 4.53, and names such as Mamba's `norm_f` to this day.",
-    fix="Spares the weights of each layer whose class is named as an RMSNorm or a LayerNorm. "
+    fix="Spares the weights of each RMSNorm and LayerNorm class of transformers and torch. "
     "Opt-in, because it regroups the weights, so an earlier optimizer checkpoint is refused.",
     affects=releases("transformers", since="4.38", open_through=NEWEST, untested_since="0"),
     links=["https://github.com/huggingface/transformers/issues/35927"],
     default=False,
     unpatched="weight decay shrank the weights of some norms.",
     limits="An optimizer of your own, or from a DeepSpeed config, is left alone. So is a run with "
-    "no weight decay.",
+    "no weight decay, and a norm of your own or of remote code that extends none of those classes.",
     fingerprint=Fingerprint(DECAYED, digests=["24229e0b64a9", "59d9e44cf851"]),
 )
 
@@ -35,10 +36,15 @@ def spare_every_norm(original: Original, self: Any, model: Any) -> Any:
     spared = {
         name: weight
         for path, layer in model.named_modules()
-        if NORM_CLASS.search(type(layer).__name__) and not any(True for _ in layer.children())
+        if _is_a_norm(layer) and not any(True for _ in layer.children())
         for name, weight in layer.named_parameters(path)
     }
     if not any(spared[name].requires_grad for name in names if name in spared):
         return names
     patch.trigger()
     return [name for name in names if name not in spared]
+
+
+def _is_a_norm(layer: Any) -> bool:
+    known = (kind for kind in type(layer).__mro__ if kind.__module__.startswith(LIBRARIES))
+    return any(NORM_CLASS.search(kind.__name__) for kind in known)

@@ -66,13 +66,30 @@ def vision_encoder_decoder(rank: Rank) -> None:
     require_scored(output, output.logits, labels()[:, 1:])
 
 
-@repro.case("GIT")
-def git(rank: Rank) -> None:
+def git_model() -> Any:
     from transformers import GitConfig, GitForCausalLM
 
     torch.manual_seed(0)
-    model = GitForCausalLM(GitConfig(vision_config=VISION, **TEXT))
-    require_next_token(model, pixel_values=pictures(), attention_mask=torch.ones_like(labels()))
+    return GitForCausalLM(GitConfig(vision_config=VISION, **TEXT)).eval()
+
+
+@repro.case("GIT")
+def git(rank: Rank) -> None:
+    model, mask = git_model(), torch.ones_like(labels())
+    require_next_token(model, pixel_values=pictures(), attention_mask=mask)
+
+
+@repro.case("GIT, with labels that the script has moved to undo a shift", healthy=True)
+def delayed_labels(rank: Rank) -> str:
+    model, tokens = git_model(), _tiny.tokens()
+    delayed = torch.nn.functional.pad(labels()[:, 1:-1], (2, 0), value=-100)
+    given = {"pixel_values": pictures(), "attention_mask": torch.ones_like(tokens)}
+    embeddings = model.get_input_embeddings()(tokens)
+    losses = {
+        "tokens": model(tokens, labels=delayed, **given).loss,
+        "embeddings": model(inputs_embeds=embeddings, labels=delayed, **given).loss,
+    }
+    return training.digest({name: loss.detach() for name, loss in losses.items()})
 
 
 @repro.case("JetMoE", when=releases("transformers", since="4.41"))

@@ -46,3 +46,16 @@ def other_name(rank: Rank) -> None:
 @repro.case("GPT-2", healthy=True, when=TESTED)
 def healthy(rank: Rank) -> str:
     return decay(rank, _trainer.gpt2())
+
+
+class ConditionalLayerNorm(torch.nn.Module):
+    """It computes its gain from a condition, with a matrix."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.projection = torch.nn.Parameter(torch.ones(4, 4))
+
+
+@repro.case("a layer of one's own that is named as a norm", healthy=True, when=TESTED)
+def own_layer(rank: Rank) -> str:
+    return decay(rank, torch.nn.ModuleDict({"film": ConditionalLayerNorm()}))
