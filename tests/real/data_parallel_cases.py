@@ -38,6 +38,11 @@ def middle_layer(rank):
     compare("layers.1.", "lm_head")
 
 
+@repro.case("layers that have no bias, as LoRA's")
+def no_bias(rank):
+    compare("q_proj", "lm_head")
+
+
 @repro.case("only the head", healthy=True)
 def head(rank):
     return compare("lm_head")

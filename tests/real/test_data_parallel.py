@@ -17,7 +17,7 @@ def test_checkpointed_layers_above_frozen_ones_train(environment):
         runner.run("tests.real.data_parallel_cases", ids, python=environment.python, env=variables)
         for ids in ([], [PATCH])
     )
-    assert [one.verdict for one in unpatched] == ["silent", "silent", "right"], story(unpatched)
+    assert [one.verdict for one in unpatched] == ["silent"] * 3 + ["right"], story(unpatched)
     all_right(patched)
     assert [one.results for one in patched if one.healthy] == [
         one.results for one in unpatched if one.healthy

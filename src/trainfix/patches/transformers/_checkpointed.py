@@ -14,8 +14,8 @@ def trainable_weights(function: Any) -> Iterator[Any]:
             continue
         state = module.__dict__
         modules += state["_modules"].values()
-        # A replica under DataParallel has no parameters, and lists its copies of them apart.
-        for weight in (state["_parameters"] or state.get("_former_parameters", {})).values():
+        # A replica under DataParallel lists its copies apart, and keeps only a bias of None here.
+        for weight in (state.get("_former_parameters") or state["_parameters"]).values():
             if weight is not None and weight.requires_grad:
                 yield weight
 
