@@ -21,7 +21,8 @@ def declare(package: Package) -> Patch:
         unpatched="a custom sampler was never told of a new epoch, and chose the same samples in "
         "each.",
         limits="A sampler is left alone for good once anything else has called its `set_epoch`, or "
-        "has given it another epoch. It is not told of epoch 0 at the start, where it is already.",
+        "has given it another epoch. It is not told of epoch 0 at the start, where it is already. "
+        "A call from before its first epoch shows only if the sampler keeps that number.",
         fingerprint=Fingerprint(wrapper, digests=["3372070095d2", "757704f35644"]),
     )
     epochs = SamplerEpochs(patch, home)

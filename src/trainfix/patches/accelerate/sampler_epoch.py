@@ -21,7 +21,8 @@ patch = Patch(
     default=False,
     unpatched="the sampler was never told the epoch.",
     limits="A sampler is left alone for good once anything else has called its `set_epoch`, or "
-    "has given it another epoch. It is not told of epoch 0 at the start, where it is already.",
+    "has given it another epoch. It is not told of epoch 0 at the start, where it is already. "
+    "A call from before its first epoch shows only if the sampler keeps that number.",
     fingerprint=Fingerprint(SET_EPOCH, digests=["1a7b5952a99e", "cc1df5b82c12"]),
 )
 _epochs = SamplerEpochs(patch, LOADERS)
