@@ -9,6 +9,7 @@ The cache can be bypassed, by switching it off, or cleared. What it may hold dec
 
 A layer repeats in generation, which would otherwise cast every weight for every token. Between
 the batches of an evaluation gradients are on but unused, so there the clearing waits for a layer.
+Until then casts are not shared, so it waits only in a loop that is seen to call trainable layers.
 """
 
 from __future__ import annotations
@@ -37,10 +38,12 @@ class Block:
         self._mixed = False  # and casts with one too
         self._cleared_at = self._next_node()
         self._resumed_at: int | None = None  # when gradients last came back on
-        self._was_idle = False  # and nothing was recorded until they went off again
+        self._idle_gaps = 0  # how often in a row nothing was recorded until they went off again
+        self._is_evaluating = False  # and a layer with cacheable weights was called after that
         self._has_gone_on = False  # something was, at some time
         self._layers: dict[int, Any] = {}  # those called since anything was recorded
         self._hook: Any = None
+        self._evaluation_hook: Any = None
         self._witness_hook = witness.watch(self._is_caching) if witness else None
 
     def is_recording(self) -> bool:
@@ -52,11 +55,9 @@ class Block:
             self.foreign = recording and self.recording
             return
         self.recording = recording
+        self._stop_looking_for_evaluation()
         if not recording and self._resumed_at is not None:
-            self._was_idle = self._resumed_at == self._next_node()
-            if not self._was_idle:
-                self._has_gone_on = True
-                self._layers.clear()
+            self._note_the_gap()
         is_resuming = recording and (self._tainted or self.bypassed)
         self.release()
         self.guard()
@@ -70,7 +71,7 @@ class Block:
         if not any(self.enabled) or not self._torch.is_autocast_cache_enabled():
             return
         if self.recording:
-            self._hook = watch_calls(self._clear_for_a_layer) if self._was_idle else None
+            self._hook = watch_calls(self._clear_for_a_layer) if self._is_evaluating else None
             if self._hook is not None or not self._clear():
                 self._bypass()
         elif self._next_node() == self._cleared_at:
@@ -89,11 +90,33 @@ class Block:
 
     def close(self) -> None:
         self.release()
+        self._stop_looking_for_evaluation()
         if self._witness_hook is not None:
             self._witness_hook.remove()
         has_gone_on = self._has_gone_on or self._resumed_at not in (None, self._next_node())
         if has_gone_on and self._witness:
             self._witness.suspect()
+
+    def _note_the_gap(self) -> None:
+        """Gradients go off again. Was anything recorded while they were on?"""
+        if self._resumed_at != self._next_node():
+            self._idle_gaps, self._is_evaluating, self._has_gone_on = 0, False, True
+            self._layers.clear()
+            return
+        self._idle_gaps += 1
+        is_due = not self._idle_gaps & (self._idle_gaps - 1)  # 1, 2, 4: a frozen model has no end
+        if is_due and not self._is_evaluating:
+            self._evaluation_hook = watch_calls(self._look_for_evaluation)
+
+    def _look_for_evaluation(self, module: Any) -> None:
+        if threading.get_ident() == self._thread and has_cacheable_weights(module):
+            self._is_evaluating = True
+            self._stop_looking_for_evaluation()
+
+    def _stop_looking_for_evaluation(self) -> None:
+        if self._evaluation_hook is not None:
+            self._evaluation_hook.remove()
+            self._evaluation_hook = None
 
     def _bypass(self) -> None:
         self.bypassed = True
@@ -116,9 +139,10 @@ class Block:
             self._tainted = self._mixed = True
 
     def _clear_for_a_layer(self, module: Any) -> None:
+        """Any with weights: it may use a child's itself, or be frozen and cast a leaf input."""
         is_here = threading.get_ident() == self._thread
-        if is_here and has_cacheable_weights(module) and self.is_recording():
-            self._was_idle = False
+        if is_here and self.is_recording() and next(module.parameters(), None) is not None:
+            self._is_evaluating = False
             self.release()
             self.guard()
 
@@ -127,7 +151,7 @@ class Block:
         if not self._mixed:
             self._torch.clear_autocast_cache()
             self._cleared_at = self._next_node()
-        elif self.is_recording() and self.enabled[-1]:
+        elif self.enabled[-1]:
             clear_but_keep_histories()
         else:
             return False

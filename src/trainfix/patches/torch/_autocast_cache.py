@@ -9,22 +9,41 @@ from typing import Any
 
 
 class _Weights:
-    """Those of every live module, since the cache cannot be listed."""
+    """Every live tensor that autocast may cache, since the cache cannot be listed."""
 
     def __init__(self) -> None:
-        self._modules: list[Any] = []  # weak references
-        self._instances = 0
+        self._modules: list[Any] = []  # weak references: torch cannot swap a tensor that has one
+        self._instances: int | None = None
 
     def all(self) -> list[Any]:
         nn = sys.modules["torch"].nn
         modules = [reference() for reference in self._modules]
         # The search is slow, so it waits for a change. Each instance refers to its class.
         instances = sys.getrefcount(nn.Parameter)
-        if instances != self._instances or any(module is None for module in modules):
-            found = (one for one in gc.get_objects() if issubclass(type(one), nn.Module))
-            modules = [one for one in found if _weights_of(one)]
-            self._modules, self._instances = list(map(weakref.ref, modules)), instances
-        return list({id(one): one for module in modules for one in _weights_of(module)}.values())
+        if instances == self._instances and all(module is not None for module in modules):
+            return list(_by_id(modules).values())
+        modules, leaves = _search()
+        weights = _by_id(modules)
+        loose = [leaf for leaf in leaves if id(leaf) not in weights]
+        self._modules = list(map(weakref.ref, modules))
+        self._instances = None if loose else instances  # only a search finds those again
+        return [*weights.values(), *loose]
+
+
+def _search() -> tuple[list[Any], list[Any]]:
+    """The modules that have weights, and the leaves that can be cached."""
+    torch = sys.modules["torch"]
+    kinds = (torch.nn.Module, torch.Tensor)
+    found = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
+    modules = [item for item in found if issubclass(type(item), kinds[0]) and _weights_of(item)]
+    leaves = list(filter(_is_plain_leaf, found))
+    for leaf in leaves:  # one that only a graph holds would otherwise be freed under us
+        leaf._fix_weakref()
+    return modules, leaves
+
+
+def _by_id(modules: list[Any]) -> dict[int, Any]:
+    return {id(weight): weight for module in modules for weight in _weights_of(module)}
 
 
 def _weights_of(module: Any) -> list[Any]:
@@ -45,20 +64,32 @@ def has_cacheable_weights(module: Any) -> bool:
 
 
 def clear_but_keep_histories() -> None:
-    """Clear the cache. Later uses of any module's weight still lead to its cast with a history.
+    """Clear the cache. Later uses of a weight still lead to its cast with a history.
 
     Gradients that meet in one cast are summed in its type, so a second cast would change bits.
-    Call this with gradients, autocast and its cache on.
+    Call this with autocast and its cache on.
     """
+    torch = sys.modules["torch"]
+    was_enabled = torch.is_grad_enabled()  # not yet, at the end of a checkpoint's first pass
+    torch._C._set_grad_enabled(True)
+    try:
+        _clear_and_link()
+    finally:
+        torch._C._set_grad_enabled(was_enabled)
+
+
+def _clear_and_link() -> None:
     torch = sys.modules["torch"]
     # A functional transform forbids the hooks through which a cast is reached.
     weights = _weights.all() if torch._C._autograd._saved_tensors_hooks_is_enabled() else []
     first_new_node = torch.autograd._get_sequence_nr()
     kept = []
-    for weight in filter(_may_have_a_history, weights):
+    for weight in filter(_is_plain_leaf, weights):
         try:
+            if not _may_have_a_history(weight):
+                continue
             cast = _cast_of(weight)
-        except RuntimeError:  # autograd refuses a cast that was made under `inference_mode`
+        except RuntimeError:  # autograd refuses a cast made under `inference_mode`, for one
             continue
         is_old = cast.grad_fn is not None and cast.grad_fn._sequence_nr() < first_new_node
         if is_old and cast.shape == weight.shape:
@@ -69,11 +100,15 @@ def clear_but_keep_histories() -> None:
         successor.data = cast.data  # one copy in memory, as before
 
 
+def _is_plain_leaf(item: Any) -> bool:
+    """No subclass: a lazy or sharded weight may have no values to cast."""
+    torch = sys.modules["torch"]
+    is_plain = type(item) is torch.nn.Parameter or type(item) is torch.Tensor
+    return bool(is_plain and is_cacheable(item) and item.is_leaf)
+
+
 def _may_have_a_history(weight: Any) -> bool:
     torch = sys.modules["torch"]
-    # A lazy or sharded weight may have no values to cast.
-    if type(weight) is not torch.nn.Parameter or not is_cacheable(weight):
-        return False
     if hasattr(weight, "_use_count") and weight._use_count() == 1:  # no graph holds it
         return False
     return bool(weight.layout == torch.strided and weight.untyped_storage().size())

@@ -38,9 +38,14 @@ patch = Patch(
     "for a linear or convolutional layer, in a job that compiles nothing. Evaluation and "
     "generation cast a trainable float32 weight twice. If they call no `nn.Module`, or the job "
     "compiles something, they cast it on every pass, unless their one `no_grad` starts the block. "
-    "After such a loop, a weight that is used outside a module call may get a second cast, which "
-    "changes the last bits of its gradient. Switches in compiled code, or in an "
-    "`autograd.Function` other than `checkpoint`, are unseen.",
+    "In two cases a tensor that is used more than once in a block gets a second cast, which "
+    "changes the last bits of its gradient. First: two `no_grad` parts have nothing recorded "
+    "between them, the second calls a trainable float32 layer, and the tensor is then used before "
+    "any module with weights is called. Second: the tensor is used before and after a part "
+    "that calls a layer twice, and is a subclass, is under a `torch.func` transform, is hidden by "
+    "`gc.freeze`, or is a plain leaf in a job that had none outside its modules at the last such "
+    "part. A job that has such leaves searches Python's objects once for each such part. Switches "
+    "in compiled code, or in an `autograd.Function` other than `checkpoint`, are unseen.",
     probe=_loses_the_gradient,
 )
 _witness = Witness(patch.trigger)

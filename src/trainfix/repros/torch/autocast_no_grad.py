@@ -140,6 +140,56 @@ def around_a_loop(rank: Rank) -> str:
     return want
 
 
+class Tied(torch.nn.Module):
+    """Has no weight of its own, and uses its child's before it calls the child."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, hidden: torch.Tensor) -> Any:
+        return self.layer(torch.nn.functional.linear(hidden, self.layer.weight))
+
+
+def shared_around(between: Peek, use: Callable[[Any, torch.Tensor], Any]) -> str:
+    """The gradients of a layer and its leaf input, used once before `between` and twice after."""
+    layer, teacher, leaf = Linears().layers[0], Linears(), training.batch(0, 0)[0].requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        total = use(layer, leaf)
+        between(teacher, total)
+        for _ in range(2):
+            total = total.tanh() * use(layer, leaf)
+    total.float().pow(2).sum().backward()
+    grads = {"leaf": leaf.grad, "weight": layer.weight.grad}
+    return training.digest({name: grad for name, grad in grads.items() if grad is not None})
+
+
+@case("casts stay shared for inputs, and for weights used outside their layers", healthy=True)
+def outside_layers(rank: Rank) -> list[str]:
+    def no_layer(teacher: Any, hidden: torch.Tensor) -> None:
+        for _ in range(3):
+            with torch.no_grad():
+                hidden.mean()
+
+    def then_a_checkpoint(teacher: Any, hidden: torch.Tensor) -> None:
+        looping(under(torch.no_grad))(teacher, hidden)
+        checkpointed(teacher, hidden)
+
+    generations = loops()[:2]
+    uses: list[tuple[Callable[[Any, torch.Tensor], Any], list[Peek]]] = [
+        (lambda layer, leaf: layer(leaf), loops()),
+        (lambda layer, leaf: layer.requires_grad_(False)(leaf), loops()),
+        (lambda layer, leaf: Tied(layer)(leaf), loops()),
+        (lambda layer, leaf: leaf @ layer.weight, generations),
+    ]
+    found = []
+    for number, (use, betweens) in enumerate(uses):
+        found.append(shared_around(lambda *_: None, use))
+        for between in (*betweens, no_layer, then_a_checkpoint):
+            require(shared_around(between, use) == found[-1], f"use {number} got other bits")
+    return found
+
+
 @case("evaluation and generation cast a weight twice at most", healthy=True)
 def casts(rank: Rank) -> str:
     from torch.utils._python_dispatch import TorchDispatchMode
