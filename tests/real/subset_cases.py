@@ -36,6 +36,11 @@ class Direct(data.Subset):
         return self.dataset[self.indices[at]]
 
 
+class AsBatch(data.Subset):
+    def __getitem__(self, at):
+        return self.__getitems__([at])[0]
+
+
 class Wrapper:
     def __init__(self, rows, indices):
         self.subset = data.Subset(rows, indices)
@@ -55,7 +60,7 @@ def unchanged(rank):
     import numpy
 
     want = loaded(data.Subset(padded_rows()[0], CHOSEN))
-    for kind in (ThroughSuper, Direct, Wrapper):
+    for kind in (ThroughSuper, Direct, AsBatch, Wrapper):
         for indices in (CHOSEN, numpy.array(CHOSEN)):
             rows, sizes = padded_rows()
             got = loaded(data.Subset(kind(rows, indices), range(4)))
@@ -66,13 +71,33 @@ def unchanged(rank):
 
 @repro.case("a transform that packs a batch into one row", healthy=True)
 def packed(rank):
+    calls = []
+
     def pack(batch):
+        calls.append(batch)
         return {"ids": [[token for ids in batch["ids"] for token in ids]]}
 
     rows = padded_rows()[0].with_transform(pack)
     got = loaded(ThroughSuper(rows, [0, 1]))
     require(got == [[{"ids": [1, 2, 2]}]], f"the batches are {got}")
+    require(len(calls) == 1, f"the transform ran {len(calls)} times for one batch")
     return got
+
+
+@repro.case("a random transform, also in workers", healthy=True)
+def random_draws(rank):
+    import torch
+
+    def jitter(batch):
+        return {"ids": torch.rand(len(batch["ids"])).tolist()}
+
+    rows, found = padded_rows()[0].with_transform(jitter), []
+    for dataset in (data.Subset(rows, CHOSEN), ThroughSuper(Direct(rows, CHOSEN), range(4))):
+        for workers in (0, 1):
+            torch.manual_seed(0)
+            found.append(list(data.DataLoader(dataset, 2, collate_fn=list, num_workers=workers)))
+    require(found[:2] == found[2:], "an override that changes nothing changed the draws")
+    return found
 
 
 @repro.case("an override is given the rows of the padded batch")

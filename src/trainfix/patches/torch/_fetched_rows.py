@@ -38,14 +38,18 @@ class Rows:
 
     def __init__(self, batches: Iterable[tuple[Any, list[Any]]]) -> None:
         self.match_keys = True  # unless a transform has packed or dropped rows
+        self.fetched: list[dict[str, Any]] = []
         self._waiting: dict[tuple[int, int], list[Any]] = {}
-        self._as_fetched: list[dict[str, Any]] = []
         for dataset, keys in batches:
-            rows = dataset.__getitems__(keys)
+            batch = dataset[keys]
+            columns = list(batch.items())
+            rows = [
+                {name: column[at] for name, column in columns} for at in range(len(columns[0][1]))
+            ]
             self.match_keys &= len(rows) == len(keys)
-            self._as_fetched += map(dict, rows)
-            for key, row in zip(keys, rows):
-                self._waiting.setdefault((id(dataset), int(key)), []).append(row)
+            self.fetched += rows
+            for at, (key, row) in enumerate(zip(keys, rows)):
+                self._waiting.setdefault((id(dataset), int(key)), []).append((row, columns, at))
 
     def read(self, dataset: Any, indices: list[Any]) -> list[Any]:
         """Index `dataset`, and answer the reads that this leads to from the rows."""
@@ -57,19 +61,24 @@ class Rows:
 
     def are(self, samples: list[Any]) -> bool:
         """Whether the samples hold the very objects that were fetched."""
-        return len(samples) == len(self._as_fetched) and all(
+        return len(samples) == len(self.fetched) and all(
             type(sample) is dict
             and sample.keys() == row.keys()
             and all(map(operator.is_, sample.values(), row.values()))
-            for sample, row in zip(samples, self._as_fetched)
+            for sample, row in zip(samples, self.fetched)
         )
 
 
 def serve(original: Original, self: Any, key: Any) -> Any:
     """Each row once: a second read is due a random transform of its own."""
     rows = _here.rows
-    if rows and (type(key) is int or getattr(key, "shape", None) == ()):
-        waiting = rows.get((id(self), int(key)))
-        if waiting:
-            return waiting.pop(0)
-    return original(self, key)
+    if not rows:
+        return original(self, key)
+    is_batch = type(key) is list and len(key) == 1  # as `__getitems__([index])` asks
+    index = key[0] if is_batch else key
+    is_index = type(index) is int or getattr(index, "shape", None) == ()
+    waiting = rows.get((id(self), int(index))) if is_index else None
+    if not waiting:
+        return original(self, key)
+    row, columns, at = waiting.pop(0)
+    return {name: column[at : at + 1] for name, column in columns} if is_batch else dict(row)

@@ -22,9 +22,10 @@ patch = Patch(
     unpatched="DataLoader never called the `__getitem__` of a subclass or wrapper of `Subset` or "
     "`StackDataset`, so whatever it does to a sample was left out.",
     limits="From 2.11 torch refuses such a subclass of `Subset`, and that error stays. An override "
-    "that changes nothing is called too, and reported unless its rows are Hugging Face's. Any "
-    "other inner dataset with a `__getitems__` of its own is read as before, as that method may "
-    "return a finished batch.",
+    "that changes nothing is called too, and reported unless its rows are Hugging Face's. The "
+    "parts of a `StackDataset` then take their random draws sample by sample, and not part by "
+    "part. Any other inner dataset with a `__getitems__` of its own is read as before, as that "
+    "method may return a finished batch.",
     fingerprint=Fingerprint(
         SUBSET, STACK, digests=["42495bb5247a", "77029d32ecfb", "e176d6e552a6"]
     ),
@@ -40,8 +41,8 @@ def read_through_the_override(original: Original, self: Any, possibly_batched_in
         return original(self, indices)
     indices = list(indices)
     rows = _fetched_rows.Rows(_batches(dataset, indices))
-    if not rows.match_keys:
-        return original(self, indices)
+    if not rows.match_keys:  # not fetched again, as the transform may draw or count
+        return self.collate_fn(rows.fetched) if _only_subsets(dataset) else original(self, indices)
     samples = rows.read(dataset, indices)
     if not patch.triggered and not rows.are(samples):
         patch.trigger()
@@ -68,6 +69,12 @@ def _is_torchs(kind: type, method: str) -> bool:
 
 def _is_subset(reader: object) -> bool:
     return isinstance(reader, sys.modules[HOME].Subset)
+
+
+def _only_subsets(dataset: Any) -> bool:
+    """Those pass on any number of rows, where a `StackDataset` raises."""
+    reader = _batch_reader(dataset)
+    return reader is None or (_is_subset(reader) and _only_subsets(reader.dataset))
 
 
 def _parts(reader: Any) -> Any:
