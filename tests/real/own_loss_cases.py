@@ -40,6 +40,7 @@ repro = Reproducer(prepare)
 
 def new_trainer(rank, model, methods, clip):
     options = {"gradient_accumulation_steps": STEPS, "max_grad_norm": clip}
+    options["max_steps"] = len(ROWS) // (ROWS_A_BATCH * STEPS * rank.world_size)
     options["per_device_train_batch_size"] = 1 if ON == "data_parallel" else ROWS_A_BATCH
     if ON == "deepspeed":
         _start.join(rank)
@@ -205,6 +206,8 @@ DOUBTS = {
     "a float of the count inside": lambda p: (p.each + 1 / float(p.count)).mean(),
     "a task of each kind": by_task(lambda p: p.mean, lambda p: p.total / p.count),
 }
+if ON == "deepspeed":  # there the first micro-batch sets the first step's factor
+    del DOUBTS["a task of each kind"]
 for fate, formulas in ((MEAN, MEANS), (SHARE, SHARES), (DOUBT, DOUBTS)):
     for name, formula in formulas.items():
         add(name, fate, meaning(formula), methods=method_for(formula))

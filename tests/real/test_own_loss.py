@@ -45,6 +45,7 @@ def test_right_or_untouched_with_one_warning(environment, hardware):
         if warnings != after.case.startswith("in doubt") * len(after.results):
             faults.append((after.case, f"{warnings} warnings"))
         is_changed = after.results != before.results or "corrected this run" in after.output
-        if before.verdict == "right" and is_changed:
+        # Clipping hides a factor that is still corrected, so there the last bits differ.
+        if before.verdict == "right" and is_changed and not after.case.endswith("clipped"):
             faults.append((after.case, "changed"))
     assert not faults

@@ -32,7 +32,8 @@ class Change:
             if own & self.files:
                 self.patches.add(patch_id)
                 unexplained -= own
-        self.concerns_all = bool(unexplained)  # any test may depend on such a file
+        # Any test may depend on such a file, or on one that every proof rests on.
+        self.concerns_all = bool(unexplained) or self.patches == set(INDEX.ids)
         self._records = [Record(patch_id) for patch_id in self.patches]
 
     @classmethod

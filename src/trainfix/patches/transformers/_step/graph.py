@@ -187,7 +187,7 @@ def _input_shape(node: Any) -> Sequence[int] | None:
 
 def _is_above_a_loss(node: Any, depth: int = _MOST_UNKNOWN) -> bool:
     """Whether it works on losses, as a clamp or a mean of a stack does, and not on items."""
-    if _is_a_loss(node):
+    if _is_a_loss(node) or Term(node, ()).is_compiled:
         return False
     if kind_of(node).startswith(("MeanB", "SumB")) and _reduces_losses(node):
         return True
