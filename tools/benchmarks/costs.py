@@ -138,15 +138,16 @@ def bug() -> Figures:
 
 
 def fit() -> Figures:
-    for loop, stack in [
-        ("trainer", Environment("trainer-4")),
-        ("trainer", Environment()),
-        ("lightning", Environment(pins=LIGHTNING)),
+    for loop, head, stack in [
+        ("trainer", "causal", Environment("trainer-4")),
+        ("trainer", "causal", Environment()),
+        ("trainer", "classifier", Environment()),
+        ("lightning", "causal", Environment(pins=LIGHTNING)),
     ]:
-        program = [stack.python, "-m", "tools.benchmarks.fit_step", loop]
+        program = [stack.python, "-m", "tools.benchmarks.fit_step", loop, head]
         env = compiled(stack, **KEEP_FREED_MEMORY)
         done = subprocess.run(program, env=env, capture_output=True, text=True)
-        yield f"a healthy step of {loop} on {stack}", last_line(done)
+        yield f"a healthy step of {loop}, {head}, on {stack}", last_line(done)
 
 
 def paths() -> Figures:

@@ -1,6 +1,6 @@
 """A healthy step of Trainer or Lightning, with the default patches against without, in one process.
 
-The model is small, 3M weights on 128 tokens, so that Python's share of a step is large.
+The models are small, 3M weights on 128 tokens, so that Python's share of a step is large.
 """
 
 from __future__ import annotations
@@ -66,14 +66,19 @@ def lightning(model: Any, rows: list[Any], tick: Tick, folder: str) -> None:
 
 
 def main() -> None:
-    fit = {"trainer": trainer, "lightning": lightning}[sys.argv[1]]
+    fit, head = {"trainer": trainer, "lightning": lightning}[sys.argv[1]], sys.argv[2]
     sizes = {"vocab_size": 1024, "hidden_size": 256, "intermediate_size": 512}
     config = transformers.LlamaConfig(num_hidden_layers=4, num_attention_heads=4, **sizes)
-    model = transformers.LlamaForCausalLM(config)
     tokens = torch.randint(1024, (STEPS * ACCUMULATION, 128))
     rows = [
         {"input_ids": row, "labels": row.index_fill(0, torch.tensor(0), -100)} for row in tokens
     ]
+    if head == "causal":
+        model = transformers.LlamaForCausalLM(config)
+    else:  # its loss is a mean, whose labels are counted
+        model = transformers.LlamaForSequenceClassification(config)
+        model.accepts_loss_kwargs = False
+        rows = [{**row, "labels": row["input_ids"][0] % 2} for row in rows]
 
     def step_time() -> float:
         ticks: list[float] = []

@@ -35,7 +35,9 @@ def take(
     """Call the outermost `training_step` on one micro-batch."""
     if run.step is None or run.step.number != run.trainer.state.global_step:
         run.is_first_step = run.step is None
-        run.step = Step(run, steps)
+        run.step = Step(run, window, steps)
+    if run.step.is_idle:
+        return training_step(model, inputs, *args, **kwargs)
 
     def call(count: Any) -> Any:
         if args:
@@ -55,13 +57,16 @@ class Step:
     every term and backward call alike, and a step that leaves doubt is not touched at all.
     """
 
-    def __init__(self, run: Run, steps: int) -> None:
+    def __init__(self, run: Run, window: Window | None, steps: int) -> None:
         self.run, self.number = run, run.trainer.state.global_step
         # No loss of the user's is corrected unseen. All ranks know the same of this.
         may_correct = not self._is_decided_at_once and steps not in run.uncorrected_at
         self._gathers_evidence = run.decision is None or (
             may_correct and run.decision.kind is not Kind.UNKNOWN
         )
+        self._is_left_alone = not (self._gathers_evidence or self._is_decided_at_once)
+        has_only_tokens = run.is_stock and steps in run.uncorrected_at and not run.at_backward
+        self.is_idle = has_only_tokens and tokens.are_seen_to_be_even(run, window)
         self._findings: list[Finding] = []
         self._ratio: Ratio | None = None
         self._tokens, self._log = tokens.TokenWeights(), LossLog()
@@ -84,11 +89,11 @@ class Step:
                 run, found[-1] if self._is_decided_at_once else decision.agree(run, found)
             )
             self._gathers_evidence = False
-        if self._scales_the_sum and is_last and self._findings:  # before Trainer clips
+        if self._scales_the_sum and is_last and not self._is_left_alone:  # before Trainer clips
             ratio = decision.ratio(run, self._findings[-1])
             if ratio.factor != 1 and gradients.scale(run, ratio.factor):
                 self._ratio = self._triggered(ratio)
-        if self._is_idle(micro):
+        if self._stays_idle(micro):
             run.idle_at.add(micro.steps)
         is_corrected = (self._ratio or Ratio()).factor != 1 or self._tokens.have_rescaled
         is_known = is_last or not self._scales_the_sum
@@ -152,7 +157,7 @@ class Step:
         micro.to_log = functools.partial(self._log.note, due, weight, self._tokens.rescaled)
 
     def _scaled(self, loss: Any, found: Finding) -> Any:
-        if self._scales_the_sum:
+        if self._scales_the_sum or self._is_left_alone:
             return loss
         if self._is_decided_at_once:
             self._ratio = decision.ratio(self.run, found, found.verdict.kind)
@@ -165,7 +170,7 @@ class Step:
             patch.trigger(changed_result=not self.run.has_old_signature)
         return ratio
 
-    def _is_idle(self, micro: MicroBatch) -> bool:
+    def _stays_idle(self, micro: MicroBatch) -> bool:
         """Whether later windows of this size can go straight to `training_step`."""
         run = self.run
         if self._gathers_evidence or run.at_backward or not self._findings:

@@ -13,6 +13,7 @@ from trainfix.patches.transformers._step import gradients, labels, origin
 from trainfix.patches.transformers._step.labels import Scored, ratio
 from trainfix.patches.transformers._step.micro_batch import MicroBatch
 from trainfix.patches.transformers._step.plan import Correction, Kind
+from trainfix.patches.transformers._step.run import Run, Window
 
 _TRAINERS, _KNOWN = 2, 3  # a rank sends its two counts of labels, Trainer's, and whether it knows
 
@@ -129,6 +130,17 @@ def are_due(micro: MicroBatch) -> bool:
     )
     is_on = Correction.TOKENS in run.switches and run.weighs_tokens and not run.splits_rows
     return is_mean and is_librarys and is_on and micro.labels is not None
+
+
+def are_seen_to_be_even(run: Run, window: Window | None) -> bool:
+    """Whether every weight of a step is 1. Only labels on the host can be read without waiting."""
+    trainer = run.trainer
+    if window is None or max(trainer.accelerator.num_processes, trainer.args.n_gpu) > 1:
+        return False
+    each = [labels.labels_of(batch) for batch in window.batches] if window.is_whole else []
+    if not all(part is not None and part.device.type == "cpu" for part in each):
+        return False
+    return len({tuple(labels.counts(part).tolist()) for part in each}) == 1
 
 
 def is_gathered(micro: MicroBatch) -> bool:
