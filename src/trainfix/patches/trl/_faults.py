@@ -79,6 +79,14 @@ FAULTS = [
         "Install transformers 4.46.",
     ),
     Fault(
+        "trl-dpo-divergence-as-text",
+        SILENT,
+        releases("trl", since="0.28", fixed="0.29"),
+        "DPO uses the reverse KL divergence whatever `f_divergence_type` says: the configuration "
+        "turns it into a string, and the loss compares that with an enum's members",
+        "Set `trainer.f_divergence_type` to a member of `FDivergenceType`.",
+    ),
+    Fault(
         "trl-needs-triton",
         CRASH,
         releases("trl", since="1.15", fixed="1.16"),

@@ -3,6 +3,7 @@ from trainfix.setups import Trait, common, occasional, rare
 SETUPS = {
     "distillation-not-divided": rare("distillation with accumulation", Trait.ACCUMULATION),
     "dpo-chat-extra-eos": common("DPO on chat data"),
+    "dpo-divergence-as-text": rare("DPO with an f_divergence_type"),
     "dpo-early-extra-eos": common("DPO on chat data"),
     "dpo-f-divergence": rare("DPO with an f_divergence_type"),
     "dpo-import-transformers-5": common("any import of DPOTrainer"),
