@@ -57,10 +57,13 @@ def _draw(dice: random.Random, framework: str, release: Release) -> Loop:
 def _setup(dice: random.Random, framework: str, release: Release) -> Setup:
     """Field by field, so that a value which rules out others is no rarer for that."""
     setup = Setup(framework)
-    choices = {**CHOICES, **setups.FOR_TRAINER} if framework == setups.TRAINER else CHOICES
+    if framework == setups.TRAINER:
+        choices = {**CHOICES, **setups.FOR_TRAINER}
+    else:
+        choices = {
+            field: CHOICES[field] for field in CHOICES if field not in setups.OF_THE_USERS_LOSS
+        }
     for field, often in choices.items():
-        if field in setups.ONLY_UNDER_TRAINER and framework != setups.TRAINER:
-            continue
         changed = setup._replace(**{field: dice.choices(list(often), list(often.values()))[0]})
         if field != "framework" and setups.fits(changed, release):
             setup = changed

@@ -120,7 +120,7 @@ FOR_TRAINER: dict[str, dict[Any, float]] = {
     "accumulation": {1: 1, 2: 4, 3: 3},
     "clipping": {False: 1, True: 1},
 }
-ONLY_UNDER_TRAINER = {"loss", "formula", "override", "clips_at_once"}
+OF_THE_USERS_LOSS = {"formula", "override", "clips_at_once"}
 _OF_THE_ENGINE = {"stage", "ranks", "precision", "offload", "overlap", "contiguous", "bucket"}
 
 
@@ -145,7 +145,7 @@ def _means_something(setup: Setup) -> bool:
         setup.stage == 0 and changed & {"offload", "overlap", "contiguous", "bucket"},
         setup.stage == 0 and (setup.precision.endswith("sum") or setup.backward == "tensor"),
         not setup.engine and (setup.framework == DEEPSPEED or changed & _OF_THE_ENGINE),
-        setup.framework != TRAINER and changed & ONLY_UNDER_TRAINER,
+        setup.framework != TRAINER and changed & {"loss", *OF_THE_USERS_LOSS},
         setup.clips_at_once and not setup.clipping,
         setup.engine and setup.override in ("second-backward", "own-cure"),
         setup.loss == "method-old" and setup.override == "own-cure",  # 4.45 had nothing to cure
