@@ -225,7 +225,12 @@ def two_tasks(rank):
     return training.digest(training.weights_of(trainer.model))
 
 
-@repro.case("a compute_loss that sends a part backward itself", healthy=True, when=TAKES_A_COUNT)
+# Where Trainer divides neither part, both are corrected: see own_loss_cases.py.
+@repro.case(
+    "a compute_loss that sends a part backward itself",
+    healthy=True,
+    when=releases("transformers", since="4.48"),
+)
 def two_backwards(rank):
     def compute_loss(self, model, inputs, num_items_in_batch=None):
         self.accelerator.backward(whole.unshifted_loss(model, inputs))

@@ -47,7 +47,8 @@ def _by_evidence(micro: MicroBatch, backward: Backward) -> Verdict:
     given = backward.given
     if math.isnan(given.trainer):
         return doubt("it is scaled on its way to the backward")
-    if not is_stock and getattr(micro.loss, "_backward_hooks", None):
+    hooks = getattr(micro.loss, "_backward_hooks", None) or {}  # DeepSpeed puts its own there
+    if not is_stock and not origin.is_librarys(*hooks.values()):
         return doubt("a hook changes its gradient")
     if given.is_divided:  # so upstream takes it for a mean
         verdict = MEAN
