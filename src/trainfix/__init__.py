@@ -32,7 +32,7 @@ else:  # hidden from type checkers, which would take any misspelt name for a val
         return getattr(declaration, name)
 
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "CRASH",
     "HANG",
@@ -71,7 +71,10 @@ def apply(
 
 
 def status() -> Report:
-    """Report the state of every patch, as of now."""
+    """Report the state of every patch, as of now. Corrections not yet logged are logged first."""
+    from trainfix.core import notices
+
+    notices.flush()
     return _session.status()
 
 

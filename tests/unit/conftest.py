@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+from trainfix.core import footing, notices
 from trainfix.core.index import Index
 from trainfix.core.session import Session
 
@@ -100,6 +101,9 @@ def world(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(str(tmp_path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.setattr(footing, "installed", {})
+    monkeypatch.setattr(footing, "overruled", {})
     yield World(tmp_path)
+    notices.forget()
     for name in [name for name in sys.modules if name.startswith("fake")]:
         del sys.modules[name]

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import trainfix
+from trainfix.core import notices
 
 
 @pytest.fixture
@@ -167,6 +168,7 @@ def test_triggering_is_recorded_and_warns_once(world, caplog, capsys):
     assert not world.entry("bug").triggered
     assert world.load().add(1, 2) == world.load().add(2, 1) == 3
     assert world.entry("bug").triggered
+    notices.flush()
     assert caplog.messages == [
         "trainfix: fakelib-bug corrected this run. Without trainfix, it subtracted."
     ]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import threading
+import math
 from typing import Any, Callable, Iterator, Sequence, TypeVar
 
-from trainfix.core.errors import warn
+from trainfix.core import data_workers, notices
+from trainfix.core import footing as footings
 from trainfix.core.fingerprint import Fingerprint
 from trainfix.core.gate import Gate, releases
 from trainfix.core.hooks import Add, AroundImport, Hook, Setup, Wrap
@@ -28,6 +29,10 @@ class Patch:
     errors: texts that an unpatched run prints, each a literal part of one line.
     unpatched: for a patch that changes results, what a run without it does. It completes the
         sentence "Without trainfix, ...", which is logged when the patch first triggers.
+    footing: what a run that is under way stands on, and the patch changes: one of `core.footing`'s
+        ORDER, STEPS, LAYOUT and UPDATES. A resume then has the patch on if its checkpoint had.
+    watches: for an opt-in patch, that it can see a run meet its bug while it is off.
+        With either, it is installed while it is off too, and acts only if `corrects` or `is_on`.
     limits: what stays wrong with the patch on, and what to do about it.
     fingerprint, probe: evidence for builds that the gate cannot place. The probe runs once the
         library is imported and says whether the bug is there.
@@ -48,6 +53,8 @@ class Patch:
         needs: Sequence[str] = (),
         default: bool = True,
         unpatched: str | None = None,
+        footing: str | None = None,
+        watches: bool = False,
         limits: str | None = None,
         fingerprint: Fingerprint | None = None,
         probe: Callable[[], bool] | None = None,
@@ -57,15 +64,19 @@ class Patch:
             raise ValueError(f"{id}: symptoms is a list drawn from {SYMPTOMS}, not {symptoms!r}")
         if SILENT in symptoms and not unpatched:
             raise ValueError(f"{id}: a fix for a silent bug changes results, so give `unpatched`")
+        if footing is not None and footing not in footings.FOOTINGS:
+            raise ValueError(f"{id}: footing is one of {footings.FOOTINGS}, not {footing!r}")
         self.id, self.summary, self.cause, self.fix, self.limits = id, summary, cause, fix, limits
         self.symptoms = tuple(symptom for symptom in SYMPTOMS if symptom in symptoms)
         self.errors, self.links, self.needs = tuple(errors), tuple(links), tuple(needs)
         self.affects, self.fingerprint, self.probe = affects, fingerprint, probe
         self.default, self.unpatched, self.reproducer = default, unpatched, reproducer
         self.hooks: list[Hook] = []
-        self.triggered = False
+        self.footing, self.watches, self.choice = footing, watches, footings.Choice()
+        self.triggered = self.corrected = False
         self.bypassed: str | None = None  # how the run got round its hooks, if it did
-        self._unwarned = threading.Lock()
+        self._largest = 0.0
+        data_workers.declared.append(self)
 
     @property
     def library(self) -> str:
@@ -75,11 +86,35 @@ class Patch:
     def changes_results(self) -> bool:
         return self.unpatched is not None
 
-    def trigger(self, *, changed_result: bool = True) -> None:
-        """Record that the run has met the bug. Pass False where it would only have crashed."""
+    def trigger(
+        self, *, changed_result: bool = True, by: float | None = None, of: str = "the update"
+    ) -> None:
+        """Record that the run has met the bug. Pass False where it would only have crashed.
+
+        by, of: the size of the correction, where that is known for free: 0.3 of "the rows".
+        """
         self.triggered = True
-        if changed_result and self.unpatched and self._unwarned.acquire(blocking=False):
-            warn(f"{self.id} corrected this run. Without trainfix, {self.unpatched}")
+        size = math.inf if by is None else abs(by)
+        if changed_result and self.unpatched and (size > self._largest or not self.corrected):
+            self.corrected, self._largest = True, size
+            notices.corrected(self, by, of)
+
+    def is_on(self, owner: object = None) -> bool:
+        """Whether it may act. owner: the engine, optimizer or loader, if a resume came after it."""
+        return footings.is_on(self, owner)
+
+    def corrects(
+        self, owner: object = None, *, by: float | None = None, of: str = "the update"
+    ) -> bool:
+        """The run has met the bug: trigger if the patch is on, and else say why it is not."""
+        is_on = self.is_on(owner)
+        if is_on != (self.choice.why_off is None):
+            notices.kept(self, is_on)
+        elif not is_on:
+            notices.met(self)
+        if is_on:
+            self.trigger(by=by, of=of)
+        return is_on
 
     def wrap(
         self,

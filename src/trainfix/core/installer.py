@@ -10,13 +10,13 @@ import os
 import sys
 from typing import Callable, Iterable, Iterator
 
-from trainfix.core import aliases, locate
+from trainfix.core import aliases, footing, locate
 from trainfix.core.declaration import Patch
 from trainfix.core.errors import TrainfixError, describe, warn
 from trainfix.core.hooks import AroundImport, Hook, Undo
 from trainfix.core.index import Index
-from trainfix.core.judgement import DUE, decide, unmet_need
-from trainfix.core.report import APPLIED, FAILED, NOT_NEEDED, PENDING, PROBLEMS, Entry
+from trainfix.core.judgement import DUE, STANDBY, decide, for_installing, unmet_need
+from trainfix.core.report import APPLIED, FAILED, NOT_NEEDED, OFF, PENDING, PROBLEMS, Entry
 from trainfix.core.selection import Selection
 
 Body = Callable[[], None]
@@ -91,24 +91,30 @@ class Installer:
         """None until the patch's library is imported."""
         if not record.verdict and (record.undos or self.imports.is_whole(record.library)):
             applied = record.entry if record.undos else None  # a probe would find the bug cured
-            record.verdict = decide(self._index, record.id, selection, can_probe=not applied)
-            if applied and record.verdict.state == DUE:
+            record.verdict = for_installing(self._index, record.id, selection, not applied)
+            if applied and applied.state == APPLIED and record.verdict.state == DUE:
                 record.verdict.reason = applied.reason
         return record.verdict
 
     def _settle(self, record: _Record, selection: Selection) -> None:
         entry = self._verdict(record, selection)
-        if record.patch and entry and entry.state == DUE:
+        stands_by = entry is not None and entry.state == STANDBY
+        why_off = entry.reason if entry and stands_by else None
+        if record.patch and entry and entry.state in (DUE, STANDBY):
+            record.patch.choice = footing.Choice(why_off, selection.is_named(record.id))
             needs = [one.entry for one in self._loaded(record.patch.needs)]
             unmet = [need for need in needs if need and need.state in PROBLEMS]
             blocked = unmet_need(record.id, unmet[-1]) if unmet else None
             try:
                 entry = blocked or record.install(self.imports, entry.reason)
             except Exception as error:
-                entry = record.verdict = Entry(record.id, FAILED, describe(error))
+                entry = Entry(record.id, FAILED, describe(error))
+                record.verdict = Entry(record.id, OFF, why_off) if why_off else entry
         if entry and entry.state != APPLIED:
             record.uninstall()
-        record.entry = entry
+        elif record.patch and record.patch.footing and record.undos:
+            footing.installed[record.id] = record.patch
+        record.entry = Entry(record.id, OFF, why_off) if why_off else entry
 
 
 class Imports:
@@ -211,6 +217,7 @@ class _Record:
 
     def uninstall(self) -> None:
         self._in_place.clear()
+        footing.installed.pop(self.id, None)
         undos, self.undos = self.undos, []
         for undo in reversed(undos):
             try:

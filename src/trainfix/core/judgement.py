@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from trainfix.core import locate
 from trainfix.core.declaration import Patch
 from trainfix.core.errors import describe
@@ -22,6 +24,7 @@ from trainfix.core.selection import Selection
 from trainfix.core.settings import variable
 
 DUE = "due"  # it should be installed. No report has this state: see as_reported()
+STANDBY = "standby"  # it is off, and should be installed. Nor this one: see for_installing()
 
 
 def as_reported(verdict: Entry) -> Entry:
@@ -44,6 +47,17 @@ def decide(index: Index, patch_id: str, selection: Selection, can_probe: bool = 
         return (_blocked(index, patch_id, selection) if entry.state == DUE else None) or entry
     except Exception as error:
         return Entry(patch_id, FAILED, describe(error))
+
+
+def for_installing(index: Index, patch_id: str, selection: Selection, can_probe: bool) -> Entry:
+    """As `decide`, but it tells apart a patch that is off and stands by."""
+    verdict = decide(index, patch_id, selection, can_probe)
+    with contextlib.suppress(Exception):  # what is off fails nobody
+        if verdict.state == OFF and selection.lets_stand_by(index.load(patch_id)):
+            is_due = judge(index.load(patch_id), False, can_probe).state == DUE
+            if is_due and not _blocked(index, patch_id, selection):
+                return Entry(patch_id, STANDBY, verdict.reason)
+    return verdict
 
 
 def _blocked(index: Index, asker: str, selection: Selection) -> Entry | None:

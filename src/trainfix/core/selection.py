@@ -73,6 +73,18 @@ class Selection:
             return self._why_too_new(patch_id, patch, self.release) if self.release else None
         return f"{DEFAULTS}=0" if self.settings.defaults is False else "not selected"
 
+    def is_named(self, patch_id: str) -> bool:
+        return patch_id in self._explicit and not self._veto(patch_id)
+
+    def lets_stand_by(self, patch: Patch) -> bool:
+        """Whether a patch that is off is installed, to see its bug or to follow a checkpoint."""
+        from trainfix.core.footing import PLACING
+
+        if not self._defaults or self.settings.disabled or patch.id in self._reverted:
+            return False
+        can_stand_by = patch.watches or patch.footing is not None
+        return patch.footing in PLACING if self._veto(patch.id) else can_stand_by
+
     def predates(self, patch_id: str, need: str, needed: Patch) -> bool:
         """Whether the pinned release had the patch on by default, and without this need."""
         if not self.release or self._veto(need) or need in self._explicit:

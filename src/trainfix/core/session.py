@@ -9,7 +9,7 @@ import sys
 from trainfix.core.errors import PatchError, SettingsError, warn
 from trainfix.core.importhook import ImportWatcher
 from trainfix.core.index import Index
-from trainfix.core.report import APPLIED, FAILED, PROBLEMS, Entry, Report
+from trainfix.core.report import APPLIED, FAILED, OFF, PROBLEMS, Entry, Report
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings, asks_for_plugins, log_level_in, require_release
 
@@ -141,6 +141,10 @@ class Session:
         for patch in map(self.index.load, after):
             if patch.bypassed:  # it has warned of that itself
                 settled[patch.id] = Entry(patch.id, FAILED, patch.bypassed, patch.triggered)
+        for patch_id, is_on in _overruled().items() if entries else ():
+            if patch_id in settled and settled[patch_id].state in (APPLIED, OFF):
+                settled[patch_id].state = APPLIED if is_on else OFF
+                settled[patch_id].reason = "as in the checkpoint that this run resumed"
 
         def entry_of(patch_id: str) -> Entry:
             from trainfix.core.judgement import as_reported, decide
@@ -206,6 +210,12 @@ class Session:
             claim = object()
             if self._warned.setdefault(message, claim) is claim:
                 warn(message)
+
+
+def _overruled() -> dict[str, bool]:
+    from trainfix.core import footing
+
+    return {one: on for one, on in footing.overruled.copy().items() if one in footing.installed}
 
 
 def _applied(entries: Iterable[Entry]) -> list[str]:

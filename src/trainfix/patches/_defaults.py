@@ -1,6 +1,6 @@
 """Which release of trainfix made each patch a default. What is released here never changes."""
 
-RELEASES = ("0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.5.0")
+RELEASES = ("0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0")
 
 # The defaults that a release took back to older versions of their library, and where each began.
 WIDENED = {

@@ -1,0 +1,1 @@
+"""Where each framework's checkpoint keeps its note of the patches that have a footing."""

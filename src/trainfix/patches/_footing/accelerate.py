@@ -1,0 +1,74 @@
+"""What an Accelerator has prepared takes the footing of the state that it loads."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from contextvars import ContextVar
+from typing import Any
+
+from trainfix.core import footing
+from trainfix.core.declaration import Original, Patch
+
+HOME = "accelerate.accelerator"
+
+_acting: ContextVar[Any] = ContextVar("accelerator", default=None)
+_resumed: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # each one's note
+
+
+def keep(patch: Patch) -> None:
+    for target, fix in (
+        ("Accelerator.save_state", _noting_who_acts),
+        ("Accelerator.load_state", _noting_who_acts),
+        # Only these two are given the folder that automatic naming chose.
+        ("save_accelerator_state", _with_note),
+        ("load_accelerator_state", _taking_up_the_note),
+        ("Accelerator.prepare_data_loader", _on_the_same_footing),
+    ):
+        patch.wrap(f"{HOME}:{target}", optional=True)(fix)
+
+
+def _noting_who_acts(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    token = _acting.set(self)
+    try:
+        return original(self, *args, **kwargs)
+    finally:
+        _acting.reset(token)
+
+
+def _with_note(original: Original, output_dir: Any, *args: Any, **kwargs: Any) -> Any:
+    from trainfix.patches._footing import files
+
+    result, accelerator = original(output_dir, *args, **kwargs), _acting.get()
+    if accelerator is not None and _writes(accelerator):
+        files.write(output_dir, footing.note(accelerator), _sealed(output_dir))
+    return result
+
+
+def _taking_up_the_note(original: Original, input_dir: Any, *args: Any, **kwargs: Any) -> Any:
+    from trainfix.patches._footing import files
+
+    accelerator = _acting.get()
+    if accelerator is not None:
+        optimizers = [getattr(one, "optimizer", None) for one in accelerator._optimizers]
+        owners = (accelerator, *getattr(accelerator, "_dataloaders", ()), *optimizers)
+        _resumed[accelerator] = files.resume(input_dir, _sealed(input_dir), *owners)
+    return original(input_dir, *args, **kwargs)
+
+
+def _on_the_same_footing(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    loader = original(self, *args, **kwargs)
+    if self in _resumed:
+        footing.resume(_resumed[self], loader)
+    return loader
+
+
+def _writes(accelerator: Any) -> bool:
+    on_each = getattr(getattr(accelerator, "project_configuration", None), "save_on_each_node", 0)
+    return bool(accelerator.is_local_main_process if on_each else accelerator.is_main_process)
+
+
+def _sealed(folder: Any) -> bytes:
+    from trainfix.patches._footing import files
+
+    return files.sample_of(os.path.join(folder, "optimizer.bin"))
