@@ -1,8 +1,8 @@
-"""Where Trainer's grid runs, and what it lets pass."""
+"""Where Trainer's grid runs."""
 
 from __future__ import annotations
 
-from tools.grid.suite import Exemption, Suite, of_its_day
+from tools.grid.suite import Suite, of_its_day
 
 # From that release of transformers on, the neighbours of its day. accelerate before 0.28 runs
 # DeepSpeed only on a GPU.
@@ -24,11 +24,6 @@ SUITE = Suite(
         "transformers-first-label-counted",
         "transformers-length-sampler-order",
         "transformers-rank-token-mean",
-    ],
-    exemptions=[
-        Exemption("transformers-resume-shuffled", "sampler=random.*resume=True", fixed="4.38"),
-        Exemption("transformers-deepspeed-peft-resume", "lora=.*zero=.*resume=", fixed="4.38"),
-        Exemption("transformers-deepspeed-unprepared", "zero=", since="5.1", fixed="5.2"),
     ],
     beside=lambda release: (*of_its_day(_NEIGHBOURS, release), "cpu_ranks"),
 )

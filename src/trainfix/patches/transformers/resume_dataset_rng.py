@@ -1,16 +1,18 @@
 from __future__ import annotations
 
+import functools
 import json
 import os
 import random
-from contextvars import ContextVar
-from typing import Any
+from typing import Any, Callable
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.transformers import _epochs
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._loader import loader_of
 
 TRAINER = "transformers.trainer:Trainer"
+BATCHES_BETWEEN_LOOKS = 32  # at data that has drawn nothing so far
 
 patch = Patch(
     "transformers-resume-dataset-rng",
@@ -19,13 +21,13 @@ patch = Patch(
     cause="Trainer restores the random state only after it has fetched the first batches. And the "
     "loader reads one batch ahead, so the checkpoint's state is too late for that one.",
     fix="Saves the state from before that batch beside Trainer's own, and restores each in its "
-    "turn. Opt-in, because it adds a file to a checkpoint and reads the state at every batch.",
+    "turn. While the data draws nothing, no file is added and the state is seldom read.",
     affects=releases("transformers", since="4.38", open_through=NEWEST, untested_since="0"),
     links=["https://github.com/huggingface/transformers/issues/39215"],
-    default=False,
     unpatched="the resumed run drew other random numbers than the unbroken one.",
     limits="The checkpoint must be saved with the patch on. Data workers, streams and draws on a "
-    "GPU are left alone.",
+    "GPU are left alone. If a callback asks for a checkpoint, data that seldom draws may not have "
+    "been seen to.",
     fingerprint=Fingerprint(
         f"{TRAINER}._load_rng_state",
         f"{TRAINER}._save_rng_state",
@@ -34,16 +36,16 @@ patch = Patch(
 )
 
 
-class _Run:
-    def __init__(self, trainer: Any, checkpoint: str | None) -> None:
-        self.trainer, self.checkpoint = trainer, checkpoint
-        self.before_last_batch: Any = None  # unless that batch drew nothing
-        self.awaits_first_batch = self.is_restored = False
+class _Run(_epochs.Epochs):
+    fetcher: Any = None  # this epoch's
+    fetched = 0
+    has_drawn = is_restored = False
+    before_last_batch: Any = None  # unless that batch drew nothing
 
-    def file_in(self, folder: str) -> str:
+    def file_in(self, folder: Any) -> str:
         return os.path.join(folder, f"trainfix_data_rng_{self.trainer.args.process_index}.json")
 
-    def fetches_with(self, fetcher: Any) -> bool:
+    def trains_with(self, fetcher: Any) -> bool:
         loader = loader_of(self.trainer)
         return (
             getattr(loader, "num_workers", None) == 0
@@ -51,54 +53,70 @@ class _Run:
             and fetcher.collate_fn is loader.collate_fn
         )
 
+    def is_worth_a_look(self) -> bool:
+        """Reading the states takes as long as a hundredth of a very small model's step."""
+        state = self.trainer.state
+        is_save_due = state.save_steps and (state.global_step + 1) % state.save_steps == 0
+        is_sampled = self.fetched % BATCHES_BETWEEN_LOOKS == 0
+        return bool(self.has_drawn or self.is_restored or is_save_due or is_sampled)
 
-_run: ContextVar[_Run | None] = ContextVar("run", default=None)
+    def fetch(self, fetch: Callable[[], Any]) -> Any:
+        before = _states() if self.is_worth_a_look() else None
+        batch = fetch()
+        self.fetched += 1
+        self.before_last_batch = None if before is None or before == _states() else before
+        self.has_drawn |= self.before_last_batch is not None
+        if self.is_restored and self.before_last_batch is not None:
+            patch.trigger()
+        return batch
+
+    def fetch_the_first(self, fetch: Callable[[], Any]) -> Any:
+        """Of a resumed epoch. accelerate's loader had read it before the checkpoint was saved."""
+        from accelerate.data_loader import DataLoaderShard
+        from torch.utils.data import DataLoader
+
+        reads_with = type(loader_of(self.trainer)).__iter__
+        if reads_with is DataLoader.__iter__:
+            self.restore()
+        if reads_with is not DataLoaderShard.__iter__:
+            return self.fetch(fetch)
+        found, path = _states(), self.file_in(self.checkpoint)
+        if os.path.isfile(path):
+            with open(path, encoding="utf-8") as file:
+                _set_states(json.load(file))
+            patch.trigger()
+        batch = self.fetch(fetch)
+        if os.path.isfile(path):
+            _set_states(found)  # a subclass may choose to restore nothing
+        self.restore()
+        return batch
+
+    def restore(self) -> None:
+        self.trainer._load_rng_state(self.checkpoint)
+        self.is_restored = True
 
 
-@patch.wrap(f"{TRAINER}._inner_training_loop")
-def follow_the_run(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    token = _run.set(_Run(self, kwargs.get("resume_from_checkpoint")))
-    try:
-        return original(self, *args, **kwargs)
-    finally:
-        _run.reset(token)
-
-
-@patch.wrap("accelerate.data_loader:skip_first_batches")
-def note_the_skip(original: Original, *args: Any, **kwargs: Any) -> Any:
-    run = _run.get()
-    if run is not None and run.checkpoint is not None:
-        run.awaits_first_batch = True
-    return original(*args, **kwargs)
+_current_run = _epochs.follow(patch, _Run)
 
 
 @patch.wrap("torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch")
 def fetch_as_unbroken(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    run = _run.get()
-    if run is None or not run.fetches_with(self):
+    run = _current_run()
+    if run is None:
         return original(self, *args, **kwargs)
-    checkpoint = run.checkpoint if run.awaits_first_batch else None
-    run.awaits_first_batch = False
-    if checkpoint is not None and os.path.isfile(run.file_in(checkpoint)):
-        with open(run.file_in(checkpoint), encoding="utf-8") as file:
-            _restore(json.load(file))
-    before = _states()
-    batch = original(self, *args, **kwargs)
-    run.before_last_batch = None if before == _states() else before
-    if checkpoint is not None:
-        run.trainer._load_rng_state(checkpoint)
-        run.is_restored = True
-    if run.is_restored and run.before_last_batch is not None:
-        patch.trigger()
-    return batch
+    fetch = functools.partial(original, self, *args, **kwargs)
+    if run.awaits_the_loader and run.trains_with(self):
+        run.awaits_the_loader, run.fetcher = False, self
+        if run.skips_batches:
+            return run.fetch_the_first(fetch)
+    return run.fetch(fetch) if self is run.fetcher else fetch()
 
 
 @patch.wrap(f"{TRAINER}._load_rng_state")
 def restore_once(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    run = _run.get()
+    run = _current_run()
     if run is not None and run.trainer is self:
-        was_restored = run.is_restored
-        run.awaits_first_batch, run.is_restored, run.checkpoint = False, False, None
+        was_restored, run.is_restored, run.skips_batches = run.is_restored, False, False
         if was_restored:
             return None
     return original(self, *args, **kwargs)
@@ -107,25 +125,31 @@ def restore_once(original: Original, self: Any, *args: Any, **kwargs: Any) -> An
 @patch.wrap(f"{TRAINER}._save_rng_state")
 def save_the_earlier_state(original: Original, self: Any, output_dir: str) -> None:
     original(self, output_dir)
-    run = _run.get()
-    if run is not None and run.trainer is self and run.before_last_batch is not None:
-        with open(run.file_in(output_dir), "w", encoding="utf-8") as file:
-            json.dump(run.before_last_batch, file)
+    run = _current_run()
+    if run is None or run.trainer is not self:
+        return
+    path = run.file_in(output_dir)
+    if run.before_last_batch is not None:
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump(run.before_last_batch, file, default=list)
+    elif os.path.isfile(path):  # of an earlier run
+        os.remove(path)
 
 
 def _states() -> list[Any]:
+    """The arrays as views, which are quick to compare."""
     import numpy
     import torch
 
     kind, keys, *rest = numpy.random.get_state()
-    return [random.getstate(), (kind, keys.tolist(), *rest), torch.get_rng_state().tolist()]
+    return [random.getstate(), (kind, keys.data, *rest), torch.get_rng_state().numpy().data]
 
 
-def _restore(states: list[Any]) -> None:
+def _set_states(states: list[Any]) -> None:
     import numpy
     import torch
 
-    (version, keys, gauss), of_numpy, of_torch = states
+    (version, keys, gauss), (kind, words, *rest), of_torch = states
     random.setstate((version, tuple(keys), gauss))
-    numpy.random.set_state(tuple(of_numpy))
-    torch.set_rng_state(torch.tensor(of_torch, dtype=torch.uint8, device="cpu"))
+    numpy.random.set_state((kind, list(words), *rest))
+    torch.set_rng_state(torch.tensor(list(of_torch), dtype=torch.uint8, device="cpu"))

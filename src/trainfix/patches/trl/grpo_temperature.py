@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.trl._temperature import temperature_of, tempered
 
 SCORE = "trl.trainer.grpo_trainer:GRPOTrainer._get_per_token_logps"
 
@@ -22,15 +23,12 @@ patch = Patch(
 
 @patch.wrap(SCORE)
 def divide_the_logits(original: Original, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-    # A script may have changed it since. Under vLLM only the first rank knows, and there is none.
-    temperature = getattr(self, "generation_config", self.args).temperature
-    if not temperature or temperature == 1:
+    temperature = temperature_of(self)
+    if temperature == 1:
         return original(self, model, *args, **kwargs)
 
-    def tempered(*inputs: Any, **options: Any) -> Any:
-        output = model(*inputs, **options)
-        output.logits = output.logits / temperature
-        return output
+    def score(*inputs: Any, **options: Any) -> Any:
+        return tempered(model(*inputs, **options), temperature)
 
     patch.trigger()
-    return original(self, tempered, *args, **kwargs)
+    return original(self, score, *args, **kwargs)

@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.trl._sft import are_the_tokens, is_row_of_labels
 
 MODULE = "trl.trainer.sft_trainer"
 COLLATE = f"{MODULE}:DataCollatorForLanguageModeling.torch_call"
-IGNORED_LABEL = -100
 
 patch = Patch(
     "trl-sft-labels-ignored",
@@ -41,20 +41,12 @@ def use_the_labels(original: Original, self: Any, examples: Any) -> Any:
     if all(map(_labels_each_token, examples)):
         # The collator then pads and masks them just as it does its own.
         labels = original(self, [{**one, "input_ids": one["labels"]} for one in examples])["labels"]
-        if not labels.equal(batch["labels"]) and _are_the_tokens(labels, batch["input_ids"]):
+        if not labels.equal(batch["labels"]) and are_the_tokens(labels, batch["input_ids"]):
             batch["labels"] = labels
             patch.trigger()
     return batch
 
 
-def _are_the_tokens(labels: Any, tokens: Any) -> bool:
-    """The model shifts them itself. Some tokens may have been corrupted on purpose."""
-    return bool(2 * (labels == tokens).sum() >= (labels != IGNORED_LABEL).sum())
-
-
 def _labels_each_token(example: Any) -> bool:
     labels = example.get("labels")
-    is_row = isinstance(labels, list) or getattr(labels, "ndim", 0) == 1
-    if not is_row or not 0 < len(labels) == len(example["input_ids"]):
-        return False
-    return not isinstance(labels[0], (str, float, list))
+    return is_row_of_labels(labels) and len(labels) == len(example["input_ids"])

@@ -5,8 +5,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._masked_eos import restore_eos
-
-INIT = "trl.trainer.sft_trainer:SFTTrainer.__init__"
+from trainfix.patches.trl._sft import INIT, built_collator
 
 patch = Patch(
     "trl-sft-masks-eos",
@@ -26,12 +25,9 @@ patch = Patch(
 
 @patch.wrap(INIT)
 def mend_own_collator(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
-    from transformers import DataCollatorForLanguageModeling
-
     original(self, *args, **kwargs)
-    given = args[2] if len(args) > 2 else kwargs.get("data_collator")
-    collator = self.data_collator
-    if given is None and type(collator) is DataCollatorForLanguageModeling:
+    collator = built_collator(self, args, kwargs)
+    if collator is not None:
         # On the instance, so that it reaches data workers that are spawned.
         collator.torch_call = functools.partial(keep_eos, collator)
 

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._lending import lent
+
+LOSS = "trl.trainer.dpo_trainer:DPOTrainer.dpo_loss"
+
+patch = Patch(
+    "trl-dpo-divergence-as-text",
+    summary="DPO uses the reverse KL divergence, whatever `f_divergence_type` says",
+    symptoms=[SILENT],
+    cause="The configuration turns it into a string, which the loss compares with an enum's members.",
+    fix="Gives the loss the string's member.",
+    affects=releases("trl", since="0.28", fixed="0.29"),
+    unpatched="the loss used the reverse KL divergence, not the one that was asked for.",
+    fingerprint=Fingerprint(LOSS, "trl.trainer.dpo_config:DPOConfig.__post_init__", digests=[]),
+)
+
+
+@patch.wrap(LOSS)
+def use_the_member(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    from trl.trainer.dpo_config import FDivergenceType
+
+    kind = getattr(self, "f_divergence_type", None)
+    if kind not in ("js_divergence", "alpha_divergence"):
+        return original(self, *args, **kwargs)
+    patch.trigger()
+    with lent(vars(self), "f_divergence_type", FDivergenceType(kind)):
+        return original(self, *args, **kwargs)

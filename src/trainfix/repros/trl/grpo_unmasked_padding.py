@@ -1,0 +1,58 @@
+"""Compare GRPO's gradient with that of each completion alone, in plain PyTorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.transformers import _tiny
+from trainfix.repros.trl import _grpo
+
+SAMPLES_IN_THE_LOSS = releases("trl", since="0.14", fixed="0.15")
+REWARDS = torch.tensor([[0.0, 1.0], [7.0, 2.0]])
+PAD, END = 0, 1
+repro = Reproducer(_grpo.prepare)
+
+
+def gradients(model: Any) -> dict[str, torch.Tensor]:
+    return {name: weight.grad for name, weight in model.named_parameters()}
+
+
+def step(rank: Rank, prompts: list[str], temperature: float, **options: Any) -> str:
+    """The reference is the policy, so it adds to the gradient only if it is scored otherwise."""
+    rewards = REWARDS.flatten().tolist()
+    trainer = _grpo.new_trainer(rank, rewards, temperature=temperature, beta=1.0, **options)
+    seen: list[Any] = []
+    embedding = trainer.model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    trainer.compute_loss(trainer.model, [{"prompt": text} for text in prompts]).backward()
+    require(trainer._metrics["kl"][-1] < 1e-6, "the reference is scored otherwise")
+    model = _tiny.llama()
+    advantages = (REWARDS - REWARDS.mean(1, keepdim=True)) / (REWARDS.std(1, keepdim=True) + 1e-4)
+    for row, advantage in zip(seen[-1].tolist(), advantages.flatten()):
+        prompt, answer = [token for token in row[: -_grpo.ANSWER] if token != PAD], row[-_grpo.ANSWER :]
+        answer = answer[: answer.index(END) + 1] if END in answer else answer
+        tokens = torch.tensor(prompt + answer)
+        scores = (model(tokens[None]).logits[0, :-1] / temperature).log_softmax(-1)
+        mean = scores.gather(1, tokens[1:, None])[-len(answer) :].mean()
+        (-advantage * mean / len(rewards)).backward()
+    training.require_close(gradients(trainer.model), gradients(model), 1e-4)
+    return training.digest(gradients(trainer.model))
+
+
+@repro.case("prompts of two lengths, one truncated", when=SAMPLES_IN_THE_LOSS)
+def padded(rank: Rank) -> None:
+    step(rank, ["a", "b c d e f"], 1.0, max_prompt_length=4)
+
+
+@repro.case("at a temperature of 0.5", when=SAMPLES_IN_THE_LOSS)
+def cold(rank: Rank) -> None:
+    step(rank, ["a b", "c d"], 0.5)
+
+
+@repro.case("prompts of one length, at 1", healthy=True, when=SAMPLES_IN_THE_LOSS)
+def healthy(rank: Rank) -> str:
+    return step(rank, ["a b", "c d"], 1.0)
