@@ -20,9 +20,8 @@ patch = Patch(
     "the state that this had when the epoch began.",
     fix="Saves that state in the checkpoint, and draws the resumed epoch's order from it. An "
     "unbroken run keeps its order.",
-    affects=releases("transformers", since="4.31", fixed="4.38", untested_since="0")
-    & releases("accelerate", since="0.26"),
-    unpatched="the resumed epoch skipped its first batches in another order than it had trained on.",
+    affects=releases("transformers", since="4.31", fixed="4.38", untested_since="0"),
+    unpatched="the rest of the resumed epoch was shuffled anew, so rows repeated or were lost.",
     limits="A checkpoint that was saved without the patch does not hold the order. It resumes as "
     "it does without trainfix, with a warning. Only torch's `RandomSampler`, "
     "`SubsetRandomSampler` and `WeightedRandomSampler` are followed.",
@@ -57,7 +56,7 @@ class _Run(_epochs.Epochs):
 
     def before_epoch(self) -> None:
         """Trainer restores the global generator for a new epoch, but not a sampler's own."""
-        sampler = None if self.begun else self.sampler()
+        sampler: Any = None if self.begun else self.sampler()
         saved = None if getattr(sampler, "generator", None) is None else self.saved_start()
         if saved is not None:
             self.as_replayed = sampler.generator.get_state()
@@ -100,7 +99,9 @@ _current_run = _epochs.follow(patch, _Run)
 @patch.wrap(f"{SAMPLERS}:WeightedRandomSampler.__iter__")
 def shuffle_as_unbroken(original: Original, self: Any) -> Any:
     run = _current_run()
-    return original(self) if run is None or run.sampler() is not self else run.shuffle(original, self)
+    return (
+        original(self) if run is None or run.sampler() is not self else run.shuffle(original, self)
+    )
 
 
 def _save_the_epochs_start(trainer: Any, folder: str) -> None:

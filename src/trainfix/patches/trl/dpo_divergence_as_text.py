@@ -11,7 +11,7 @@ patch = Patch(
     "trl-dpo-divergence-as-text",
     summary="DPO uses the reverse KL divergence, whatever `f_divergence_type` says",
     symptoms=[SILENT],
-    cause="The configuration turns it into a string, which the loss compares with an enum's members.",
+    cause="The configuration makes it a string, which the loss compares with an enum's members.",
     fix="Gives the loss the string's member.",
     affects=releases("trl", since="0.28", fixed="0.29"),
     unpatched="the loss used the reverse KL divergence, not the one that was asked for.",

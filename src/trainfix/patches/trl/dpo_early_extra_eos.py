@@ -32,6 +32,8 @@ def keep_one_eos(original: Original, self: Any, *args: Any, **kwargs: Any) -> No
         dataset, prepared = given.get(name), getattr(self, name)
         if isinstance(dataset, dict):  # a DatasetDict
             for key, split in dataset.items():
-                prepared[key] = with_one_eos(patch, self, split, prepared[key], self.processing_class)
+                prepared[key] = with_one_eos(
+                    patch, self, split, prepared[key], self.processing_class
+                )
         elif dataset is not None:
             setattr(self, name, with_one_eos(patch, self, dataset, prepared, self.processing_class))

@@ -22,14 +22,18 @@ patch = Patch(
 
 @patch.wrap(COLLATE)
 def end_with_the_completion(original: Original, self: Any, examples: Any) -> Any:
-    return original(self, [row if "input_ids" in row else _tokenized(self, row) for row in examples])
+    return original(
+        self, [row if "input_ids" in row else _tokenized(self, row) for row in examples]
+    )
 
 
 def _tokenized(collator: Any, row: Any) -> Any:
     tokenizer, messages = collator.tokenizer, row[collator.messages_key]
 
     def text(prompts: bool) -> Any:
-        return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=prompts)
+        return tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=prompts
+        )
 
     whole = text(False)
     if not patch.triggered and whole != text(True):

@@ -36,7 +36,9 @@ def mean(logits: Any, labels: Any, count: Any) -> Any:
 
 
 def over(read: Callable[[Any], Any]) -> Loss:
-    return lambda logits, labels, count: cross_entropy(logits, labels, reduction="sum") / read(count)
+    return lambda logits, labels, count: (
+        cross_entropy(logits, labels, reduction="sum") / read(count)
+    )
 
 
 def evaluate(

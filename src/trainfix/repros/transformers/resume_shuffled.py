@@ -38,6 +38,8 @@ def rows_seen(
         **options,
     )
     methods = {} if sampler is None else {"_get_train_sampler": lambda *_: sampler()}
+    if rank.world_size > 1:  # on the CPU Trainer cannot load it, and the rows do not depend on it
+        methods["_load_optimizer_and_scheduler"] = lambda *_: None
     model = Recorder()
     trainer = type("Subclass", (Trainer,), methods)(model, arguments, train_dataset=ROWS)
     trainer.train(None if step is None else str(rank.scratch / "run" / f"checkpoint-{step}"))
@@ -71,6 +73,11 @@ def own_generator(rank: Rank) -> None:
         return torch.utils.data.RandomSampler(ROWS, generator=generator)
 
     resume(rank, 4, 6, 8, sampler=sampler)
+
+
+@repro.case("two ranks", ranks=2)
+def two_ranks(rank: Rank) -> None:
+    resume(rank, 4, 6)
 
 
 @repro.case("an unbroken run, a resume between epochs, and one with no saved order", healthy=True)

@@ -33,7 +33,10 @@ def step(rank: Rank, prompts: list[str], temperature: float, **options: Any) -> 
     model = _tiny.llama()
     advantages = (REWARDS - REWARDS.mean(1, keepdim=True)) / (REWARDS.std(1, keepdim=True) + 1e-4)
     for row, advantage in zip(seen[-1].tolist(), advantages.flatten()):
-        prompt, answer = [token for token in row[: -_grpo.ANSWER] if token != PAD], row[-_grpo.ANSWER :]
+        prompt, answer = (
+            [token for token in row[: -_grpo.ANSWER] if token != PAD],
+            row[-_grpo.ANSWER :],
+        )
         answer = answer[: answer.index(END) + 1] if END in answer else answer
         tokens = torch.tensor(prompt + answer)
         scores = (model(tokens[None]).logits[0, :-1] / temperature).log_softmax(-1)
