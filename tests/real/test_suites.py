@@ -33,5 +33,5 @@ def test_an_exempt_case_is_a_fault_that_audit_names():
 
 @pytest.mark.parametrize("release", [on(SUITES["trainer"].environment("4.48.3"), "4.48.3")])
 def test_a_smoothed_loss_alone_in_its_window_is_scaled_once_under_deepspeed(release):
-    *_, opted = SUITES["trainer"].run_every_mode(release, only="smoothed.*short.*zero=")
-    all_right(opted)
+    _, patched = SUITES["trainer"].run_every_mode(release, only="smoothed.*short.*zero=")
+    all_right(patched)

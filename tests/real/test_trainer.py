@@ -34,11 +34,8 @@ LORA_RELEASES = ["4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"]
     "environment", [on(SUITE.environment(one), ci=one == "4.46.3", id=one) for one in LORA_RELEASES]
 )
 def test_a_lora_fine_tune_makes_plain_pytorchs_update(environment, request):
-    module, opt_in = "tests.real.lora_cases", ["transformers-first-label-counted"]
-    runs = [
-        *reproduce(environment, module, defaults=True, cases=["after a prompt"]),
-        *reproduce(environment, module, opt_in, defaults=True, cases=["on every token"]),
-    ]
+    module = "tests.real.lora_cases"
+    runs = reproduce(environment, module, defaults=True)
     all_right(runs)
     assert len(runs) == 2
     before = reproduce(environment, module) if request.config.getoption("thorough") else []

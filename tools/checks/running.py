@@ -45,6 +45,5 @@ def grid(name: str, release: str, every: int, unpatched: bool = False) -> Checke
         chosen = {"GRID_SETUPS": json.dumps(setups(release, 0)[::every]), "GRID_SECONDS": "60"}
         return checked(environment_of(release), "tools.grid.cases", chosen, defaults=not unpatched)
     suite = suites()[name]
-    where, patches = suite.environment(release), () if unpatched else suite.opt_in
     chosen.update(suite.variables)
-    return checked(where, suite.cases, chosen, patches=patches, defaults=not unpatched)
+    return checked(suite.environment(release), suite.cases, chosen, defaults=not unpatched)

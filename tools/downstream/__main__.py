@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> int | str:
     for unknown in sorted({*options.names} - {*PROGRAMS}):
         parser.error(f"no program is named {unknown!r}; there are: {every}")
     print("Each cell counts the cases that are right / silently wrong / crash.\n")
-    print(f"| program | cases | {' | '.join(MODES)} |\n|---|---|---|---|---|")
+    print(f"| program | cases | {' | '.join(MODES)} |\n|---|---|---|---|")
     try:
         passed = [run_release(PROGRAMS[name], name, options) for name in options.names or PROGRAMS]
     except (BuildError, DataError, Stopped) as error:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tools.grid.suite import CLAIM, Suite
-from tools.grid.trainer.suite import SUITE as TRAINER
 from tools.stacks.environment import Environment
 from trainfix.repros.kit.outcome import RIGHT, SILENT, Outcome, Run
 from trainfix.repros.kit.supervisor import OUTPUT_BYTES
@@ -37,11 +36,11 @@ class Program(Suite):
     def findings(self, release: str, runs: Sequence[Run]) -> Iterator[tuple[str, Outcome]]:
         """A finding in capitals fails the check."""
         unpatched = {outcome.case: outcome for outcome in runs[0]}
-        for patched, opted in zip(runs[1], runs[2], strict=True):
+        for patched in runs[1]:
             unclipped = unpatched.get(patched.case.replace(CLIPPED, ACCUMULATED))
             kind = _finding(unpatched.get(patched.case), patched, unclipped)
-            if kind == NOT_CURED and opted.case.endswith(CONTROL) and opted.verdict != RIGHT:
-                yield "UNEXPLAINED", opted
+            if kind == NOT_CURED and patched.case.endswith(CONTROL):
+                yield "UNEXPLAINED", patched
             elif kind:
                 yield kind, patched
 
@@ -69,7 +68,7 @@ def _finding(before: Outcome | None, after: Outcome, unclipped: Outcome | None) 
 
 def _program(module: str, *where: str) -> Program:
     cases = f"tools.downstream.inside.{module}"
-    return Program(module, cases, "0", TRAINER.opt_in, variables=VARIABLES, where="+".join(where))
+    return Program(module, cases, "0", variables=VARIABLES, where="+".join(where))
 
 
 _SCIKIT_LEARN = ("scikit-learn==1.7.2", "scipy==1.16.3", "joblib==1.5.2", "threadpoolctl==3.6.0")

@@ -25,12 +25,10 @@ def counts(run: Run) -> str:
 
 def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool:
     """Print one row of the table, and on stderr what was found. Return whether it passed."""
-    runs = suite.run_every_mode(
-        release, options.seed, options.only, options.every, options.thorough
-    )
+    runs = suite.run_every_mode(release, options.seed, options.only, options.every)
     print(f"| {release} | {len(runs[-1])} | {' | '.join(map(counts, runs))} |", flush=True)
     findings = list(suite.findings(release, runs))
-    faults = [(mode, one) for mode, run in zip(MODES, runs[:2]) for one in run]
+    faults = [(mode, one) for mode, run in zip(MODES, runs) for one in run]
     shown = [(mode, one) for mode, one in faults if options.verbose and one.verdict != RIGHT]
     for kind, outcome in [*shown, *findings]:
         _tell(release, kind, outcome, with_output=bool(options.only))
@@ -53,12 +51,11 @@ def main() -> int | str:
     parser.add_argument("--only", default="", metavar="REGEX", help="these cases, with output")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="each N-th case")
     parser.add_argument("--verbose", action="store_true", help="list the faults of every mode")
-    parser.add_argument("--thorough", action="store_true", help="opt-ins on the right cases too")
     options = parser.parse_args()
     if options.every < 1:
         parser.error("--every takes a number from 1 on")
     suite = suites()[options.grid]
-    print(f"| {suite.library} | cases | {' | '.join(MODES)} |\n|---|---|---|---|---|")
+    print(f"| {suite.library} | cases | {' | '.join(MODES)} |\n|---|---|---|---|")
     try:
         passed = [run_release(suite, one, options) for one in options.releases or suite.releases()]
     except (BuildError, DataError, Stopped) as error:

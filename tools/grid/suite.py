@@ -1,4 +1,4 @@
-"""A library's grid: every case without trainfix, with its defaults, and with its opt-in patches.
+"""A library's grid: every case without trainfix, and with its defaults.
 
 `tools/grid/<name>/suite.py` holds a `SUITE`. Its `cases` module is a reproducer that is imported
 in the stack under test. Each case compares with plain PyTorch, and returns a digest of its result.
@@ -20,15 +20,24 @@ from tools.evidence.releases import releases_of
 from tools.grid.running import Stopped
 from tools.stacks.environment import Environment
 from trainfix.repros.kit import runner
-from trainfix.repros.kit.outcome import CANNOT_RUN, RIGHT, START_UP, Outcome, Run
+from trainfix.repros.kit.outcome import (
+    CANNOT_RUN,
+    CRASH,
+    HANG,
+    RIGHT,
+    SILENT,
+    START_UP,
+    Outcome,
+    Run,
+)
 
-MODES = ("unpatched", "defaults", "with opt-ins")
+MODES = ("unpatched", "defaults")
 CLAIM = "corrected this run"
 
 
 @dataclass(frozen=True)
 class Exemption:
-    """Cases that stay wrong, even with the opt-in patches."""
+    """Cases that still crash, or are refused. None may be silent."""
 
     fault: str  # its id
     case: str  # a regular expression that is found in their names
@@ -45,7 +54,6 @@ class Suite:
     library: str
     cases: str  # the reproducer's module
     since: str  # by default it runs on the last release of each minor from this one on
-    opt_in: Sequence[str] = ()
     exemptions: Sequence[Exemption] = ()
     beside: Callable[[Version], Sequence[str]] = lambda release: ()  # pins, or a stand-in
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -63,12 +71,9 @@ class Suite:
         return releases_of(self.library).environment(release, *self.beside(Version(release)))
 
     def run_every_mode(
-        self, release: str, seed: int = 0, only: str = "", every: int = 1, thorough: bool = False
+        self, release: str, seed: int = 0, only: str = "", every: int = 1
     ) -> list[Run]:
-        """only: a regular expression for the cases' names. every: take each n-th of those.
-
-        thorough: also try the opt-in patches on the cases that are right without them.
-        """
+        """only: a regular expression for the cases' names. every: take each n-th of those."""
         where = self.environment(release)
         chosen = {"GRID_SEED": str(seed), "GRID_ONLY": only, "GRID_EVERY": str(every)}
         env = where.variables(**chosen, **self.variables)
@@ -78,20 +83,17 @@ class Suite:
             unpatched = [one for one in unpatched if one.verdict != CANNOT_RUN]
             able = [one.case for one in unpatched]
         defaults = run(defaults=True, cases=able)
-        left = [one.case for one in defaults if thorough or one.verdict != RIGHT]
-        opted = run(self.opt_in, defaults=True, cases=left) if left and self.opt_in else []
-        for outcome in (*defaults, *opted):
+        for outcome in defaults:
             if outcome.case == START_UP:
                 raise Stopped(f"the grid could not start on {where}:\n{outcome.output}")
         if not defaults:
             raise Stopped(f"no case on {release} matches {only!r}")
-        again = {one.case: one for one in opted}
-        return [unpatched, defaults, [again.get(one.case, one) for one in defaults]]
+        return [unpatched, defaults]
 
     def findings(self, release: str, runs: Sequence[Run]) -> Iterator[tuple[str, Outcome]]:
         """For one run of each mode. A finding in capitals fails the grid."""
         unpatched = {one.case: one for one in runs[0]}
-        for default, opted in zip(runs[1], runs[2], strict=True):
+        for default in runs[1]:
             before = unpatched.get(default.case)
             if before is not None and before.verdict == RIGHT:
                 if default.verdict == RIGHT and self._hides_its_bug(default):
@@ -100,9 +102,12 @@ class Suite:
                     yield "HARMED", default
                 elif CLAIM in default.output:
                     yield "FALSELY CLAIMED", default
-            if opted.verdict != RIGHT:
-                is_listed = any(one.covers(release, opted.case) for one in self.exemptions)
-                yield "listed" if is_listed else "FAILED", opted
+            if default.verdict == SILENT:
+                has_failed = before is None or before.verdict in (CRASH, HANG)
+                yield "SILENCED" if has_failed else "WRONG", default
+            elif default.verdict != RIGHT:
+                is_listed = any(one.covers(release, default.case) for one in self.exemptions)
+                yield "listed" if is_listed else "FAILED", default
 
     def _hides_its_bug(self, outcome: Outcome) -> bool:
         names = [self.hidden.get(one) for one in outcome.triggered]

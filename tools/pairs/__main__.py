@@ -69,9 +69,8 @@ class Pair:
     def run(self, patched: bool) -> Outcome:
         grid = {"GRID_SEED": "0", "GRID_ONLY": "", "GRID_EVERY": "1"}
         env = self.environment.variables(PAIR_USER=self.library, **grid)
-        patches = SUITES["trainer"].opt_in if patched else ()
         python = self.environment.python
-        return runner.run("tools.pairs.cases", patches, defaults=patched, python=python, env=env)[0]
+        return runner.run("tools.pairs.cases", defaults=patched, python=python, env=env)[0]
 
     @property
     def is_listed(self) -> bool:

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from trainfix.core.declaration import Patch
 
-def restore_eos(collator: Any, examples: Any, batch: Any) -> bool:
-    """Change `batch` in place, and return whether any label was given back."""
+
+def restore_eos(patch: Patch, collator: Any, examples: Any, batch: Any) -> None:
+    """Change `batch` in place."""
     eos = getattr(collator.tokenizer, "eos_token_id", None)
     if collator.mlm or eos is None or collator.tokenizer.pad_token_id != eos:
-        return False
+        return
     if "attention_mask" not in batch or not isinstance(examples[0], Mapping):
-        return False
+        return
     attended, labels = batch["attention_mask"].bool(), batch["labels"]
     if labels.dim() != 2 or attended.shape != labels.shape:
-        return False
+        return
     is_eos = (batch["input_ids"] == eos) & attended
     real = is_eos & (labels != eos)
     # Nothing predicts a row's first token, which is the same one where BOS is EOS.
@@ -23,5 +25,5 @@ def restore_eos(collator: Any, examples: Any, batch: Any) -> bool:
     if "attention_mask" not in examples[0]:  # then a run of them may be the dataset's own padding
         real[:, 1:] &= ~is_eos[:, :-1]
         real[:, :-1] &= ~is_eos[:, 1:]
-    labels[real] = eos
-    return bool(real.any())
+    if real.any() and patch.corrects():
+        labels[real] = eos

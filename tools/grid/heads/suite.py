@@ -9,7 +9,6 @@ SUITE = Suite(
     "transformers",
     "tools.grid.heads.cases",
     since="4.46",
-    opt_in=TRAINER.opt_in,
     beside=TRAINER.beside,
     # Each takes about 15 minutes.
     usual=("5.27.1",),

@@ -16,7 +16,6 @@ def suite_of(library: str, module: str) -> Suite:
         library,
         "tools.grid.lightning.cases",
         since="2.0",
-        opt_in=[f"{library.replace('_', '-')}-resume-mid-epoch"],
         exemptions=EXEMPTIONS,
         variables={"GRID_PACKAGE": module},
     )

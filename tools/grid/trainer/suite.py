@@ -19,12 +19,6 @@ SUITE = Suite(
     "transformers",
     "tools.grid.trainer.cases",
     since="4.37",
-    opt_in=[
-        "transformers-epoch-tail-dropped",
-        "transformers-first-label-counted",
-        "transformers-length-sampler-order",
-        "transformers-rank-token-mean",
-    ],
     exemptions=[
         Exemption("transformers-resume-shuffled", "sampler=random.*resume=True", fixed="4.38"),
         Exemption("transformers-deepspeed-peft-resume", "lora=.*zero=.*resume=", fixed="4.38"),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tools.grid.suite import Exemption, Suite, of_its_day
-from tools.grid.trainer.suite import SUITE as TRAINER
 
 # GRPO imports it, and only an extra of TRL's installs it.
 _REQUESTS = (
@@ -21,7 +20,6 @@ SUITE = Suite(
     "trl",
     "tools.grid.trl.cases",
     since="0.11",
-    opt_in=TRAINER.opt_in,
     exemptions=[Exemption("trl-needs-triton", "SFT|DPO|GRPO", since="1.15", fixed="1.16")],
     beside=lambda release: of_its_day(_NEIGHBOURS, release),
 )

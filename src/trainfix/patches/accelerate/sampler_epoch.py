@@ -3,6 +3,9 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import ORDER
+from trainfix.patches._footing import accelerate as states
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._sampler_epochs import SamplerEpochs
 
 LOADERS = "accelerate.data_loader"
@@ -14,11 +17,10 @@ patch = Patch(
     symptoms=[SILENT],
     cause="The prepared loader passes its epoch to its batch sampler's sampler. On several ranks "
     "that lies one level deeper, and its `set_epoch` is never called.",
-    fix="Calls it, as on one rank. Opt-in, because a run that began without it would resume in "
-    "another order.",
+    fix="Calls it, as on one rank.",
     affects=releases("accelerate", since="0.24", fixed="1.7"),
     links=["https://github.com/huggingface/accelerate/pull/3556"],
-    default=False,
+    footing=ORDER,
     unpatched="the sampler was never told the epoch.",
     limits="A sampler is left alone for good once anything else has called its `set_epoch`, or "
     "has given it another epoch. It is not told of epoch 0 at the start, where it is already. "
@@ -26,6 +28,8 @@ patch = Patch(
     fingerprint=Fingerprint(SET_EPOCH, digests=["1a7b5952a99e", "cc1df5b82c12"]),
 )
 _epochs = SamplerEpochs(patch, LOADERS)
+states.keep(patch)
+checkpoints.keep(patch)
 
 
 @patch.wrap(SET_EPOCH)
@@ -37,5 +41,12 @@ def tell_the_sampler(original: Original, self: Any, epoch: int) -> None:
         return
     sampler = getattr(self.batch_sampler.batch_sampler, "sampler", None)
     is_told = sampler is getattr(self.batch_sampler, "sampler", None)
-    if not is_told and hasattr(sampler, "set_epoch") and _epochs.tell(sampler, epoch):
-        patch.trigger()
+    if is_told or not hasattr(sampler, "set_epoch"):
+        return
+    if _epochs.tell(sampler, epoch) if patch.is_on(self) else _lags(sampler, epoch):
+        patch.corrects(self)
+
+
+def _lags(sampler: Any, epoch: int) -> bool:
+    """A script may call it just after the loader, so one epoch behind shows nothing."""
+    return epoch > 1 and getattr(sampler, "epoch", None) == 0

@@ -41,6 +41,7 @@ SETUPS = {
     "resume-default-adapter": occasional("a resume with two PEFT adapters"),
     "resume-last-window": common("a mid-epoch resume, accumulation", Trait.ACCUMULATION),
     "resume-loss-scale": occasional("a resume in fp16", Trait.FP16),
+    "resume-place": common("a resume with accumulation", Trait.ACCUMULATION),
     "resume-shuffled": common("a resume in mid-epoch"),
     "resume-weights-only": common("any resume of Trainer"),
     "router-loss-undivided": occasional("experts with accumulation", Trait.ACCUMULATION),

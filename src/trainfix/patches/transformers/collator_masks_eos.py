@@ -3,6 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._masked_eos import restore_eos
 from trainfix.patches.transformers._library import NEWEST
 
@@ -14,21 +16,20 @@ patch = Patch(
     symptoms=[SILENT],
     cause="`DataCollatorForLanguageModeling` finds padding by its token, so it hides each real EOS "
     "from the loss too.",
-    fix="Gives back the label of each EOS that the attention mask covers. Opt-in, because upstream "
-    "keeps this design.",
+    fix="Gives back the label of each EOS that the attention mask covers.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     links=["https://github.com/huggingface/transformers/issues/23530"],
-    default=False,
+    footing=UPDATES,
     unpatched="no EOS token counted in the loss.",
     limits="Rows that are bare lists, NumPy batches, and repeated EOS tokens in rows that bring no "
     "attention mask are left alone. Data workers that are spawned need `trainfix run`.",
     fingerprint=Fingerprint(COLLATE, digests=["2623f77c206d", "f70fefdb81ad"]),
 )
+checkpoints.keep(patch)
 
 
 @patch.wrap(COLLATE)
 def keep_eos(original: Original, self: Any, examples: Any) -> Any:
     batch = original(self, examples)
-    if restore_eos(self, examples, batch):
-        patch.trigger()
+    restore_eos(patch, self, examples, batch)
     return batch

@@ -3,6 +3,9 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import ORDER
+from trainfix.patches._footing import trainer as checkpoints
+from trainfix.patches.transformers._loader import samplers_of
 
 LOADER = "transformers.trainer:Trainer.get_train_dataloader"
 
@@ -11,11 +14,10 @@ patch = Patch(
     summary="`data_seed` has no effect on the order of the data",
     symptoms=[SILENT],
     cause="Nothing reads it: accelerate's sampler takes torch's own seed.",
-    fix="Gives that sampler `data_seed`, for the order that later releases give. Opt-in, because "
-    "a run that began without it would resume in another order.",
+    fix="Gives that sampler `data_seed`, for the order that later releases give.",
     affects=releases("transformers", since="4.38", fixed="4.46", untested_since="4.31"),
     links=["https://github.com/huggingface/transformers/issues/31818"],
-    default=False,
+    footing=ORDER,
     unpatched="`seed` set the order of the data, and `data_seed` did nothing.",
     limits="As in later releases, `group_by_length`, a stream and `use_seedable_sampler=False` "
     "still ignore it.",
@@ -24,6 +26,7 @@ patch = Patch(
         digests=["75b60d6bfa7d", "9f547cfb2502", "ef7395737796"],
     ),
 )
+checkpoints.keep(patch)
 
 
 @patch.wrap(LOADER)
@@ -39,13 +42,8 @@ def seed_a_subclass_loader(original: Original, self: Any, args: Any, *rest: Any,
     return original(self, args, *rest, **kw)
 
 
-def _seed(holder: Any, seed: int | None) -> None:
-    if holder is None or seed is None:
-        return
-    if type(holder).__name__ == "SeedableRandomSampler":
-        if getattr(holder, "initial_seed", seed) != seed:
-            holder.initial_seed = seed
-            patch.trigger()
-        return
-    for name in ("sampler", "batch_sampler"):
-        _seed(getattr(holder, name, None), seed)
+def _seed(loader: Any, seed: int | None) -> None:
+    for sampler in samplers_of(loader) if seed is not None else ():
+        is_seedable = type(sampler).__name__ == "SeedableRandomSampler"
+        if is_seedable and getattr(sampler, "initial_seed", seed) != seed and patch.corrects():
+            sampler.initial_seed = seed

@@ -1,16 +1,14 @@
 from __future__ import annotations
 
 import math
-import sys
 from functools import partial
-from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
-from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
-from trainfix.patches.transformers._step import filling, owner
-from trainfix.patches.transformers._step.run import current_run
-
-PLANNERS = (TRAINERS_LOOP, "set_initial_training_values")  # the second from 4.49
+from trainfix.core.footing import STEPS
+from trainfix.patches._footing import trainer as checkpoints
+from trainfix.patches.transformers import _schedule_length
+from trainfix.patches.transformers._step import filling, owner, planning
+from trainfix.patches.transformers._step.run import Run
 
 patch = Patch(
     "transformers-epoch-tail-dropped",
@@ -20,33 +18,44 @@ patch = Patch(
     fix="Rounds them up, as 4.52 does. Where Trainer would not step at the epoch's end, it makes "
     "Trainer count the window as full. No method or callback sees a batch more.",
     affects=releases("transformers", since="4.31", fixed="4.52", untested_since="0"),
-    default=False,
+    footing=STEPS,
     unpatched="the run ended early, or an epoch's last batches got no step of their own.",
     needs=["transformers-accumulation-undivided", "transformers-window-sized-by-rows"],
-    limits="It changes the number of steps, and so the schedule and the place where a checkpoint "
-    "resumes: keep it on, or off, for a whole run. Before 4.47 it leaves alone an epoch "
-    "that is shorter than one step.",
+    limits="A run whose own schedule is made for the shorter plan keeps that plan, with a warning. "
+    "Before 4.47 it leaves alone an epoch that is shorter than one step.",
     fingerprint=Fingerprint(
-        *(f"transformers.trainer:Trainer.{one}" for one in PLANNERS),
+        *(f"transformers.trainer:Trainer.{one}" for one in planning.PLANNERS),
         digests=["5f679816640a", "6185b023875f", "64d42286ccb9", "b3d5d47cc921", "e32e32b6024e"],
     ),
 )
 
 
-def max_or_rounded_up(*numbers: Any, **options: Any) -> Any:
-    """Before 4.49 the plan is made inside the loop, and passes through no other call."""
-    run, caller = current_run(), sys._getframe(1)
-    planned = max(*numbers, **options)
-    if run is None or caller.f_code.co_name not in PLANNERS or numbers[1:] != (1,):
-        return planned
-    trainer, batches = run.trainer, caller.f_locals.get("len_dataloader")
-    if not batches:
-        return planned
-    needed = math.ceil(batches / trainer.args.gradient_accumulation_steps)
-    if needed != planned and trainer.args.max_steps <= 0:
-        patch.trigger()
+def round_up(run: Run, steps: int, batches: int) -> int:
+    args, needed = run.trainer.args, steps + 1
+    if args.max_steps > 0:  # the run is as long either way
+        is_on = patch.is_on() or (not run.steps_at_the_epochs_end and patch.corrects())
+    elif _has_a_shorter_schedule(run, steps):
+        return steps
+    else:
+        is_on = patch.corrects(by=1 / needed, of=filling.OF_THE_STEPS)
+    if not is_on:
+        return steps
+    run.overrides.enter_context(filling.at_the_end_of(filling.EVERY_EPOCH, patch, run))
     return needed
 
 
-patch.add("transformers.trainer:max", max_or_rounded_up)
-owner.join(patch, around_run=partial(filling.at_the_end_of, filling.EVERY_EPOCH, patch))
+def _has_a_shorter_schedule(run: Run, steps: int) -> bool:
+    """The further steps would be taken at a rate of 0, at one that rises again, or not at all."""
+    planned, needed = (math.ceil(run.trainer.args.num_train_epochs * n) for n in (steps, steps + 1))
+    ends = _schedule_length.ends_of(run.trainer)
+    if not patch.is_on() or needed in ends or not any(planned <= end < needed for end in ends):
+        return False
+    run.warn_once(
+        f"{patch.id} leaves this run its {planned} steps, for which your schedule is made. To "
+        f"train on every row of every epoch, make it for {needed}."
+    )
+    return True
+
+
+owner.join(patch, around_run=partial(planning.revised_by, round_up))
+checkpoints.keep(patch)

@@ -4,7 +4,8 @@ import contextlib
 from typing import Any, Iterator
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches.transformers._causal import shifts_labels
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
@@ -20,10 +21,11 @@ patch = Patch(
     "only for the classes whose names give their kind of loss away, which GPT-2's does not.",
     fix="Hides each row's first label from the count, for a causal language model.",
     affects=releases("transformers", since="4.46.2", open_through=NEWEST),
-    default=False,
+    footing=UPDATES,
     unpatched="the loss and its gradients were too small, by one part in the length of a row.",
-    limits="It changes the logged loss of nearly every causal run, which is why it is opt-in. The "
-    "count is left as it is in evaluation. A loss of your own is taken to shift its labels.",
+    limits="The count is left as it is in evaluation, and where you count yourself. For a loss of "
+    "your own, the labels must repeat `input_ids`. If the first step shows that it scores them in "
+    "place, or takes the first labels off the count, it gets Trainer's count from then on.",
     fingerprint=Fingerprint(
         FETCH,
         "transformers.trainer:Trainer._get_num_items_in_batch",
@@ -35,11 +37,15 @@ patch = Patch(
 @contextlib.contextmanager
 def _noting_a_causal_model(run: Run) -> Iterator[None]:
     is_left_out = getattr(run.trainer, "_loss_shifts_labels", False)
-    run.skips_first_label = not is_left_out and shifts_labels(run.trainer.model)
+    if run.has_stock_count and not is_left_out and shifts_labels(run.trainer.model):
+        from trainfix.patches.transformers._step.first_labels import FirstLabels
+
+        run.first_labels = FirstLabels(run, patch)
     yield
 
 
 owner.join(patch, around_run=_noting_a_causal_model)
+checkpoints.keep(patch)
 
 
 @patch.wrap(FETCH)
@@ -47,32 +53,8 @@ def count_what_is_scored(
     original: Original, self: Any, epoch_iterator: Any, *args: Any, **kwargs: Any
 ) -> Any:
     run = current_run(self)
-    if run is None or not run.skips_first_label:
+    if run is None or run.first_labels is None or not hasattr(epoch_iterator, "__next__"):
         return original(self, epoch_iterator, *args, **kwargs)
-    hidden: list[Any] = []
-    with contextlib.ExitStack() as loans:
-        fetched = original(self, _shifted(epoch_iterator, loans, hidden), *args, **kwargs)
-    if fetched[1] is not None:
-        _notice(run, hidden)
-    return fetched
-
-
-def _shifted(batches: Iterator[Any], loans: contextlib.ExitStack, hidden: list[Any]) -> Any:
-    from trainfix.patches.transformers._step.labels import labels_of
-
-    def shift(batch: Any) -> Any:
-        labels = labels_of(batch)
-        is_new = labels is not None and not any(labels is one for _, one in hidden)
-        if is_new and labels.dim() > 1:
-            hidden.append((labels[..., 0], labels[..., 1:]))
-            loans.enter_context(lent(batch, "labels", batch.get("shift_labels", hidden[-1][1])))
-        return batch
-
-    return map(shift, batches)
-
-
-def _notice(run: Run, hidden: list[Any]) -> None:
-    from trainfix.patches.transformers._step.labels import IGNORED
-
-    if hidden and (run.trainer.model_accepts_loss_kwargs or run.trainer.compute_loss_func):
-        run.trigger_if(patch, sum(first.ne(IGNORED).sum() for first, _ in hidden) > 0)
+    return run.first_labels.fetch(
+        lambda batches: original(self, batches, *args, **kwargs), epoch_iterator
+    )

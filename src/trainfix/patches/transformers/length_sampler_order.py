@@ -1,68 +1,76 @@
 from __future__ import annotations
 
-import weakref
-from typing import Any
+import os
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import ORDER
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches.transformers._library import NEWEST
 
-SAMPLER = "transformers.trainer:Trainer._get_train_sampler"
+if TYPE_CHECKING:
+    from trainfix.patches.transformers._epoch_order import EpochOrder
+
+TRAINER, CALLBACKS = "transformers.trainer:Trainer", "transformers.trainer_callback"
 
 patch = Patch(
     "transformers-length-sampler-order",
     summary="Grouped by length, a resumed epoch repeats some rows and leaves out others",
     symptoms=[SILENT],
-    cause="The sampler draws each epoch's order from the global generator. A checkpoint does not "
-    "hold the state that this had when its epoch began, and ranks may differ in it.",
-    fix="Draws the order from the run's seed and the epoch's number.",
+    cause="The sampler draws each epoch's order from a generator. A checkpoint does not hold the "
+    "state that this had when its epoch began, and ranks may differ in it.",
+    fix="Saves that state in the checkpoint, and draws a resumed epoch from it. Ranks that share "
+    "out one order draw it from the first rank's state. It does so for any sampler that has a "
+    "`generator` and no `set_epoch`.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
-    default=False,
-    unpatched="a resumed epoch skipped its first batches in another order than it had trained on.",
-    limits="It changes the order of every run that groups by length: keep it on, or off, for a "
-    "whole run.",
-    fingerprint=Fingerprint(SAMPLER, digests=["2955ebab6ca6", "529ba9cb0eed"]),
+    footing=ORDER,
+    unpatched="an epoch's batches were taken from two different orders, so rows were repeated and "
+    "others left out.",
+    limits="A checkpoint that was written without it does not hold the state: the rest of that "
+    "epoch is drawn anew, with a warning. Several ranks make one small broadcast an epoch.",
+    fingerprint=Fingerprint(
+        f"{TRAINER}._get_train_sampler", digests=["2955ebab6ca6", "529ba9cb0eed"]
+    ),
 )
+checkpoints.keep(patch)
+
+_order: ContextVar[EpochOrder | None] = ContextVar("order", default=None)
 
 
-class _Order:
-    def __init__(self, generator: Any) -> None:
-        self.generator = generator
-        self.epoch: int | None = None
+@patch.wrap(f"{TRAINER}._inner_training_loop")
+def follow_the_run(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    from trainfix.patches.transformers._epoch_order import EpochOrder
+
+    # A run that began without it keeps its order with it, and its later checkpoints gain the state.
+    is_wanted = patch.is_on() or patch.choice.why_off is None
+    order = EpochOrder(patch, self, kwargs.get("resume_from_checkpoint")) if is_wanted else None
+    token = _order.set(order)
+    try:
+        return original(self, *args, **kwargs)
+    finally:
+        _order.reset(token)
 
 
-_orders: weakref.WeakKeyDictionary[Any, _Order] = weakref.WeakKeyDictionary()  # by CallbackHandler
+@patch.wrap(f"{CALLBACKS}:CallbackHandler.on_epoch_begin")
+def prepare_the_draw(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    control, order = original(self, *args, **kwargs), _order.get()
+    if order is not None and order.trainer.callback_handler is self:
+        order.begin_an_epoch()
+    return control
 
 
-@patch.wrap(SAMPLER)
-def give_a_generator(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    import torch
-    from transformers.trainer_pt_utils import LengthGroupedSampler
-
-    sampler = original(self, *args, **kwargs)
-    if type(sampler) is LengthGroupedSampler:
-        order = _orders.setdefault(self.callback_handler, _Order(torch.Generator()))
-        sampler.generator = order.generator.manual_seed(_seed(self.args, order.epoch or 0))
-    return sampler
-
-
-@patch.wrap("transformers.trainer_callback:CallbackHandler.on_train_begin")
-def begin_again(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    if self in _orders:
-        _orders[self].epoch = None
+@patch.wrap(f"{CALLBACKS}:CallbackHandler.on_step_begin")
+def end_the_draw(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    order = _order.get()
+    if order is not None:
+        order.give_back_the_ranks_state()
     return original(self, *args, **kwargs)
 
 
-@patch.wrap("transformers.trainer_callback:CallbackHandler.on_epoch_begin")
-def seed_the_epoch(original: Original, self: Any, args: Any, state: Any, *more: Any) -> Any:
-    order = _orders.get(self)
-    if order is not None:
-        is_first = order.epoch is None
-        order.epoch = int(state.epoch or 0) if order.epoch is None else order.epoch + 1
-        order.generator.manual_seed(_seed(args, order.epoch))
-        if is_first and order.epoch and state.epoch % 1:
-            patch.trigger()
-    return original(self, args, state, *more)
-
-
-def _seed(args: Any, epoch: int) -> int:
-    return int(args.seed if args.data_seed is None else args.data_seed) + epoch
+@patch.wrap(f"{CALLBACKS}:TrainerState.save_to_json")
+def save_the_state(original: Original, self: Any, json_path: Any) -> Any:
+    order = _order.get()
+    if order is not None and order.trainer.state is self:
+        order.save(os.path.dirname(json_path))
+    return original(self, json_path)

@@ -19,8 +19,8 @@ patch = Patch(
     needs=["transformers-accumulation-undivided", *owner.NEEDS],
     limits="A loss or a model of your own is not weighed by tokens: divide its sum by "
     "`num_items_in_batch` for that. Nor is a compiled model, a run that offloads activations or "
-    "edits its labels, or a step that spans two epochs. Ranks weigh the same unless Trainer counts "
-    "across them: see `transformers-rank-token-mean`.",
+    "edits its labels, or a step that spans two epochs. The weights of ranks are left to "
+    "`transformers-rank-token-mean`.",
     fingerprint=Fingerprint(owner.STEP, digests=["a3c473ec8a14", "d7e3bb7aada7", "ff79913d0564"]),
 )
 

@@ -18,9 +18,7 @@ patch = Patch(
     unpatched="the resumed epoch's last gradients were added to the next epoch's first step, or "
     "lost if there was none.",
     needs=["transformers-accumulation-undivided", "transformers-window-sized-by-rows"],
-    limits="Before 4.52 Trainer finds its place in a later epoch than the first only with "
-    "`transformers-epoch-tail-dropped`. A subclass with a `get_batch_samples` of its own is left "
-    "alone.",
+    limits="A subclass with a `get_batch_samples` of its own is left alone.",
     fingerprint=Fingerprint(owner.LOOP, digests=["95c8fa035b50", "a22a4bb04c91", "ac6849708953"]),
 )
 

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +34,8 @@ OF_MEANS = ("z_loss_coefficient", "density_router_loss_weight")
 
 
 def divide_the_extras(micro: MicroBatch) -> bool:
+    from trainfix.patches.transformers._step import graph
+
     run, backward = micro.run, micro.backward
     if backward is None or not (backward.is_trainers_loss and micro.verdict.uses_the_count):
         return False
@@ -49,8 +50,8 @@ def divide_the_extras(micro: MicroBatch) -> bool:
     ]
     share = 1 / (given.ranks * micro.steps)
     for node in extras if share < 1 else ():
-        node.register_hook(functools.partial(_scaled, share))
-        patch.trigger()
+        graph.scale_at(node, share)
+        patch.trigger(by=1 / share - 1, of="that term")
     return bool(extras)
 
 
@@ -80,7 +81,3 @@ def _holders(model: Any) -> list[Any]:
 
     head = next(part for part in model.modules() if isinstance(part, PreTrainedModel))
     return [head, head.config, getattr(head.config, "text_config", None)]
-
-
-def _scaled(factor: float, gradients: Any, _: Any) -> Any:
-    return tuple(None if part is None else part * factor for part in gradients)

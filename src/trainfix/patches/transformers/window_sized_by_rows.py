@@ -17,10 +17,8 @@ patch = Patch(
     unpatched="some of each epoch's last batches were skipped, and the gradients of the others "
     "were added to the next epoch's first step.",
     needs=["transformers-step-without-sync"],
-    limits="The number of steps stays as Trainer planned it, without the short windows. So a run "
-    "of several epochs ends early, and resumes a step further on for each epoch, as it does for "
-    "any other number of rows: see `transformers-epoch-tail-dropped`. On 4.46 the short window "
-    "still shares a step with the next epoch's first batches.",
+    limits="The number of steps is left to `transformers-epoch-tail-dropped`. Without that, "
+    "on 4.46 the short window shares a step with the next epoch's first batches.",
     fingerprint=Fingerprint(
         "transformers.trainer:Trainer._inner_training_loop",
         digests=["a22a4bb04c91", "ad4a4e59fc86", "b1e3cdee3cb2", "bfe4f6bf8e83"],

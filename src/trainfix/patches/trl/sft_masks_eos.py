@@ -18,8 +18,8 @@ patch = Patch(
     affects=releases("trl", since="0.8.1", fixed="0.16.1", untested_since="0"),
     links=["https://github.com/huggingface/trl/issues/1623"],
     unpatched="no EOS token counted in the loss.",
-    limits="It adds no EOS to a text that has none. For a collator that you pass, and for "
-    "IterativeSFTTrainer, turn on `transformers-collator-masks-eos`.",
+    limits="It adds no EOS to a text that has none. A collator that you pass, and that of "
+    "IterativeSFTTrainer, is left to `transformers-collator-masks-eos`.",
     fingerprint=Fingerprint(INIT, digests=["605fea7b6764", "bd421dfe90f5", "f79e7b3945e4"]),
 )
 
@@ -38,6 +38,5 @@ def mend_own_collator(original: Original, self: Any, *args: Any, **kwargs: Any) 
 
 def keep_eos(collator: Any, examples: Any) -> Any:
     batch = type(collator).torch_call(collator, examples)
-    if restore_eos(collator, examples, batch):
-        patch.trigger()
+    restore_eos(patch, collator, examples, batch)
     return batch

@@ -33,6 +33,7 @@ def seeds(rank: Rank) -> None:
     require(len({share(seed) for seed in (1, 2, 3)}) == 3, "two seeds gave one order")
 
 
-@repro.case("one rank, and the user's generator", healthy=True)
+@repro.case("one rank, the user's generator, and no seed", healthy=True)
 def healthy(rank: Rank) -> Any:
-    return [share(1, ranks=1), share(1, generator=torch.Generator().manual_seed(5))]
+    own = torch.Generator().manual_seed(5)
+    return [share(1, ranks=1), share(1, generator=own), share(torch.seed())]

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from functools import partial
 
+import torch
+
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._trainer import llama
 
 repro = Reproducer(whole.prepare)
 EPOCHS = 3
+ROUNDS_DOWN = releases("transformers", fixed="4.52")
 
 
 def train(rank: Rank, rows: int) -> str:
@@ -34,3 +37,13 @@ def steps_at_the_end(rank: Rank) -> None:
     trainer = whole.new_trainer(rank, llama(), whole.texts(whole.UNEVEN[:6]), num_train_epochs=2)
     trainer.args.max_steps = -1
     whole.check(trainer, epochs=2)
+
+
+@repro.case("a schedule for the shorter plan", healthy=True, when=ROUNDS_DOWN)
+def own_schedule(rank: Rank) -> str:
+    trainer = whole.new_trainer(rank, llama(), whole.texts([5] * 10), num_train_epochs=EPOCHS)
+    trainer.args.max_steps = -1
+    optimizer = trainer.optimizer = torch.optim.SGD(trainer.model.parameters(), 0.1, momentum=0.9)
+    trainer.lr_scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, EPOCHS * 10 // 4)
+    trainer.train()
+    return training.digest(training.weights_of(trainer.model))

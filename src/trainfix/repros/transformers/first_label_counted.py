@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
-from trainfix.repros.kit.reproducer import Reproducer
+import torch
+
+from trainfix.repros.kit.reproducer import Reproducer, releases
 from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._trainer import gpt2, llama
 
@@ -18,3 +21,26 @@ repro.case("the first has none", healthy=True)(case(llama, whole.texts(whole.UNE
 repro.case("a masked model", healthy=True)(
     case(partial(whole.bert, "MaskedLM"), ROWS, whole.unshifted_loss)
 )
+
+
+def over_the_count(outputs: Any, labels: Any, num_items_in_batch: Any, less: int = 0) -> Any:
+    return whole.token_loss(outputs.logits, labels, reduction="sum") / (num_items_in_batch - less)
+
+
+def in_place(outputs: Any, labels: Any, num_items_in_batch: Any) -> Any:
+    flat = outputs.logits.flatten(0, 1), labels.flatten()
+    return torch.nn.functional.cross_entropy(*flat, reduction="sum") / num_items_in_batch
+
+
+def mean(outputs: Any, labels: Any, num_items_in_batch: Any) -> Any:
+    return whole.token_loss(outputs.logits, labels)
+
+
+own = partial(repro.case, when=releases("transformers", since="4.47.1"))
+# From 5.10 Trainer takes any loss on Llama to shift, so these are on GPT-2.
+SHIFTED = [{**row, "labels": row["labels"].roll(-1)} for row in ROWS]
+own("a loss of your own")(case(gpt2, ROWS, loss_func=over_the_count))
+own("one that takes them off itself")(case(gpt2, ROWS, loss_func=partial(over_the_count, less=4)))
+own("one that scores in place")(case(gpt2, ROWS, whole.unshifted_loss, in_place))
+own("labels that are shifted", healthy=True)(case(gpt2, SHIFTED, whole.unshifted_loss, in_place))
+own("a mean of your own", healthy=True)(case(gpt2, ROWS, loss_func=mean))

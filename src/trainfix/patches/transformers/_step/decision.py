@@ -8,7 +8,7 @@ from typing import NamedTuple, Sequence
 import torch
 
 from trainfix.core.declaration import Patch
-from trainfix.patches.transformers._step import loss_kind, origin, plan
+from trainfix.patches.transformers._step import loss_kind, plan
 from trainfix.patches.transformers._step.micro_batch import MicroBatch
 from trainfix.patches.transformers._step.plan import Correction, Given, Kind, Ratio, Verdict, doubt
 from trainfix.patches.transformers._step.run import COUNT, Run
@@ -92,9 +92,7 @@ def _switch_for_a_mean(micro: MicroBatch, given: Given) -> Patch | None:
         return switches[Correction.OLD_SIGNATURE]
     if not run.counts_labels:  # there only a short window is wrong
         return switches.get(Correction.TOKENS) or next(iter(run.fillers.values()), None)
-    if Correction.TRL_LOSS in switches and run.once(origin.packages_of, run.compute_loss) == {
-        "trl"
-    }:
+    if Correction.TRL_LOSS in switches and run.has_trls_loss:
         return switches[Correction.TRL_LOSS]
     is_models = micro.backward is not None and micro.backward.is_trainers_loss
     is_expected = micro.count is None or given.is_divided or loss_kind.by_contract(micro)

@@ -7,6 +7,7 @@ is called for a filler.
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, Callable, ContextManager, Dict
 
 from trainfix.core.declaration import Patch
@@ -14,6 +15,7 @@ from trainfix.patches._lending import lent
 from trainfix.patches.transformers._step.run import Run
 
 EVERY_EPOCH, RESUMED_EPOCH, STREAM = "every epoch", "the resumed epoch", "a stream"
+OF_THE_STEPS = "an epoch's steps"
 _DIVISOR = "current_gradient_accumulation_steps"
 _TAKE_A_BATCH = ("floating_point_ops", "_track_num_input_tokens")
 
@@ -40,7 +42,8 @@ def fillers(run: Run, like: Any, count: int) -> list[Any]:
     patch = patch_that_fills(run) if count else None
     if patch is None:
         return []
-    patch.trigger()
+    length, steps = run.epoch_length, run.trainer.args.gradient_accumulation_steps
+    patch.trigger(by=1 / math.ceil(length / steps) if length else None, of=OF_THE_STEPS)
     run.once(_hide, run)
     items = like.items() if hasattr(like, "items") else ()
     return [_Filler({name: part[:0] for name, part in items if getattr(part, "ndim", 0)})] * count

@@ -131,6 +131,13 @@ def factor_of(scaling: Scaling) -> float:
     return (1 / value if value else math.inf) if is_division(scaling[0]) else value
 
 
+def scale_at(node: Any, factor: float) -> None:
+    """Scale the gradients that the node passes on."""
+    node.register_hook(
+        lambda parts, _: tuple(one if one is None else one * factor for one in parts)
+    )
+
+
 def terms_of(edge: Edge, by_ranks: Any = None) -> list[Term]:
     """`by_ranks` is the node, if any, in which Trainer multiplied by the number of ranks."""
     found: list[Term] = []

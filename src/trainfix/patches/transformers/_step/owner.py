@@ -83,7 +83,7 @@ def _note_bypass(trainer: Any, has_looped: bool) -> None:
     for patch in _members if has_looped else ():
         patch.bypassed = why if is_bypassed else None
     if is_bypassed:
-        ids = ", ".join(sorted(patch.id for patch in _members))
+        ids = ", ".join(sorted(patch.id for patch in _members if patch.is_on()))
         warn(f"{why}. So these patches were not active: {ids}.")
 
 
@@ -91,7 +91,8 @@ def _own_the_run(original: Original, self: Any, *args: Any, **kwargs: Any) -> An
     if current_run(self) is not None:  # under another library's wrapper there may be two of ours
         return original(self, *args, **kwargs)
     members = dict(sorted(_members.items(), key=lambda item: item[0].id))
-    switches = {member.correction: patch for patch, member in members.items() if member.correction}
+    on = {patch: member for patch, member in members.items() if patch.is_on()}
+    switches = {member.correction: patch for patch, member in on.items() if member.correction}
     run = Run(self, switches, is_resumed=bool(kwargs.get("resume_from_checkpoint")))
     with run.going_on():
         for member in members.values():

@@ -6,17 +6,20 @@ import contextlib
 import contextvars
 from typing import TYPE_CHECKING, Any, Callable, Iterator, TypeVar
 
-from trainfix.core.declaration import Patch
+from trainfix.core.declaration import Patch, releases
 from trainfix.core.errors import warn
+from trainfix.core.notices import SMALL
 from trainfix.patches.transformers._loader import loader_of
 from trainfix.patches.transformers._step import origin
 from trainfix.patches.transformers._step.plan import Correction, Verdict
 
 if TYPE_CHECKING:
+    from trainfix.patches.transformers._step.first_labels import FirstLabels
     from trainfix.patches.transformers._step.micro_batch import MicroBatch
     from trainfix.patches.transformers._step.step import Step
 
 COUNT = "num_items_in_batch"
+STEPS_AT_THE_EPOCHS_END = releases("transformers", since="4.47")
 _COUNTERS = ("get_batch_samples", "_get_num_items_in_batch")
 
 _current: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
@@ -61,6 +64,23 @@ def _edits_of(tensor: Any) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+class _Size:
+    """The largest correction that a patch has made."""
+
+    def __init__(self, of: str) -> None:
+        self.of, self.calls, self.read = of, 0, 0.0
+        self.largest: Any = 0.0
+
+    def largest_on(self, by: Any) -> Any:
+        return self.largest if isinstance(self.largest, float) else self.largest.to(by.device)
+
+    def tell(self, patch: Patch) -> None:
+        if not isinstance(self.largest, float):
+            self.read = self.largest = float(self.largest.tolist())
+        if self.read:
+            patch.corrects(by=self.read, of=self.of)
+
+
 class Run:
     def __init__(self, trainer: Any, switches: dict[Correction, Patch], is_resumed: bool) -> None:
         from transformers import Trainer
@@ -69,13 +89,14 @@ class Run:
         self.counts_labels = hasattr(Trainer, "get_batch_samples")  # from 4.46
         self.overrides = contextlib.ExitStack()  # they end with the run
         self.fillers: dict[str, Patch] = {}  # by the kind of short window that each fills up
+        self.planners: list[Callable[[Run, int, int], int]] = []
         self.at_backward: list[Callable[[MicroBatch], bool]] = []
         # Whose code this is, before any override of ours hides it.
         self.compute_loss, self.training_step = trainer.compute_loss, trainer.training_step
         counters = (getattr(trainer, name, None) for name in _COUNTERS)
         self.has_stock_count = origin.is_librarys(*counters)
         self.has_old_signature = False  # a method was spared the count, on which it would fail
-        self.skips_first_label = False  # in Trainer's count
+        self.first_labels: FirstLabels | None = None
         # Where it is.
         self.fetched = 0
         self.window: Window | None = None
@@ -89,7 +110,7 @@ class Run:
         self.weighs_tokens, self.compiles = True, False
         self.scores_every_label: Any = True  # so far; then a flag on the labels' device
         self.idle_at: set[int] = set()  # the sizes of window at which there is nothing to do
-        self._unread: dict[Patch, tuple[int, Any]] = {}
+        self._sizes: dict[Patch, _Size] = {}
         self._answers: dict[Any, Any] = {}
 
     def once(self, ask: Callable[..., _Answer], *args: Any) -> _Answer:
@@ -108,6 +129,15 @@ class Run:
     @property
     def engine(self) -> Any:
         return engine_of(self.trainer)
+
+    @property
+    def steps_at_the_epochs_end(self) -> bool:
+        """Else it counts its windows across epochs."""
+        return self.once(STEPS_AT_THE_EPOCHS_END.covers_installed)
+
+    @property
+    def has_trls_loss(self) -> bool:
+        return self.once(origin.packages_of, self.compute_loss) == {"trl"}
 
     @property
     def epoch_length(self) -> int | None:
@@ -136,17 +166,16 @@ class Run:
         """Whether no code but transformers' own takes part in the loss and its backward."""
         return self.once(_is_stock, self)
 
-    def trigger_if(self, patch: Patch, differs: Any) -> None:
-        """A flag on a device is read after 1, 2, 4... calls and at the end, since reading waits."""
-        seen, flag = self._unread.get(patch, (0, False))
-        if flag is True:
-            return
-        seen, flag = seen + 1, differs | flag
-        if not isinstance(flag, bool) and (flag.device.type == "cpu" or not seen & (seen - 1)):
-            flag = flag.tolist()
-        self._unread[patch] = seen, flag
-        if flag is True:
-            patch.trigger()
+    def awaits_a_size(self, patch: Patch) -> bool:
+        """Whether all of its corrections so far have been small, if there were any."""
+        return patch not in self._sizes or self._sizes[patch].read < SMALL
+
+    def trigger_if(self, patch: Patch, by: Any, of: str) -> None:
+        """A size on a device is read after 1, 2, 4... calls and at the end, since reading waits."""
+        size = self._sizes.setdefault(patch, _Size(of))
+        size.calls, size.largest = size.calls + 1, by.clamp(min=size.largest_on(by))
+        if by.device.type == "cpu" or not size.calls & (size.calls - 1):
+            size.tell(patch)
 
     @contextlib.contextmanager
     def going_on(self) -> Iterator[None]:
@@ -154,9 +183,8 @@ class Run:
         try:
             with self.overrides:
                 yield
-            for patch, (_, flag) in self._unread.items():
-                if flag:
-                    patch.trigger()
+            for patch, size in self._sizes.items():
+                size.tell(patch)
         finally:
             _current.reset(token)
             vars(self).clear()  # its cycles would keep the model and the batches alive

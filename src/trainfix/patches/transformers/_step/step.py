@@ -167,7 +167,8 @@ class Step:
 
     def _triggered(self, ratio: Ratio) -> Ratio:
         for patch in ratio.patches:
-            patch.trigger(changed_result=not self.run.has_old_signature)
+            by = 1 / ratio.factor - 1 if len(ratio.patches) == 1 else None
+            patch.trigger(changed_result=not self.run.has_old_signature, by=by, of="the gradient")
         return ratio
 
     def _stays_idle(self, micro: MicroBatch) -> bool:

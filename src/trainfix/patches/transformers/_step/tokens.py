@@ -9,13 +9,15 @@ from typing import Any
 
 import torch
 
-from trainfix.patches.transformers._step import gradients, labels, origin
+from trainfix.core.declaration import Patch
+from trainfix.patches.transformers._step import gradients, graph, labels, origin
 from trainfix.patches.transformers._step.labels import Scored, ratio
 from trainfix.patches.transformers._step.micro_batch import MicroBatch
 from trainfix.patches.transformers._step.plan import Correction, Kind
 from trainfix.patches.transformers._step.run import Run, Window
 
 _TRAINERS, _KNOWN = 2, 3  # a rank sends its two counts of labels, Trainer's, and whether it knows
+_ACROSS = "average_tokens_across_devices"
 
 
 class TokenWeights:
@@ -50,7 +52,7 @@ class TokenWeights:
         parts = self._position if self._is_running else micro.steps
         share = scored.count * (parts * scored.count.numel())
         weight = ratio(share, scored.among(self._counts), scored.are_the_labels)
-        run.trigger_if(run.switches[Correction.TOKENS], weight.ne(1).any())
+        _report(run, run.switches[Correction.TOKENS], weight, "a micro-batch's weight")
         if self._is_running:
             self._rescale(micro, scored, by_rank)
         return weight if by_rank is None else weight * by_rank
@@ -98,17 +100,33 @@ class TokenWeights:
                 usable = all_know.to(scored.count.device) & scored.are_the_labels
                 weight = ratio(scored.among(own) * ranks, scored.among(everyones), usable)
             elif micro.verdict.uses_the_count and run.weighs_tokens:
-                weight = ratio(own[_TRAINERS] * ranks, everyones[_TRAINERS], all_know)
+                usable = all_know & _is_divided_by(micro, own[_TRAINERS])
+                weight = ratio(own[_TRAINERS] * ranks, everyones[_TRAINERS], usable)
             else:
                 return None
         elif scored is not None and self._counts is not None and _is_counted_across_ranks(micro):
-            shifts = run.skips_first_label or getattr(run.trainer, "_loss_shifts_labels", False)
+            shifts = run.first_labels is not None and run.first_labels.are_hidden
+            shifts = shifts or getattr(run.trainer, "_loss_shifts_labels", False)
             patch, own = run.switches[Correction.TOKENS], self._counts[int(shifts)]
             weight = ratio(own * ranks, micro.count, scored.are_the_labels)
         else:
             return None
-        run.trigger_if(patch, weight != 1)
+        _report(run, patch, weight, "a rank's weight")
         return weight
+
+
+def _report(run: Run, patch: Patch, weight: Any, of: str) -> None:
+    if run.awaits_a_size(patch):
+        run.trigger_if(patch, (weight - 1).abs().max(), of)
+
+
+def _is_divided_by(micro: MicroBatch, count: Any) -> Any:
+    """False where the user's code is seen to divide by another number, as by all ranks' count."""
+    terms = [] if micro.backward is None or micro.has_stock_loss else micro.backward.terms
+    divisors = [graph.saved(*one) for term in terms if term.is_sum for one in term.scalings]
+    numbers = [one for one in divisors if torch.is_tensor(one) and one.numel() == 1]
+    matches = [one.to(count.device).reshape(()) == count for one in numbers]
+    return torch.stack(matches).any() if matches else True
 
 
 def _gather(micro: MicroBatch, counts: Any) -> tuple[Any, Any]:
@@ -124,9 +142,8 @@ def are_due(micro: MicroBatch) -> bool:
     """Whether this is a library's mean, in a run that has had no other loss."""
     run = micro.run
     is_mean = micro.verdict.kind in (Kind.MEAN, Kind.AS_BEFORE) and not run.has_old_signature
-    is_trls = run.once(origin.packages_of, run.compute_loss) == {"trl"}
     is_librarys = micro.has_stock_loss or (
-        is_trls and micro.loss_func is None and _is_masked(micro)
+        run.has_trls_loss and micro.loss_func is None and _is_masked(micro)
     )
     is_on = Correction.TOKENS in run.switches and run.weighs_tokens and not run.splits_rows
     return is_mean and is_librarys and is_on and micro.labels is not None
@@ -150,9 +167,14 @@ def is_gathered(micro: MicroBatch) -> bool:
     # Before 4.46 it is done at Trainer's backward, which a subclass may leave out on one rank.
     if not (run.counts_labels or run.once(origin.is_librarys, run.training_step)):
         return False
-    counts_across = getattr(run.trainer.args, "average_tokens_across_devices", False)
-    is_done = counts_across and window.count is not None
-    return run.trainer.accelerator.num_processes > 1 and not is_done
+    return may_differ_by_rank(run.trainer.args, window.count is not None)
+
+
+def may_differ_by_rank(args: Any, has_count: bool) -> bool:
+    """Unless Trainer counts across ranks, or the script has turned that off where it is on."""
+    if getattr(args, _ACROSS, False):
+        return args.world_size > 1 and not has_count
+    return args.world_size > 1 and not getattr(type(args), _ACROSS, False)
 
 
 def _is_masked(micro: MicroBatch) -> bool:
@@ -183,5 +205,5 @@ def _is_counted_across_ranks(micro: MicroBatch) -> bool:
     run = micro.run
     if micro.count is None or micro.window is None or micro.count is not micro.window.count:
         return False
-    across = getattr(run.trainer.args, "average_tokens_across_devices", False)
+    across = getattr(run.trainer.args, _ACROSS, False)
     return bool(across and run.has_stock_count and run.trainer.accelerator.num_processes > 1)

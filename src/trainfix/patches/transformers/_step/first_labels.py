@@ -1,0 +1,118 @@
+"""Keep each row's first label out of Trainer's count, for a loss that is seen not to score it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any, Callable, Iterator
+
+import torch
+
+from trainfix.core.declaration import Patch
+from trainfix.patches._lending import lent
+from trainfix.patches.transformers import _alignment
+from trainfix.patches.transformers._step import graph
+from trainfix.patches.transformers._step.labels import IGNORED, labels_of
+from trainfix.patches.transformers._step.run import Run
+
+
+class FirstLabels:
+    """The count is made before the loss is seen. So the first step is a trial, and may undo it."""
+
+    def __init__(self, run: Run, patch: Patch) -> None:
+        self._run, self._patch = run, patch
+        self._are_unscored: bool | None = True if run.is_stock else None
+        self._is_count_used: bool | None = None  # until the trial
+        self._trial = contextlib.ExitStack()
+        run.overrides.callback(self._trial.close)
+        self._labels: list[Any] = []  # of the latest window
+        self._count: Any = None
+
+    @property
+    def are_hidden(self) -> bool:
+        return bool(self._are_unscored) and self._patch.is_on()
+
+    def fetch(self, fetch: Callable[[Iterator[Any]], Any], batches: Iterator[Any]) -> Any:
+        self._trial.close()
+        if self._are_unscored is False:
+            return fetch(batches)
+        self._labels = []
+        with contextlib.ExitStack() as loans:
+            fetched = fetch(map(functools.partial(self._hide, loans), batches))
+        self._count = fetched[1]
+        if self._count is not None and self._labels and self._are_unscored:
+            if self._is_count_used is None:
+                self._begin_the_trial()
+            else:
+                self._report()
+        return fetched
+
+    def _hide(self, loans: contextlib.ExitStack, batch: Any) -> Any:
+        labels = labels_of(batch)
+        if labels is None or labels.dim() < 2 or any(labels is one for one in self._labels):
+            return batch
+        if self._are_unscored is None:
+            self._are_unscored = _repeat_the_inputs(labels, batch.get("input_ids"))
+        self._labels += [labels, labels[..., 1:]]
+        if self.are_hidden:
+            loans.enter_context(lent(batch, "labels", batch.get("shift_labels", self._labels[-1])))
+        return batch
+
+    def _begin_the_trial(self) -> None:
+        accelerator = self._run.trainer.accelerator
+        backward = accelerator.backward
+
+        @functools.wraps(backward)
+        def look_first(loss: Any, **options: Any) -> Any:
+            if torch.is_tensor(loss) and loss.requires_grad:
+                self._judge(graph.terms_of(graph.edge_of(loss)))
+            return backward(loss, **options)
+
+        self._trial.enter_context(lent(vars(accelerator), "backward", look_first))
+
+    def _judge(self, terms: list[graph.Term]) -> None:
+        undone = [] if self._run.is_stock else self._to_undo(terms)
+        for node, factor in undone if self._patch.is_on() else ():
+            graph.scale_at(node, factor)
+        if undone:
+            self._are_unscored = False
+        elif self._is_count_used is None and self._are_unscored:
+            self._is_count_used = not all(term.is_mean for term in terms)
+            self._report()
+
+    def _to_undo(self, terms: list[graph.Term]) -> list[tuple[Any, float]]:
+        """The divisions that were right with Trainer's own count, and what restores each."""
+        args, labels = self._run.trainer.args, self._labels[::2]
+        ranks = args.world_size if getattr(args, "average_tokens_across_devices", False) else 1
+        # The other ranks are taken to have as many: asking them would need all to see the same.
+        firsts = int(self._firsts()) * ranks
+        count = float(torch.as_tensor(self._count).flatten()[0])
+        undone = {}
+        for term in terms if firsts else ():
+            for (node, _), factor in zip(term.scalings, term.factors()):
+                lacking = round(count - 1 / factor) if factor > 0 else -1
+                if term.is_sum and lacking == (0 if _is_in_place(term, labels) else firsts):
+                    undone[node] = 1 / (1 + firsts * factor)
+        return list(undone.items())
+
+    def _firsts(self) -> Any:
+        return sum(labels[..., 0].ne(IGNORED).sum() for labels in self._labels[::2])
+
+    def _report(self) -> None:
+        if self._is_count_used and self._run.awaits_a_size(self._patch):
+            everything: Any = sum(labels.ne(IGNORED).sum() for labels in self._labels[::2])
+            self._run.trigger_if(self._patch, self._firsts() / everything.clamp(min=1), "the loss")
+
+
+def _repeat_the_inputs(labels: Any, tokens: Any) -> bool | None:
+    """Then a causal loss has to shift them. None if there is no label to tell by."""
+    seen = _alignment.with_tokens(labels, tokens, IGNORED) if torch.is_tensor(tokens) else None
+    if seen is not None and not seen.scored:
+        return None
+    return seen is not None and seen.repeat > seen.follow
+
+
+def _is_in_place(term: graph.Term, labels: list[Any]) -> bool:
+    target: Any = graph.saved(term.node, "target") if term.is_cross_entropy else None
+    flat = (one.flatten() for one in labels if target is not None)
+    return any(one.shape == target.shape and one.to(target.device).equal(target) for one in flat)

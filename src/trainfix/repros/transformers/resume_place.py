@@ -1,0 +1,43 @@
+"""Epochs that end in a short window, resumed from every step of a plan that rounds them down."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.transformers import _whole_batch as whole
+from trainfix.repros.transformers._trainer import llama
+
+repro = Reproducer(whole.prepare)
+STEPS = 6
+
+
+def rows_seen(rank: Rank, rows: int, resume: str | None = None) -> list[Any]:
+    """Each with the step in which it was trained on."""
+    model, seen = llama(), []
+    saving: Any = {} if resume else {"save_strategy": "steps", "save_steps": 1}
+    trainer = whole.new_trainer(rank, model, whole.texts([5] * rows), num_train_epochs=3, **saving)
+    trainer.args.max_steps = -1
+    trainer.optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    trainer.lr_scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(trainer.optimizer, STEPS)
+    model.model.embed_tokens.register_forward_pre_hook(
+        lambda _, ids: seen.append([trainer.state.global_step, ids[0].tolist()])
+    )
+    trainer.train(resume_from_checkpoint=resume)
+    return seen
+
+
+def resume_from_each_step(rank: Rank, rows: int) -> list[Any]:
+    unbroken = rows_seen(rank, rows)
+    for step in range(1, STEPS):
+        resumed = rows_seen(rank, rows, str(rank.scratch / "run" / f"checkpoint-{step}"))
+        rest = [row for row in unbroken if row[0] >= step]
+        require(resumed == rest, f"from step {step} it trained on other rows")
+    return unbroken
+
+
+repro.case("a short window")(partial(resume_from_each_step, rows=10))
+repro.case("whole windows", healthy=True)(partial(resume_from_each_step, rows=8))

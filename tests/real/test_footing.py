@@ -1,0 +1,16 @@
+"""Resumes that cross from one set of patches to another, on real releases."""
+
+import pytest
+
+from tests.real.support import all_right, on, reproduce
+from tools.evidence.releases import releases_of
+
+IN_CI, OTHERS = ["4.44.2", "5.27.1"], ["4.38.2", "4.51.3", "4.57.6"]
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [on(releases_of("transformers").environment(one), ci=one in IN_CI) for one in IN_CI + OTHERS],
+)
+def test_a_resume_ends_as_its_unbroken_run_does(environment):
+    all_right(reproduce(environment, "tests.real.footing_cases", defaults=True))
