@@ -19,11 +19,6 @@ SUITE = Suite(
     "transformers",
     "tools.grid.trainer.cases",
     since="4.37",
-    opt_in=[
-        "transformers-epoch-tail-dropped",
-        "transformers-first-label-counted",
-        "transformers-length-sampler-order",
-        "transformers-rank-token-mean",
     ],
     beside=lambda release: (*of_its_day(_NEIGHBOURS, release), "cpu_ranks"),
 )
