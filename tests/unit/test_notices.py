@@ -78,6 +78,37 @@ import multiprocessing
 child = multiprocessing.get_context("fork").Process(target=patch.trigger)
 child.start(); child.join()
 """
+IN_A_POOL = """
+import multiprocessing, time
+done = multiprocessing.Event()
+def work():
+    patch.trigger(); done.set(); time.sleep(60)
+with multiprocessing.get_context("fork").Pool(1, work):
+    done.wait()
+"""
+KILLED = f"""
+import os, threading
+from trainfix.core import notices
+notices.WAIT_SECONDS = 0
+{IN_WORKERS}
+for thread in threading.enumerate()[1:]:
+    thread.join()
+os._exit(1)
+"""
+AFTER_ITS_RUN = """
+import multiprocessing, sys, types
+from trainfix.core import footing
+data = sys.modules["torch.utils.data"] = types.SimpleNamespace(get_worker_info=lambda: None)
+patch.footing, ended = footing.UPDATES, multiprocessing.Event()
+def work():
+    data.get_worker_info = lambda: "worker"
+    ended.wait(); patch.corrects()
+with footing.run():
+    footing.resume(None)
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+ended.set(); worker.join()
+"""
 
 
 @pytest.mark.parametrize(
@@ -89,8 +120,14 @@ child.start(); child.join()
         (IN_A_FORK, 1),
         (f"patch.trigger(){IN_A_FORK}", 1),
         (IN_WORKERS, 1),
+        (IN_A_POOL, 1),
+        (KILLED, 1),
+        (AFTER_ITS_RUN, 0),
     ],
-    ids=["exit", "error", "small", "fork", "before a fork", "data workers"],
+    ids=[
+        *("exit", "error", "small", "fork", "before a fork", "data workers", "pool"),
+        *("data workers of a job that is killed", "a worker that had the patch off"),
+    ],
 )
 def test_a_process_says_it_once_before_it_ends(script, lines):
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -14,7 +14,7 @@ from trainfix.core.errors import warn
 if TYPE_CHECKING:
     from trainfix.core.declaration import Patch
 
-CORRECTED, KEPT, MET = "corrected", "kept", "met"
+CORRECTED, KEPT, MET, _INFORMED = range(4)
 SMALL = 0.01
 WAIT_SECONDS = 60.0  # for the run's other corrections; a job that is killed never reaches its exit
 
@@ -25,8 +25,8 @@ class _Notice(NamedTuple):
     size: str = ""
 
 
-_waiting: dict[tuple[str, str], _Notice] = {}
-_said: set[tuple[str, str]] = set()
+_waiting: dict[tuple[int, str], _Notice] = {}
+_said: set[tuple[int, str]] = set()
 _timers: list[Any] = []
 _flushing_at_exit: set[int] = set()  # process ids
 
@@ -35,8 +35,8 @@ def corrected(patch: Patch, by: float | None, of: str) -> None:
     size = "" if by is None else f"{_share(by)} of {of}"
     if by is None or abs(by) >= SMALL:
         _add(CORRECTED, _Notice(patch, True, size))
-    elif ("small", patch.id) not in _said:
-        _said.add(("small", patch.id))
+    elif (_INFORMED, patch.id) not in _said:
+        _said.add((_INFORMED, patch.id))
         _inform(_corrections([_Notice(patch, True, size)]))
 
 
@@ -51,8 +51,12 @@ def met(patch: Patch) -> None:
 
 
 def hear_the_workers() -> None:
-    for patch in data_workers.heard():
-        patch.corrects()
+    """They say what they did: a worker can outlive the run whose footing it has."""
+    for patch, kind in data_workers.heard():
+        if kind == CORRECTED:
+            patch.trigger()
+        else:
+            _add(kind, _Notice(patch, kind == KEPT and patch.choice.why_off is not None))
 
 
 def flush() -> None:
@@ -73,11 +77,30 @@ def forget() -> None:
     _said.clear()
 
 
-def _add(kind: str, notice: _Notice) -> None:
+def _add(kind: int, notice: _Notice) -> None:
     key = kind, notice.patch.id
-    if key in _said or data_workers.tell_the_parent(notice.patch):
+    if key in _said or data_workers.tell_the_parent(notice.patch, kind):
         return
     _waiting[key] = notice
+    if _is_a_daemon():
+        flush()
+    else:
+        _flush_later()
+
+
+def _is_a_daemon() -> bool:
+    """A pool's worker is one. It is killed, and never reaches its exit."""
+    modules = (sys.modules.get(f"{name}.process") for name in ("multiprocessing", "multiprocess"))
+    return any(getattr(getattr(one, "_current_process", None), "daemon", False) for one in modules)
+
+
+def _listen_to_the_last_workers() -> None:
+    """Each epoch forks new ones, and a plain loop has no other time to hear them."""
+    if data_workers.have_news():
+        _flush_later()
+
+
+def _flush_later() -> None:
     if not _timers:
         import logging  # noqa: F401  before `flush` is registered, so that it shuts down after
         import threading
@@ -147,4 +170,6 @@ def _inform(message: str) -> None:
 
 data_workers.before_the_first_fork.append(_flush_at_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_all_to_the_parent)
+    os.register_at_fork(
+        after_in_parent=_listen_to_the_last_workers, after_in_child=_leave_all_to_the_parent
+    )
