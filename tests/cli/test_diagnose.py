@@ -6,6 +6,7 @@ import json
 import logging
 import lzma
 import tracemalloc
+from functools import partial
 
 import pytest
 
@@ -21,6 +22,7 @@ from tests.cli.support import (
 )
 from tests.real.support import INDEX
 from trainfix import CRASH, Patch, releases
+from trainfix.core import notices
 from trainfix.core.report import Entry
 from trainfix.diagnosis import stream
 from trainfix.diagnosis.loaders import LOADERS
@@ -347,10 +349,31 @@ def test_it_knows_the_line_of_a_patch_that_triggered(diagnose, caplog):
     words = {"summary": "", "symptoms": [CRASH], "cause": "", "fix": "", "unpatched": "it erred."}
     with caplog.at_level(logging.WARNING):
         Patch(declared.id, affects=declared.affects, **words).trigger()
+        notices.flush()
     done = diagnose(f"step 1\n{caplog.text * 3}".encode())
     [finding] = findings(done).values()
     assert (done.returncode, finding["id"], finding["line"]) == (0, declared.id, 2)
     assert finding["kind"] == "corrected"
+
+
+def test_it_knows_each_patch_of_a_gathered_line(diagnose, caplog):
+    sizes = {"accelerate-shuffle-seed": 0.3, ZERO2: None, "transformers-mean-of-means": 0.025}
+    words = {"summary": "", "symptoms": [CRASH], "cause": "", "fix": "", "unpatched": "it erred."}
+    with caplog.at_level(logging.WARNING):
+        for name, by in sizes.items():
+            Patch(name, affects=INDEX.load(name).affects, **words).trigger(by=by, of="a and b")
+        notices.flush()
+    kinds = {name: one["kind"] for name, one in findings(diagnose(caplog.text.encode())).items()}
+    assert kinds == dict.fromkeys(sizes, "corrected")
+
+
+@pytest.mark.parametrize("say", [partial(notices.kept, is_on=False), notices.met])
+def test_a_line_on_a_patch_that_is_off_is_a_note(diagnose, caplog, say):
+    with caplog.at_level(logging.WARNING):
+        say(INDEX.load("transformers-epoch-tail-dropped"))
+        notices.flush()
+    done = json.loads(diagnose(caplog.text.encode()).stdout)
+    assert [one["line"] for one in done["notes"]] == [1] and not done["findings"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from typing import Iterator, NamedTuple
 
 CORRECTED, FAILED, UNVERIFIED = "corrected", "failed", "unverified"
 _KINDS = {
-    b"corrected this run": CORRECTED,
     b"triggered:": CORRECTED,
     b"is failed:": FAILED,
     b"is unverified:": UNVERIFIED,
@@ -15,6 +14,10 @@ _KINDS = {
 _MARK = re.compile(rb"trainfix(?:: |\.[\w.]*Error: )([^\r\n]{0,2000})")
 # Strict mode joins several in one error.
 _OF_A_PATCH = re.compile(rb"(?:^|; )([\w-]+) (%b)" % b"|".join(_KINDS))
+# "a corrected this run", or "a (by 30% of the rows), b and c corrected this run".
+_NAMED = rb"([\w-]+)(?: \(by [^()]*\))?"
+_CORRECTIONS = re.compile(rb"(?:%b(?:, | and ))*%b corrected this run" % (_NAMED, _NAMED))
+_ONE_OF_THEM = re.compile(rb"(?:^|, | and )%b" % _NAMED)
 ON = "None: trainfix was on in this run."
 _ADVICE = {
     rb"version \S+ is on": ON,
@@ -24,6 +27,14 @@ _ADVICE = {
         "To resume under the same ones, set TRAINFIX_DEFAULTS and the patches' variables as "
         "they were. The record beside the checkpoint lists them."
     ),
+    rb"this run keeps .{0,200}? as its checkpoint was written": (
+        "None: the run goes on as it began. A new run has the patches that you selected."
+    ),
+    rb"this run met the bugs? of (a patch that is|patches that are) off": (
+        "Turn on what it names: `trainfix explain ID` gives the variable."
+    ),
+    rb"[\w-]+ leaves this run its \d+ steps": "Make your schedule for the steps that it gives.",
+    rb".{0,500}? holds no state of its sampler": "None: only the rest of that epoch is affected.",
     rb"cannot (write|compare) ": "The job went on without that record. Remove the cause it gives.",
     rb"[\w-]+ came too late": "Call apply() before the first backward pass.",
     rb"[\w-]+ cannot tell whether your loss": (
@@ -52,6 +63,10 @@ class Said(NamedTuple):
 def found_in(text: bytes) -> Iterator[Said]:
     for line in _MARK.finditer(text):
         message, start = line.group(1), line.start(1)
+        corrections = _CORRECTIONS.match(message)
+        for found in _ONE_OF_THEM.finditer(corrections[0] if corrections else b""):
+            name, span = found[1].decode(), (start + found.start(1), start + found.end())
+            yield Said(*span, f"{name} corrected this run", name, CORRECTED, _UNKNOWN_PATCH)
         for found in _OF_A_PATCH.finditer(message):
             words = b" ".join(found.groups()).decode().rstrip(":")
             span = start + found.start(1), start + found.end()

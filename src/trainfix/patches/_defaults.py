@@ -43,6 +43,7 @@ DEFAULT_SINCE = {
     "accelerate-resume-epoch": "0.4.0",
     "accelerate-resume-weights-only": "0.1.0",
     "accelerate-sampler-epoch": "0.6.0",
+    "accelerate-shuffle-by-epoch": "0.6.0",
     "accelerate-shuffle-seed": "0.6.0",
     "byteps-optimizer-broadcast": "0.1.0",
     "deepspeed-accumulation-scaling": "0.1.0",

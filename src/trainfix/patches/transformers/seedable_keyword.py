@@ -16,7 +16,6 @@ patch = Patch(
     affects=releases("transformers", since="4.38", fixed="4.45")
     & releases("accelerate", fixed="0.26"),
     errors=[f"got an unexpected keyword argument '{OPTION}'"],
-    limits="On several ranks, accelerate 0.24 then shows its fault `accelerate-shuffle-by-epoch`.",
     fingerprint=Fingerprint(
         "transformers.trainer:Trainer.create_accelerator_and_postprocess",
         digests=["58e6c6c971c9", "75b60d6bfa7d", "9f547cfb2502"],

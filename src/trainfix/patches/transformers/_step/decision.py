@@ -8,6 +8,7 @@ from typing import NamedTuple, Sequence
 import torch
 
 from trainfix.core.declaration import Patch
+from trainfix.core.errors import TrainfixError
 from trainfix.patches.transformers._step import loss_kind, plan
 from trainfix.patches.transformers._step.micro_batch import MicroBatch
 from trainfix.patches.transformers._step.plan import Correction, Given, Kind, Ratio, Verdict, doubt
@@ -54,10 +55,10 @@ def settle(run: Run, found: Finding) -> None:
         run.uncorrected_at.add(found.steps)
     run.weighs_tokens &= found.verdict.kind is not Kind.UNKNOWN
     if found.verdict.doubt:
-        _warn(run, found)
+        _tell_of_doubt(run, found)
 
 
-def _warn(run: Run, found: Finding) -> None:
+def _tell_of_doubt(run: Run, found: Finding) -> None:
     """Unless neither kind of loss would be corrected."""
     given, trainer = found.given, run.trainer
     if math.isnan(given.ranks):
@@ -68,14 +69,21 @@ def _warn(run: Run, found: Finding) -> None:
     kinds = [Kind.MEAN] if given.is_divided else [Kind.MEAN, Kind.SHARE]
     ratios = (ratio(run, found._replace(given=given, steps=steps), kind) for kind in kinds)
     patch = next((patch for each in ratios for patch in each.patches), None)
-    if patch is not None:
-        run.warn_once(
-            f"{patch.id} cannot tell whether your loss is already divided among the micro-batches "
-            f"of a step: {found.verdict.doubt}. From here on it leaves the gradients as Trainer "
-            "makes them. To settle it, set `trainer.loss_is_scaled_for_ga = False` if the loss is "
-            f"one micro-batch's mean, or `True` if your code divides by `{COUNT}` or by the "
-            "accumulation steps."
-        )
+    if patch is None:
+        return
+    what = (
+        f"{patch.id} cannot tell whether your loss is already divided among the micro-batches of "
+        f"a step: {found.verdict.doubt}."
+    )
+    remedy = (
+        "To settle it, set `trainer.loss_is_scaled_for_ga = False` if the loss is one "
+        f"micro-batch's mean, or `True` if your code divides by `{COUNT}` or by the accumulation "
+        "steps."
+    )
+    cured = run.cured_crash
+    if cured:  # which must not become a wrong run
+        raise TrainfixError(f"{what} Without {cured} this job crashes, so it stops here. {remedy}")
+    run.warn_once(f"{what} From here on it leaves the gradients as Trainer makes them. {remedy}")
 
 
 def _key(found: Finding) -> int:

@@ -174,12 +174,17 @@ def _doubt_of_a_cure(micro: MicroBatch, backward: Backward) -> Verdict | None:
         if own is not None and not micro.run.has_stock_count:
             count = float(own[0]) * ranks
         replicas = len({term.replica for term in counted})
-        weights = [
-            product(term.factors()) * count / replicas / (1 if term.is_times_ranks else ranks)
-            for term in counted
-        ]
-        is_cured |= min(weights) >= _LEAST_UNDONE
+        counts = [count / replicas / (1 if term.is_times_ranks else ranks) for term in counted]
+        weights = [product(term.factors()) * by for term, by in zip(counted, counts)]
+        is_cured |= min(weights) >= _LEAST_UNDONE and not _has_its_share(micro, counted, counts)
     return doubt("its scale may make up for this release already") if is_cured else None
+
+
+def _has_its_share(micro: MicroBatch, terms: Sequence[graph.Term], counts: list[float]) -> bool:
+    """Whether a mean, perhaps over fewer items, is weighed by the micro-batch's labels."""
+    own = () if micro.labels is None else labels.counts(micro.labels).tolist()
+    pairs = zip(sizes.weighted(micro, terms), counts)
+    return any(not term.is_sum and among(term.weight * count, own) for term, count in pairs)
 
 
 def _nodes_that_scale_by(numbers: Sequence[float], term: graph.Term) -> list[Any]:

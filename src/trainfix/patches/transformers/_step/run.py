@@ -6,7 +6,8 @@ import contextlib
 import contextvars
 from typing import TYPE_CHECKING, Any, Callable, Iterator, TypeVar
 
-from trainfix.core.declaration import Patch, releases
+from trainfix.core.data_workers import declared
+from trainfix.core.declaration import CRASH, Patch, releases
 from trainfix.core.errors import warn
 from trainfix.core.notices import SMALL
 from trainfix.patches.transformers._loader import loader_of
@@ -112,6 +113,8 @@ class Run:
         self.idle_at: set[int] = set()  # the sizes of window at which there is nothing to do
         self._sizes: dict[Patch, _Size] = {}
         self._answers: dict[Any, Any] = {}
+        # An earlier crash, as of an optional import, is one that the script may have caught.
+        self._crashes = [one for one in declared if one.symptoms == (CRASH,) and not one.triggered]
 
     def once(self, ask: Callable[..., _Answer], *args: Any) -> _Answer:
         """For an answer that is too slow to work out at every micro-batch."""
@@ -125,6 +128,11 @@ class Run:
         if message not in self._answers:
             self._answers[message] = None
             warn(message)
+
+    @property
+    def cured_crash(self) -> str | None:
+        """The id of a patch without which this `train()` would have crashed."""
+        return next((patch.id for patch in self._crashes if patch.triggered), None)
 
     @property
     def engine(self) -> Any:
