@@ -11,13 +11,9 @@ from trainfix.core.declaration import Original, Patch
 class Epochs:
     def __init__(self, trainer: Any, checkpoint: str | None) -> None:
         self.trainer, self.checkpoint = trainer, checkpoint
-        self.begun = 0
         # Set after the callbacks, which may read the loader too. The patch clears it.
         self.awaits_the_loader = False
         self.skips_batches = False  # this epoch goes on where the checkpoint left it
-
-    def before_epoch(self) -> None:
-        """Called ahead of the callbacks' `on_epoch_begin`."""
 
 
 _Run = TypeVar("_Run", bound=Epochs)
@@ -37,12 +33,9 @@ def follow(patch: Patch, kind: type[_Run]) -> Callable[[], _Run | None]:
 
     @patch.wrap("transformers.trainer_callback:CallbackHandler.on_epoch_begin")
     def note_the_epoch(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-        run = current.get()
-        if run is None or run.trainer.callback_handler is not self:
-            return original(self, *args, **kwargs)
-        run.before_epoch()
-        control = original(self, *args, **kwargs)
-        run.begun, run.awaits_the_loader, run.skips_batches = run.begun + 1, True, False
+        control, run = original(self, *args, **kwargs), current.get()
+        if run is not None and run.trainer.callback_handler is self:
+            run.awaits_the_loader, run.skips_batches = True, False
         return control
 
     @patch.wrap("accelerate.data_loader:skip_first_batches")

@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from typing import Any, Callable
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._lending import lent
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import origin
@@ -22,12 +24,15 @@ patch = Patch(
     "labels of all of them. Most classifiers, and many a `compute_loss_func`, return a mean.",
     fix="Undoes that for a loss that is seen to make no use of `num_items_in_batch`.",
     affects=releases("transformers", since="4.57", open_through=NEWEST),
+    footing=UPDATES,
     unpatched="`eval_loss` was too large by the number of ranks.",
     limits="Compiled code, ranks that share rows, and a mean whose code reads the count are left "
-    "alone. `trainer.loss_is_scaled_for_ga = False` says that the loss is a mean, and `True` that "
-    "your code divides it among the ranks itself.",
+    "alone. A division by the ranks is seen in `compute_loss` and `prediction_step`, but not in the "
+    "model or on the metrics. `trainer.loss_is_scaled_for_ga = True` says that your code makes "
+    "one, and `False` that the loss is a mean.",
     fingerprint=Fingerprint(f"{TRAINER}.compute_loss", f"{TRAINER}.prediction_step", digests=[]),
 )
+checkpoints.keep(patch)
 
 
 class _Batch:
@@ -37,45 +42,58 @@ class _Batch:
         self.trainer, self.model, self.ranks = trainer, model, ranks
         self.declared = getattr(trainer, "loss_is_scaled_for_ga", None)
         self.use = CountUse()
-        self.mean: Any = None  # the loss, once it is divided
+        self.mean: Any = None  # the loss over the ranks, if it was one that Trainer multiplied
 
     def watched(self, count: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self.model not in _is_compiled:
             functions = self.trainer.compute_loss, self.trainer.compute_loss_func
             _is_compiled[self.model] = origin.is_compiled(self.model, *functions)
         items = count(*args, **kwargs)
-        return items if _is_compiled[self.model] else self.use.on(items)
+        is_watched = self.declared is None and not _is_compiled[self.model]
+        return self.use.on(items) if is_watched else items
 
     def is_mean(self, count: Any) -> bool:
         if self.declared is not None:
             return not self.declared
         return self.use.follows(count) and not self.use.is_used
 
+    def is_made_up_for(self, loss: Any) -> bool:
+        """Whether a subclass went on to divide it, by the count or by the ranks."""
+        unpatched = loss * self.ranks if patch.is_on() else loss
+        is_the_mean = self.mean != 0 and abs(float(unpatched / self.mean) - 1) < ROUNDING
+        return bool(is_the_mean or self.use.is_used)
+
 
 _batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
 _is_compiled: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
-@patch.wrap(f"{TRAINER}.prediction_step")
-def watch_the_count(original: Original, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+@patch.wrap(f"{TRAINER}.evaluation_loop")
+def watch_each_step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     ranks = _ranks_it_multiplies_by(self)
     if ranks == 1:
-        return original(self, model, *args, **kwargs)
-    batch = _Batch(self, model, ranks)
+        return original(self, *args, **kwargs)
+    # On the instance, so as to see what a subclass's own returns.
+    step = functools.partial(_watch_the_count, self, ranks, self.prediction_step)
+    with lent(vars(self), "prediction_step", step):
+        return original(self, *args, **kwargs)
+
+
+def _watch_the_count(
+    trainer: Any, ranks: int, step: Original, model: Any, *args: Any, **kwargs: Any
+) -> Any:
+    batch = _Batch(trainer, model, ranks)
     token = _batch.set(batch)
     try:
-        with lent(vars(self), COUNT, functools.partial(batch.watched, getattr(self, COUNT))):
-            result = original(self, model, *args, **kwargs)
+        with lent(vars(trainer), COUNT, functools.partial(batch.watched, getattr(trainer, COUNT))):
+            result = step(model, *args, **kwargs)
     finally:
         _batch.reset(token)
-    loss, *rest = result
-    if batch.mean is None:
+    if batch.mean is None or result[0] is None:
         return result
-    # A subclass's `compute_loss` may have gone on to divide it, by the count or by the ranks.
-    is_divided_again = batch.mean != 0 and abs(float(loss * ranks / batch.mean) - 1) < ROUNDING
-    if is_divided_again or (batch.declared is None and batch.use.is_used):
-        return (loss * ranks, *rest)
-    patch.trigger(by=1 - 1 / ranks, of="eval_loss")
+    if batch.is_made_up_for(result[0].mean()):
+        return (result[0] * ranks, *result[1:]) if patch.is_on() else result
+    patch.corrects(by=1 - 1 / ranks, of="eval_loss")
     return result
 
 
@@ -88,6 +106,8 @@ def divide_a_mean(original: Original, self: Any, *args: Any, **kwargs: Any) -> A
     has_outputs = isinstance(result, tuple)
     loss = (result[0] if has_outputs else result) / batch.ranks
     batch.mean = loss.detach().mean()
+    if not patch.is_on():
+        return result
     return (loss, result[1]) if has_outputs else loss
 
 

@@ -7,6 +7,7 @@ import random
 from typing import Any, Callable
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.errors import TrainfixError, describe
 from trainfix.patches.transformers import _epochs
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._loader import loader_of
@@ -82,8 +83,7 @@ class _Run(_epochs.Epochs):
             return self.fetch(fetch)
         found, path = _states(), self.file_in(self.checkpoint)
         if os.path.isfile(path):
-            with open(path, encoding="utf-8") as file:
-                _set_states(json.load(file))
+            _load_states(path)
             patch.trigger()
         batch = self.fetch(fetch)
         if os.path.isfile(path):
@@ -141,15 +141,35 @@ def _states() -> list[Any]:
     import numpy
     import torch
 
-    kind, keys, *rest = numpy.random.get_state()
-    return [random.getstate(), (kind, keys.data, *rest), torch.get_rng_state().numpy().data]
+    state: Any = numpy.random.get_state(legacy=False)
+    kind, inner = state["bit_generator"], state["state"]
+    of_numpy: Any
+    if kind == "MT19937":
+        of_numpy = kind, inner["key"].data, inner["pos"], state["has_gauss"], state["gauss"]
+    else:  # after `set_bit_generator`
+        of_numpy = json.dumps(state, default=numpy.ndarray.tolist)
+    return [random.getstate(), of_numpy, torch.get_rng_state().numpy().data]
 
 
 def _set_states(states: list[Any]) -> None:
     import numpy
     import torch
 
-    (version, keys, gauss), (kind, words, *rest), of_torch = states
+    (version, keys, gauss), of_numpy, of_torch = states
     random.setstate((version, tuple(keys), gauss))
-    numpy.random.set_state((kind, list(words), *rest))
+    if isinstance(of_numpy, str):
+        numpy.random.set_state(json.loads(of_numpy))
+    else:
+        kind, words, *rest = of_numpy
+        numpy.random.set_state((kind, list(words), *rest))
     torch.set_rng_state(torch.tensor(list(of_torch), dtype=torch.uint8, device="cpu"))
+
+
+def _load_states(path: str) -> None:
+    try:
+        with open(path, encoding="utf-8") as file:
+            _set_states(json.load(file))
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise TrainfixError(
+            f"cannot read {path}: {describe(error)}. Delete it to draw one batch anew."
+        ) from error

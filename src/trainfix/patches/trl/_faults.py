@@ -1,6 +1,6 @@
 """What TRL gets wrong, and no patch corrects."""
 
-from trainfix.core.faults import CRASH, HANG, SILENT, Fault, releases
+from trainfix.core.faults import CRASH, SILENT, Fault, releases
 
 FAULTS = [
     Fault(
@@ -10,12 +10,6 @@ FAULTS = [
         "The experimental `GOLDTrainer` and `DistillationTrainer` do not divide their loss by the "
         "accumulation steps. Read from source",
         "Set `trainer.model_accepts_loss_kwargs = False`.",
-    ),
-    Fault(
-        "trl-orpo-gathers-logits",
-        HANG,
-        releases("trl", since="0.14", fixed="0.17"),
-        "On several ranks, ORPO and CPO gather logits whose lengths differ from rank to rank",
     ),
     Fault(
         "trl-dpo-import-transformers-5",

@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.trl._second_eos import with_one_eos
+from trainfix.patches.trl._second_eos import COLUMNS, doubled_ends, has_two
 
 PREPARE = "trl.trainer.dpo_trainer:DPOTrainer._prepare_dataset"
 
@@ -27,4 +27,12 @@ def keep_one_eos(
     original: Original, self: Any, dataset: Any, processing_class: Any, *args: Any, **kwargs: Any
 ) -> Any:
     prepared = original(self, dataset, processing_class, *args, **kwargs)
-    return with_one_eos(patch, self, dataset, prepared, processing_class)
+    ends = doubled_ends(self, dataset, prepared, processing_class)
+    if not ends:
+        return prepared
+    patch.trigger()
+    return prepared.map(_without_the_second, fn_kwargs={"eos": ends[0][-1]})
+
+
+def _without_the_second(row: Any, eos: int) -> dict[str, Any]:
+    return {one: row[one][:-1] if has_two(row[one], eos) else row[one] for one in COLUMNS}

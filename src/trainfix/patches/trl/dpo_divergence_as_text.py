@@ -3,6 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._lending import lent
 
 LOSS = "trl.trainer.dpo_trainer:DPOTrainer.dpo_loss"
@@ -14,9 +16,11 @@ patch = Patch(
     cause="The configuration makes it a string, which the loss compares with an enum's members.",
     fix="Gives the loss the string's member.",
     affects=releases("trl", since="0.28", fixed="0.29"),
+    footing=UPDATES,
     unpatched="the loss used the reverse KL divergence, not the one that was asked for.",
     fingerprint=Fingerprint(LOSS, "trl.trainer.dpo_config:DPOConfig.__post_init__", digests=[]),
 )
+checkpoints.keep(patch)
 
 
 @patch.wrap(LOSS)
@@ -24,8 +28,7 @@ def use_the_member(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
     from trl.trainer.dpo_config import FDivergenceType
 
     kind = getattr(self, "f_divergence_type", None)
-    if kind not in ("js_divergence", "alpha_divergence"):
+    if kind not in ("js_divergence", "alpha_divergence") or not patch.corrects():
         return original(self, *args, **kwargs)
-    patch.trigger()
     with lent(vars(self), "f_divergence_type", FDivergenceType(kind)):
         return original(self, *args, **kwargs)

@@ -3,6 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._lending import lent
 
 FORWARD = "trl.trainer.dpo_trainer:DPOTrainer.concatenated_forward"
@@ -16,12 +18,14 @@ patch = Patch(
     fix="With `keep_end`, keeps the last `max_length` tokens of each row.",
     affects=releases("trl", since="0.12", fixed="0.14"),
     links=["https://github.com/huggingface/trl/pull/2551"],
+    footing=UPDATES,
     unpatched="rows over `max_length` lost their end, and not their start.",
     limits="Rows with images, which are at their start, and a subclass with its own copy of "
     "`concatenated_forward` are left alone. Reference log-probabilities that were stored without "
     "trainfix must be computed again.",
     fingerprint=Fingerprint(FORWARD, digests=[]),
 )
+checkpoints.keep(patch)
 
 
 # The other adds a spare token to rows that fit, which must not count as one too many.
@@ -51,7 +55,7 @@ def _ends_of(rows: Any, length: int) -> Any:
     import torch
 
     prompts, completions = rows["prompt_attention_mask"], rows["completion_attention_mask"]
-    if not prompts[:, -1].all() or not completions[:, 0].all():
+    if not prompts[:, -1].all() or not completions[:, 0].all() or not patch.corrects():
         return rows
     width = prompts.shape[1]
     tokens = torch.cat([rows["prompt_input_ids"], rows["completion_input_ids"]], 1)
@@ -64,7 +68,6 @@ def _ends_of(rows: Any, length: int) -> Any:
     columns = split - width + torch.arange(tokens.shape[1] + 1, device=tokens.device)
     kept = ((start <= columns) & (columns < end)).to(prompts.dtype)
     tokens = tokens.gather(1, columns.clamp(max=tokens.shape[1] - 1))
-    patch.trigger()
     return {
         **rows,
         "prompt_input_ids": tokens[:, :width],

@@ -3,6 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 
 COLLATE = "trl.trainer.utils:DataCollatorForChatML.__call__"
 
@@ -14,10 +16,13 @@ patch = Patch(
     fix="Gives it each conversation tokenized without one.",
     affects=releases("trl", since="0.11.3", fixed="0.13"),
     links=["https://github.com/huggingface/trl/pull/2450"],
+    footing=UPDATES,
     unpatched="the model was trained to begin another turn after each completion.",
-    limits="Data workers that are spawned need `trainfix run`.",
+    limits="Data workers that are spawned need `trainfix run`, and do not know a resumed run's "
+    "footing.",
     fingerprint=Fingerprint(COLLATE, digests=[]),
 )
+checkpoints.keep(patch)
 
 
 @patch.wrap(COLLATE)
@@ -36,7 +41,7 @@ def _tokenized(collator: Any, row: Any) -> Any:
         )
 
     whole = text(False)
-    if not patch.triggered and whole != text(True):
-        patch.trigger()
+    if whole == text(True) or not patch.corrects():
+        return row
     options = {"truncation": True, "max_length": collator.max_length, "add_special_tokens": False}
     return {**row, **tokenizer(whole, **options)}

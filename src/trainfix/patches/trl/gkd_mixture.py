@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 
 LOSS = "trl.trainer.gkd_trainer:GKDTrainer.generalized_jsd_loss"
 IGNORED_LABEL = -100
@@ -18,9 +20,11 @@ patch = Patch(
     "and the reverse one at 1, as later releases do.",
     affects=releases("trl", since="0.11", fixed="0.16"),
     links=["https://github.com/huggingface/trl/pull/3043"],
+    footing=UPDATES,
     unpatched="the loss compared both models with the wrong mixture of them.",
     fingerprint=Fingerprint(LOSS, digests=[]),
 )
+checkpoints.keep(patch)
 _is_right_at_half: list[bool] = []
 
 
@@ -34,9 +38,8 @@ def mix_as_asked(
     temperature: float = 1.0,
     reduction: str = "batchmean",
 ) -> Any:
-    if beta == 0.5 and _mixes_probabilities(original):
+    if (beta == 0.5 and _mixes_probabilities(original)) or not patch.corrects():
         return original(student_logits, teacher_logits, labels, beta, temperature, reduction)
-    patch.trigger()
     terms = _divergence(student_logits / temperature, teacher_logits / temperature, beta)
     if labels is not None:
         terms = terms[labels != IGNORED_LABEL]

@@ -3,6 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._lending import lent
 
 SCORE = "trl.trainer.grpo_trainer:GRPOTrainer._generate_and_score_completions"
@@ -19,11 +21,14 @@ patch = Patch(
     "patch divides those advantages itself.",
     affects=releases("trl", since="0.22", fixed="0.22.2"),
     links=["https://github.com/huggingface/trl/pull/3992"],
+    footing=UPDATES,
     unpatched="the advantages were not scaled as `scale_rewards` says.",
     limits="With `none`, the logged `reward_std` is the batch's. With `batch`, the table of "
-    "completions shows the advantages before they are divided.",
+    "completions shows the advantages before they are divided. A script that names another "
+    "value to get round the bug must name the one that it means.",
     fingerprint=Fingerprint(SCORE, digests=[]),
 )
+checkpoints.keep(patch)
 
 
 @patch.wrap(SCORE)
@@ -31,10 +36,8 @@ def scale_as_asked(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
     asked, mode = self.scale_rewards, "train" if self.model.training else "eval"
     if asked not in NAMES:
         return original(self, *args, **kwargs)
-    with lent(vars(self), "scale_rewards", NAMES[asked]):
+    with lent(vars(self), "scale_rewards", NAMES[asked] if patch.is_on() else asked):
         scored = original(self, *args, **kwargs)
-    if asked == "batch":
+    if scored["advantages"].any() and patch.corrects() and asked == "batch":
         scored["advantages"] /= self._metrics[mode]["reward_std"][-1] + EPSILON
-    if not patch.triggered and scored["advantages"].any():
-        patch.trigger()
     return scored

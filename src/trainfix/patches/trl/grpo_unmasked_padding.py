@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from typing import Any, Mapping
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches.trl._temperature import temperature_of, tempered
 
 LOSS = "trl.trainer.grpo_trainer:GRPOTrainer.compute_loss"
@@ -18,34 +20,40 @@ patch = Patch(
     fix="Gives both the mask, and divides their logits.",
     affects=releases("trl", since="0.14", fixed="0.15"),
     links=["https://github.com/huggingface/trl/pull/2708"],
+    footing=UPDATES,
     unpatched="completions were scored under another distribution than they were drawn from.",
-    limits="A subclass with its own copy of `compute_loss` is left alone.",
+    limits="A subclass with its own copy of `compute_loss` is left alone. As in later releases, "
+    "the model is given no positions, so one with absolute positions still counts the padding.",
     fingerprint=Fingerprint(LOSS, digests=[]),
 )
+checkpoints.keep(patch)
 
 
 class _Scoring:
-    """Its hooks act on the calls that score. Those of `generate` name every argument."""
+    """Its hooks act on the calls that score."""
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
         self.prompts: Any = None  # tokenized; the trainer goes on to truncate them in place
 
+    def scores(self, args: Any, kwargs: Any) -> bool:
+        """`generate` names every argument, and a reward function may call either model too."""
+        return self.prompts is not None and len(args) == 1 and "num_logits_to_keep" in kwargs
+
     def mask(self, model: Any, args: Any, kwargs: Any) -> Any:
         from torch.nn.functional import pad
 
-        if not args or self.prompts is None or self.prompts["attention_mask"].all():
+        is_padded = self.scores(args, kwargs) and not self.prompts["attention_mask"].all()
+        if not is_padded or not patch.corrects():
             return None
-        patch.trigger()
         mask = self.prompts["attention_mask"].repeat_interleave(self.trainer.num_generations, 0)
         whole = pad(mask, (0, args[0].shape[1] - mask.shape[1]), value=1)
         return args, {"attention_mask": whole, **kwargs}
 
-    def temper(self, model: Any, args: Any, output: Any) -> Any:
+    def temper(self, model: Any, args: Any, kwargs: Any, output: Any) -> Any:
         temperature = temperature_of(self.trainer)
-        if not args or temperature == 1:
+        if not self.scores(args, kwargs) or temperature == 1 or not patch.corrects():
             return None
-        patch.trigger()
         return tempered(output, temperature)
 
 
@@ -59,7 +67,7 @@ def score_as_sampled(original: Original, self: Any, model: Any, *args: Any, **kw
         undo.callback(_scoring.reset, _scoring.set(scoring))
         for scorer in {model, self.ref_model} - {None}:
             undo.enter_context(scorer.register_forward_pre_hook(scoring.mask, with_kwargs=True))
-            undo.enter_context(scorer.register_forward_hook(scoring.temper))
+            undo.enter_context(scorer.register_forward_hook(scoring.temper, with_kwargs=True))
         return original(self, model, *args, **kwargs)
 
 

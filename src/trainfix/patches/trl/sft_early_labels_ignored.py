@@ -1,10 +1,12 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Mapping
+from typing import Any, Mapping
 
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches.trl import _sft
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import trainer as checkpoints
+from trainfix.patches.trl import _collating, _sft
 
 patch = Patch(
     "trl-sft-early-labels-ignored",
@@ -17,11 +19,13 @@ patch = Patch(
     affects=releases("trl", since="0.8.1", fixed="0.16.1", untested_since="0"),
     errors=["Perhaps your features (`labels` in this case) have excessive nesting"],
     links=["https://github.com/huggingface/trl/pull/3589"],
+    footing=UPDATES,
     unpatched="the dataset's labels were ignored, and every token counted in the loss.",
     limits="From 0.14 `packing=True` drops the column, and from 0.15 so does Liger. A column that "
     "mostly differs from the tokens, such as tags or shifted labels, is left alone.",
     fingerprint=Fingerprint(_sft.INIT, digests=[]),
 )
+checkpoints.keep(patch)
 
 
 # The other gives back each real EOS, of which the dataset's labels may hide some.
@@ -30,13 +34,10 @@ def mend_own_collator(original: Original, self: Any, *args: Any, **kwargs: Any) 
     original(self, *args, **kwargs)
     collator = _sft.built_collator(self, args, kwargs)
     if collator is not None:
-        # On the instance, so that it reaches data workers that are spawned.
-        stock = functools.partial(type(collator).torch_call, collator)
-        collate = vars(collator).get("torch_call", stock)
-        collator.torch_call = functools.partial(use_the_labels, collator, collate)
+        _collating.mend(patch, collator, functools.partial(use_the_labels, collator))
 
 
-def use_the_labels(collator: Any, collate: Callable[[Any], Any], examples: Any) -> Any:
+def use_the_labels(collator: Any, collate: Original, examples: Any) -> Any:
     import torch
 
     if collator.mlm or not all(map(_labels_each_token, examples)):
@@ -54,8 +55,11 @@ def use_the_labels(collator: Any, collate: Callable[[Any], Any], examples: Any) 
     batch["labels"] = labels.masked_fill(unpatched == _sft.IGNORED_LABEL, _sft.IGNORED_LABEL)
     changed = int((batch["labels"] != unpatched).sum())
     if changed:
-        patch.trigger(by=changed / int((unpatched != _sft.IGNORED_LABEL).sum()), of="the labels")
-    elif any(len(row["labels"]) != tokens.shape[1] for row in examples):
+        share = changed / int((unpatched != _sft.IGNORED_LABEL).sum())
+        return batch if patch.corrects(by=share, of="the labels") else collate(examples)
+    if any(len(row["labels"]) != tokens.shape[1] for row in examples):
+        if not patch.is_on():
+            return collate(examples)
         patch.trigger(changed_result=False)
     return batch
 

@@ -42,9 +42,12 @@ def over(read: Callable[[Any], Any]) -> Loss:
 
 
 def evaluate(
-    rank: Rank, loss: Loss = mean, func: Loss | None = None, after: Loss | None = None
+    rank: Rank, loss: Loss = mean, func: Loss | None = None, after: Loss | None = None, divisor: int = 1
 ) -> float:
-    """func: a `compute_loss_func`. after: what a subclass makes of Trainer's loss."""
+    """func: a `compute_loss_func`. after: what a subclass makes of Trainer's loss.
+
+    divisor: what its `prediction_step` divides by.
+    """
     from transformers import Trainer, TrainingArguments
 
     def compute_loss_func(outputs: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
@@ -54,11 +57,17 @@ def evaluate(
         value, outputs = Trainer.compute_loss(self, model, inputs, **options)
         return after and after(value, inputs["labels"], options.get("num_items_in_batch")), outputs
 
+    def prediction_step(self: Any, *args: Any, **options: Any) -> Any:
+        value, *rest = Trainer.prediction_step(self, *args, **options)
+        return (value / divisor, *rest)
+
     if not torch.distributed.is_initialized():
         training.join_ranks(rank)
     options = {"use_cpu": True, "ddp_backend": "gloo", "report_to": [], "disable_tqdm": True}
     arguments = TrainingArguments(str(rank.scratch), per_device_eval_batch_size=2, **options)
-    kind = type("Subclass", (Trainer,), {"compute_loss": compute_loss} if after else {})
+    methods: dict[str, Any] = {"compute_loss": compute_loss} if after else {}
+    methods.update({"prediction_step": prediction_step} if divisor > 1 else {})
+    kind = type("Subclass", (Trainer,), methods)
     trainer = kind(Classifier(loss), arguments, compute_loss_func=func and compute_loss_func)
     rows = [{"logits": logits, "labels": label} for logits, label in zip(LOGITS, LABELS)]
     got, want = float(trainer.evaluate(rows)["eval_loss"]), float(cross_entropy(LOGITS, LABELS))
@@ -90,4 +99,5 @@ def made_up_for(rank: Rank) -> list[float]:
     return [
         evaluate(rank, after=lambda loss, labels, count: loss / rank.world_size),
         evaluate(rank, after=lambda loss, labels, count: loss * len(labels) / count),
+        evaluate(rank, divisor=rank.world_size),
     ]

@@ -90,6 +90,12 @@ def seldom(rank: Rank) -> None:
     require(rows_seen(rank, Seldom(), 3, save_steps=3) == unbroken[6:], "the rows differ")
 
 
+@repro.case("another generator of NumPy's", when=TESTED & releases("numpy", since="1.24"))
+def other_generator(rank: Rank) -> None:
+    numpy.random.set_bit_generator(numpy.random.PCG64(0))
+    resume(rank, Noisy(), 1, 2)
+
+
 @repro.case("a dataset that draws nothing", healthy=True, when=TESTED)
 def healthy(rank: Rank) -> Any:
     rows = resume(rank, [{"row": row} for row in range(ROWS)], 1, 2)

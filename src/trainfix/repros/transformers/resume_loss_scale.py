@@ -58,6 +58,16 @@ def unbroken(rank: Rank) -> str:
     return train(rank, fp16=True)
 
 
+@repro.case("a script's own file of that name, and a damaged one", healthy=True)
+def foreign(rank: Rank) -> list[str]:
+    train(rank, fp16=True)
+    folder = rank.scratch / "checkpoint-6"
+    torch.save({"scaler": {"scale": 2.0}}, folder / "scaler.pt")
+    own = train(rank, True, str(folder))
+    (folder / "scaler.pt").write_bytes(b"cut off")
+    return [own, train(rank, True, str(folder))]
+
+
 @repro.case("float32", healthy=True)
 def healthy(rank: Rank) -> Any:
     return [resume(rank, fp16=False), sorted(os.listdir(rank.scratch / "checkpoint-6"))]

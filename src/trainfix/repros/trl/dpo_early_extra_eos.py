@@ -31,7 +31,21 @@ def evaluated(rank: Rank) -> None:
         models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
         trainer = new_trainer(rank, "DPO", [SHORT], tokenizer, {}, eval_dataset=given, **models)
         prepared = trainer.eval_dataset if given is rows else trainer.eval_dataset["chat"]
-        require(prepared[0]["chosen_input_ids"] == [5, 5, 1], f"the row is {prepared[0]}")
+        got = trainer.data_collator([prepared[0]])["chosen_input_ids"].tolist()
+        require(got == [[5, 5, 1]], f"the completion is {got}")
+
+
+@repro.case("a script that takes it off itself", healthy=True, when=TESTED)
+def made_up_for(rank: Rank) -> Any:
+    tokenizer = _tiny.tokenizer("<p>", chat_template=TEMPLATE)
+    turns = [{"role": "assistant", "content": text} for text in "ab"]
+    models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
+    trainer = new_trainer(rank, "DPO", [{**CHAT, "chosen": turns}], tokenizer, {}, **models)
+    columns = "chosen_input_ids", "rejected_input_ids"
+    rows = trainer.train_dataset.map(lambda row: {one: row[one][:-1] for one in columns})
+    got = trainer.data_collator([rows[0]])["chosen_input_ids"].tolist()
+    require(got == [[2, 1, 3, 1]], f"the completion is {got}")
+    return got
 
 
 @repro.case("plain text, and a template with no EOS", healthy=True, when=TESTED)

@@ -56,6 +56,19 @@ def cold(rank: Rank) -> None:
     step(rank, ["a b", "c d"], 0.5)
 
 
+@repro.case("a reward function that asks the reference", healthy=True, when=SAMPLES_IN_THE_LOSS)
+def asking(rank: Rank) -> str:
+    trainer, answers = _grpo.new_trainer(rank, [], temperature=0.5), {}
+
+    def reward(**_: Any) -> Any:
+        answers["logits"] = trainer.ref_model(torch.tensor([[2, 3, 4]])).logits.detach()
+        return REWARDS.flatten().tolist()
+
+    trainer.reward_funcs = [reward]
+    trainer.compute_loss(trainer.model, [{"prompt": "a"}, {"prompt": "b c"}])
+    return training.digest(answers)
+
+
 @repro.case("prompts of one length, at 1", healthy=True, when=SAMPLES_IN_THE_LOSS)
 def healthy(rank: Rank) -> str:
     return step(rank, ["a b", "c d"], 1.0)

@@ -1,4 +1,4 @@
-"""Resume a shuffled run, and compare its rows with those of the unbroken one."""
+"""Before 4.38 Trainer shuffles with torch's sampler. Resume, and compare with the unbroken run."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers._cpu import on_the_cpu
 from trainfix.repros.transformers._recording import Recorder, prepare
 from trainfix.repros.transformers._trainer import stay_in_one_process
@@ -66,7 +66,7 @@ def workers(rank: Rank) -> None:
     resume(rank, 6, dataloader_num_workers=1)
 
 
-@repro.case("a sampler with a generator of its own", when=releases("transformers", fixed="4.38"))
+@repro.case("a sampler with a generator of its own")
 def own_generator(rank: Rank) -> None:
     def sampler() -> Any:
         generator = torch.Generator().manual_seed(1)
@@ -78,11 +78,3 @@ def own_generator(rank: Rank) -> None:
 @repro.case("two ranks", ranks=2)
 def two_ranks(rank: Rank) -> None:
     resume(rank, 4, 6)
-
-
-@repro.case("an unbroken run, a resume between epochs, and one with no saved order", healthy=True)
-def healthy(rank: Rank) -> Any:
-    unbroken = resume(rank, 4)
-    for added in (rank.scratch / "run").glob("*/trainfix*"):
-        added.unlink()
-    return [unbroken, rows_seen(rank, 6)]
