@@ -22,7 +22,7 @@ patch = Patch(
 )
 
 
-@patch.wrap(ORPO)
+@patch.wrap(ORPO, optional=True)
 @patch.wrap(CPO, optional=True)
 def gather_means(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     accelerator = self.accelerator
