@@ -15,6 +15,15 @@ FAULTS = [
         "Set `trainer.loss_is_scaled_for_ga = False` if you get that warning.",
     ),
     Fault(
+        "transformers-resume-shuffled",
+        SILENT,
+        releases("transformers", since="4.31", fixed="4.38", untested_since="0")
+        & releases("accelerate", since="0.26"),
+        "A checkpoint that was written without `transformers-length-sampler-order` does not hold "
+        "its epoch's order. A resume inside that epoch shuffles the rest anew, with a warning",
+        "Resume from an epoch's end. Checkpoints written with that patch resume exactly.",
+    ),
+    Fault(
         "transformers-loss-func-no-count",
         CRASH,
         releases("transformers", since="4.46.2", fixed="4.47.1")
