@@ -148,7 +148,7 @@ def main(patch, name, *arguments):
     logging.getLogger("trainfix").addHandler(handler)
     weights = list(framework(False, *arguments).parameters())
     together()
-    paths = [path for path in Path("saved").rglob("*.json") if "trainfix" in str(path)]
+    paths = [*Path("saved").rglob("trainfix.json"), *Path("saved").rglob(".trainfix/*.json")]
     found["records"] = {str(path): json.loads(path.read_text()) for path in paths}
 
     def resume(phase):

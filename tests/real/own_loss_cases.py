@@ -188,6 +188,9 @@ SHARES = {
     "over a float of the count": lambda p: p.total / float(p.count),
     "times a reciprocal": lambda p: p.total * (1 / p.count),
     "a weighted mean": lambda p: p.mean * (p.own / p.count),
+    "a weighted mean of fewer items": lambda p: (
+        weighted(p.each, p.labels[:, 1:].flatten().clamp(min=0) % 2 + 1e-3) * (p.own / p.count)
+    ),
     "each item over the count": lambda p: (p.each / p.count).sum(),
     "two heads, stacked": lambda p: torch.stack([p.total / p.count, p.total / p.count]).mean(),
     "with an extra": lambda p: p.total / p.count + 0.1 * p.rows,

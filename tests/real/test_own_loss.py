@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.real.support import on, story
+from tests.real.support import on, reproduce, story
 from tools.evidence.releases import releases_of
 from trainfix.repros.kit import runner
 
@@ -49,3 +49,16 @@ def test_right_or_untouched_with_one_warning(environment, hardware):
         if before.verdict == "right" and is_changed and not after.case.endswith("clipped"):
             faults.append((after.case, "changed"))
     assert not faults
+
+
+NEWER_TRAINER = ("transformers==4.57.6", "tokenizers==0.22.1", "huggingface_hub==0.34.4")
+
+
+@pytest.mark.parametrize(
+    "where", [on(releases_of("accelerate").environment("1.0.1", *NEWER_TRAINER))]
+)
+def test_doubt_stops_a_job_that_would_have_crashed(where):
+    cases = ["mean: a mean", "in doubt: over a constant"]
+    mean, doubtful = reproduce(where, "tests.real.own_loss_cases", defaults=True, cases=cases)
+    assert (mean.verdict, doubtful.verdict) == ("right", "crash"), story([mean, doubtful])
+    assert "Without accelerate-keep-torch-compile this job crashes" in doubtful.output

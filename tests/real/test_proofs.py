@@ -9,6 +9,7 @@ from tools.evidence.records import all_records
 from tools.evidence.sweep import by_environment
 from trainfix.core.gate import Placement, release_of
 from trainfix.core.hooks import AroundImport
+from trainfix.diagnosis import own_lines
 from trainfix.repros.kit import judge
 from trainfix.repros.kit.outcome import START_UP
 
@@ -56,7 +57,8 @@ def check_cured(examined):
     for crash in (outcome for outcome in unpatched if outcome.verdict == "crash"):
         assert any(error in crash.output for error in patch.errors), story([crash])
         assert_diagnosed(crash.output, patch.id)
-    warned = any(f"{patch.id} corrected this run" in outcome.output for outcome in patched)
+    said = [one for outcome in patched for one in own_lines.found_in(outcome.output.encode())]
+    warned = any((one.patch_id, one.kind) == (patch.id, own_lines.CORRECTED) for one in said)
     assert warned or "silent" not in kinds
     assert [one.case for one in patched if one.healthy and patch.id in one.triggered] == []
     assert examined.recognised, f"its fingerprint lacks {examined.digest}"
