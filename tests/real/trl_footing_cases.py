@@ -61,7 +61,11 @@ def cross(rank, job):
 JOBS = {
     "DPO on chat rows": (partial(dpo, row=CHAT), "0.12", "0.14"),
     "DPO on long rows": (partial(dpo, row=LONG, max_length=8), "0.12", "0.14"),
-    "DPO's divergence": (partial(dpo, row=SHORT, f_divergence_type="js_divergence"), "0.28", "0.29"),
+    "DPO's divergence": (
+        partial(dpo, row=SHORT, f_divergence_type="js_divergence"),
+        "0.28",
+        "0.29",
+    ),
     "SFT with labels": (sft, "0.12", "0.16.1"),
     "GKD's mixture": (partial(gkd, beta=0.1), "0.12", "0.16"),
     "GKD's rows": (partial(gkd, ending="{{ 'f' if add_generation_prompt }}"), "0.12", "0.13"),

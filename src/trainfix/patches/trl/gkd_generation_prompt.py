@@ -20,7 +20,7 @@ patch = Patch(
     unpatched="the model was trained to begin another turn after each completion.",
     limits="Data workers that are spawned need `trainfix run`, and do not know a resumed run's "
     "footing.",
-    fingerprint=Fingerprint(COLLATE, digests=[]),
+    fingerprint=Fingerprint(COLLATE, digests=["84e92645ed02"]),
 )
 checkpoints.keep(patch)
 

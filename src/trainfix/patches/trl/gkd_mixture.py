@@ -22,7 +22,7 @@ patch = Patch(
     links=["https://github.com/huggingface/trl/pull/3043"],
     footing=UPDATES,
     unpatched="the loss compared both models with the wrong mixture of them.",
-    fingerprint=Fingerprint(LOSS, digests=[]),
+    fingerprint=Fingerprint(LOSS, digests=["81d58adf9f30", "fdb70f07e8ba"]),
 )
 checkpoints.keep(patch)
 _is_right_at_half: list[bool] = []

@@ -26,7 +26,7 @@ patch = Patch(
     limits="With `none`, the logged `reward_std` is the batch's. With `batch`, the table of "
     "completions shows the advantages before they are divided. A script that names another "
     "value to get round the bug must name the one that it means.",
-    fingerprint=Fingerprint(SCORE, digests=[]),
+    fingerprint=Fingerprint(SCORE, digests=["e349a73758aa"]),
 )
 checkpoints.keep(patch)
 

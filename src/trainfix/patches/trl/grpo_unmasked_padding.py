@@ -24,7 +24,7 @@ patch = Patch(
     unpatched="completions were scored under another distribution than they were drawn from.",
     limits="A subclass with its own copy of `compute_loss` is left alone. As in later releases, "
     "the model is given no positions, so one with absolute positions still counts the padding.",
-    fingerprint=Fingerprint(LOSS, digests=[]),
+    fingerprint=Fingerprint(LOSS, digests=["c4488a9e72d6"]),
 )
 checkpoints.keep(patch)
 

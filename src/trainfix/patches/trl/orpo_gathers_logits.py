@@ -18,7 +18,7 @@ patch = Patch(
     affects=releases("trl", since="0.14", fixed="0.17"),
     links=["https://github.com/huggingface/trl/pull/3069"],
     limits="The logged `logits/chosen` and `logits/rejected` may differ in their last digits.",
-    fingerprint=Fingerprint(ORPO, digests=[]),
+    fingerprint=Fingerprint(ORPO, digests=["d351a1cd6fd3"]),
 )
 
 

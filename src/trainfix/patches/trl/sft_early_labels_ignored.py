@@ -23,7 +23,7 @@ patch = Patch(
     unpatched="the dataset's labels were ignored, and every token counted in the loss.",
     limits="From 0.14 `packing=True` drops the column, and from 0.15 so does Liger. A column that "
     "mostly differs from the tokens, such as tags or shifted labels, is left alone.",
-    fingerprint=Fingerprint(_sft.INIT, digests=[]),
+    fingerprint=Fingerprint(_sft.INIT, digests=["605fea7b6764", "bd421dfe90f5", "f79e7b3945e4"]),
 )
 checkpoints.keep(patch)
 

@@ -42,7 +42,11 @@ def over(read: Callable[[Any], Any]) -> Loss:
 
 
 def evaluate(
-    rank: Rank, loss: Loss = mean, func: Loss | None = None, after: Loss | None = None, divisor: int = 1
+    rank: Rank,
+    loss: Loss = mean,
+    func: Loss | None = None,
+    after: Loss | None = None,
+    divisor: int = 1,
 ) -> float:
     """func: a `compute_loss_func`. after: what a subclass makes of Trainer's loss.
 
