@@ -1,4 +1,4 @@
-"""Shuffled resumes on old transformers, and TRL's resumes under another set of patches."""
+"""Shuffled resumes on old transformers, and resumes that must keep the loss they began with."""
 
 import pytest
 
@@ -18,3 +18,8 @@ def test_a_shuffled_run_resumes_in_its_order(environment):
 @pytest.mark.parametrize("environment", environments("trl", "0.12.2", "0.14.0", "0.22.0", "0.28.0"))
 def test_trl_keeps_the_loss_that_a_run_began_with(environment):
     all_right(reproduce(environment, "tests.real.trl_footing_cases", defaults=True))
+
+
+@pytest.mark.parametrize("environment", environments("transformers", "4.57.6"))
+def test_eval_loss_keeps_its_scale(environment):
+    all_right(reproduce(environment, "tests.real.eval_footing_cases", defaults=True))

@@ -16,7 +16,7 @@ patch = Patch(
     cause="Trainer leaves its frozen weights out of a checkpoint, and then demands every weight.",
     fix="Lets frozen weights be missing, also for `load_best_model_at_end`. A checkpoint that "
     "lacks a trainable weight, or has one too many, is refused.",
-    affects=releases("transformers", since="4.37", fixed="4.38", untested_since="0")
+    affects=releases("transformers", since="4.37", fixed="4.38")
     & releases("deepspeed")
     & releases("peft"),
     errors=["Missing key(s) in state_dict"],

@@ -8,9 +8,10 @@ from trainfix.core.errors import TrainfixError
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _start
 from trainfix.repros.deepspeed._setup import STOCK
-from trainfix.repros.kit.reproducer import Rank, Reproducer, Wrong, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, Wrong, releases, require
 from trainfix.repros.transformers import _trainer
 
+REFUSES = releases("transformers", since="4.37", fixed="4.38")  # later ones load what there is
 repro = Reproducer(_trainer.prepare_with_deepspeed)
 
 
@@ -35,8 +36,13 @@ def resume(rank: Rank, targets: list[str]) -> str:
     return unbroken
 
 
-@repro.case("LoRA, and then with an adapter that the checkpoint lacks")
+@repro.case("LoRA")
 def lora(rank: Rank) -> None:
+    resume(rank, ["v_proj"])
+
+
+@repro.case("an adapter that the checkpoint lacks stays refused", when=REFUSES)
+def other_adapter(rank: Rank) -> None:
     resume(rank, ["v_proj"])
     try:
         train(rank, ["q_proj", "v_proj"], resumes=True)
