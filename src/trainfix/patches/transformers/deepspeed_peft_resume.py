@@ -20,7 +20,7 @@ patch = Patch(
     & releases("deepspeed")
     & releases("peft"),
     errors=["Missing key(s) in state_dict"],
-    fingerprint=Fingerprint(LOAD, digests=[]),
+    fingerprint=Fingerprint(LOAD, digests=["06edf16dfdff"]),
 )
 
 

@@ -20,7 +20,7 @@ patch = Patch(
     affects=releases("transformers", since="4.31", fixed="4.49", untested_since="0"),
     unpatched="the resumed run began again with the initial loss scale.",
     limits="A checkpoint that was saved without the patch has no scale to load.",
-    fingerprint=Fingerprint(SAVE, digests=[]),
+    fingerprint=Fingerprint(SAVE, digests=["0e7b10e44200", "bd5c0ac6c3b9", "f777e0d6793d"]),
 )
 
 
