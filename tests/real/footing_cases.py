@@ -15,7 +15,7 @@ from trainfix.repros import training
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.transformers import _tiny
 from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import gpt2
+from trainfix.repros.transformers._trainer import gpt2, stay_in_one_process
 
 repro = Reproducer(whole.prepare)
 TODAY, OLD, BEFORE_NOTES = "today's", "0.4.0", "0.4.0 with no note"
@@ -43,7 +43,8 @@ def moved(checkpoint, written_with):
     """Elsewhere, as from a remote store."""
     copy = checkpoint.with_name(f"copy-of-{checkpoint.name}")
     shutil.copytree(checkpoint, copy)
-    require(set(json.loads((copy / NOTE).read_text())) == {"format", "patches", "seal"}, "keys")
+    keys = set(json.loads((copy / NOTE).read_text())) - {"seeds"}
+    require(keys == {"format", "patches", "seal"}, f"the note holds {keys}")
     require("/" not in (copy / NOTE).read_text(), "the note holds a path")
     if written_with == BEFORE_NOTES:
         (copy / NOTE).unlink()
@@ -56,6 +57,7 @@ def fine_tune(rank, resume=None):
 
     rows = [{"input_ids": [*row["input_ids"][1:].tolist(), EOS]} for row in whole.texts([0] * 7)]
     options = {"num_train_epochs": 4, "lr_scheduler_type": "linear", "data_seed": 7}
+    options["logging_steps"] = 2
     options.update({} if resume else {"save_strategy": "steps", "save_steps": 1})
     sampler = {"_get_train_sampler": Trainer._get_train_sampler}
     trainer = whole.new_trainer(rank, gpt2(), rows, sampler, **options)
@@ -124,3 +126,89 @@ def without_trainfix(rank):
     trainfix.apply("transformers-resume-weights-only")  # or old releases load none of their own
     _, steps = fine_tune(rank, rank.scratch / "run" / "checkpoint-1")
     require(steps > 1, "it took no step")
+
+
+def with_a_text_editor(path):
+    state = {**json.loads(path.read_text()), "log_history": [], "save_steps": 100}
+    path.write_text(json.dumps(state).replace(".0,", ","))
+
+
+def through_its_class(path):
+    from transformers import TrainerState
+
+    state = TrainerState.load_from_json(path)
+    state.save_steps = 100
+    state.save_to_json(path)
+
+
+def resume_after_an_edit(rank, written_with, edit):
+    select(written_with)
+    unbroken = fine_tune(rank)
+    copy = moved(rank.scratch / "run" / "checkpoint-2", written_with)
+    select(TODAY)
+    edit(copy / "trainer_state.json")
+    require(fine_tune(rank, copy) == unbroken, "it ends elsewhere")
+
+
+for written_with, edit in ((TODAY, with_a_text_editor), (BEFORE_NOTES, through_its_class)):
+    repro.case(f"a state that is edited {edit.__name__.replace('_', ' ')}")(
+        partial(resume_after_an_edit, written_with=written_with, edit=edit)
+    )
+
+
+@repro.case("a state that is saved over without trainfix")
+def saved_over(rank):
+    select(TODAY)
+    fine_tune(rank)
+    folder = rank.scratch / "run" / "checkpoint-3"
+    stale = (folder / NOTE).read_text()
+    select(OLD)
+    unbroken = fine_tune(rank)
+    copy = moved(folder, OLD)
+    (copy / NOTE).write_text(stale)
+    select(TODAY)
+    require(fine_tune(rank, copy) == unbroken, "it followed another run's note")
+
+
+@repro.case("accelerate, with other seeds", ranks=2, when=releases("accelerate", fixed="1.6"))
+def with_other_seeds(rank):
+    from accelerate import Accelerator
+
+    def start(seed):
+        torch.manual_seed(seed)
+        accelerator = Accelerator(cpu=True)
+        return accelerator, accelerator.prepare(
+            torch.utils.data.DataLoader(range(16), shuffle=True)
+        )
+
+    training.join_ranks(rank)
+    select(TODAY)
+    accelerator, loader = start(5)
+    unbroken = list(map(int, loader))
+    torch.manual_seed(0)  # as for the samples of a validation
+    accelerator.save_state(rank.scratch / "state")
+    accelerator.wait_for_everyone()
+    accelerator, loader = start(6)  # as a script does that draws its seed
+    accelerator.load_state(rank.scratch / "state")
+    resumed = list(map(int, accelerator.skip_first_batches(loader, 3)))
+    require(resumed == unbroken[3:], "it went on with other rows")
+
+
+@repro.case("accelerate, with Trainer's collator")
+def with_the_collator(rank):
+    from accelerate import Accelerator
+    from transformers import DataCollatorForLanguageModeling
+
+    def labels(act):
+        collate = DataCollatorForLanguageModeling(_tiny.tokenizer("<e>"), mlm=False)
+        accelerator, rows = Accelerator(cpu=True), [{"input_ids": [2, EOS]}]
+        loader = accelerator.prepare(torch.utils.data.DataLoader(rows, collate_fn=collate))
+        getattr(accelerator, act)(rank.scratch / "state")
+        return next(iter(loader))["labels"].tolist()
+
+    stay_in_one_process()
+    for written_with, resumed_with, last in ((TODAY, OLD, EOS), (OLD, TODAY, -100)):
+        select(written_with)
+        unbroken = labels("save_state")
+        select(resumed_with)
+        require(labels("load_state") == unbroken == [[2, last]], "it went on with other labels")

@@ -33,7 +33,7 @@ _ADVICE = {
     rb"this run met the bugs? of (a patch that is|patches that are) off": (
         "Turn on what it names: `trainfix explain ID` gives the variable."
     ),
-    rb"[\w-]+ leaves this run its \d+ steps": "Make your schedule for the steps that it gives.",
+    rb"[\w-]+ leaves this run short": "Make your schedule for the steps that it gives.",
     rb".{0,500}? holds no state of its sampler": "None: only the rest of that epoch is affected.",
     rb"cannot (write|compare) ": "The job went on without that record. Remove the cause it gives.",
     rb"[\w-]+ came too late": "Call apply() before the first backward pass.",

@@ -25,5 +25,9 @@ def restore_eos(patch: Patch, collator: Any, examples: Any, batch: Any) -> None:
     if "attention_mask" not in examples[0]:  # then a run of them may be the dataset's own padding
         real[:, 1:] &= ~is_eos[:, :-1]
         real[:, :-1] &= ~is_eos[:, 1:]
-    if real.any() and patch.corrects():
+    # Two are one text's end and the next one's start. More are padding, whatever the mask says.
+    amid = is_eos[:, :-2] & is_eos[:, 1:-1] & is_eos[:, 2:]
+    for first in range(3):
+        real[:, first : first + amid.shape[1]] &= ~amid
+    if real.any() and patch.corrects(collator):
         labels[real] = eos

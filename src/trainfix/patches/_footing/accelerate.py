@@ -14,6 +14,8 @@ HOME = "accelerate.accelerator"
 
 _acting: ContextVar[Any] = ContextVar("accelerator", default=None)
 _resumed: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # each one's note
+# For a loader that was prepared before a resume: the seed that its ranks shuffled by.
+saved_seeds: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def keep(patch: Patch) -> None:
@@ -41,7 +43,9 @@ def _with_note(original: Original, output_dir: Any, *args: Any, **kwargs: Any) -
 
     result, accelerator = original(output_dir, *args, **kwargs), _acting.get()
     if accelerator is not None and _writes(accelerator):
-        files.write(output_dir, footing.note(accelerator), _sealed(output_dir))
+        shared = [getattr(one, "synchronized_generator", None) for one in _loaders_of(accelerator)]
+        seeds = [one and one.initial_seed() for one in shared]
+        files.write(output_dir, {**footing.note(accelerator), "seeds": seeds}, _sealed(output_dir))
     return result
 
 
@@ -51,16 +55,26 @@ def _taking_up_the_note(original: Original, input_dir: Any, *args: Any, **kwargs
     accelerator = _acting.get()
     if accelerator is not None:
         optimizers = [getattr(one, "optimizer", None) for one in accelerator._optimizers]
-        owners = (accelerator, *getattr(accelerator, "_dataloaders", ()), *optimizers)
-        _resumed[accelerator] = files.resume(input_dir, _sealed(input_dir), *owners)
+        loaders = _loaders_of(accelerator)
+        owners = (accelerator, *loaders, *map(_collator_of, loaders), *optimizers)
+        note = _resumed[accelerator] = files.resume(input_dir, _sealed(input_dir), *owners)
+        saved_seeds.update(zip(loaders, (note or {}).get("seeds", ())))
     return original(input_dir, *args, **kwargs)
 
 
 def _on_the_same_footing(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     loader = original(self, *args, **kwargs)
     if self in _resumed:
-        footing.resume(_resumed[self], loader)
+        footing.resume(_resumed[self], loader, _collator_of(loader))
     return loader
+
+
+def _loaders_of(accelerator: Any) -> list[Any]:
+    return list(getattr(accelerator, "_dataloaders", ()))
+
+
+def _collator_of(loader: Any) -> Any:
+    return getattr(loader, "collate_fn", None)
 
 
 def _writes(accelerator: Any) -> bool:

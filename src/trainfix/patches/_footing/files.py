@@ -15,10 +15,13 @@ from trainfix.core.report import APPLIED
 NAME, RECORD = "trainfix_footing.json", "trainfix.json"
 
 
-def write(folder: Any, note: dict[str, Any], sealed: bytes) -> None:
-    """sealed: some of the checkpoint, which shows if a run without trainfix has saved over it."""
+def write(folder: Any, note: dict[str, Any], *sealed: bytes) -> None:
+    """sealed: some of the checkpoint, which shows if a run without trainfix has saved over it.
+
+    Give it in each form that a resume may find it in.
+    """
     # In place, as the frameworks write: a mounted bucket may have no rename.
-    text = json.dumps({**note, "seal": _digest(sealed)}, indent=2)
+    text = json.dumps({**note, "seal": " ".join(map(_digest, sealed))}, indent=2)
     Path(folder, NAME).write_text(f"{text}\n", encoding="utf-8")
 
 
@@ -29,7 +32,7 @@ def resume(folder: Any, sealed: bytes, *owners: object) -> Any:
         if path.is_file():
             note = json.loads(path.read_bytes())
             footing.resume(note, *owners)  # which refuses what is no note
-            note = note if note.get("seal") == _digest(sealed) else None
+            note = note if _digest(sealed) in note.get("seal", "").split() else None
         else:
             note = from_record(Path(folder, RECORD))
     except (OSError, ValueError, RecursionError, AttributeError, TrainfixError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import weakref
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -11,6 +12,8 @@ from trainfix.core import footing
 from trainfix.core.declaration import Original, Patch
 
 STATE = "trainer_state.json"
+
+_trainers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # that have run
 
 
 def keep(patch: Patch) -> None:
@@ -22,7 +25,7 @@ def _on_its_footing(original: Original, self: Any, *args: Any, **kwargs: Any) ->
     from trainfix.patches._footing import files
 
     asked = args[0] if args else kwargs.get("resume_from_checkpoint", kwargs.get("model_path"))
-    folder = _folder_of(asked, self.args)
+    folder, _trainers[id(self)] = _folder_of(asked, self.args), self
     with footing.run():
         state = _state_in(folder) if folder else None
         if state is not None:
@@ -37,8 +40,12 @@ def _with_note(original: Original, self: Any, json_path: Any) -> Any:
     """First, so that no checkpoint has a state and no note."""
     from trainfix.patches._footing import files
 
-    if os.path.basename(json_path) == STATE:
-        files.write(os.path.dirname(json_path), footing.note(self), _sealed(vars(self)))
+    is_an_edit = os.path.exists(json_path) and all(
+        trainer.state is not self for trainer in _trainers.values()
+    )
+    if os.path.basename(json_path) == STATE and not is_an_edit:
+        seals = map(_sealed, (vars(self), {**vars(self), "log_history": []}))
+        files.write(os.path.dirname(json_path), footing.note(self), *seals)
     return original(self, json_path)
 
 
@@ -59,6 +66,9 @@ def _state_in(folder: Any) -> Any:
 
 
 def _sealed(state: Mapping[str, Any]) -> bytes:
-    """Not all of it: people edit that file, to save or evaluate at other intervals."""
-    place = [state.get("global_step"), state.get("epoch"), (state.get("log_history") or [])[-1:]]
-    return json.dumps(json.loads(json.dumps(place, default=str)), sort_keys=True).encode()
+    """Not all of it: people edit that file, to save at other intervals or to empty its log."""
+    logged = [one for one in state.get("log_history") or () if isinstance(one, Mapping)]
+    losses = [one["loss"] for one in logged if "loss" in one]
+    place = [*map(state.get, ("global_step", "epoch", "total_flos")), losses[-1:]]
+    # An editor may write 1.0 as 1.
+    return json.dumps(json.loads(json.dumps(place, default=str), parse_int=float)).encode()

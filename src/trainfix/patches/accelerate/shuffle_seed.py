@@ -7,10 +7,9 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import accelerate as states
 from trainfix.patches._footing import trainer as checkpoints
+from trainfix.patches.accelerate._seeds import LOADERS, is_the_scripts, samplers_of
 
-LOADERS = "accelerate.data_loader"
 PREPARE = f"{LOADERS}:prepare_data_loader"
-MOST_OF_A_SEED = 2**32  # that a script gives; torch draws its own from 2**64
 
 patch = Patch(
     "accelerate-shuffle-seed",
@@ -24,7 +23,8 @@ patch = Patch(
     footing=ORDER,
     unpatched="every seed gave the same order of data.",
     limits="A job that sets no seed is left alone, and so is a generator that the script has "
-    'seeded, or a loader with "generator" taken out of `rng_types`.',
+    'seeded, or a loader with "generator" taken out of `rng_types`. A loader that is read '
+    "before `load_state` is seeded, even if that state was saved without the patch.",
     fingerprint=Fingerprint(
         PREPARE,
         digests=["089bcfac9ae8", "4ac124c91608", "78fe2893c3c9", "ca874d63cebc", "f9b703f925a1"],
@@ -32,16 +32,15 @@ patch = Patch(
 )
 states.keep(patch)
 checkpoints.keep(patch)
-_unseeded: weakref.WeakSet[Any] = weakref.WeakSet()  # the prepared loaders that have yet to draw
+# The loaders that have yet to draw, with torch's seed when each was prepared.
+_unseeded: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 @patch.wrap(PREPARE)
 def note_the_generator(original: Original, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
     import torch
 
-    holders = (getattr(dataloader, name, None) for name in ("sampler", "batch_sampler"))
-    samplers = (getattr(holder, "sampler", None) for holder in holders)
-    bare: list[Any] = [one for one in samplers if getattr(one, "generator", True) is None]
+    bare = [one for one in samplers_of(dataloader) if getattr(one, "generator", True) is None]
     prepared = original(dataloader, *args, **kwargs)
     generator = getattr(prepared, "synchronized_generator", None)
     if generator is None or not any(one.generator is generator for one in bare):
@@ -49,7 +48,7 @@ def note_the_generator(original: Original, dataloader: Any, *args: Any, **kwargs
     # Ranks may have seeds of their own. Then only the broadcast keeps their shares apart.
     is_alone = not (torch.distributed.is_available() and torch.distributed.is_initialized())
     if is_alone or "generator" in (prepared.rng_types or ()):
-        _unseeded.add(prepared)
+        _unseeded[prepared] = torch.initial_seed()
     return prepared
 
 
@@ -60,8 +59,15 @@ def seed_before_the_first_draw(original: Original, self: Any) -> Any:
 
     generator = self.synchronized_generator  # a loader that skips batches shares it
     for loader in [one for one in _unseeded if one.synchronized_generator is generator]:
-        _unseeded.discard(loader)
+        seed = _seed_for(loader, _unseeded.pop(loader), torch.initial_seed())
         is_untouched = generator.initial_seed() == torch.Generator().initial_seed()
-        if is_untouched and torch.initial_seed() < MOST_OF_A_SEED and patch.corrects(loader):
-            generator.manual_seed(torch.initial_seed())
+        if is_untouched and seed is not None and patch.corrects(loader):
+            generator.manual_seed(seed)
     return original(self)
+
+
+def _seed_for(loader: Any, when_prepared: int, now: int) -> int | None:
+    """The seed that a resume restores may be a later one, such as that of a validation."""
+    is_saved = loader in states.saved_seeds
+    seeds = (states.saved_seeds[loader], when_prepared) if is_saved else (when_prepared, now)
+    return next((seed for seed in seeds if type(seed) is int and is_the_scripts(seed)), None)

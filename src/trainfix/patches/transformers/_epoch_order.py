@@ -24,19 +24,38 @@ class EpochOrder:
         self._at_the_start: Any = None
         self._ranks_own: Any = None
         self._by_epoch: int | None = None  # the epoch, in a run that seeds each by its number
+        self._restored: Any = None
+        self._awaits_trainers_restore = False
+
+    def before_the_callbacks(self) -> None:
+        """Between epochs the generator is put back first, since one of them may seed it."""
+        samplers = samplers_of(loader_of(self.trainer))
+        self._sampler = next(filter(_draws_on, samplers), None)
+        epoch = self.trainer.state.epoch or 0
+        if self._checkpoint and not epoch % 1 and getattr(self._sampler, "generator", None):
+            saved = _read(Path(self._checkpoint, NAME), epoch)
+            if saved and not saved["by_epoch"]:
+                self._restore(saved["now"])
 
     def begin_an_epoch(self) -> None:
         checkpoint, self._checkpoint = self._checkpoint, None
-        samplers = samplers_of(loader_of(self.trainer))
-        self._sampler = next(filter(_draws_on, samplers), None)
         if self._sampler is None:
             return
         if self._by_epoch is not None:
             self._seed_by(self._by_epoch + 1)
         is_placed = bool(checkpoint) and self._resume(Path(checkpoint))
         if self._sampler.generator is None and not is_placed:
-            self._follow_the_first_rank(checkpoint)
+            self._follow_the_first_rank(is_restored_later=bool(checkpoint))
         self._at_the_start = self._generator.get_state()
+        if checkpoint and self._restored is not None and self._restored.equal(self._at_the_start):
+            self._patch.trigger()
+
+    def after_trainers_restore(self) -> None:
+        """Between epochs it comes before the draw, and gives each rank its own state."""
+        if self._awaits_trainers_restore:
+            self._awaits_trainers_restore = False
+            self._follow_the_first_rank(is_restored_later=False)
+            self._at_the_start = self._generator.get_state()
 
     def give_back_the_ranks_state(self) -> None:
         if self._ranks_own is not None:
@@ -58,27 +77,30 @@ class EpochOrder:
         return torch.default_generator if own is None else own
 
     def _resume(self, checkpoint: Path) -> bool:
-        """Return whether the order of this epoch is settled."""
+        """Return False if the ranks have yet to agree on the order of this epoch."""
         epoch = self.trainer.state.epoch or 0
         is_inside = bool(epoch % 1) and not self.trainer.args.ignore_data_skip
         saved = _read(checkpoint / NAME, epoch)
         if saved["by_epoch"] if saved else self._was_seeded_by_epoch(checkpoint):
             self._seed_by(int(epoch))
             return True
+        if not is_inside:
+            self._awaits_trainers_restore = self._sampler.generator is None
+            return True
         if saved is None:
-            if is_inside and epoch > 1:
+            if epoch > 1:
                 warn(
                     f"{checkpoint} holds no state of its sampler, so the rest of this epoch may "
                     "repeat some rows and leave out others. Later checkpoints will."
                 )
             return False
-        if not is_inside and self._sampler.generator is None:  # Trainer restores that one
-            return False
-        state = saved["start" if is_inside else "now"]
+        self._restore(saved["start"])
+        return True
+
+    def _restore(self, state: Any) -> None:
         if not state.equal(self._generator.get_state()):
             self._generator.set_state(state)
-            self._patch.trigger()
-        return True
+            self._restored = state
 
     def _was_seeded_by_epoch(self, checkpoint: Path) -> bool:
         """As the patch did up to trainfix 0.5, whose checkpoints have no note."""
@@ -92,7 +114,7 @@ class EpochOrder:
         seed = args.seed if args.data_seed is None else args.data_seed
         self._sampler.generator = torch.Generator().manual_seed(seed + epoch)
 
-    def _follow_the_first_rank(self, checkpoint: Any) -> None:
+    def _follow_the_first_rank(self, is_restored_later: bool) -> None:
         """Each rank takes its share of the order that it draws, so all must draw the same."""
         from accelerate.data_loader import BatchSamplerShard
         from accelerate.utils import broadcast
@@ -102,10 +124,9 @@ class EpochOrder:
             return
         own = torch.get_rng_state()
         first = broadcast(own.to(self.trainer.args.device, copy=True)).cpu()
-        if not first.equal(own):
-            self._ranks_own = None if checkpoint else own  # else Trainer restores it
+        if not first.equal(own) and self._patch.corrects():
+            self._ranks_own = None if is_restored_later else own
             torch.set_rng_state(first)
-            self._patch.trigger()
 
 
 def _draws_on(sampler: Any) -> bool:

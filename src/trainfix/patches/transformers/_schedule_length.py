@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+import math
+from typing import Any, Callable, Iterator
 
-# Where torch's, transformers' and DeepSpeed's schedules keep the step at which they end.
-_ENDS = ("total_steps", "T_max", "total_iters", "num_training_steps", "total_num_steps")
+# Where torch's and DeepSpeed's schedules keep the step at which they end.
+_ENDS = ("total_steps", "T_max", "T_0", "total_iters", "num_training_steps", "total_num_steps")
 
 
-def ends_of(trainer: Any) -> list[int]:
-    """Before Trainer has made a scheduler of its own."""
-    is_given = not getattr(trainer, "_created_lr_scheduler", False)
-    ends = list(_of_a_scheduler(trainer.lr_scheduler if is_given else None))
+def early_end(trainer: Any, scheduler: Any, planned: int, needed: int) -> int | None:
+    """Its number of steps, if that suits the shorter plan and not the longer."""
+    ends = list(_of_a_scheduler(scheduler, range(planned, needed + 1)))
     config = getattr(getattr(trainer.args, "hf_deepspeed_config", None), "config", {})
     ends += map(config.get("scheduler", {}).get("params", {}).get, _ENDS)
-    return [end for end in ends if isinstance(end, int)]
+    early = [int(end) for end in ends if isinstance(end, (int, float)) and planned <= end < needed]
+    return None if needed in ends else min(early, default=None)
 
 
-def _of_a_scheduler(scheduler: Any) -> Iterator[Any]:
+def _of_a_scheduler(scheduler: Any, steps: range) -> Iterator[Any]:
     state = getattr(scheduler, "__dict__", {})
     yield from map(state.get, _ENDS)
-    yield from _of_a_scheduler(state["scheduler"]) if "scheduler" in state else ()  # accelerate's
+    if "scheduler" in state:  # accelerate's
+        yield from _of_a_scheduler(state["scheduler"], steps)
     for part in state.get("_schedulers", ())[-1:]:
         start = max(state.get("_milestones", ()), default=0)
-        yield from (start + end for end in _of_a_scheduler(part) if isinstance(end, int))
-    for function in state.get("lr_lambdas", ()):
-        keywords = getattr(function, "keywords", {})
-        yield from map(keywords.get, _ENDS)
-        yield from (cell.cell_contents for cell in getattr(function, "__closure__", None) or ())
+        ends = _of_a_scheduler(part, range(max(steps.start - start, 1), steps.stop - start))
+        yield from (start + end for end in ends if isinstance(end, (int, float)))
+    for curve in state.get("lr_lambdas", ()):
+        yield next((step for step in steps if _ends_at(curve, step)), None)
+
+
+def _ends_at(curve: Callable[[int], Any], step: int) -> bool:
+    """Whether it runs out there, or stops falling. A function may keep its length anywhere."""
+    before, last, now, after = (_factor(curve, max(step + more, 0)) for more in range(-2, 2))
+    return (last > 0 and not now > 0) or (before > last > now and not after < now)
+
+
+def _factor(curve: Callable[[int], Any], step: int) -> float:
+    try:
+        return float(curve(step))
+    except Exception:  # it is asked for a step beyond its last
+        return math.nan

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import accelerate as states
 from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._masked_eos import restore_eos
 from trainfix.patches.transformers._library import NEWEST
@@ -21,10 +22,12 @@ patch = Patch(
     links=["https://github.com/huggingface/transformers/issues/23530"],
     footing=UPDATES,
     unpatched="no EOS token counted in the loss.",
-    limits="Rows that are bare lists, NumPy batches, and repeated EOS tokens in rows that bring no "
-    "attention mask are left alone. Data workers that are spawned need `trainfix run`.",
+    limits="Rows that are bare lists, NumPy batches, and three or more EOS tokens on end are left "
+    "alone. So are two, in rows that bring no attention mask. Data workers that are spawned need "
+    "`trainfix run`.",
     fingerprint=Fingerprint(COLLATE, digests=["2623f77c206d", "f70fefdb81ad"]),
 )
+states.keep(patch)
 checkpoints.keep(patch)
 
 

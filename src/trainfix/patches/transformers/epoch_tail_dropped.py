@@ -2,12 +2,14 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.core.footing import STEPS
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches.transformers import _schedule_length
-from trainfix.patches.transformers._step import filling, owner, planning
+from trainfix.patches._lending import lent
+from trainfix.patches.transformers._schedule_length import early_end
+from trainfix.patches.transformers._step import filling, origin, owner, planning
 from trainfix.patches.transformers._step.run import Run
 
 patch = Patch(
@@ -21,7 +23,8 @@ patch = Patch(
     footing=STEPS,
     unpatched="the run ended early, or an epoch's last batches got no step of their own.",
     needs=["transformers-accumulation-undivided", "transformers-window-sized-by-rows"],
-    limits="A run whose own schedule is made for the shorter plan keeps that plan, with a warning. "
+    limits="A run whose own schedule is made for the shorter plan stays short, with a warning. "
+    "To see that, it calls a `LambdaLR`'s function for the steps in question. "
     "Before 4.47 it leaves alone an epoch that is shorter than one step.",
     fingerprint=Fingerprint(
         *(f"transformers.trainer:Trainer.{one}" for one in planning.PLANNERS),
@@ -31,11 +34,16 @@ patch = Patch(
 
 
 def round_up(run: Run, steps: int, batches: int) -> int:
-    args, needed = run.trainer.args, steps + 1
-    if args.max_steps > 0:  # the run is as long either way
+    trainer, needed = run.trainer, steps + 1
+    given = None if getattr(trainer, "_created_lr_scheduler", False) else trainer.lr_scheduler
+    makers = trainer.create_scheduler, trainer.create_optimizer_and_scheduler
+    if trainer.args.max_steps > 0:  # the run is as long either way
         is_on = patch.is_on() or (not run.steps_at_the_epochs_end and patch.corrects())
-    elif _has_a_shorter_schedule(run, steps):
+    elif patch.is_on() and _end_of_a_shorter(given, run, steps):
         return steps
+    elif patch.is_on() and not origin.is_librarys(*makers):
+        is_on = True
+        _end_with_the_schedule(run, steps)
     else:
         is_on = patch.corrects(by=1 / needed, of=filling.OF_THE_STEPS)
     if not is_on:
@@ -44,17 +52,32 @@ def round_up(run: Run, steps: int, batches: int) -> int:
     return needed
 
 
-def _has_a_shorter_schedule(run: Run, steps: int) -> bool:
-    """The further steps would be taken at a rate of 0, at one that rises again, or not at all."""
+def _end_with_the_schedule(run: Run, steps: int) -> None:
+    """A subclass makes its scheduler after the plan, and may count the steps for itself."""
+    handler = run.trainer.callback_handler
+    on_train_begin = handler.on_train_begin
+
+    def look_first(args: Any, state: Any, control: Any) -> Any:
+        end = _end_of_a_shorter(run.trainer.lr_scheduler, run, steps)
+        if end:
+            state.max_steps = end
+        else:
+            patch.trigger(by=1 / (steps + 1), of=filling.OF_THE_STEPS)
+        return on_train_begin(args, state, control)
+
+    run.overrides.enter_context(lent(vars(handler), "on_train_begin", look_first))
+
+
+def _end_of_a_shorter(scheduler: Any, run: Run, steps: int) -> int | None:
+    """The further steps would be taken at a rate of 0 or less, at a rising one, or not at all."""
     planned, needed = (math.ceil(run.trainer.args.num_train_epochs * n) for n in (steps, steps + 1))
-    ends = _schedule_length.ends_of(run.trainer)
-    if not patch.is_on() or needed in ends or not any(planned <= end < needed for end in ends):
-        return False
-    run.warn_once(
-        f"{patch.id} leaves this run its {planned} steps, for which your schedule is made. To "
-        f"train on every row of every epoch, make it for {needed}."
-    )
-    return True
+    end = early_end(run.trainer, scheduler, planned, needed)
+    if end:
+        run.warn_once(
+            f"{patch.id} leaves this run short, as your schedule is made for {end} steps. To "
+            f"train on every row of every epoch, make it for {needed}."
+        )
+    return end
 
 
 owner.join(patch, around_run=partial(planning.revised_by, round_up))

@@ -24,8 +24,8 @@ patch = Patch(
     footing=UPDATES,
     unpatched="the loss and its gradients were too small, by one part in the length of a row.",
     limits="The count is left as it is in evaluation, and where you count yourself. For a loss of "
-    "your own, the labels must repeat `input_ids`. If the first step shows that it scores them in "
-    "place, or takes the first labels off the count, it gets Trainer's count from then on.",
+    "your own, the labels must repeat `input_ids`. If the first step shows that it scores the "
+    "first labels, or takes them off the count, it gets Trainer's count from then on.",
     fingerprint=Fingerprint(
         FETCH,
         "transformers.trainer:Trainer._get_num_items_in_batch",
@@ -37,11 +37,18 @@ patch = Patch(
 @contextlib.contextmanager
 def _noting_a_causal_model(run: Run) -> Iterator[None]:
     is_left_out = getattr(run.trainer, "_loss_shifts_labels", False)
-    if run.has_stock_count and not is_left_out and shifts_labels(run.trainer.model):
+    if run.has_stock_count and not is_left_out and _scores_no_first_label(run.trainer.model):
         from trainfix.patches.transformers._step.first_labels import FirstLabels
 
         run.first_labels = FirstLabels(run, patch)
     yield
+
+
+def _scores_no_first_label(model: Any) -> bool:
+    """A prompt that PEFT puts before the row predicts that label. A cached prefix does not."""
+    config: Any = getattr(model, "active_peft_config", None)
+    has_prompt = getattr(config, "is_prompt_learning", False)
+    return shifts_labels(model) and not (has_prompt and config.peft_type != "PREFIX_TUNING")
 
 
 owner.join(patch, around_run=_noting_a_causal_model)

@@ -54,10 +54,21 @@ def follow_the_run(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
 
 @patch.wrap(f"{CALLBACKS}:CallbackHandler.on_epoch_begin")
 def prepare_the_draw(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    control, order = original(self, *args, **kwargs), _order.get()
-    if order is not None and order.trainer.callback_handler is self:
-        order.begin_an_epoch()
+    order = _order.get()
+    if order is None or order.trainer.callback_handler is not self:
+        return original(self, *args, **kwargs)
+    order.before_the_callbacks()
+    control = original(self, *args, **kwargs)
+    order.begin_an_epoch()
     return control
+
+
+@patch.wrap(f"{TRAINER}._load_rng_state")
+def prepare_it_again(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    result, order = original(self, *args, **kwargs), _order.get()
+    if order is not None and order.trainer is self:
+        order.after_trainers_restore()
+    return result
 
 
 @patch.wrap(f"{CALLBACKS}:CallbackHandler.on_step_begin")

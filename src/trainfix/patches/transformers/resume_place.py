@@ -20,8 +20,8 @@ patch = Patch(
     unpatched="the resumed run left out some batches.",
     needs=["transformers-resume-last-window", "transformers-window-sized-by-rows"],
     limits="It leaves alone a resume with `ignore_data_skip`, or with a loader in which that share "
-    "is no whole number of batches. On 4.46 the resumed epoch's labels are counted in other "
-    "windows than in the unbroken run.",
+    "does not fit the checkpoint's step, as after a change of the data or of the batch size. On "
+    "4.46 the resumed epoch's labels are counted in other windows than in the unbroken run.",
     fingerprint=Fingerprint(
         *(f"transformers.trainer:Trainer.{one}" for one in planning.PLANNERS),
         digests=["5f679816640a", "6185b023875f", "64d42286ccb9", "b3d5d47cc921", "e32e32b6024e"],
@@ -46,15 +46,20 @@ class _StepsAnEpoch(int):
 
     def _place(self, step: int) -> tuple[int, int]:
         args, state = self.run.trainer.args, self.run.trainer.state
+        size = args.gradient_accumulation_steps
         epochs, steps = divmod(step, int(self))
-        as_planned = epochs, steps * args.gradient_accumulation_steps
+        as_planned = epochs, steps * size
         trained = (state.epoch or 0) * self.batches
         is_whole = trained > 0 and math.isclose(trained, round(trained), rel_tol=1e-12)
         if state is self.state_when_planned or args.ignore_data_skip or not is_whole:
             return as_planned
-        place = divmod(round(trained), self.batches)
-        if place != as_planned and step < (state.max_steps or math.inf):
-            missed = epochs * self.batches + as_planned[1] - round(trained)
+        epoch, batch = divmod(round(trained), self.batches)
+        # Up to trainfix 0.5, the recorded epoch counted what a short window was filled with.
+        place = epoch, batch - batch % size if self.run.steps_at_the_epochs_end else batch
+        epochs_at_least, steps_at_least = divmod(step, int(self) + 1)
+        fits = (epochs_at_least, steps_at_least * size) <= place < as_planned
+        if fits and step < (state.max_steps or math.inf):
+            missed = (epochs - epoch) * self.batches + as_planned[1] - place[1]
             patch.trigger(by=missed / self.batches, of="an epoch")
             return place
         return as_planned

@@ -32,3 +32,8 @@ def pad_is_eos(rank: Rank) -> None:
 @repro.case("a pad of its own, and rows that came padded", healthy=True)
 def healthy(rank: Rank) -> Any:
     return [labels(ROWS, "<p>"), labels([[2, 3, 1, 1], [1, 2, 3, 4]], "<e>", masks=False)]
+
+
+@repro.case("rows that came padded, with a mask that does not show it", healthy=True)
+def attended_padding(rank: Rank) -> Any:
+    return [labels([[2, 3, 1, 1, 1], [1, 1, 1, 2, 3]], "<e>"), labels([[2]], "<e>")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -47,3 +48,46 @@ def own_schedule(rank: Rank) -> str:
     trainer.lr_scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, EPOCHS * 10 // 4)
     trainer.train()
     return training.digest(training.weights_of(trainer.model))
+
+
+SHORT_PLAN = EPOCHS * (10 // 4)
+
+
+def falling(step: int) -> float:
+    return 1 - step / SHORT_PLAN
+
+
+def with_a_subclass(rank: Rank, make: Any, steps: int) -> None:
+    def create_scheduler(self: Any, num_training_steps: int, optimizer: Any = None) -> Any:
+        self.lr_scheduler = make(self.optimizer, num_training_steps)
+        return self.lr_scheduler
+
+    rows, methods = whole.texts([5] * 10), {"create_scheduler": create_scheduler}
+    trainer = whole.new_trainer(rank, llama(), rows, methods, num_train_epochs=EPOCHS)
+    trainer.args.max_steps = -1
+    taken = trainer.train().global_step
+    require(taken == steps, f"it took {taken} steps, and its schedule is for {steps}")
+
+
+def one_cycle(optimizer: Any, steps: int) -> Any:
+    return torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, steps)
+
+
+@repro.case("a function for the shorter plan", healthy=True, when=ROUNDS_DOWN)
+def own_function(rank: Rank) -> str:
+    trainer = whole.new_trainer(rank, llama(), whole.texts([5] * 10), num_train_epochs=EPOCHS)
+    trainer.args.max_steps = -1
+    trainer.optimizer = torch.optim.SGD(trainer.model.parameters(), 0.1)
+    trainer.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(trainer.optimizer, falling)
+    trainer.train()
+    return training.digest(training.weights_of(trainer.model))
+
+
+repro.case("a subclass's schedule for Trainer's plan")(
+    partial(with_a_subclass, make=one_cycle, steps=SHORT_PLAN + EPOCHS)
+)
+repro.case(
+    "a subclass's schedule for the shorter plan",
+    healthy=True,
+    when=releases("transformers", since="4.47", fixed="4.52"),
+)(partial(with_a_subclass, make=lambda own, _: one_cycle(own, SHORT_PLAN), steps=SHORT_PLAN))

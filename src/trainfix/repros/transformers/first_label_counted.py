@@ -44,3 +44,28 @@ own("one that takes them off itself")(case(gpt2, ROWS, loss_func=partial(over_th
 own("one that scores in place")(case(gpt2, ROWS, whole.unshifted_loss, in_place))
 own("labels that are shifted", healthy=True)(case(gpt2, SHIFTED, whole.unshifted_loss, in_place))
 own("a mean of your own", healthy=True)(case(gpt2, ROWS, loss_func=mean))
+
+
+def prompted() -> Any:
+    import peft
+
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    return peft.get_peft_model(llama(), config)
+
+
+def after_the_prompt(model: Any, batch: Any) -> Any:
+    logits = model(input_ids=batch["input_ids"]).logits[:, -whole.LENGTH - 1 : -1]
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch["labels"].flatten())
+
+
+class StartsEachRow(whole.TakesNoCount):
+    def forward(self, input_ids: Any, labels: Any = None, **loss_kwargs: Any) -> Any:
+        start = torch.ones_like(input_ids[:, :1])
+        labels = None if labels is None else torch.cat([start, labels], 1)
+        return self.inner(torch.cat([start, input_ids], 1), labels=labels, **loss_kwargs)
+
+
+own("PEFT's prompt predicts the first", healthy=True, when=releases("peft"))(
+    case(prompted, ROWS, after_the_prompt)
+)
+own("a model that puts a token before it")(case(StartsEachRow, ROWS, after_the_prompt))

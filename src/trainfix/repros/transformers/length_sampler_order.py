@@ -13,7 +13,9 @@ ROWS = whole.texts(whole.EVEN)
 repro.case("no grouping", healthy=True)(whole.case(llama, ROWS, gradient_accumulation_steps=1))
 
 
-def rows_seen(rank: Rank, resume: str | None = None, save_steps: int = 11) -> list[Any]:
+def rows_seen(
+    rank: Rank, resume: str | None = None, save_steps: int = 11, **more: Any
+) -> list[Any]:
     from transformers import Trainer, TrainingArguments
 
     has_flag = "group_by_length" in TrainingArguments.__dataclass_fields__
@@ -34,8 +36,11 @@ def rows_seen(rank: Rank, resume: str | None = None, save_steps: int = 11) -> li
     model.model.norm.register_forward_hook(
         lambda *args: args[-1] + 0 * torch.rand(1 + rank.number)[0]
     )
-    methods = {"_get_train_sampler": Trainer._get_train_sampler}
-    whole.new_trainer(rank, model, ROWS, methods, **options).train(resume_from_checkpoint=resume)
+    methods = {"_get_train_sampler": more.get("sampler", Trainer._get_train_sampler)}
+    trainer = whole.new_trainer(rank, model, ROWS, methods, **options)
+    if "callback" in more:
+        trainer.add_callback(more["callback"])
+    trainer.train(resume_from_checkpoint=resume)
     return seen
 
 
@@ -59,3 +64,34 @@ def shares(rank: Rank) -> None:
 
 
 repro.case("no resume", healthy=True)(rows_seen)
+
+
+def resume_twice(rank: Rank) -> None:
+    unbroken, epoch = rows_seen(rank, save_steps=1), len(ROWS) // rank.world_size
+    for step in (epoch, epoch + 2):  # the first resume writes the second one's checkpoint anew
+        resumed = rows_seen(rank, str(rank.scratch / "run" / f"checkpoint-{step}"), save_steps=1)
+        require(resumed == unbroken[step:], f"from step {step} it read other rows")
+
+
+repro.case("a resume between epochs, and then within the next")(resume_twice)
+repro.case("the same on two ranks", ranks=2)(resume_twice)
+
+
+@repro.case("a callback seeds each epoch", healthy=True)
+def seeded_by_the_script(rank: Rank) -> list[Any]:
+    from transformers import TrainerCallback
+
+    generator = torch.Generator()
+
+    class Seeding(TrainerCallback):
+        def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            generator.manual_seed(int(state.epoch or 0))
+
+    def sampler(*_: Any) -> Any:
+        return torch.utils.data.SubsetRandomSampler(range(len(ROWS)), generator)
+
+    own, epoch = {"sampler": sampler, "callback": Seeding}, len(ROWS)
+    unbroken = rows_seen(rank, None, epoch, **own)
+    resumed = rows_seen(rank, str(rank.scratch / "run" / f"checkpoint-{epoch}"), epoch, **own)
+    require(resumed == unbroken[epoch:], "the resumed run read other rows")
+    return resumed

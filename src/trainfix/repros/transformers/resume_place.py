@@ -15,14 +15,14 @@ repro = Reproducer(whole.prepare)
 STEPS = 6
 
 
-def rows_seen(rank: Rank, rows: int, resume: str | None = None) -> list[Any]:
+def rows_seen(rank: Rank, rows: int, resume: str | None = None, steps: int = STEPS) -> list[Any]:
     """Each with the step in which it was trained on."""
     model, seen = llama(), []
     saving: Any = {} if resume else {"save_strategy": "steps", "save_steps": 1}
     trainer = whole.new_trainer(rank, model, whole.texts([5] * rows), num_train_epochs=3, **saving)
     trainer.args.max_steps = -1
     trainer.optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    trainer.lr_scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(trainer.optimizer, STEPS)
+    trainer.lr_scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(trainer.optimizer, steps)
     model.model.embed_tokens.register_forward_pre_hook(
         lambda _, ids: seen.append([trainer.state.global_step, ids[0].tolist()])
     )
@@ -41,3 +41,9 @@ def resume_from_each_step(rank: Rank, rows: int) -> list[Any]:
 
 repro.case("a short window")(partial(resume_from_each_step, rows=10))
 repro.case("whole windows", healthy=True)(partial(resume_from_each_step, rows=8))
+
+
+@repro.case("more data than the checkpoint had", healthy=True)
+def more_data(rank: Rank) -> list[Any]:
+    rows_seen(rank, 8)
+    return rows_seen(rank, 21, str(rank.scratch / "run" / "checkpoint-2"), steps=15)

@@ -91,7 +91,7 @@ class FirstLabels:
         for term in terms if firsts else ():
             for (node, _), factor in zip(term.scalings, term.factors()):
                 lacking = round(count - 1 / factor) if factor > 0 else -1
-                if term.is_sum and lacking == (0 if _is_in_place(term, labels) else firsts):
+                if term.is_sum and lacking == (0 if _scores_the_first(term, labels) else firsts):
                     undone[node] = 1 / (1 + firsts * factor)
         return list(undone.items())
 
@@ -112,7 +112,13 @@ def _repeat_the_inputs(labels: Any, tokens: Any) -> bool | None:
     return seen is not None and seen.repeat > seen.follow
 
 
-def _is_in_place(term: graph.Term, labels: list[Any]) -> bool:
+def _scores_the_first(term: graph.Term, labels: list[Any]) -> bool:
+    """In place, or because the model has put something before each row."""
     target: Any = graph.saved(term.node, "target") if term.is_cross_entropy else None
-    flat = (one.flatten() for one in labels if target is not None)
-    return any(one.shape == target.shape and one.to(target.device).equal(target) for one in flat)
+    for one in (one.to(target.device) for one in labels if target is not None):
+        has_a_first = one[..., 0].ne(IGNORED).any()
+        if one.flatten().equal(target.flatten()) or (
+            has_a_first and one[one != IGNORED].equal(target[target != IGNORED])
+        ):
+            return True
+    return False
