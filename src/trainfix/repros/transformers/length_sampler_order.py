@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 from typing import Any
+from unittest import mock
 
 import torch
 
+from trainfix.repros import training
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._trainer import llama
@@ -69,7 +71,10 @@ repro.case("no resume", healthy=True)(rows_seen)
 def resume_twice(rank: Rank) -> None:
     unbroken, epoch = rows_seen(rank, save_steps=1), len(ROWS) // rank.world_size
     for step in (epoch, epoch + 2):  # the first resume writes the second one's checkpoint anew
-        resumed = rows_seen(rank, str(rank.scratch / "run" / f"checkpoint-{step}"), save_steps=1)
+        if rank.world_size > 1:
+            torch.distributed.barrier()
+        with mock.patch.object(training, "join_ranks"):  # they have joined
+            resumed = rows_seen(rank, str(rank.scratch / "run" / f"checkpoint-{step}"), 1)
         require(resumed == unbroken[step:], f"from step {step} it read other rows")
 
 
