@@ -50,11 +50,11 @@ def prompted() -> Any:
     import peft
 
     config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
-    return peft.get_peft_model(llama(), config)
+    return peft.get_peft_model(gpt2(), config)
 
 
 def after_the_prompt(model: Any, batch: Any) -> Any:
-    logits = model(input_ids=batch["input_ids"]).logits[:, -whole.LENGTH - 1 : -1]
+    logits = model(input_ids=batch["input_ids"]).logits[:, -batch["labels"].shape[1] - 1 : -1]
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch["labels"].flatten())
 
 
@@ -65,7 +65,8 @@ class StartsEachRow(whole.TakesNoCount):
         return self.inner(torch.cat([start, input_ids], 1), labels=labels, **loss_kwargs)
 
 
+SHORT = [{name: part[2:] for name, part in row.items()} for row in ROWS]  # to fit with the prompt
 own("PEFT's prompt predicts the first", healthy=True, when=releases("peft"))(
-    case(prompted, ROWS, after_the_prompt)
+    case(prompted, SHORT, after_the_prompt)
 )
 own("a model that puts a token before it")(case(StartsEachRow, ROWS, after_the_prompt))
