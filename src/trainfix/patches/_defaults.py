@@ -189,6 +189,7 @@ DEFAULT_SINCE = {
     "transformers-mean-of-means": "0.4.0",
     "transformers-old-overrides": "0.4.0",
     "transformers-prefetch-bucket-float": "0.1.0",
+    "transformers-prompt-label-uncounted": "0.6.0",
     "transformers-rank-token-mean": "0.6.0",
     "transformers-resume-default-adapter": "0.4.0",
     "transformers-resume-last-window": "0.4.0",

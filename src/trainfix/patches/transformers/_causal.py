@@ -6,6 +6,7 @@ from typing import Any
 
 _HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _SCORE_IN_PLACE = ("CpmAnt", "Flaubert", "XLMWith", "XLNet")  # whatever their heads are called
+_CACHED = ("PREFIX_TUNING", "CARTRIDGE")
 
 
 def shifts_labels(model: Any, by_its_own_forward: bool = False) -> bool:
@@ -27,6 +28,12 @@ def shifts_labels(model: Any, by_its_own_forward: bool = False) -> bool:
             return False
     names = [one.__name__ for one in own]
     return any(name.endswith(_HEADS) and not name.startswith(_SCORE_IN_PLACE) for name in names)
+
+
+def has_a_prompt(model: Any) -> bool:
+    """One that PEFT puts before each row, which predicts the first label. A cached one does not."""
+    config: Any = getattr(model, "active_peft_config", None)
+    return getattr(config, "is_prompt_learning", False) and config.peft_type not in _CACHED
 
 
 def _is_given_shifted_inputs(part: Any) -> bool:

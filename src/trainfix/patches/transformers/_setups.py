@@ -28,6 +28,7 @@ SETUPS = {
     "epoch-tail-dropped": common("Trainer with accumulation", Trait.ACCUMULATION),
     "eval-loss-times-ranks": occasional("a classifier's eval_loss, several ranks", Trait.RANKS),
     "first-label-counted": common("a causal model under Trainer"),
+    "prompt-label-uncounted": rare("prompt tuning under Trainer"),
     "import-old-accelerate": common("any import of Trainer"),
     "length-sampler-order": occasional("a resume with group_by_length"),
     "loss-func-no-count": rare("a compute_loss_func"),

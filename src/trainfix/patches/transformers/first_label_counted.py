@@ -6,7 +6,7 @@ from typing import Any, Iterator
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches.transformers._causal import shifts_labels
+from trainfix.patches.transformers._causal import has_a_prompt, shifts_labels
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
 from trainfix.patches.transformers._step.run import Run, current_run
@@ -37,18 +37,12 @@ patch = Patch(
 @contextlib.contextmanager
 def _noting_a_causal_model(run: Run) -> Iterator[None]:
     is_left_out = getattr(run.trainer, "_loss_shifts_labels", False)
-    if run.has_stock_count and not is_left_out and _scores_no_first_label(run.trainer.model):
+    model = run.trainer.model
+    if run.has_stock_count and not is_left_out and shifts_labels(model) and not has_a_prompt(model):
         from trainfix.patches.transformers._step.first_labels import FirstLabels
 
         run.first_labels = FirstLabels(run, patch)
     yield
-
-
-def _scores_no_first_label(model: Any) -> bool:
-    """A prompt that PEFT puts before the row predicts that label. A cached prefix does not."""
-    config: Any = getattr(model, "active_peft_config", None)
-    has_prompt = getattr(config, "is_prompt_learning", False)
-    return shifts_labels(model) and not (has_prompt and config.peft_type != "PREFIX_TUNING")
 
 
 owner.join(patch, around_run=_noting_a_causal_model)

@@ -9,6 +9,8 @@ import torch
 
 from trainfix.repros.kit.reproducer import Reproducer, releases
 from trainfix.repros.transformers import _whole_batch as whole
+from trainfix.repros.transformers._prompts import ROWS as SHORT
+from trainfix.repros.transformers._prompts import after_the_prompt, prompted
 from trainfix.repros.transformers._trainer import gpt2, llama
 
 repro = Reproducer(whole.prepare)
@@ -46,18 +48,6 @@ own("labels that are shifted", healthy=True)(case(gpt2, SHIFTED, whole.unshifted
 own("a mean of your own", healthy=True)(case(gpt2, ROWS, loss_func=mean))
 
 
-def prompted() -> Any:
-    import peft
-
-    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
-    return peft.get_peft_model(gpt2(), config)
-
-
-def after_the_prompt(model: Any, batch: Any) -> Any:
-    logits = model(input_ids=batch["input_ids"]).logits[:, -batch["labels"].shape[1] - 1 : -1]
-    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch["labels"].flatten())
-
-
 class StartsEachRow(whole.TakesNoCount):
     def forward(self, input_ids: Any, labels: Any = None, **loss_kwargs: Any) -> Any:
         start = torch.ones_like(input_ids[:, :1])
@@ -65,8 +55,7 @@ class StartsEachRow(whole.TakesNoCount):
         return self.inner(torch.cat([start, input_ids], 1), labels=labels, **loss_kwargs)
 
 
-SHORT = [{name: part[2:] for name, part in row.items()} for row in ROWS]  # to fit with the prompt
 own("PEFT's prompt predicts the first", healthy=True, when=releases("peft"))(
-    case(prompted, SHORT, after_the_prompt)
+    case(partial(prompted, gpt2), SHORT, after_the_prompt)
 )
 own("a model that puts a token before it")(case(StartsEachRow, ROWS, after_the_prompt))
