@@ -18,7 +18,7 @@ patch = Patch(
     unpatched="checkpoints held the callbacks' state from before the first step.",
     limits="Trainer restores it only with `restore_callback_states_from_checkpoint=True`. A state "
     "that JSON cannot hold, which later releases refuse, stays as it was.",
-    fingerprint=Fingerprint(SAVE, digests=[]),
+    fingerprint=Fingerprint(SAVE, digests=["0c5643ff4b6a", "87dfb61e5b8b"]),
 )
 
 

@@ -17,7 +17,7 @@ patch = Patch(
     "keeps its own scheduler, as in the releases before and after.",
     affects=releases("transformers", since="5.1", fixed="5.2") & releases("deepspeed"),
     errors=["'NoneType' object has no attribute 'backward'"],
-    fingerprint=Fingerprint(LOOP, digests=[]),
+    fingerprint=Fingerprint(LOOP, digests=["7bd3be0c4f5f"]),
 )
 
 

@@ -30,7 +30,11 @@ patch = Patch(
     "alone. A division by the ranks is seen in `compute_loss` and `prediction_step`, but not in "
     "the model or on the metrics. `trainer.loss_is_scaled_for_ga = True` says that your code "
     "makes one, and `False` that the loss is a mean.",
-    fingerprint=Fingerprint(f"{TRAINER}.compute_loss", f"{TRAINER}.prediction_step", digests=["1ed51438f667", "c41a75bfa610"]),
+    fingerprint=Fingerprint(
+        f"{TRAINER}.compute_loss",
+        f"{TRAINER}.prediction_step",
+        digests=["1ed51438f667", "c41a75bfa610"],
+    ),
 )
 checkpoints.keep(patch)
 

@@ -18,7 +18,9 @@ patch = Patch(
     affects=releases("trl", since="0.28", fixed="0.29"),
     footing=UPDATES,
     unpatched="the loss used the reverse KL divergence, not the one that was asked for.",
-    fingerprint=Fingerprint(LOSS, "trl.trainer.dpo_config:DPOConfig.__post_init__", digests=[]),
+    fingerprint=Fingerprint(
+        LOSS, "trl.trainer.dpo_config:DPOConfig.__post_init__", digests=["f2fcd4e3140d"]
+    ),
 )
 checkpoints.keep(patch)
 

@@ -24,7 +24,7 @@ patch = Patch(
     unpatched="each completion's score included an EOS after its end.",
     limits="A collator of another class than TRL's is left alone. Reference log-probabilities "
     "that were stored without trainfix must be computed again.",
-    fingerprint=Fingerprint(f"{TRAINER}.__init__", digests=["447e7a6d7aba"]),
+    fingerprint=Fingerprint(f"{TRAINER}.__init__", digests=["2246627c3d26", "447e7a6d7aba"]),
 )
 checkpoints.keep(patch)
 

@@ -23,7 +23,7 @@ patch = Patch(
     limits="Rows with images, which are at their start, and a subclass with its own copy of "
     "`concatenated_forward` are left alone. Reference log-probabilities that were stored without "
     "trainfix must be computed again.",
-    fingerprint=Fingerprint(FORWARD, digests=["08221f018410"]),
+    fingerprint=Fingerprint(FORWARD, digests=["08221f018410", "2360a1e5b3ea"]),
 )
 checkpoints.keep(patch)
 
