@@ -33,7 +33,12 @@ def sft(rank):
 def gkd(rank, ending="", beta=0.5):
     tokenizer = _tiny.tokenizer("<p>", chat_template=TURNS + ending)
     models = {"model": _tiny.llama(), "teacher_model": _tiny.llama(layers=2)}
-    options = {**STEPS, "lmbda": 0.0, "beta": beta, "dataset_kwargs": {"skip_prepare_dataset": True}}
+    options = {
+        **STEPS,
+        "lmbda": 0.0,
+        "beta": beta,
+        "dataset_kwargs": {"skip_prepare_dataset": True},
+    }
     return new_trainer(rank, "GKD", [MESSAGES], tokenizer, options, **models)
 
 
