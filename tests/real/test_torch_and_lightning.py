@@ -16,8 +16,10 @@ LIGHTNING = (
     "+omegaconf==2.3.0+antlr4-python3-runtime==4.9.3+pytorch-lightning=="
 )
 RUNS = [
-    using("lightning", f"{LIGHTNING}2.6.6", "pytorch-lightning-resume-mid-epoch"),
-    using("lightning", f"{LIGHTNING}2.4.0", "pytorch-lightning-resume-mid-epoch"),
+    using("lightning", f"{LIGHTNING}2.6.6"),
+    using("lightning", f"{LIGHTNING}2.4.0"),
+    using("lightning_resume", f"{LIGHTNING}2.6.6"),
+    using("lightning_resume", f"{LIGHTNING}2.4.0"),
     using("grad_mode", "torch-2.1"),
     using("grad_mode", "torch-2.6", ci=True),
     using("grad_mode", "torch-2.10"),

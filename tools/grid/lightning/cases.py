@@ -148,4 +148,4 @@ def _require_same(setup: Setup, got: Any, want: Any, adjective: str) -> None:
 
 
 repro = fitting.reproducer(PACKAGE)
-choosing.add_cases(repro, Setup, setups.CHOICES, lambda row: True, train, setups.KNOWN_WRONG)
+choosing.add_cases(repro, Setup, setups.CHOICES, lambda row: True, train)

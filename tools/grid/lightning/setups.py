@@ -33,18 +33,13 @@ class Setup(NamedTuple):
 
 CHOICES: Choices = {
     "accumulation": (1, 2),
+    "last_window": ("whole", "short"),
     "validation": ("none", "epoch", "mid-epoch"),
     "precision": ("32-true", "64-true", "bf16-mixed"),
     "workers": (0, 2),
     "ranks": (1, 2),
-    "order": ("fixed", "sampler"),
-    "scheduler": ("none", "step", "epoch"),
+    "order": ("fixed", "sampler", "global"),
+    "scheduler": ("none", "step", "epoch", "plateau"),
     "clipping": (False, True),
     "resume": ("no", "epoch", "step"),
 }
-# Apart from the pairs, where an exempt case would hide other faults.
-KNOWN_WRONG = [
-    Setup(accumulation=2, last_window="short"),
-    Setup(order="global", resume="epoch"),
-    Setup(scheduler="plateau", resume="epoch"),
-]

@@ -1,14 +1,8 @@
-"""Where Lightning's grid runs, and what it lets pass."""
+"""Where Lightning's grid runs."""
 
 from __future__ import annotations
 
-from tools.grid.suite import Exemption, Suite
-
-EXEMPTIONS = [
-    Exemption("lightning-short-last-window", "last_window=short"),
-    Exemption("lightning-resume-random-state", "order=global"),
-    Exemption("lightning-resume-plateau-epoch", "scheduler=plateau"),
-]
+from tools.grid.suite import Suite
 
 
 def suite_of(library: str, module: str) -> Suite:
@@ -16,7 +10,6 @@ def suite_of(library: str, module: str) -> Suite:
         library,
         "tools.grid.lightning.cases",
         since="2.0",
-        exemptions=EXEMPTIONS,
         variables={"GRID_PACKAGE": module},
     )
 

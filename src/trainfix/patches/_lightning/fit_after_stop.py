@@ -14,9 +14,8 @@ def declare(package: Package) -> Patch:
         summary="After early stopping, the next `fit` of that Trainer returns without training",
         symptoms=[SILENT],
         cause="`should_stop` stays set.",
-        fix="Clears it, if the last `fit` left it set. Opt-in, because it adds steps.",
+        fix="Clears it, if the last `fit` left it set.",
         affects=package.releases(fixed="2.5.1"),
-        default=False,
         unpatched="a `fit` that followed an early stop trained on nothing.",
         limits="An `EarlyStopping` callback keeps its best score and its count of bad epochs.",
         fingerprint=Fingerprint(

@@ -1,13 +1,22 @@
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
+from trainfix.core.errors import warn
+from trainfix.core.footing import ORDER
+from trainfix.patches._footing import lightning as footing
 from trainfix.patches._lightning import Package, loaders
+from trainfix.patches._lightning.openings import Openings
+
+ENTRY = "opening"
+_NOTHING = object()
 
 
 def declare(package: Package, newest: str) -> Patch:
     loop = f"{package.trainer}.loops.training_epoch_loop:_TrainingEpochLoop"
+    fit_loop = f"{package.trainer}.loops.fit_loop:_FitLoop"
     sampler_epoch = package.patch_id("resume-sampler-epoch")
     patch = Patch(
         package.patch_id("resume-mid-epoch"),
@@ -16,17 +25,18 @@ def declare(package: Package, newest: str) -> Patch:
         cause="The count of batches is restored, and the loader starts over. Before 2.5 a "
         "checkpoint from `on_train_batch_end` also counts one batch too few. With `max_steps`, "
         "one from an epoch's end is taken for one from inside it, which costs the next epoch.",
-        fix="Reads past the batches that were trained on. Opt-in, because that takes time, and "
-        "because a script may skip them itself.",
+        fix="Reads past the batches that were trained on, if the loader opens with the batch that "
+        "opened that epoch. One that opens with another has its own place, and is left alone.",
         affects=package.releases(open_through=newest),
         needs=[sampler_epoch],
-        default=False,
+        footing=ORDER,
         unpatched="a resume in mid-epoch repeated the first batches of that epoch, and left out "
         "its last.",
-        limits="Exact only if the epoch decides the order, as with `DistributedSampler` or no "
-        "shuffling. Does nothing if a loader, its sampler or its dataset has `load_state_dict`, or "
-        "`training_step` takes `dataloader_iter`. Leave it off if your script restores its place "
-        "in another way. Gradients that were being accumulated are not in a checkpoint.",
+        limits="Reading those batches takes time, once. Nothing is skipped, with a warning, if the "
+        "order cannot be had again, as from a stream or a sampler with an unseeded generator of "
+        "its own. Does nothing if a loader, its sampler or its dataset has `load_state_dict`, or "
+        "`training_step` takes `dataloader_iter`. Gradients that were being accumulated are not "
+        "in a checkpoint.",
         fingerprint=Fingerprint(
             f"{loop}.on_run_start",
             f"{loop}.reset",
@@ -39,53 +49,106 @@ def declare(package: Package, newest: str) -> Patch:
             ],
         ),
     )
+    footing.keep(patch, package)
+    openings = Openings(patch, package)
+    # For a checkpoint from after `fit`, or from a pass that began in the middle of its epoch.
+    known: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+    uncounted: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
-    @patch.wrap(f"{package.trainer}.loops.fit_loop:_FitLoop.reset")
+    @patch.wrap(f"{footing.connector_of(package)}.dump_checkpoint")
+    def save_the_opening(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+        checkpoint, trainer = original(self, *args, **kwargs), self.trainer
+        if patch.is_on(trainer):
+            footing.add(checkpoint, {ENTRY: known.get(trainer) or openings.of(trainer.fit_loop)})
+        return checkpoint
+
+    @patch.wrap(f"{fit_loop}.teardown")
+    def remember_the_opening(original: Original, self: Any) -> None:
+        known[self.trainer] = known.get(self.trainer) or openings.of(self)
+        original(self)
+
+    @patch.wrap(f"{fit_loop}.reset")
     def find_the_epoch(original: Original, self: Any) -> None:
         """For a checkpoint from an epoch's end, which only `max_steps` makes a restart."""
         epochs, batches = self.epoch_progress.total, self.epoch_loop
-        if epochs.ready == epochs.processed > 0 and _starts_over(batches):
-            if not batches._num_ready_batches_reached():  # the old limit cut it short
-                patch.trigger()
-                for count in (epochs, self.epoch_progress.current):
-                    count.processed = count.completed = count.ready - 1
+        if epochs.ready == epochs.processed > 0 and _may_start_over(batches):
             # Before 2.5, Lightning winds back an epoch that is not completed, and ends it again.
-            elif epochs.completed == epochs.ready or hasattr(self, "restarted_on_epoch_end"):
-                patch.trigger()
+            is_over = epochs.completed == epochs.ready or hasattr(self, "restarted_on_epoch_end")
+            if not batches._num_ready_batches_reached():  # the old limit cut it short
+                if patch.corrects(self.trainer):
+                    for count in (epochs, self.epoch_progress.current):
+                        count.processed = count.completed = count.ready - 1
+            elif is_over and patch.corrects(self.trainer):
                 self._restarting = batches.restarting = False
         original(self)
 
     @patch.wrap(f"{loop}.reset")
-    def count_the_saved_batch(original: Original, self: Any) -> None:
+    def see_the_saved_batch(original: Original, self: Any) -> None:
         counts = self.batch_progress.current
         counts_it_itself = hasattr(self, "restarted_on_train_batch_end")
-        if _starts_over(self) and not counts_it_itself and counts.processed == counts.completed + 1:
-            patch.trigger()
-            self.batch_progress.increment_completed()
+        uncounted[self] = not counts_it_itself and counts.processed == counts.completed + 1
         original(self)
 
     # That patch may make the iterator again.
     @patch.wrap(f"{loop}.on_run_start", outside=[sampler_epoch])
     def skip_trained_batches(original: Original, self: Any, data_fetcher: Any) -> None:
         original(self, data_fetcher)
-        trained = self.batch_progress.current.ready
-        if not trained or not _starts_over(self):
+        trainer, counted = self.trainer, self.batch_progress.current.ready
+        trained = counted + uncounted.pop(self, False)
+        known.pop(trainer, None)
+        if not trained or not _may_start_over(self):
             return
+        known[trainer] = footing.saved(trainer, ENTRY)
         if self._num_ready_batches_reached():
-            data_fetcher.done, data_fetcher.batches = True, []
-            return
-        patch.trigger()
-        data_fetcher.fetched -= trained  # Lightning has added them, and reading does so again
-        for _ in range(trained):
-            next(data_fetcher, None)
+            if patch.is_on(trainer) if trained == counted else patch.corrects(trainer):
+                _count(self.batch_progress, trained)
+                data_fetcher.done, data_fetcher.batches = True, []
+        elif not patch.is_on(trainer):
+            patch.corrects(trainer)
+        elif has_started_over(trainer, data_fetcher):
+            left = trainer.num_training_batches - trained
+            share = min(trained, left) / (trained + left) or None  # a stream has no length
+            patch.corrects(trainer, by=share, of="that epoch's rows")
+            _count(self.batch_progress, trained)
+            data_fetcher.fetched, data_fetcher.done = 1 + len(data_fetcher.batches), False
+            for _ in range(trained - 1):
+                next(data_fetcher, None)
+
+    def has_started_over(trainer: Any, fetcher: Any) -> bool:
+        """If so, the first batch has been read. The first rank decides for all."""
+        then, first = footing.saved(trainer, ENTRY), next(fetcher, _NOTHING)
+        now, decide = openings.of(trainer.fit_loop), trainer.strategy.broadcast
+        if decide(not then or (now == then and any(then.values()))):
+            return True
+        # The same indices gave another batch: its rows are augmented, or the dataset has moved.
+        if decide(bool(now and now["order"] and now["order"] == then["order"])):
+            fetched = fetcher.fetched
+            first, fetcher.fetched = next(iter(fetcher), _NOTHING), fetched
+            if decide(openings.of(trainer.fit_loop) != now):
+                return True
+        if first is not _NOTHING:
+            openings.give_back(fetcher, first)
+        if trainer.is_global_zero:
+            warn(
+                f"{patch.id} skips no batch: the loader does not open as it did in the "
+                "checkpoint's epoch. If the script does not restore its place, seed its order."
+            )
+        return False
 
     return patch
 
 
-def _starts_over(epoch_loop: Any) -> bool:
+def _may_start_over(epoch_loop: Any) -> bool:
     fit_loop = epoch_loop.trainer.fit_loop
     return bool(
         epoch_loop.restarting
+        and footing.resumes(epoch_loop.trainer)
         and hasattr(fit_loop._data_fetcher, "prefetch_batches")  # else a step takes any number
         and not loaders.any_keeps_its_place(fit_loop._combined_loader.flattened)
     )
+
+
+def _count(batches: Any, trained: int) -> None:
+    batches.total.completed += trained - batches.current.completed
+    batches.current.completed = trained
+    batches.current.reset_on_restart()

@@ -1,3 +1,7 @@
-from trainfix.patches._lightning.setups import SETUPS
+from trainfix.patches._lightning import setups
+from trainfix.setups import occasional
 
-__all__ = ["SETUPS"]
+SETUPS = {
+    **setups.SETUPS,
+    "validation-erases-grads": occasional("accumulation, val_check_interval"),
+}

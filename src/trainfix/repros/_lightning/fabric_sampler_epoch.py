@@ -25,7 +25,10 @@ def set_up(package: str, loader: Any) -> Any:
 
 def own_start(package: str, rank: Rank) -> list[int]:
     loader = set_up(package, DataLoader(range(99), sampler=FromTen()))
-    got = [int(sample) for _ in range(3) for sample in loader]
+    got = [int(sample) for sample in loader]
+    for epoch in (1, 2):
+        loader.sampler.set_epoch(epoch)
+        got += [int(sample) for sample in loader]
     require(got == list(range(20, 26)), f"the samples are {got}")
     return got
 
@@ -41,9 +44,20 @@ def three_epochs(package: str, rank: Rank, first: int) -> list[int]:
     return got
 
 
+def own_count(package: str, rank: Rank) -> list[int]:
+    """It numbers its epochs from 1, and restores Fabric's count, which starts at 0."""
+    loader = set_up(package, fitting.shuffled())
+    loader._num_iter_calls = 4
+    loader.sampler.set_epoch(5)
+    got = [int(sample) for batch in loader for sample in batch]
+    require(got == fitting.order_of(4), f"the samples are {got}")
+    return got
+
+
 def declare(package: str) -> Reproducer:
     repro = fitting.reproducer(package)
     repro.case("resumed at epoch 5")(partial(three_epochs, package, first=5))
     repro.case("from the start", healthy=True)(partial(three_epochs, package, first=0))
     repro.case("a sampler that adds a start of its own", healthy=True)(partial(own_start, package))
+    repro.case("a script that sets Fabric's count", healthy=True)(partial(own_count, package))
     return repro

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import random
 from typing import Any, Callable, Iterator
 
 import torch
+from torch.utils.data import DataLoader
 
 from trainfix.repros._lightning import fitting
 from trainfix.repros._lightning.fitting import BATCH_SIZE, BATCHES, fit, recorder, shuffled
@@ -12,8 +14,24 @@ from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 
 class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, first: int = 0) -> None:
+        self.first = first
+
     def __iter__(self) -> Iterator[int]:
-        return iter(range(fitting.SAMPLES))
+        return iter(range(self.first, fitting.SAMPLES))
+
+
+class Rows(torch.utils.data.Dataset):
+    """The fraction of each is an augmentation that no seed decides."""
+
+    def __init__(self, first: int = 0, noise: float = 0) -> None:
+        self.first, self.noise = first, noise
+
+    def __len__(self) -> int:
+        return fitting.SAMPLES
+
+    def __getitem__(self, index: int) -> float:
+        return (self.first + index) % len(self) + self.noise * random.SystemRandom().random()
 
 
 def declare(package: str) -> Reproducer:
@@ -47,7 +65,33 @@ def declare(package: str) -> Reproducer:
     @repro.case("a stream with no length")
     def stream(rank: Rank) -> None:
         stops = {"step-3": 3, "step-5": 5}
-        same_rest(rank, lambda: torch.utils.data.DataLoader(Stream(), BATCH_SIZE), stops)
+        same_rest(rank, lambda: DataLoader(Stream(), BATCH_SIZE), stops)
+
+    def rest_of_an_epoch(rank: Rank, first: Any, second: Any) -> list[int]:
+        """From a validation, as each release counts the batches before one alike."""
+        options: dict[str, Any] = {"max_epochs": 1, "val_check_interval": 1}
+        fit(package, recorder(package, rank.scratch)(), first, **options)
+        rows = fit(package, recorder(package)(), second, rank.scratch / "validation-1", **options)
+        got = [int(one) for one in rows]
+        require(got == [*range(BATCH_SIZE, fitting.SAMPLES)], f"it trains on {got}")
+        return got
+
+    @repro.case("augmented rows")
+    def augmented(rank: Rank) -> None:
+        loader = DataLoader(Rows(noise=0.5), BATCH_SIZE)
+        rest_of_an_epoch(rank, loader, loader)
+
+    @repro.case("a script that skips by its sampler, or by its dataset", healthy=True)
+    def skips_itself(rank: Rank) -> list[list[int]]:
+        turned = [*range(BATCH_SIZE, fitting.SAMPLES), *range(BATCH_SIZE)]
+        rests = [DataLoader(Rows(), BATCH_SIZE, sampler=turned)]
+        rests += [DataLoader(Rows(BATCH_SIZE), BATCH_SIZE)]
+        return [rest_of_an_epoch(rank, DataLoader(Rows(), BATCH_SIZE), one) for one in rests]
+
+    @repro.case("a stream that skips", healthy=True)
+    def stream_skips(rank: Rank) -> list[int]:
+        whole, rest = (DataLoader(Stream(first), BATCH_SIZE) for first in (0, BATCH_SIZE))
+        return rest_of_an_epoch(rank, whole, rest)
 
     @repro.case("after an epoch", healthy=True)
     def healthy(rank: Rank) -> list[int]:

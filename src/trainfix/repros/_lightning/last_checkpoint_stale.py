@@ -1,0 +1,36 @@
+"""Save the best checkpoint and the last. The last must hold the run's final step."""
+
+from __future__ import annotations
+
+import importlib
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainfix.repros._lightning import fitting
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+
+
+def last_step(package: str, rank: Rank, mode: str, **options: Any) -> list[str]:
+    lightning: Any = importlib.import_module(package)
+    saver = lightning.callbacks.ModelCheckpoint(rank.scratch, None, "step", False, True, mode=mode)
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        max_epochs=3,
+        callbacks=saver,
+        **dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False),
+        **options,
+    )
+    trainer.fit(fitting.recorder(package)(), fitting.shuffled(), fitting.shuffled())
+    step = torch.load(rank.scratch / "last.ckpt")["global_step"]
+    require(step == trainer.global_step, f"last.ckpt holds step {step} of {trainer.global_step}")
+    return sorted(one.name for one in rank.scratch.glob("*.ckpt"))
+
+
+def declare(package: str) -> Reproducer:
+    repro, run = fitting.reproducer(package), partial(last_step, package)
+    repro.case("the first epoch is the best")(partial(run, mode="min"))
+    repro.case("the first validation is the best")(partial(run, mode="min", val_check_interval=2))
+    repro.case("each epoch is better", healthy=True)(partial(run, mode="max"))
+    return repro

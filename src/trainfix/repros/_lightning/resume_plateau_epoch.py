@@ -1,0 +1,46 @@
+"""Resume with a metric that never improves. The rate must have been cut after every epoch."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainfix.repros._lightning import fitting
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+
+EPOCHS = 3
+
+
+def resumed(package: str, rank: Rank, saved: str, steps_it: bool = False) -> float:
+    base: Any = fitting.recorder(package, rank.scratch)
+
+    class Flat(base):
+        def validation_step(self, batch: Any, batch_idx: int) -> None:
+            self.log("flat", 1.0)
+
+        def on_train_start(self) -> None:
+            if steps_it and self.global_step:
+                self.scheduler.step(1.0)
+
+        def configure_optimizers(self) -> Any:
+            optimizer = super().configure_optimizers()
+            self.scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "min", 0.5, 0)
+            return [optimizer], [{"scheduler": self.scheduler, "monitor": "flat"}]
+
+    options = {"max_epochs": EPOCHS, "val_check_interval": 1.0}
+    for resume in (None, rank.scratch / saved):
+        model = Flat()
+        fitting.fit(package, model, fitting.shuffled(), resume, **options)
+        weight, want = model.weight.item(), fitting.BATCHES * (1 + 1 + 0.5)
+        require(weight == want, f"from {resume}: the rates add up to {weight}, for {want}")
+    return float(weight)
+
+
+def declare(package: str) -> Reproducer:
+    repro, run = fitting.reproducer(package), partial(resumed, package)
+    repro.case("from an epoch's end")(partial(run, saved="epoch-2"))
+    repro.case("from its validation")(partial(run, saved=f"validation-{2 * fitting.BATCHES}"))
+    repro.case("the script steps it", healthy=True)(partial(run, saved="epoch-2", steps_it=True))
+    return repro

@@ -1,0 +1,3 @@
+from trainfix.repros._lightning import last_checkpoint_stale
+
+repro = last_checkpoint_stale.declare("lightning.pytorch")

@@ -1,0 +1,3 @@
+from trainfix.repros._lightning import resume_random_state
+
+repro = resume_random_state.declare("lightning.pytorch")

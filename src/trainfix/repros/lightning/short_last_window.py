@@ -1,0 +1,3 @@
+from trainfix.repros._lightning import short_last_window
+
+repro = short_last_window.declare("lightning.pytorch")
