@@ -21,7 +21,7 @@ def declare(package: Package, newest: str) -> Patch:
         fingerprint=Fingerprint(
             iterate,
             f"{package.fabric}.utilities.distributed:DistributedSamplerWrapper.set_epoch",
-            digests=[],
+            digests=["a49f327b94a6"],
         ),
     )
     fabric_passes.follow_the_script(patch, iterate, _wrapped_samplers)

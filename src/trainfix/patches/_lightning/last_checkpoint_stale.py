@@ -19,7 +19,7 @@ def declare(package: Package, newest: str) -> Patch:
         "resume from it went back.",
         limits='`save_last="link"` still points to the latest of the best.',
         fingerprint=Fingerprint(
-            f"{saver}.on_train_epoch_end", f"{saver}.on_validation_end", digests=[]
+            f"{saver}.on_train_epoch_end", f"{saver}.on_validation_end", digests=["70afe7baef9d"]
         ),
     )
 

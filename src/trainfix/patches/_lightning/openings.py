@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
 from typing import Any, Iterator
 
 from trainfix.core.declaration import Original, Patch
 from trainfix.patches._lightning import Package, samples
 
-_TORCHS_ITERATOR = "torch.utils.data.dataloader:_BaseDataLoaderIter"
+_TORCHS = "torch.utils.data.dataloader"
 
 
 class Opening:
@@ -21,9 +22,10 @@ class Opening:
         """`order` is None where no sampler names the rows, as in a stream."""
         indices = [samples.of(one) for one in self.indices.values()]
         order = None
-        if len(indices) == len(loaders) and all(indices):
-            lengths = [_length_of(loader) for loader in loaders]
-            order = samples.digest([*lengths, *map(samples.digest, indices)])
+        if len(indices) == len(loaders) and all(indices) and all(map(_follows_them, loaders)):
+            subsets = [samples.of(getattr(one.dataset, "indices", None)) for one in loaders]
+            parts = map(samples.digest, indices + subsets)
+            order = samples.digest([*map(_length_of, loaders), *parts])
         return {"order": order, "batch": samples.digest(self.batch or [])}
 
 
@@ -35,7 +37,7 @@ class Openings:
         fetcher = f"{package.trainer}.loops.fetchers:_PrefetchDataFetcher"
         patch.wrap(f"{fetcher}.__iter__")(self._begin)
         patch.wrap(f"{fetcher}.__next__")(self._fetch)
-        patch.wrap(f"{_TORCHS_ITERATOR}._next_index")(self._note_the_index)
+        patch.wrap(f"{_TORCHS}:_BaseDataLoaderIter._next_index")(self._note_the_index)
 
     def of(self, fit_loop: Any) -> dict[str, Any] | None:
         """None until a batch of the pass has been fetched."""
@@ -86,6 +88,11 @@ def _without_its_numbers(fetched: Any) -> Any:
     """From 2.1 a batch comes with its own number and its loader's."""
     is_numbered = type(fetched) is tuple and [*map(type, fetched[1:])] == [int, int]
     return fetched[0] if is_numbered else fetched
+
+
+def _follows_them(loader: Any) -> bool:
+    """Another `__iter__` may draw indices and pass over their batches."""
+    return getattr(type(loader), "__iter__", None) is sys.modules[_TORCHS].DataLoader.__iter__
 
 
 def _length_of(loader: Any) -> int | None:

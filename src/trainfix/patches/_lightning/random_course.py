@@ -38,11 +38,13 @@ class Course:
         }
 
     def iterate(self, trainer: Any, make: Callable[[], Any]) -> Any:
-        self._compare_the_seeds("at the first iterator")
+        if not self._has_started:
+            self._compare_the_seeds("at the first iterator")
         saved, ambient = self.saved, None
-        if saved is not None and (saved["opening"] or not self._has_started):
-            ambient, opening = generators.state_of(trainer), saved["opening"]
-            state = opening.get("before_iter", saved["now"])
+        if saved is not None:
+            state, opening = generators.state_of(trainer), saved["opening"]
+            if opening or not self._has_started:
+                ambient, state = state, opening.get("before_iter", saved["now"])
             if opening.get("had_workers", True):
                 generators.restore(trainer, state)
                 _start_persistent_workers(trainer)
@@ -65,15 +67,17 @@ class Course:
 
     def after_train_start(self, trainer: Any) -> None:
         self._compare_the_seeds("after on_train_start")
-        if self.saved is None:
-            return
+        if self.saved is not None:
+            self._go_back_to(trainer, self.saved["now"])
+        self._has_started = True
+
+    def _go_back_to(self, trainer: Any, state: State) -> None:
         fetcher = trainer.fit_loop._data_fetcher
         has_iterator = getattr(fetcher, "iterator", None) is not None
         if has_iterator and self._after_iter is None and _can_iterate_again(trainer):
             iter(fetcher)  # it was made before the strategy had loaded the checkpoint
-        self.has_restored = generators.state_of(trainer) != self.saved["now"]
-        generators.restore(trainer, self.saved["now"])
-        self._has_started = True
+        self.has_restored = generators.state_of(trainer) != state
+        generators.restore(trainer, state)
 
     def before_the_first_batch(self, trainer: Any, fetcher: Any) -> None:
         """Leave the generators where the unbroken run had them, and end the replay."""

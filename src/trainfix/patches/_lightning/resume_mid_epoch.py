@@ -35,7 +35,9 @@ def declare(package: Package, newest: str) -> Patch:
         limits="Reading those batches takes time, once. Nothing is skipped, with a warning, if the "
         "order cannot be had again, as from a stream or a sampler with an unseeded generator of "
         "its own. Does nothing if a loader, its sampler or its dataset has `load_state_dict`, or "
-        "`training_step` takes `dataloader_iter`. Gradients that were being accumulated are not "
+        "`training_step` takes `dataloader_iter`. A dataset that both augments its rows at random "
+        "and shifts its own indices on a resume is not seen to skip: give it that method. "
+        "Gradients that were being accumulated are not "
         "in a checkpoint.",
         fingerprint=Fingerprint(
             f"{loop}.on_run_start",

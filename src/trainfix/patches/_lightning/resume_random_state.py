@@ -32,7 +32,9 @@ def declare(package: Package, newest: str) -> Patch:
         limits="It adds 15 to 45 kB a rank to a checkpoint. Nothing is restored on another number "
         "of ranks, or if a rank did not join the save within ten seconds. Persistent workers, and "
         "generators that the script holds elsewhere, start afresh.",
-        fingerprint=Fingerprint(f"{connector}.dump_checkpoint", digests=[]),
+        fingerprint=Fingerprint(
+            f"{connector}.dump_checkpoint", digests=["4ffdbc7d4ff6", "69b8129fb883", "845923830a30"]
+        ),
     )
     footing.keep(patch, package)
     courses: weakref.WeakKeyDictionary[Any, Course] = weakref.WeakKeyDictionary()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import sys
 from typing import Any, Iterator, Mapping
 
@@ -11,7 +12,10 @@ _MOST_NUMBERS, _MOST_ITEMS, _DEEPEST = 1024, 32, 6
 
 def of(batch: Any) -> list[Any]:
     """Copies, as a step may change its batch. It waits for no device."""
-    return list(_parts(batch, _DEEPEST))
+    try:
+        return list(_parts(batch, _DEEPEST))
+    except Exception:  # a batch may be of any class, and no run is to fail for being looked at
+        return []
 
 
 def digest(sample: list[Any]) -> str | None:
@@ -33,8 +37,8 @@ def _parts(value: Any, depth: int) -> Iterator[Any]:
         yield value
     elif depth:
         members = value if isinstance(value, (Mapping, list, tuple)) else _attributes(value)
-        items = list(members.values()) if isinstance(members, Mapping) else members
-        for item in items[:_MOST_ITEMS]:
+        items = members.values() if isinstance(members, Mapping) else members
+        for item in itertools.islice(items, _MOST_ITEMS):
             yield from _parts(item, depth - 1)
 
 

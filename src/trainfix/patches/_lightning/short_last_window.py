@@ -30,7 +30,10 @@ def declare(package: Package, newest: str) -> Patch:
         limits="Not for LBFGS, nor for DeepSpeed, which accumulates by itself. Each batch of the "
         "window weighs the same, as in the others. A sum that the script divides by a much smaller "
         "count in that window than in the one before is taken for its own correction.",
-        fingerprint=Fingerprint(f"{loop}._training_step", digests=[]),
+        fingerprint=Fingerprint(
+            f"{loop}._training_step",
+            digests=["321d31130f6f", "36d136f59b25", "5067721a6cd0", "a340b25c191d"],
+        ),
     )
     footing.keep(patch, package)
     # The script's own factor on the loss: just before the short window, and at its start.

@@ -26,7 +26,7 @@ def declare(package: Package) -> Patch:
         unpatched="`StochasticWeightAveraging` averaged nothing, as `max_epochs` was -1.",
         limits="There is no last epoch in which to renew the statistics of batch norm: call "
         "`torch.optim.swa_utils.update_bn` after `fit`.",
-        fingerprint=Fingerprint(f"{swa}.on_fit_start", f"{swa}.swa_end", digests=[]),
+        fingerprint=Fingerprint(f"{swa}.on_fit_start", f"{swa}.swa_end", digests=["f4b94e75769a"]),
     )
     footing.keep(patch, package)
 

@@ -20,7 +20,7 @@ patch = Patch(
     footing=UPDATES,
     unpatched="a validation erased the gradients of an open window, and the next step lacked them.",
     limits="Only for `accumulate_grad_batches`: a window that the script keeps itself is not seen.",
-    fingerprint=Fingerprint(START, digests=[]),
+    fingerprint=Fingerprint(START, digests=["bbdbdfb1841c"]),
 )
 footing.keep(patch, PYTORCH_LIGHTNING)
 
