@@ -1,11 +1,12 @@
 """Lightning's patches together: with two ranks, several loaders, and loaders that keep state."""
 
+import pytorch_lightning as pl
 import torch
 from omegaconf import OmegaConf
 from torch.optim.lr_scheduler import ExponentialLR
 from torch.utils.data import DataLoader, DistributedSampler
 
-from trainfix.repros._lightning import fitting
+from trainfix.repros._lightning import fitting, short_last_window
 from trainfix.repros._lightning.fitting import BATCH_SIZE, BATCHES, fit, recorder, shuffled
 from trainfix.repros.kit.reproducer import require
 
@@ -175,3 +176,26 @@ def configs(rank):
     fit(PACKAGE, model, shuffled(), max_epochs=1)
     loaded = type(model).load_from_checkpoint(rank.scratch / "epoch-1").hparams.settings
     require(loaded == config and loaded.net.again == 0.1, f"the config is {loaded}")
+
+
+@repro.case("a short last window under a loss scale, which a hook may have scaled already")
+def loss_scale(rank):
+    for scales in ("nothing", "loss", "backward", "gradient"):
+        plugin = pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+        short_last_window.moved(PACKAGE, rank, range(6), scales, plugins=plugin)
+
+
+@repro.case("a short last window on two ranks, whose losses have other divisors", ranks=2)
+def short_on_ranks(rank):
+    class Counting(recorder(PACKAGE)):
+        def training_step(self, batch, batch_idx):
+            tokens = 1 if self.global_rank and batch_idx == 4 else 8
+            return -self.weight.expand(tokens).sum() / tokens
+
+    model, options = Counting(), fitting.on_ranks(PACKAGE, rank)
+    fit(PACKAGE, model, DataLoader(range(10)), max_epochs=1, accumulate_grad_batches=4, **options)
+    require(model.weight == 2, f"on rank {rank.number} the weight moved {model.weight.item()}")
+    options = {**fitting.on_ranks(PACKAGE, rank), "strategy": "ddp_find_unused_parameters_true"}
+    short_last_window.moved(
+        PACKAGE, rank, range(6), "loss", use_distributed_sampler=False, **options
+    )

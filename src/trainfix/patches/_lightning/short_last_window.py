@@ -27,7 +27,8 @@ def declare(package: Package, newest: str) -> Patch:
         footing=UPDATES,
         unpatched="an epoch's short last window was divided as if it were whole, so that step's "
         "gradient was too small.",
-        limits="Not for LBFGS, nor for DeepSpeed, which accumulates by itself. Each batch of the "
+        limits="On several ranks that step broadcasts two flags. Not for LBFGS, nor for "
+        "DeepSpeed, which accumulates by itself. Each batch of the "
         "window weighs the same, as in the others. A sum that the script divides by a much smaller "
         "count in that window than in the one before is taken for its own correction.",
         fingerprint=Fingerprint(
@@ -95,10 +96,11 @@ class _ShortStep:
     def before_clipping(self, *args: Any, **kwargs: Any) -> Any:
         self._settle()  # if the last batch had no loss
         norm, self._norm = self._norm, None
-        if norm:
-            ratio = _norm_of(self._gradients()) / norm
+        if norm is not None:
+            ratio = _norm_of(self._gradients()) / (norm or math.inf)
             scales = (1.0, self._scaler.get_scale() if self._scaler else 1.0)
-            if any(math.isclose(ratio * one, self._due, rel_tol=0.02) for one in scales):
+            is_twice = any(math.isclose(ratio * one, self._due, rel_tol=0.02) for one in scales)
+            if self._as_on_the_first_rank(is_twice):
                 self._scale(1 / self._due)  # a hook has done it too
             else:
                 self._patch.corrects(self._trainer, by=1 - 1 / self._due, of="that step's gradient")
@@ -110,13 +112,17 @@ class _ShortStep:
         self._is_settled = True
         scripts = self._factors.get(0, 1.0) / (self._factors.get(-1) or 1.0)
         scripts *= sum(float(one.mean()) for one in self._in_backward) or 1.0
-        if scripts > math.sqrt(self._due):
-            return
-        if self._patch.is_on(self._trainer):
+        is_the_scripts = scripts > math.sqrt(self._due)
+        if not self._patch.is_on(self._trainer):
+            if not is_the_scripts:
+                self._patch.corrects(self._trainer)
+        elif not self._as_on_the_first_rank(is_the_scripts):
             self._scale(self._due)
             self._norm = _norm_of(self._gradients())
-        else:
-            self._patch.corrects(self._trainer)
+
+    def _as_on_the_first_rank(self, decision: bool) -> bool:
+        """The gradients are reduced by now, so ranks that decided otherwise would drift apart."""
+        return bool(self._trainer.strategy.broadcast(decision))
 
     def _scale(self, factor: float) -> None:
         for gradient in self._gradients():

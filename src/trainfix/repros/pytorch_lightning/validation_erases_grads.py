@@ -16,7 +16,7 @@ repro = fitting.reproducer(PACKAGE)
 def two_steps(rank: Rank, every: int) -> float:
     model = fitting.recorder(PACKAGE)()
     options = {"accumulate_grad_batches": 4, "val_check_interval": every}
-    fitting.fit(PACKAGE, model, DataLoader(range(8)), max_epochs=1, **options)
+    fitting.fit(PACKAGE, model, DataLoader(range(8)), None, max_epochs=1, **options)
     require(model.weight == 2, f"the weight moved {float(model.weight)}, for 2")
     return float(model.weight)
 
