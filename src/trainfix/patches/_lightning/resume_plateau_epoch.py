@@ -49,9 +49,9 @@ def declare(package: Package, newest: str) -> Patch:
         is_open = ended_at.get(fit_loop, fit_loop.total_batch_idx) != fit_loop.total_batch_idx
         due = _due(trainer) if is_open and trainer.state.fn == "fit" else {}
         if due and patch.is_on(trainer) and (fit_loop in ending or trainer.validating):
-            # In a validation, only its own metrics are those of this epoch.
-            current = trainer._logger_connector.metrics["callback"]
-            metrics = trainer.callback_metrics if fit_loop in ending else current
+            metrics = (
+                trainer.callback_metrics if fit_loop in ending else _known_by_now(trainer, due)
+            )
             owed = [
                 [at, config.scheduler.last_epoch, float(metrics[config.monitor])]
                 for at, config in due.items()
@@ -96,3 +96,17 @@ def _due(trainer: Any) -> dict[int, Any]:
         return {}
     epochs = trainer.current_epoch + 1
     return {at: one for at, one in _plateaus(trainer).items() if epochs % one.frequency == 0}
+
+
+def _known_by_now(trainer: Any, due: dict[int, Any]) -> dict[str, Any]:
+    """In the last validation. `callback_metrics` still holds the means of the epoch before."""
+    training, monitors = trainer.fit_loop.epoch_loop._results, {one.monitor for one in due.values()}
+    known = {}
+    for meta in (one.meta for one in training.values()):
+        names = monitors & {meta.name, meta.forked_name(False)}
+        if names:
+            found = (
+                training.metrics(False)["callback"] if meta.on_epoch else trainer.callback_metrics
+            )
+            known.update({name: found[name] for name in names if name in found})
+    return {**known, **trainer._logger_connector.metrics["callback"]}

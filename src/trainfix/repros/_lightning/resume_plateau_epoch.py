@@ -13,10 +13,17 @@ from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 EPOCHS = 3
 
 
-def resumed(package: str, rank: Rank, saved: str, steps_it: bool = False) -> float:
+def resumed(
+    package: str, rank: Rank, saved: str, monitor: str = "flat", steps_it: bool = False
+) -> float:
     base: Any = fitting.recorder(package, rank.scratch)
 
     class Flat(base):
+        def training_step(self, batch: Any, batch_idx: int) -> Any:
+            self.log("last", 1.0)
+            self.log("mean", 1.0, on_step=False, on_epoch=True)
+            return super().training_step(batch, batch_idx)
+
         def validation_step(self, batch: Any, batch_idx: int) -> None:
             self.log("flat", 1.0)
 
@@ -27,7 +34,7 @@ def resumed(package: str, rank: Rank, saved: str, steps_it: bool = False) -> flo
         def configure_optimizers(self) -> Any:
             optimizer = super().configure_optimizers()
             self.scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "min", 0.5, 0)
-            return [optimizer], [{"scheduler": self.scheduler, "monitor": "flat"}]
+            return [optimizer], [{"scheduler": self.scheduler, "monitor": monitor}]
 
     options = {"max_epochs": EPOCHS, "val_check_interval": 1.0}
     for resume in (None, rank.scratch / saved):
@@ -41,6 +48,12 @@ def resumed(package: str, rank: Rank, saved: str, steps_it: bool = False) -> flo
 def declare(package: str) -> Reproducer:
     repro, run = fitting.reproducer(package), partial(resumed, package)
     repro.case("from an epoch's end")(partial(run, saved="epoch-2"))
-    repro.case("from its validation")(partial(run, saved=f"validation-{2 * fitting.BATCHES}"))
+
+    @repro.case("from its validation, with each kind of metric")
+    def validated(rank: Rank) -> None:
+        for monitor in ("flat", "last", "mean"):
+            apart = rank._replace(scratch=rank.scratch / monitor)
+            run(apart, f"validation-{2 * fitting.BATCHES}", monitor)
+
     repro.case("the script steps it", healthy=True)(partial(run, saved="epoch-2", steps_it=True))
     return repro
