@@ -119,6 +119,22 @@ def bookmarked(rank):
     return got
 
 
+@repro.case("a script that reads past the trained batches in a hook", healthy=True)
+def reads_past(rank):
+    def skipping(package, folder=None):
+        class Skipping(recorder(package, folder)):
+            def on_train_start(self):
+                fetcher = self.trainer.fit_loop._data_fetcher
+                for _ in range(self.global_step):
+                    next(fetcher)
+                    fetcher.fetched -= 1
+
+        return Skipping
+
+    options = {"max_epochs": 2, "val_check_interval": 1}
+    return same_rest(rank, shuffled, {"validation-1": 2}, skipping, options.copy)
+
+
 class Seeds(torch.utils.data.Dataset):
     def __getitem__(self, index):
         return index + torch.utils.data.get_worker_info().seed % 2**32

@@ -101,13 +101,14 @@ def declare(package: Package, newest: str) -> Patch:
         if not trained or not _may_start_over(self):
             return
         known[trainer] = footing.saved(trainer, ENTRY)
+        is_read = openings.of(trainer.fit_loop) is not None  # by the script, to skip for itself
         if self._num_ready_batches_reached():
             if patch.is_on(trainer) if trained == counted else patch.corrects(trainer):
                 _count(self.batch_progress, trained)
                 data_fetcher.done, data_fetcher.batches = True, []
         elif not patch.is_on(trainer):
             patch.corrects(trainer)
-        elif has_started_over(trainer, data_fetcher):
+        elif not is_read and has_started_over(trainer, data_fetcher):
             left = trainer.num_training_batches - trained
             share = min(trained, left) / (trained + left) or None  # a stream has no length
             patch.corrects(trainer, by=share, of="that epoch's rows")
