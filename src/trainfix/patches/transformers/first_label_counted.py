@@ -6,7 +6,7 @@ from typing import Any, Iterator
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches.transformers._causal import shifts_labels
+from trainfix.patches.transformers._causal import has_a_prompt, shifts_labels
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
 from trainfix.patches.transformers._step.run import Run, current_run
@@ -24,8 +24,8 @@ patch = Patch(
     footing=UPDATES,
     unpatched="the loss and its gradients were too small, by one part in the length of a row.",
     limits="The count is left as it is in evaluation, and where you count yourself. For a loss of "
-    "your own, the labels must repeat `input_ids`. If the first step shows that it scores them in "
-    "place, or takes the first labels off the count, it gets Trainer's count from then on.",
+    "your own, the labels must repeat `input_ids`. If the first step shows that it scores the "
+    "first labels, or takes them off the count, it gets Trainer's count from then on.",
     fingerprint=Fingerprint(
         FETCH,
         "transformers.trainer:Trainer._get_num_items_in_batch",
@@ -37,7 +37,8 @@ patch = Patch(
 @contextlib.contextmanager
 def _noting_a_causal_model(run: Run) -> Iterator[None]:
     is_left_out = getattr(run.trainer, "_loss_shifts_labels", False)
-    if run.has_stock_count and not is_left_out and shifts_labels(run.trainer.model):
+    model = run.trainer.model
+    if run.has_stock_count and not is_left_out and shifts_labels(model) and not has_a_prompt(model):
         from trainfix.patches.transformers._step.first_labels import FirstLabels
 
         run.first_labels = FirstLabels(run, patch)
