@@ -30,9 +30,9 @@ def declare(package: Package, newest: str) -> Patch:
         affects=package.releases(open_through=newest),
         unpatched="schedulers that step once an epoch took a step too many, or missed one, after "
         "a resume.",
-        limits="`ReduceLROnPlateau` still misses an epoch whose last batch came before the "
-        "checkpoint, as its metric is not saved. An epoch that Lightning skips after a checkpoint "
-        "from `on_train_epoch_start` stays skipped.",
+        limits="A plateau's step for an epoch whose last batch came before the checkpoint is left "
+        "to `resume-plateau-epoch`. An epoch that Lightning skips after a checkpoint from "
+        "`on_train_epoch_start` stays skipped.",
         fingerprint=Fingerprint(f"{loop}.on_advance_end", digests=["0c8b2978ddfe", "a59b842c04f8"]),
     )
     resumed: weakref.WeakKeyDictionary[Any, _Saved] = weakref.WeakKeyDictionary()
