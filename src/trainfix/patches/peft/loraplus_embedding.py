@@ -3,33 +3,36 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import LAYOUT
+from trainfix.patches import _regrouping
 
 CREATE = "peft.optimizers.loraplus:create_loraplus_optimizer"
-EMBEDDINGS_GROUP = 1
 
 patch = Patch(
     "peft-loraplus-embedding",
     summary="LoRA+ ignores `loraplus_lr_embedding`",
     symptoms=[SILENT],
     cause="It asks whether a weight, not its layer, is an embedding, so that group stays empty.",
-    fix="Moves each embedding's adapter into the group. Opt-in, because an earlier optimizer "
-    "checkpoint is then refused, and the rate's default is only 1e-6.",
+    fix="Steps each embedding's adapter in that group, whose rate is 1e-6 unless you give one. "
+    "Between steps, and in a checkpoint, the groups are PEFT's.",
     affects=releases("peft", since="0.13", fixed="0.21"),
     links=["https://github.com/huggingface/peft/pull/3503"],
-    default=False,
+    footing=LAYOUT,
     unpatched="an embedding's adapter was trained at `lr`.",
+    limits="DeepSpeed flattens the groups, so there the optimizer's state loads only with "
+    "trainfix. Outside Trainer, DeepSpeed starts before the checkpoint is read, so a state in the "
+    "other groups is refused until you set this patch's variable as it was.",
     fingerprint=Fingerprint(CREATE, digests=["ba3268b97c09", "bec96d6e7d1a"]),
 )
+_regrouping.keep(patch)
 
 
 @patch.wrap(CREATE)
 def fill_the_group(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
     optimizer = original(model, *args, **kwargs)
-    named = model.named_parameters()
-    moved = {id(one): one for name, one in named if one.requires_grad and "lora_embedding_" in name}
+    named = dict(model.named_parameters())
+    moved = [one for name, one in named.items() if one.requires_grad and "lora_embedding_" in name]
     if moved:
-        patch.trigger()
-        for group in optimizer.param_groups:
-            group["params"] = [one for one in group["params"] if id(one) not in moved]
-        optimizer.param_groups[EMBEDDINGS_GROUP]["params"] += moved.values()
+        first_factors, embeddings = optimizer.param_groups[:2]
+        _regrouping.Move(patch, optimizer, moved, first_factors, embeddings, named.values())
     return optimizer

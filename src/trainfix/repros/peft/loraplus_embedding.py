@@ -14,7 +14,7 @@ RATES = {"lora_A": 0.1, "lora_B": 0.4, "lora_embedding_A": 0.01, "lora_embedding
 repro = Reproducer(lambda: importlib.import_module("peft"))
 
 
-def step(*targets: str) -> str:
+def step(*targets: str, by_hand: bool = False) -> str:
     import peft
     from peft.optimizers import create_loraplus_optimizer
 
@@ -24,6 +24,11 @@ def step(*targets: str) -> str:
     rates = {"lr": 0.1, "loraplus_lr_ratio": 4, "loraplus_lr_embedding": 0.01}
     optimizer = create_loraplus_optimizer(model, torch.optim.SGD, **rates)
     trained = {name: one for name, one in model.named_parameters() if one.requires_grad}
+    if by_hand:
+        first, embeddings = optimizer.param_groups[:2]
+        for weight in (one for name, one in trained.items() if "embedding" in name):
+            first["params"] = [one for one in first["params"] if one is not weight]
+            embeddings["params"].append(weight)
     want = {name: one.detach() - RATES[name.split(".")[3]] for name, one in trained.items()}
     for weight in trained.values():
         weight.grad = torch.ones_like(weight)
@@ -41,3 +46,8 @@ def embedding(rank: Rank) -> None:
 @repro.case("only a linear layer", healthy=True, when=HAS_LORAPLUS)
 def healthy(rank: Rank) -> str:
     return step("1")
+
+
+@repro.case("the script fills the group itself", healthy=True, when=HAS_LORAPLUS)
+def moved_by_hand(rank: Rank) -> str:
+    return step("0", "1", by_hand=True)
