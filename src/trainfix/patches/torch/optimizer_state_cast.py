@@ -1,9 +1,11 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Any, Callable
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.errors import warn
+from trainfix.patches.torch import _saved_dtypes
 from trainfix.patches.torch._library import NEWEST
 
 OPTIMIZER = "torch.optim.optimizer:Optimizer"
@@ -15,50 +17,80 @@ patch = Patch(
     summary="`load_state_dict` rounds an optimizer's state to the dtype of its parameters",
     symptoms=[SILENT],
     cause="Every state tensor is cast, be it a float32 master copy of a bf16 weight or an integer.",
-    fix="Gives each its saved dtype and values back; in torch's own optimizers, only the scalars "
-    "of NAdam and ASGD. Opt-in, because a run that changes its precision relies on the cast.",
+    fix="Gives each its saved dtype and values back, if its weight has the dtype that it was saved "
+    "with. A run that changes its precision keeps the cast, except for integers. In torch's own "
+    "optimizers, only the scalars of NAdam and ASGD are concerned.",
     affects=releases("torch", since="1.3.1", open_through=NEWEST, untested_since="0"),
-    default=False,
     unpatched="loading an optimizer cast its state to the dtype of the parameters, so the resumed "
     "run differed from one that never stopped.",
-    limits="Leave it off to load a third-party optimizer into a model of another precision. A "
-    "tensor that a hook or `__setstate__` changes is left as they made it.",
+    limits="A state that was saved without trainfix does not name its weights' dtypes. Load the "
+    "model's state first, as it was saved; or else the state is cast, with a warning, unless it "
+    "holds a copy of each weight. There, a state that is narrower than its weight is always cast. "
+    "A tensor that a hook or `__setstate__` changes is left as they made it.",
     fingerprint=Fingerprint(
         f"{OPTIMIZER}.load_state_dict",
         f"{OPTIMIZER}._process_value_according_to_param_policy",
         digests=["42f00a77dd63", "9f2c4fa6fe82", "e402f8b0e9fe"],
     ),
 )
+_saved_dtypes.follow(patch)
+
+
+@patch.wrap(f"{OPTIMIZER}.state_dict")
+def note_dtypes(original: Original, self: Any) -> Any:
+    state_dict = original(self)
+    if not _is_torchs(self):
+        _saved_dtypes.note(self, state_dict)
+    return state_dict
 
 
 @patch.wrap(f"{OPTIMIZER}.load_state_dict")
 def keep_dtypes(original: Original, self: Any, state_dict: Any) -> Any:
     result = original(self, state_dict)
-    if not isinstance(state_dict.get("state"), dict):  # a hook reads another layout
-        return result
-    is_torchs = inspect.unwrap(type(self).step).__module__.startswith("torch.optim.")
-    for group, saved_group in zip(self.param_groups, state_dict.get("param_groups", ())):
-        for weight, number in zip(group["params"], saved_group["params"]):
-            saved = state_dict["state"].get(number)
-            if is_torchs and isinstance(saved, dict):
-                saved = {key: saved[key] for key in TORCHS_SCALARS if key in saved}
-            if saved is not None and weight in self.state:
-                self.state[weight] = _as_saved(self.state[weight], saved, weight.dtype)
+    evidence, is_torchs = _saved_dtypes.Evidence(self, state_dict), _is_torchs(self)
+    in_doubt: list[bool] = []
+
+    def is_kept(saved: Any) -> bool:
+        if is_torchs or not saved.is_floating_point():
+            return True
+        verdict = evidence.was_beside(key, weight, saved.dtype)
+        in_doubt.append(verdict is None)
+        return bool(verdict)
+
+    for key, weight, saved in _saved_dtypes.states_in(self, state_dict):
+        if is_torchs and isinstance(saved, dict):
+            saved = {name: saved[name] for name in TORCHS_SCALARS if name in saved}
+        if weight in self.state:
+            self.state[weight] = _as_saved(self.state[weight], saved, weight.dtype, is_kept)
+    if any(in_doubt):
+        warn(
+            f"{patch.id} let torch round the state of {type(self).__name__} to its weights' dtype. "
+            "That is right if the run has changed its precision. If it has not, call the model's "
+            "`load_state_dict` before the optimizer's."
+        )
     return result
 
 
-def _as_saved(loaded: Any, saved: Any, cast_to: Any, key: object = None) -> Any:
+def _is_torchs(optimizer: Any) -> bool:
+    module = getattr(inspect.unwrap(type(optimizer).step), "__module__", None)
+    return str(module).startswith("torch.optim.")
+
+
+def _as_saved(
+    loaded: Any, saved: Any, cast_to: Any, is_kept: Callable[[Any], bool], key: object = None
+) -> Any:
     import torch
 
     if isinstance(loaded, dict) and isinstance(saved, dict):
         for name in loaded.keys() & saved.keys():
-            loaded[name] = _as_saved(loaded[name], saved[name], cast_to, name)
+            loaded[name] = _as_saved(loaded[name], saved[name], cast_to, is_kept, name)
     elif type(loaded) in (list, tuple) and type(saved) is type(loaded):
         if len(loaded) == len(saved):
-            return type(loaded)(_as_saved(*pair, cast_to) for pair in zip(loaded, saved))
+            return type(loaded)(_as_saved(*pair, cast_to, is_kept) for pair in zip(loaded, saved))
     elif torch.is_tensor(loaded) and torch.is_tensor(saved):
         by_design = key == "step" and cast_to == torch.float32  # fused kernels need that
-        if loaded.dtype == cast_to != saved.dtype and not by_design and _is_cast_of(loaded, saved):
+        is_cast = loaded.dtype == cast_to != saved.dtype and not by_design
+        if is_cast and is_kept(saved) and _is_cast_of(loaded, saved):
             patch.trigger()
             return saved.detach().to(loaded.device, copy=True)
     return loaded

@@ -14,22 +14,36 @@ repro = Reproducer()
 case = partial(repro.case, when=releases("torch", since="1.6"))
 
 
-def averaged(model: torch.nn.Module) -> Any:
+def averaged(model: torch.nn.Module, steps: int = 3, then: Any = None) -> Any:
     average = torch.optim.swa_utils.AveragedModel(model)
-    for step in range(3):
+    for step in range(steps):
         model(5 + training.batch(step, 0)[0])
         next(model.parameters()).data.add_(1)
         average.update_parameters(model)
+        if then:
+            then(average, model)
     return average
+
+
+def buffers_of(average: Any) -> str:
+    average.state_dict()  # as a script that saves it
+    return training.digest(dict(average.module.named_buffers()))
 
 
 @case("BatchNorm")
 def statistics(rank: Rank) -> None:
-    model = torch.nn.BatchNorm1d(training.WIDTH)
-    average = averaged(model).module
-    got, want = (training.digest(dict(one.named_buffers())) for one in (average, model))
-    require(got == want, f"the running mean is {average.running_mean}, for {model.running_mean}")
-    require(average.weight.tolist() == [3] * training.WIDTH, "the weights are not the average")
+    for steps in (1, 3):
+        model = torch.nn.BatchNorm1d(training.WIDTH)
+        average = averaged(model, steps)
+        want = training.digest(dict(model.named_buffers()))
+        require(buffers_of(average) == want, "the statistics are not the model's")
+    require(average.module.weight.tolist() == [3] * training.WIDTH, "the weights are not averaged")
+    resumed = torch.optim.swa_utils.AveragedModel(torch.nn.BatchNorm1d(training.WIDTH))
+    resumed.load_state_dict(average.state_dict())
+    model(training.batch(3, 0)[0])
+    resumed.update_parameters(model)
+    want = training.digest(dict(model.named_buffers()))
+    require(buffers_of(resumed) == want, "after a resume, the statistics are not the model's")
 
 
 @case("a constant buffer", healthy=True)
@@ -37,3 +51,27 @@ def healthy(rank: Rank) -> str:
     model = training.Layer(0)
     model.register_buffer("table", torch.arange(3))
     return training.digest(averaged(model).state_dict())
+
+
+@case("`update_bn` between two updates", healthy=True)
+def recomputed(rank: Rank) -> str:
+    model = torch.nn.BatchNorm1d(training.WIDTH)
+    average = averaged(model)
+    torch.optim.swa_utils.update_bn([training.batch(7, 0)[0]], average)
+    want = buffers_of(average)
+    average.update_parameters(model)
+    require(buffers_of(average) == want, "what `update_bn` computed is lost")
+    return want
+
+
+@case("the script averages the buffers itself", healthy=True)
+def averaged_by_hand(rank: Rank) -> str:
+    def by_hand(average: Any, model: Any) -> None:
+        average.module.running_mean.data.lerp_(model.running_mean, 0.25)
+        want.lerp_(model.running_mean, 0.25)
+
+    want = torch.zeros(training.WIDTH)
+    average = averaged(torch.nn.BatchNorm1d(training.WIDTH), then=by_hand)
+    got = {"mean": average.state_dict()["module.running_mean"]}
+    training.require_close(got, {"mean": want}, 0)
+    return training.digest(got)

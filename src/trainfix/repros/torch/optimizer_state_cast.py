@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import itertools
+from functools import partial
 from typing import Any, Callable
 
 import torch
@@ -64,3 +66,48 @@ def healthy(rank: Rank) -> list[str]:
     second.load_state_dict(first.state_dict())
     weights = training.train_plainly(wide, second.step, steps=1, world_size=1)
     return [require_same_run(torch.optim.Adam, torch.float32), training.digest(weights)]
+
+
+class Momentum(torch.optim.Optimizer):
+    """Keeps its state in `dtype`, or with none in the weight's, and then relies on the cast."""
+
+    def __init__(self, weights: Any, dtype: torch.dtype | None = None) -> None:
+        super().__init__(weights, {})
+        self.dtype = dtype
+
+    def step(self) -> None:
+        for weight in self.param_groups[0]["params"]:
+            gradient = weight.grad.to(self.dtype or weight.dtype)
+            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(gradient))
+            require(momentum.dtype == gradient.dtype, f"the momentum is in {momentum.dtype}")
+            momentum.copy_(0.9 * momentum.double() + gradient.double() / 7)
+            weight.data.copy_(weight.data.double() - momentum.double())
+
+
+def resume(first: torch.dtype, second: torch.dtype, state: torch.dtype | None) -> str:
+    """From a state that, like one saved without trainfix, is plain dicts."""
+    models = [training.Layer(0).to(dtype) for dtype in (first, second)]
+    optimizers = [Momentum(model.parameters(), state) for model in models]
+    for model in models:
+        model.weight.grad = training.initial_weight(1).to(model.weight.dtype)
+    optimizers[0].step()
+    saved = copy.deepcopy(optimizers[0].state_dict())
+    models[1].load_state_dict(models[0].state_dict())
+    optimizers[1].load_state_dict({**saved, "state": dict(saved["state"])})
+    for optimizer in optimizers:
+        optimizer.step()
+    unbroken, resumed = (training.digest(model.state_dict()) for model in models)
+    require(first != second or resumed == unbroken, "the resumed run has other weights")
+    return resumed
+
+
+@repro.case("float32 moments of fp16 weights, saved with trainfix or without")
+def moments(rank: Rank) -> None:
+    require_same_run(partial(Momentum, dtype=torch.float32), torch.float16)
+    resume(torch.float16, torch.float16, torch.float32)
+
+
+@repro.case("a third-party optimizer in a run that changes its precision", healthy=True)
+def changed_precision(rank: Rank) -> list[str]:
+    pairs = itertools.permutations((torch.float16, torch.float32))
+    return [resume(first, second, None) for first, second in pairs]

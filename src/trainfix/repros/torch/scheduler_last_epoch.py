@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -65,3 +66,73 @@ def saved_after(rank: Rank) -> None:
 @repro.case("saved before it, so that the constructor's step is due", healthy=True)
 def saved_before(rank: Rank) -> list[Any]:
     return [require_same_rates(name, True) for name in ("StepLR", "MultiStepLR", "LambdaLR")]
+
+
+def divide(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] /= 0.5
+
+
+def reset(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    optimizer.load_state_dict(saved["optimizer"])
+
+
+def step_back(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    scheduler.step(scheduler.last_epoch)
+
+
+def load_the_scheduler(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    scheduler.load_state_dict(saved["scheduler"])
+
+
+def nothing(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    pass
+
+
+def require_halving(before: Any = nothing, after: Any = nothing, lower: int = 0) -> list[float]:
+    """Resume after 3 epochs, and read the rates of the next from how far the weight moves."""
+    build, optimizer = partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5), sgd()
+    scheduler, got = build(optimizer), []
+    for epoch in range(6):
+        if epoch == 3:
+            saved = {"optimizer": optimizer.state_dict(), "scheduler": scheduler.state_dict()}
+            optimizer = sgd()
+            optimizer.load_state_dict(saved["optimizer"])
+            before(optimizer, None, saved)
+            scheduler = build(optimizer, last_epoch=epoch - 1 - lower)
+            after(optimizer, scheduler, saved)
+        weight = optimizer.param_groups[0]["params"][0]
+        weight.data.zero_()
+        weight.grad = -torch.ones(1)
+        optimizer.step()
+        scheduler.step()
+        got.append(weight.item())
+    require(got == [0.5**epoch for epoch in range(6)], f"the rates are {got}")
+    return got
+
+
+@repro.case("the script makes up for the step itself", healthy=True)
+def made_up_for(rank: Rank) -> list[Any]:
+    return [
+        *(require_halving(before=divide, lower=lower) for lower in (0, 1)),
+        *(require_halving(after=divide, lower=lower) for lower in (0, 1)),
+        *(require_halving(after=cure) for cure in (reset, step_back)),
+    ]
+
+
+@repro.case("the script tries to, in vain")
+def in_vain(rank: Rank) -> None:
+    require_halving(lower=1)
+    require_halving(after=load_the_scheduler)
+
+
+@repro.case("two schedulers on one optimizer")
+def chained(rank: Rank) -> None:
+    schedulers, optimizer = torch.optim.lr_scheduler, sgd()
+    for group in optimizer.param_groups:
+        group["initial_lr"], group["lr"] = group["lr"], group["lr"] * 0.9**2 * 0.5
+    schedulers.ExponentialLR(optimizer, 0.9, last_epoch=1)
+    schedulers.StepLR(optimizer, 2, 0.5, last_epoch=1)
+    optimizer.step()
+    rate = optimizer.param_groups[0]["lr"]
+    require(math.isclose(rate, 0.9**2 * 0.5), f"the rate is {rate}")
