@@ -2,19 +2,11 @@
 
 from functools import partial
 
-from trainfix.core.faults import CRASH, SILENT, Fault, releases
+from trainfix.core.faults import CRASH, Fault, releases
 
 torch = partial(releases, "torch")
 
 FAULTS = [
-    Fault(
-        "torch-dcp-load-replaces-objects",
-        SILENT,
-        torch(since="2.4", fixed="2.6"),
-        "Distributed checkpointing's `load` replaces each model or optimizer in the dict with the "
-        "state that it read, so a later `save` of that dict writes a stale optimizer and counts",
-        "Pass `load` a copy of the dict: `dict(state)`.",
-    ),
     Fault(
         "torch-swalr-weights-only",
         CRASH,
