@@ -7,6 +7,7 @@ others' in 5. Before that it applied to the adapter too, and a saved adapter doe
 from __future__ import annotations
 
 import os
+import threading
 from typing import Any
 
 from trainfix.core.declaration import Original, Patch
@@ -19,6 +20,7 @@ ALWAYS_INSIDE = ("Gemma3", "Gemma4", "T5Gemma2", "DiffusionGemma", "EmbeddingGem
 SEEN = "_trainfix_seen"
 
 _saved_here: set[str] = set()  # folders of adapters that were trained without the scale
+read_newer_adapter = threading.Event()  # PEFT 0.18 trains with the scale
 
 
 def lacks_the_scale(layer: Any, adapter: str) -> bool:
@@ -40,6 +42,16 @@ def follow(patch: Patch) -> None:
     patch.wrap(f"{EMBEDDING}._load_from_state_dict")(_note_a_load)
     patch.wrap(f"{MODEL}.save_pretrained")(_note_the_folder)
     patch.wrap(f"{MODEL}.load_adapter")(_recognise_the_folder)
+    # Inside, to see the key before that patch drops it.
+    reading = "peft.config:PeftConfigMixin.from_json_file"
+    patch.wrap(reading, inside=["peft-newer-adapter"])(_note_a_newer_adapter)
+
+
+def _note_a_newer_adapter(original: Original, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    saved = original(cls, *args, **kwargs)
+    if isinstance(saved, dict) and "peft_version" in saved:  # written from 0.18
+        read_newer_adapter.set()
+    return saved
 
 
 def _begin(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:

@@ -24,7 +24,7 @@ patch = Patch(
     links=["https://github.com/huggingface/peft/issues/2809"],
     unpatched="merging multiplied the embedding's adapter by the embedding's scale.",
     limits="PEFT 0.18 trains with the scale, so its adapters merge rightly as they are: once the "
-    "process has read one, every merge is left alone. So is DoRA. A head that is tied to the "
+    "process has read one, every merge is left alone. A head that is tied to the "
     "embedding still changes with it. Older transformers scaled the adapter too in BART and its "
     "kin (before 4.41) and in Gemma 1 and 2 (before 5). There only an adapter that this process "
     "has trained, or has made and run, is corrected; any other gets a warning.",
@@ -32,24 +32,15 @@ patch = Patch(
         f"{EMBEDDING}.forward", digests=["027194335e1d", "2f3aa665e3dc", "50d98186a540"]
     ),
 )
-_read_newer_adapter, _has_warned = threading.Event(), threading.Event()
+_has_warned = threading.Event()
 _scale_history.follow(patch)
-
-
-# Inside, to see the key before that patch drops it.
-@patch.wrap("peft.config:PeftConfigMixin.from_json_file", inside=["peft-newer-adapter"])
-def note_newer_adapter(original: Original, cls: Any, *args: Any, **kwargs: Any) -> Any:
-    saved = original(cls, *args, **kwargs)
-    if isinstance(saved, dict) and "peft_version" in saved:  # written from 0.18
-        _read_newer_adapter.set()
-    return saved
 
 
 @patch.wrap(f"{EMBEDDING}.merge")
 def merge_unscaled(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     scale = scale_of(self.get_base_layer())
     scale = 1.0 if scale is None else float(scale)
-    if scale in (0, 1) or _read_newer_adapter.is_set():
+    if scale in (0, 1) or _scale_history.read_newer_adapter.is_set():
         return original(self, *args, **kwargs)
     delta_of = self.get_delta_weight
 

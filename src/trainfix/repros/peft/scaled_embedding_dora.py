@@ -1,0 +1,45 @@
+"""Merge DoRA on an embedding, and compare with the outputs that it was trained on."""
+
+from __future__ import annotations
+
+import importlib
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.peft.scaled_embedding_merge import IDS, Scaled
+
+HAS_DORA = releases("peft", since="0.13")
+repro = Reproducer(lambda: importlib.import_module("peft"))
+
+
+def merge_and_unmerge(scale: float, target: str) -> str:
+    import peft
+
+    torch.manual_seed(0)
+    base = torch.nn.Sequential(Scaled(8, 4), torch.nn.Linear(4, 4))
+    base[0].embed_scale = scale
+    model = peft.get_peft_model(base, peft.LoraConfig(r=2, target_modules=[target], use_dora=True))
+    for name, weight in model.requires_grad_(False).named_parameters():
+        if "lora_" in name:
+            weight.add_(0.1 * torch.randn_like(weight))  # stands for training
+    trained, got = model(IDS), {}
+    for safe_merge in (False, True):
+        model.base_model.model[int(target)].merge(safe_merge)
+        got[f"merged, safe_merge={safe_merge}"] = model(IDS)
+        model.unmerge_adapter()
+        got[f"unmerged, safe_merge={safe_merge}"] = model(IDS)
+    training.require_close(got, dict.fromkeys(got, trained), 1e-4)
+    return training.digest(got)
+
+
+@repro.case("an embedding, scaled or not", when=HAS_DORA)
+def embedding(rank: Rank) -> None:
+    merge_and_unmerge(3.0, "0")
+    merge_and_unmerge(1.0, "0")
+
+
+@repro.case("the linear layer after it", healthy=True, when=HAS_DORA)
+def healthy(rank: Rank) -> str:
+    return merge_and_unmerge(3.0, "1")

@@ -1,0 +1,290 @@
+"""Run in a stack: resumes that cross from one patch set to another, with regrouped weights."""
+
+import contextlib
+import copy
+import itertools
+import json
+import os
+from functools import partial
+from unittest import mock
+
+import torch
+
+import trainfix
+from trainfix.core import notices
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.kit.reproducer import Reproducer, releases, require
+from trainfix.repros.peft import _adapters
+from trainfix.repros.transformers import _trainer
+
+NEW, OLD, NONE = "0.6.0", "0.4.0", None
+HAS_DEEPSPEED = releases("deepspeed", fixed="0.16")  # the release that runs with `cpu_ranks`
+MISREADS, HAS_NO_GROUP = releases("peft", fixed="0.14"), releases("peft", fixed="0.21")
+OPTIONS = {"optim": "adamw_torch", "weight_decay": 0.5, "lr_scheduler_type": "linear"}
+OPTIONS.update(save_strategy="steps", save_steps=2)
+
+
+def prepare():
+    import peft  # noqa: F401
+
+    (_trainer.prepare_with_deepspeed if HAS_DEEPSPEED.covers_installed() else _trainer.prepare)()
+
+
+repro = Reproducer(prepare)
+
+
+@contextlib.contextmanager
+def defaults(release):
+    """Yields the warnings, which are complete when the block has ended."""
+    trainfix.revert()
+    notices.forget()
+    said = []
+    with mock.patch.dict(os.environ, {"TRAINFIX_DEFAULTS": release or NEW}):
+        if release:
+            trainfix.apply()
+        with mock.patch.object(notices, "warn", said.append):
+            yield said
+            trainfix.status()
+
+
+def model_with_a_missed_norm():
+    from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
+
+    model = _trainer.gpt2()
+    model.transformer.h[0].ln_2 = Qwen2RMSNorm(8)
+    return model
+
+
+def trained(rank, make, resume=None, early=False, **options):
+    trainer = _trainer.new_trainer(rank, make(), **OPTIONS, **options)
+    if early:
+        trainer.create_optimizer()
+    trainer.train(resume_from_checkpoint=resume and str(rank.scratch / "run" / resume))
+    return training.digest(_trainer._whole_weights(trainer.model))
+
+
+def require_crossings(run, patch_id, earlies=(False,)):
+    unbroken = {}
+    for first, seconds in ((NEW, (NEW, OLD)), (OLD, (NEW,)), (NONE, (NEW,))):
+        with defaults(first):
+            unbroken[first] = run()
+        for second, early in itertools.product(seconds, earlies):
+            with defaults(second) as said:
+                resumed = run("checkpoint-2", early)
+            require(resumed == unbroken[first], f"{first} to {second} differs; early: {early}")
+            kept = [line for line in said if "this run keeps" in line and patch_id in line]
+            require(len(kept) == (first != second), f"{first} to {second} says {said}")
+    require(unbroken[NEW] != unbroken[OLD], "the patch changed nothing")
+
+
+@repro.case("Trainer, with its optimizer built in train() or before", seconds=300)
+def trainer(rank):
+    run = partial(trained, rank, model_with_a_missed_norm)
+    require_crossings(run, "transformers-norm-decayed", earlies=(False, True))
+
+
+def under_zero(rank, stage):
+    _start.join(rank)
+    setup = STOCK._replace(stage=stage, ranks=1, accumulation=1)
+
+    def run(*args):
+        options = _trainer.deepspeed_options(setup)
+        return trained(rank, model_with_a_missed_norm, *args, **options)
+
+    # Unpatched, torch refuses DeepSpeed's own classes in a checkpoint.
+    from trainfix.patches.deepspeed._checkpoints import saved_by_deepspeed
+
+    torch.serialization.add_safe_globals(list(saved_by_deepspeed().values()))
+    require_crossings(run, "transformers-norm-decayed")
+
+
+for stage in (2, 3):
+    repro.case(f"Trainer under ZeRO-{stage}", seconds=300, when=HAS_DEEPSPEED)(
+        partial(under_zero, stage=stage)
+    )
+
+
+def with_pattern_keys():
+    import peft
+
+    patterns = {"rank_pattern": {"q_proj": 4}, "alpha_pattern": {"[qv]_proj": 16}}
+    config = _adapters.config(
+        target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM", **patterns
+    )
+    return peft.get_peft_model(_trainer.llama(), config)
+
+
+def with_experts():
+    import peft
+    from transformers import MixtralConfig, MixtralForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 32, "hidden_size": 8, "intermediate_size": 8, "num_local_experts": 2}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    base = MixtralForCausalLM(MixtralConfig(num_hidden_layers=2, **sizes, **heads))
+    options = {"target_modules": ["w1"], "layers_to_transform": [1], "task_type": "CAUSAL_LM"}
+    return peft.get_peft_model(base, _adapters.config(**options))
+
+
+@repro.case("Trainer, with an adapter whose config PEFT misreads", seconds=300, when=MISREADS)
+def adapters(rank):
+    require_crossings(partial(trained, rank, with_pattern_keys), "peft-pattern-keys")
+    require_crossings(partial(trained, rank, with_experts), "peft-expert-as-layer")
+    saved = json.loads((rank.scratch / "run/checkpoint-4/adapter_config.json").read_text())
+    require(saved["layers_to_transform"] == [1], "the old run's config was changed")
+
+
+def with_accelerate(rank, resume=None, early=False):
+    from accelerate import Accelerator
+
+    _trainer.stay_in_one_process()
+    accelerator, model = Accelerator(cpu=True), with_pattern_keys()
+    model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), lr=0.1))
+    if resume:
+        accelerator.load_state(str(rank.scratch / resume))
+    for step in range(2 if resume else 0, 4):
+        if step == 2 and not resume:
+            accelerator.save_state(str(rank.scratch / "checkpoint-2"))
+        optimizer.zero_grad()
+        accelerator.backward(model(**_trainer.texts(step, 1)).loss)
+        optimizer.step()
+    return training.digest(training.weights_of(model))
+
+
+@repro.case("accelerate, with an adapter whose config PEFT misreads", when=MISREADS)
+def accelerated(rank):
+    require_crossings(partial(with_accelerate, rank), "peft-pattern-keys")
+
+
+def loraplus():
+    import peft
+    from peft.optimizers import create_loraplus_optimizer
+
+    torch.manual_seed(0)
+    base = torch.nn.Sequential(torch.nn.Embedding(4, 4), torch.nn.Linear(4, 4))
+    model = peft.get_peft_model(base, _adapters.config(target_modules=["0", "1"]))
+    rates = {"lr": 0.1, "loraplus_lr_ratio": 4, "loraplus_lr_embedding": 0.01}
+    return model, create_loraplus_optimizer(model, torch.optim.AdamW, **rates)
+
+
+def plain_loop(rank, resume=None, regrouped=False):
+    model, optimizer = loraplus()
+    if regrouped:  # for good, as trainfix 0.5 did
+        first, embeddings = optimizer.param_groups[:2]
+        embeddings["params"], first["params"] = first["params"][:2], first["params"][2:]
+    parts = [model, optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+    if resume:
+        for part, state in zip(parts, torch.load(rank.scratch / resume, weights_only=True)):
+            part.load_state_dict(state)
+    for step in range(2 if resume else 0, 4):
+        if step == 2 and not resume:
+            torch.save([part.state_dict() for part in parts], rank.scratch / "checkpoint-2")
+        optimizer.zero_grad()
+        model(torch.arange(4)).pow(2).mean().backward()
+        optimizer.step()
+        parts[2].step()
+    return training.digest(training.weights_of(model))
+
+
+@repro.case("LoRA+ in a plain loop", when=HAS_NO_GROUP)
+def plain(rank):
+    require_crossings(partial(plain_loop, rank), "peft-loraplus-embedding")
+
+
+@repro.case("LoRA+, saved in the new groups", when=HAS_NO_GROUP)
+def regrouped(rank):
+    with defaults(NONE):
+        want = plain_loop(rank, regrouped=True)
+    for release in (NEW, OLD):
+        with defaults(release):
+            require(plain_loop(rank, "checkpoint-2") == want, f"it differs under {release}")
+    with defaults(NEW):
+        require(plain_loop(rank) == want, "the patch gives another run than those groups")
+
+
+def moments_of(model, optimizer):
+    named = model.named_parameters()
+    states = {name: optimizer.state[one] for name, one in named if one.requires_grad}
+    return training.digest({name: state["exp_avg"] for name, state in states.items()})
+
+
+@repro.case("LoRA+, loaded without trainfix, and later with it again", when=HAS_NO_GROUP)
+def without_trainfix(rank):
+    def step(model, optimizer):
+        model(torch.arange(4)).pow(2).mean().backward()
+        optimizer.step()
+        return training.digest(training.weights_of(model))
+
+    def copy_of(model, optimizer):
+        twin = loraplus()
+        for part, source in zip(twin, (model, optimizer)):
+            part.load_state_dict(copy.deepcopy(source.state_dict()))
+        return twin
+
+    with defaults(NEW):
+        first = loraplus()
+        step(*first)
+        saved = copy.deepcopy([part.state_dict() for part in first])
+    with defaults(NONE):
+        second = loraplus()
+        for part, state in zip(second, saved):
+            part.load_state_dict(state)
+        require(moments_of(*second) == moments_of(*first), "the moments went to other weights")
+        step(*second)
+        second[1].zero_grad()
+    with defaults(NEW):
+        require(step(*copy_of(*second)) == step(*second), "the run changed its rates again")
+
+
+def under_fsdp(rank, version):
+    """Saved with the patch and without, and loaded with it, through distributed checkpoints."""
+    from torch.distributed import fsdp
+    from torch.distributed.checkpoint import state_dict
+    from transformers import Trainer, TrainingArguments
+
+    training.join_ranks(rank)
+    arguments = TrainingArguments(str(rank.scratch), use_cpu=True, report_to=[], **OPTIONS)
+
+    def build():
+        model, cpu = model_with_a_missed_norm(), torch.device("cpu")
+        trainer = Trainer(model, arguments)
+        if version == 1:
+            model = fsdp.FullyShardedDataParallel(model, use_orig_params=True, device_id=cpu)
+        else:
+            fsdp.fully_shard(model, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+        trainer.model = model
+        return model, trainer.create_optimizer()
+
+    def step(model, optimizer):
+        model(**_trainer.texts(2 * rank.number, 2)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        shards = {
+            name: getattr(one, "_local_tensor", one) for name, one in model.named_parameters()
+        }
+        return training.digest(shards)
+
+    unbroken = {}
+    for release in (NEW, NONE):
+        with defaults(release):
+            first = build()
+            step(*first)
+            model_state, optimizer_state = copy.deepcopy(state_dict.get_state_dict(*first))
+            unbroken[release] = step(*first)
+        with defaults(NEW):
+            second = build()
+            state_dict.set_state_dict(
+                *second, model_state_dict=model_state, optim_state_dict=optimizer_state
+            )
+            require(step(*second) == unbroken[release], f"{release} to {NEW} differs")
+    differs = torch.tensor(int(unbroken[NEW] != unbroken[NONE]))
+    torch.distributed.all_reduce(differs)
+    require(differs, "the patch changed nothing")
+
+
+for version in (1, 2):
+    repro.case(f"FSDP{version}", ranks=2, when=releases("torch", since="2.10"))(
+        partial(under_fsdp, version=version)
+    )
