@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import itertools
-import json
 import os
 from functools import partial
 from unittest import mock
@@ -21,7 +20,7 @@ from trainfix.repros.transformers import _trainer
 
 NEW, OLD, NONE = "0.6.0", "0.4.0", None
 HAS_DEEPSPEED = releases("deepspeed", fixed="0.16")  # the release that runs with `cpu_ranks`
-MISREADS, HAS_NO_GROUP = releases("peft", fixed="0.14"), releases("peft", fixed="0.21")
+HAS_NO_GROUP = releases("peft", fixed="0.21")
 OPTIONS = {"optim": "adamw_torch", "weight_decay": 0.5, "lr_scheduler_type": "linear"}
 OPTIONS.update(save_strategy="steps", save_steps=2)
 
@@ -106,56 +105,26 @@ for stage in (2, 3):
     )
 
 
-def with_pattern_keys():
-    import peft
-
-    patterns = {"rank_pattern": {"q_proj": 4}, "alpha_pattern": {"[qv]_proj": 16}}
-    config = _adapters.config(
-        target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM", **patterns
-    )
-    return peft.get_peft_model(_trainer.llama(), config)
-
-
-def with_experts():
-    import peft
-    from transformers import MixtralConfig, MixtralForCausalLM
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 32, "hidden_size": 8, "intermediate_size": 8, "num_local_experts": 2}
-    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
-    base = MixtralForCausalLM(MixtralConfig(num_hidden_layers=2, **sizes, **heads))
-    options = {"target_modules": ["w1"], "layers_to_transform": [1], "task_type": "CAUSAL_LM"}
-    return peft.get_peft_model(base, _adapters.config(**options))
-
-
-@repro.case("Trainer, with an adapter whose config PEFT misreads", seconds=300, when=MISREADS)
-def adapters(rank):
-    require_crossings(partial(trained, rank, with_pattern_keys), "peft-pattern-keys")
-    require_crossings(partial(trained, rank, with_experts), "peft-expert-as-layer")
-    saved = json.loads((rank.scratch / "run/checkpoint-4/adapter_config.json").read_text())
-    require(saved["layers_to_transform"] == [1], "the old run's config was changed")
-
-
 def with_accelerate(rank, resume=None, early=False):
     from accelerate import Accelerator
 
     _trainer.stay_in_one_process()
-    accelerator, model = Accelerator(cpu=True), with_pattern_keys()
-    model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), lr=0.1))
+    accelerator = Accelerator(cpu=True)
+    model, optimizer = accelerator.prepare(*loraplus())
     if resume:
         accelerator.load_state(str(rank.scratch / resume))
     for step in range(2 if resume else 0, 4):
         if step == 2 and not resume:
             accelerator.save_state(str(rank.scratch / "checkpoint-2"))
         optimizer.zero_grad()
-        accelerator.backward(model(**_trainer.texts(step, 1)).loss)
+        accelerator.backward(model(torch.arange(4)).pow(2).mean())
         optimizer.step()
     return training.digest(training.weights_of(model))
 
 
-@repro.case("accelerate, with an adapter whose config PEFT misreads", when=MISREADS)
+@repro.case("LoRA+ under accelerate", when=HAS_NO_GROUP)
 def accelerated(rank):
-    require_crossings(partial(with_accelerate, rank), "peft-pattern-keys")
+    require_crossings(partial(with_accelerate, rank), "peft-loraplus-embedding")
 
 
 def loraplus():
@@ -191,6 +160,34 @@ def plain_loop(rank, resume=None, regrouped=False):
 @repro.case("LoRA+ in a plain loop", when=HAS_NO_GROUP)
 def plain(rank):
     require_crossings(partial(plain_loop, rank), "peft-loraplus-embedding")
+
+
+def distributed(rank, resume=None, early=False):
+    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint import state_dict
+
+    model, optimizer = loraplus()
+
+    def state():
+        parts = state_dict.get_state_dict(model, optimizer)
+        return dict(zip(("model_state_dict", "optim_state_dict"), parts))
+
+    if resume:
+        loaded = state()
+        checkpoint.load(loaded, checkpoint_id=rank.scratch / resume)
+        state_dict.set_state_dict(model, optimizer, **loaded)
+    for step in range(2 if resume else 0, 4):
+        if step == 2 and not resume:
+            checkpoint.save(state(), checkpoint_id=rank.scratch / "checkpoint-2")
+        optimizer.zero_grad()
+        model(torch.arange(4)).pow(2).mean().backward()
+        optimizer.step()
+    return training.digest(training.weights_of(model))
+
+
+@repro.case("LoRA+ in a distributed checkpoint", when=HAS_NO_GROUP)
+def through_a_distributed_checkpoint(rank):
+    require_crossings(partial(distributed, rank), "peft-loraplus-embedding")
 
 
 @repro.case("LoRA+, saved in the new groups", when=HAS_NO_GROUP)

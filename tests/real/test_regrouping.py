@@ -1,4 +1,4 @@
-"""Resumes from one patch set to another, for the patches that regroup weights or build adapters."""
+"""Resumes from one patch set to another, for the patches that regroup weights."""
 
 import pytest
 

@@ -15,11 +15,11 @@ from typing import Any, Iterable, Iterator, Mapping
 from trainfix.core.declaration import Original, Patch
 from trainfix.core.errors import TrainfixError
 from trainfix.core.settings import variable
-from trainfix.patches._footing import accelerate, owner, trainer
+from trainfix.patches._footing import accelerate, marks, owner, trainer
 from trainfix.patches._instance_methods import wrap_method
 from trainfix.patches._lending import lent
 
-MARKER = "trainfix_regrouped_until_step"
+MARKER = f"{marks.PREFIX}regrouped_until_step"
 
 _moves: weakref.WeakSet[Move] = weakref.WeakSet()
 
@@ -28,6 +28,7 @@ def keep(patch: Patch) -> None:
     """Add the hooks that a patch needs if it makes a `Move`."""
     trainer.keep(patch)
     accelerate.keep(patch)
+    marks.keep(patch)
     patch.wrap("deepspeed.runtime.engine:DeepSpeedEngine.__init__", optional=True)(_for_deepspeed)
 
 
@@ -111,8 +112,8 @@ class Move:
         places, layout = self._places(), self._layout()
         saved = [dict(group) for group in state_dict.get("param_groups", ())]
         # A run without trainfix hands the marker on, but not its steps.
-        marks = [group.pop(MARKER) for group in saved if MARKER in group]
-        was_on = bool(marks) and _steps_in(state_dict) <= marks[0]
+        until = [group.pop(MARKER) for group in saved if MARKER in group]
+        was_on = bool(until) and _steps_in(state_dict) <= until[0]
         if layout and len(saved) == len(self.optimizer.param_groups):
             was_on = self._ungroup(layout, *(saved[place] for place in places)) or was_on
         if saved:

@@ -5,12 +5,12 @@ from typing import Any, Iterator
 
 from trainfix.core import footing
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._footing import accelerate, owner, trainer
+from trainfix.patches._footing import accelerate, marks, owner, trainer
 from trainfix.patches._lending import lent
 
 HOME = "peft.optimizers.lorafa"
 SCALES = "_trainfix_scales"  # on the optimizer
-MARKER = "trainfix_scales_each_layer"  # in its group, so that a loaded state has it or has not
+MARKER = f"{marks.PREFIX}scales_each_layer"  # in its group, which a loaded state replaces
 
 patch = Patch(
     "peft-lorafa-scaling",
@@ -30,6 +30,7 @@ patch = Patch(
 )
 trainer.keep(patch)
 accelerate.keep(patch)
+marks.keep(patch)
 
 
 class _Scales:
