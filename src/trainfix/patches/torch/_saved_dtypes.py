@@ -4,19 +4,35 @@ from __future__ import annotations
 
 import collections
 import weakref
-from typing import Any, Iterator
+from typing import Any, Hashable, Iterator
 
 from trainfix.core.declaration import Original, Patch
+from trainfix.patches.torch import _comparing
 
 # An attribute, as a module's state has one: a further key would upset those who walk the keys.
 NOTE = "_trainfix_dtypes"
 
 # The dtypes in each model's checkpoint. Not by weight: torch cannot swap one that has a weakref.
 _loaded: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+# For each optimizer, by id, its weights' dtypes when it was given them or last loaded a state.
+_given: weakref.WeakKeyDictionary[Any, dict[int, Any]] = weakref.WeakKeyDictionary()
 
 
 def follow(patch: Patch) -> None:
+    patch.wrap("torch.optim.optimizer:Optimizer.add_param_group")(_noting_the_group)
     patch.wrap("torch.nn.modules.module:Module.load_state_dict")(_noting_the_weights)
+
+
+def _noting_the_group(original: Original, self: Any, param_group: Any) -> Any:
+    result = original(self, param_group)
+    remember(self, self.param_groups[-1:])
+    return result
+
+
+def remember(optimizer: Any, groups: Any) -> None:
+    if isinstance(optimizer, Hashable):
+        dtypes = {id(weight): weight.dtype for group in groups for weight in group["params"]}
+        _given.setdefault(optimizer, {}).update(dtypes)
 
 
 def _noting_the_weights(
@@ -24,7 +40,7 @@ def _noting_the_weights(
 ) -> Any:
     result = original(self, state_dict, *args, **kwargs)
     assigns = args[1] if len(args) > 1 else kwargs.get("assign")  # then the caller has cast them
-    if isinstance(state_dict, dict) and not assigns:
+    if isinstance(state_dict, dict) and isinstance(self, Hashable) and not assigns:
         dtypes = {name: getattr(one, "dtype", None) for name, one in dict.items(state_dict)}
         _loaded[self] = {**_loaded.pop(self, {}), **dtypes}
     return result
@@ -32,8 +48,10 @@ def _noting_the_weights(
 
 def note(optimizer: Any, state_dict: Any) -> None:
     """Name the dtypes of each weight and then of its state."""
-    noted = {}
+    noted, given = {}, _given.get(optimizer, {}) if isinstance(optimizer, Hashable) else {}
     for key, weight, state in states_in(optimizer, state_dict):
+        if given.get(id(weight), weight.dtype) != weight.dtype:
+            continue  # the model was cast since, and this state may be from before
         others = {one.dtype for one in _tensors_in(state) if one.is_floating_point()}
         noted[key] = [str(weight.dtype), *sorted(map(str, others))]
     if noted and type(state_dict["state"]) is dict:
@@ -87,9 +105,13 @@ def _dtypes_in_checkpoints() -> dict[int, Any]:
 
 def _holds_a_master(weight: Any, state: Any) -> bool:
     """A finer copy of the weight, which a run that had it in that precision would not need."""
-    alike = (one for one in _tensors_in(state) if one.shape == weight.shape and not one.is_sparse)
-    finer = (one for one in alike if one.element_size() > weight.element_size())
-    return any(one.to(weight).double().equal(weight.detach().double()) for one in finer)
+    finer = (one for one in _tensors_in(state) if one.element_size() > weight.element_size())
+    return any(is_cast_of(weight, one) for one in finer)
+
+
+def is_cast_of(tensor: Any, source: Any) -> bool:
+    """Of a sharded tensor, only this rank's part is compared."""
+    return _comparing.is_cast_of(*(getattr(one, "_local_tensor", one) for one in (tensor, source)))
 
 
 def _tensors_in(state: Any) -> Iterator[Any]:

@@ -4,6 +4,7 @@ import weakref
 from typing import Any, Iterator
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.torch._comparing import is_cast_of, is_plain
 
 AVERAGED = "torch.optim.swa_utils:AveragedModel"
 UPDATE = f"{AVERAGED}.update_parameters"
@@ -42,16 +43,13 @@ class _Buffer:
             self.remember(own)
         elif not self.is_the_scripts:
             is_written = id(own) == self._version[0] and own._version != self._version[1]
-            self.is_the_scripts = is_written or not _same(own, self._value)
+            self.is_the_scripts = is_written or not is_cast_of(own, self._value)
         return not self.is_the_scripts
 
     def follow(self, own: Any, current: Any) -> None:
-        self.waiting = None
-        if _same(own, current):
-            return
         if self.has_lagged:
             self.copy(own, current)
-        else:
+        elif not is_cast_of(own, current):
             self.has_lagged, self.waiting = True, current.detach().clone()
 
     def copy(self, own: Any, value: Any) -> None:
@@ -80,7 +78,7 @@ def copy_buffers(original: Original, self: Any, model: Any) -> None:
         its_name, its = current.get(name, ("", None))
         # Either model may be inside a wrapper such as DDP, which adds a prefix.
         same_name = f".{name}".endswith(f".{its_name}") or its_name.endswith(f".{name}")
-        if same_name and own.shape == its.shape:
+        if same_name and is_plain(its) and own.shape == its.shape:
             buffer.follow(own, its)
 
 
@@ -119,17 +117,11 @@ def _untouched(averaged: Any) -> Iterator[tuple[str, Any, _Buffer]]:
         return
     buffers = _buffers.setdefault(averaged, {})
     for name, own in averaged.module.named_buffers():
-        if own.is_sparse or own.device.type == "meta" or type(own).__name__ != "Tensor":
+        # One that the model made under `inference_mode` has no version, and cannot be written.
+        if not is_plain(own) or getattr(own, "is_inference", bool)():
             continue
         buffer = buffers[name] = buffers.get(name) or _Buffer(own)
         if buffer.is_untouched(own):
             yield name, own, buffer
         else:
             buffer.forget()
-
-
-def _same(own: Any, other: Any) -> bool:
-    other = other.detach().to(own)
-    if own.is_floating_point():  # old releases cannot compare half types on a CPU
-        own, other = own.double(), other.double()
-    return bool(own.equal(other))

@@ -4,6 +4,7 @@ import collections
 from typing import Any, Iterator, Mapping, OrderedDict
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.torch._comparing import is_cast_of, is_plain
 
 LOAD = "torch.distributed.checkpoint.state_dict_loader:load"
 
@@ -44,7 +45,9 @@ class _LoadedState(OrderedDict[Any, Any]):
         self._leaves = dict(_leaves_of(self))
 
     def state_dict(self) -> Any:
-        if self._owner is None or not self._matches(self, lambda one, other: one is other):
+        if not self._matches(self, lambda one, other: one is other):
+            self._owner = None  # the script has edited it, so it need no longer fit the object
+        if self._owner is None:
             return dict(self)
         state = self._owner.state_dict()
         if not patch.triggered and not self._matches(state, _has_followed):
@@ -80,6 +83,6 @@ def _has_followed(current: Any, loaded: Any) -> bool:
 
     if not torch.is_tensor(current):
         return repr(current) == repr(loaded)
-    if type(current) is not torch.Tensor or type(loaded) is not torch.Tensor or current.is_sparse:
+    if not is_plain(current) or not is_plain(loaded):
         return True
-    return current.data_ptr() == loaded.data_ptr() or bool(current.equal(loaded.to(current)))
+    return current.data_ptr() == loaded.data_ptr() or is_cast_of(current, loaded)

@@ -62,6 +62,8 @@ def keep_dtypes(original: Original, self: Any, state_dict: Any) -> Any:
             saved = {name: saved[name] for name in TORCHS_SCALARS if name in saved}
         if weight in self.state:
             self.state[weight] = _as_saved(self.state[weight], saved, weight.dtype, is_kept)
+    if not is_torchs:
+        _saved_dtypes.remember(self, self.param_groups)
     if any(in_doubt):
         warn(
             f"{patch.id} let torch round the state of {type(self).__name__} to its weights' dtype. "
@@ -90,14 +92,7 @@ def _as_saved(
     elif torch.is_tensor(loaded) and torch.is_tensor(saved):
         by_design = key == "step" and cast_to == torch.float32  # fused kernels need that
         is_cast = loaded.dtype == cast_to != saved.dtype and not by_design
-        if is_cast and is_kept(saved) and _is_cast_of(loaded, saved):
+        if is_cast and is_kept(saved) and _saved_dtypes.is_cast_of(loaded, saved):
             patch.trigger()
             return saved.detach().to(loaded.device, copy=True)
     return loaded
-
-
-def _is_cast_of(loaded: Any, saved: Any) -> bool:
-    if loaded.shape != saved.shape or loaded.is_sparse or loaded.device.type == "meta":
-        return False
-    # Old releases cannot compare half types on a CPU.
-    return bool(loaded.double().equal(saved.to(loaded).double()))

@@ -32,7 +32,9 @@ patch = Patch(
     "by that factor.",
     limits="A restored rate that is off the schedule, as after a change by hand, does not show "
     "when it was saved: it is stepped, with a warning. `SequentialLR` and a `get_lr` of your own "
-    "are not corrected. For all of these, use the scheduler's `load_state_dict`.",
+    "are not corrected. A rate of your own that is exactly one step back, other than the "
+    "optimizer's first, is taken for that cure. For all of these, use the scheduler's "
+    "`load_state_dict`.",
     fingerprint=Fingerprint(
         *(f"{HOME}:{name}.get_lr" for name in RECURSIVE),
         digests=["2b89ecfc1625", "6c2014ac2cdf", "72e1bd714726"],
@@ -149,8 +151,16 @@ class _Resume:
             if any(_same(rate, one) for one in right):
                 if rate is self.kept[number] or not _same(rate, restored):  # else the script's
                     patch.trigger(by=factor - 1, of="the learning rate")
-            elif any(_same(rate * factor, one) for one in right):  # the script took the step back
+            elif self._was_taken_back(number, factor, right):
                 _set_rate(group, rate * factor)
+
+    def _was_taken_back(self, number: int, factor: float, right: list[Any]) -> bool:
+        """The first rate may lie one step back too. If it is set again, it is the same object."""
+        group = self.optimizer.param_groups[number]
+        first = [group.get("initial_lr"), getattr(self.optimizer, "defaults", {}).get("lr")]
+        first += [scheduler.base_lrs[number] for scheduler, _ in self.schedulers]
+        is_set_again = isinstance(group["lr"], float) and any(group["lr"] is one for one in first)
+        return not is_set_again and any(_same(group["lr"] * factor, one) for one in right)
 
 
 def _can_be_followed(optimizer: Any) -> bool:

@@ -10,6 +10,7 @@ import torch
 from trainfix.repros import training
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
+HAS_INFERENCE_MODE = releases("torch", since="1.9")
 repro = Reproducer()
 case = partial(repro.case, when=releases("torch", since="1.6"))
 
@@ -75,3 +76,14 @@ def averaged_by_hand(rank: Rank) -> str:
     got = {"mean": average.state_dict()["module.running_mean"]}
     training.require_close(got, {"mean": want}, 0)
     return training.digest(got)
+
+
+@case("a cache that is made under `inference_mode`", healthy=True, when=HAS_INFERENCE_MODE)
+def cached(rank: Rank) -> str:
+    def evaluate(average: Any, model: Any) -> None:
+        with torch.inference_mode():
+            average.module.table = torch.arange(3)
+
+    model = training.Layer(0)
+    model.register_buffer("table", torch.arange(3))
+    return training.digest(averaged(model, then=evaluate).state_dict())

@@ -70,6 +70,8 @@ def edits(rank: Rank) -> int:
         training.Layer(2).load_state_dict(state["model"])
         torch.save(state, rank.scratch / "copy")
         torch.load(rank.scratch / "copy", weights_only=True)
+        state["model"].clear()
+        load(rank, state, "first")
         state["progress"]["step"] = state["progress"]["step"] + 2
     else:
         state["progress"].step += 2

@@ -111,3 +111,28 @@ def moments(rank: Rank) -> None:
 def changed_precision(rank: Rank) -> list[str]:
     pairs = itertools.permutations((torch.float16, torch.float32))
     return [resume(first, second, None) for first, second in pairs]
+
+
+@repro.case("the model is cast, and then the optimizer loads its own state", healthy=True)
+def cast_by_loading(rank: Rank) -> str:
+    model = training.Layer(0)
+    optimizer = Momentum(model.parameters())
+    model.weight.grad = training.initial_weight(1)
+    optimizer.step()
+    model.half()
+    optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.step()
+    return training.digest(model.state_dict())
+
+
+class Unhashable(torch.nn.Linear):
+    """As a dataclass is."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+@repro.case("a model that has no hash", healthy=True)
+def unhashable(rank: Rank) -> str:
+    model = Unhashable(1, 1, bias=False)
+    model.load_state_dict({"weight": torch.ones(1, 1)})
+    return training.digest({"weight": model.weight})

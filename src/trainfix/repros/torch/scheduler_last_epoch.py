@@ -120,6 +120,18 @@ def made_up_for(rank: Rank) -> list[Any]:
     ]
 
 
+@repro.case("the script starts again from its first rate, on the first milestone", healthy=True)
+def first_rate_again(rank: Rank) -> float:
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1.0)
+    group = optimizer.param_groups[0]
+    group["initial_lr"], group["lr"] = 1.0, 0.5
+    torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5, last_epoch=1)
+    group["lr"] = optimizer.defaults["lr"]
+    optimizer.step()
+    require(group["lr"] == 1, f"the rate is {group['lr']}")
+    return float(group["lr"])
+
+
 @repro.case("the script tries to, in vain")
 def in_vain(rank: Rank) -> None:
     require_halving(lower=1)
