@@ -14,6 +14,6 @@ SETUPS = {
     "scaled-embedding-dora": rare("merging DoRA on Gemma's embedding"),
     "scaled-embedding-merge": rare("merging LoRA on Gemma's embedding"),
     "scaled-trainable-tokens": rare("trainable tokens in Gemma"),
-    "weighted-adapter-patterns": rare("add_weighted_adapter, alpha_pattern"),
+    "weighted-adapter-patterns": rare("add_weighted_adapter, rsLoRA or patterns"),
     "weighted-adapter-sign": rare("add_weighted_adapter, a negative weight"),
 }

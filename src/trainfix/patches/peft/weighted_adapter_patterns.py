@@ -8,12 +8,12 @@ ADD = "peft.tuners.lora.model:LoraModel.add_weighted_adapter"
 
 patch = Patch(
     "peft-weighted-adapter-patterns",
-    summary="`add_weighted_adapter` scales the sum again by the first adapter's patterns",
+    summary="`add_weighted_adapter` scales the sum again by the first adapter's options",
     symptoms=[SILENT],
     cause="The sum's weights already include each scale, but its config keeps the first adapter's "
-    "`alpha_pattern`, `rank_pattern` and `use_rslora`.",
+    "`use_rslora`, and before 0.16 its `alpha_pattern` and `rank_pattern`.",
     fix="Gives each layer of the sum a scale of 1, and says so in its config.",
-    affects=releases("peft", since="0.6", fixed="0.16"),
+    affects=releases("peft", since="0.6", fixed="0.22"),
     links=["https://github.com/huggingface/peft/pull/2550"],
     unpatched="`add_weighted_adapter` scaled some layers of the sum a second time.",
     fingerprint=Fingerprint(ADD, digests=[]),

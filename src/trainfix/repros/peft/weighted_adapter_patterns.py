@@ -32,6 +32,11 @@ def pattern(rank: Rank) -> None:
     add(rank, alpha_pattern={"q": 16})
 
 
+@case("the first is rsLoRA", when=releases("peft", since="0.8"))
+def stabilized(rank: Rank) -> None:
+    add(rank, use_rslora=True)
+
+
 @case("one alpha for all layers", healthy=True)
 def healthy(rank: Rank) -> str:
     return add(rank, lora_alpha=16)
