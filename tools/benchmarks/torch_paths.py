@@ -8,6 +8,7 @@ empty call, which shows the wrapper's whole cost, and is given in microseconds t
 
 from __future__ import annotations
 
+import copy
 import importlib.util
 import json
 import statistics
@@ -204,6 +205,42 @@ def load_state_dict() -> Work:
     model, _ = model_and_batch(1)
     saved = model_and_batch(1)[0].state_dict()
     return lambda: model.load_state_dict(saved)
+
+
+def saving_and_loading(build: Callable[..., Any]) -> Work:
+    model, batch = model_and_batch(1)
+    optimizer = build(model.parameters())
+    model(batch).sum().backward()
+    optimizer.step()
+    return lambda: optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+
+
+@path
+def resuming_an_optimizer() -> Work:
+    return saving_and_loading(torch.optim.AdamW)
+
+
+@path
+def resuming_an_optimizer_of_ones_own() -> Work:
+    def step(self: Any) -> Any:
+        return torch.optim.AdamW.step(self)
+
+    return saving_and_loading(type("Own", (torch.optim.AdamW,), {"step": step}))
+
+
+@path
+def a_step_with_an_average() -> Work:
+    model, batch = model_and_batch(128)
+    model = torch.nn.Sequential(model, torch.nn.BatchNorm1d(WIDTH))
+    optimizer, average = torch.optim.AdamW(model.parameters()), swa_utils.AveragedModel(model)
+
+    def work() -> None:
+        model(batch).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        average.update_parameters(model)
+
+    return work
 
 
 @path

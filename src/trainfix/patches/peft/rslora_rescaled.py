@@ -17,7 +17,7 @@ patch = Patch(
     affects=releases("peft", since="0.8", fixed="0.18"),
     links=["https://github.com/huggingface/peft/pull/2775"],
     unpatched="rescaling an rsLoRA adapter also divided it by the root of its rank.",
-    limits="A scale that already makes up for the root looks like any other, so remove that factor.",
+    limits="A scale that already makes up for the root looks like any other: remove that factor.",
     fingerprint=Fingerprint(f"{LAYER}.set_scale", digests=[]),
 )
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Any, Callable
 
@@ -50,7 +51,7 @@ def keep_dtypes(original: Original, self: Any, state_dict: Any) -> Any:
     evidence, is_torchs = _saved_dtypes.Evidence(self, state_dict), _is_torchs(self)
     in_doubt: list[bool] = []
 
-    def is_kept(saved: Any) -> bool:
+    def is_kept(key: Any, weight: Any, saved: Any) -> bool:
         if is_torchs or not saved.is_floating_point():
             return True
         verdict = evidence.was_beside(key, weight, saved.dtype)
@@ -61,7 +62,8 @@ def keep_dtypes(original: Original, self: Any, state_dict: Any) -> Any:
         if is_torchs and isinstance(saved, dict):
             saved = {name: saved[name] for name in TORCHS_SCALARS if name in saved}
         if weight in self.state:
-            self.state[weight] = _as_saved(self.state[weight], saved, weight.dtype, is_kept)
+            keeps = functools.partial(is_kept, key, weight)
+            self.state[weight] = _as_saved(self.state[weight], saved, weight.dtype, keeps)
     if not is_torchs:
         _saved_dtypes.remember(self, self.param_groups)
     if any(in_doubt):
