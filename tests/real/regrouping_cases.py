@@ -5,7 +5,7 @@ import copy
 import itertools
 import os
 from functools import partial
-from unittest import mock
+from unittest import TestCase, mock
 
 import torch
 
@@ -84,6 +84,23 @@ def trainer(rank):
     require_crossings(run, "transformers-norm-decayed", earlies=(False, True))
 
 
+@repro.case("Trainer, resumed without trainfix")
+def trainer_alone(rank):
+    def states():
+        saved = torch.load(rank.scratch / "run/checkpoint-2/optimizer.pt", weights_only=True)
+        return [[one["params"] for one in saved["param_groups"]], list(saved["state"])]
+
+    with defaults(NONE):
+        trained(rank, model_with_a_missed_norm)
+        groups, keys = states()
+    with defaults(NEW):
+        trained(rank, model_with_a_missed_norm)
+    require(states()[0] == groups and set(states()[1]) == set(keys), "the saved groups differ")
+    # Else transformers 4.46 refuses its own random state.
+    with defaults(NONE), mock.patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"):
+        trained(rank, model_with_a_missed_norm, "checkpoint-2")
+
+
 def under_zero(rank, stage):
     _start.join(rank)
     setup = STOCK._replace(stage=stage, ranks=1, accumulation=1)
@@ -97,6 +114,11 @@ def under_zero(rank, stage):
 
     torch.serialization.add_safe_globals(list(saved_by_deepspeed().values()))
     require_crossings(run, "transformers-norm-decayed")
+    with defaults(NEW):
+        run()
+    # The flat groups have other sizes, so DeepSpeed alone must not take them for its own.
+    with defaults(NONE), TestCase().assertRaisesRegex(RuntimeError, "must match the size"):
+        run("checkpoint-2")
 
 
 for stage in (2, 3):
@@ -166,7 +188,8 @@ def distributed(rank, resume=None, early=False):
     from torch.distributed import checkpoint
     from torch.distributed.checkpoint import state_dict
 
-    model, optimizer = loraplus()
+    model = model_with_a_missed_norm()
+    optimizer = _trainer.new_trainer(rank, model, **OPTIONS).create_optimizer()
 
     def state():
         parts = state_dict.get_state_dict(model, optimizer)
@@ -179,15 +202,15 @@ def distributed(rank, resume=None, early=False):
     for step in range(2 if resume else 0, 4):
         if step == 2 and not resume:
             checkpoint.save(state(), checkpoint_id=rank.scratch / "checkpoint-2")
-        optimizer.zero_grad()
-        model(torch.arange(4)).pow(2).mean().backward()
+        model(**_trainer.texts(step, 1)).loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
     return training.digest(training.weights_of(model))
 
 
-@repro.case("LoRA+ in a distributed checkpoint", when=HAS_NO_GROUP)
+@repro.case("Trainer's optimizer in a distributed checkpoint")
 def through_a_distributed_checkpoint(rank):
-    require_crossings(partial(distributed, rank), "peft-loraplus-embedding")
+    require_crossings(partial(distributed, rank), "transformers-norm-decayed")
 
 
 @repro.case("LoRA+, saved in the new groups", when=HAS_NO_GROUP)
