@@ -20,8 +20,8 @@ patch = Patch(
     affects=releases("peft", since="0.13", fixed="0.18"),
     links=["https://github.com/huggingface/peft/pull/2839"],
     unpatched="merging DoRA into an embedding gave other outputs than the adapter was trained on.",
-    limits="Several adapters that are merged into one embedding are left alone. So are the "
-    "adapters that `peft-scaled-embedding-merge` would leave alone.",
+    limits="Several adapters that are merged into one embedding are left alone. The scale is "
+    "divided out only where `peft-scaled-embedding-merge` would do so.",
     fingerprint=Fingerprint(f"{EMBEDDING}.forward", digests=[]),
 )
 _scale_history.follow(patch)
@@ -52,13 +52,10 @@ def _scale_to_divide_by(layer: Any, adapter: str) -> float | None:
     base = layer.get_base_layer()
     if not layer.use_dora.get(adapter) or base.weight.is_meta:
         return None
-    scale = scale_of(base)
-    if scale is None or scale == 1:  # the magnitudes may still be left out
-        return None if hasattr(layer, "lora_variant") else 1.0
-    is_newer = _scale_history.read_newer_adapter.is_set()
-    if scale == 0 or is_newer or not _scale_history.lacks_the_scale(layer, adapter):
-        return None
-    return float(scale)
+    scale, is_newer = scale_of(base), _scale_history.read_newer_adapter.is_set()
+    if scale and scale != 1 and not is_newer and _scale_history.lacks_the_scale(layer, adapter):
+        return float(scale)
+    return None if hasattr(layer, "lora_variant") else 1.0  # the magnitudes are still left out
 
 
 @patch.wrap(f"{EMBEDDING}.unmerge")
