@@ -26,7 +26,7 @@ patch = Patch(
     unpatched="LoRA-FA scaled some layers' gradients by another layer's rank and alpha.",
     limits="A group that the script adds, or whose `scaling_factor` it changes, is left alone. So "
     "is a layer with several adapters.",
-    fingerprint=Fingerprint(f"{HOME}:create_lorafa_optimizer", digests=[]),
+    fingerprint=Fingerprint(f"{HOME}:create_lorafa_optimizer", digests=["bac90471ceeb"]),
 )
 trainer.keep(patch)
 accelerate.keep(patch)

@@ -18,7 +18,7 @@ patch = Patch(
     links=["https://github.com/huggingface/peft/pull/2775"],
     unpatched="rescaling an rsLoRA adapter also divided it by the root of its rank.",
     limits="A scale that already makes up for the root looks like any other: remove that factor.",
-    fingerprint=Fingerprint(f"{LAYER}.set_scale", digests=[]),
+    fingerprint=Fingerprint(f"{LAYER}.set_scale", digests=["041f9346b98f", "b5c2aed3d041"]),
 )
 
 

@@ -16,7 +16,7 @@ patch = Patch(
     affects=releases("peft", since="0.6", fixed="0.22"),
     links=["https://github.com/huggingface/peft/pull/2550"],
     unpatched="`add_weighted_adapter` scaled some layers of the sum a second time.",
-    fingerprint=Fingerprint(ADD, digests=[]),
+    fingerprint=Fingerprint(ADD, digests=["91f2714df5dc", "d1084c47f6c0", "fad569b0fdce"]),
 )
 
 

@@ -16,7 +16,7 @@ patch = Patch(
     affects=releases("peft", since="0.18", fixed="0.19"),
     links=["https://github.com/huggingface/peft/issues/2918"],
     unpatched="`add_weighted_adapter` lost the sign of a negative weight.",
-    fingerprint=Fingerprint(COMBINE, digests=[]),
+    fingerprint=Fingerprint(COMBINE, digests=["d70146204260"]),
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 EPOCHS = 7
 SCHEDULERS: dict[str, dict[str, Any]] = {
@@ -54,16 +54,18 @@ def require_same_rates(name: str, before_step: bool) -> list[list[float]]:
 
 
 repro = Reproducer(sgd)  # the first optimizer imports the compiler
+# Before, `last_epoch` named the epoch to go on with, and not the one before it.
+case = partial(repro.case, when=releases("torch", since="1.4"))
 
 
-@repro.case("saved after the scheduler's step")
+@case("saved after the scheduler's step")
 def saved_after(rank: Rank) -> None:
     for name in SCHEDULERS:
         if hasattr(torch.optim.lr_scheduler, name):
             require_same_rates(name, before_step=False)
 
 
-@repro.case("saved before it, so that the constructor's step is due", healthy=True)
+@case("saved before it, so that the constructor's step is due", healthy=True)
 def saved_before(rank: Rank) -> list[Any]:
     return [require_same_rates(name, True) for name in ("StepLR", "MultiStepLR", "LambdaLR")]
 
@@ -111,7 +113,7 @@ def require_halving(before: Any = nothing, after: Any = nothing, lower: int = 0)
     return got
 
 
-@repro.case("the script makes up for the step itself", healthy=True)
+@case("the script makes up for the step itself", healthy=True)
 def made_up_for(rank: Rank) -> list[Any]:
     return [
         *(require_halving(before=divide, lower=lower) for lower in (0, 1)),
@@ -120,7 +122,7 @@ def made_up_for(rank: Rank) -> list[Any]:
     ]
 
 
-@repro.case("the script starts again from its first rate, on the first milestone", healthy=True)
+@case("the script starts again from its first rate, on the first milestone", healthy=True)
 def first_rate_again(rank: Rank) -> float:
     optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1.0)
     group = optimizer.param_groups[0]
@@ -132,13 +134,13 @@ def first_rate_again(rank: Rank) -> float:
     return float(group["lr"])
 
 
-@repro.case("the script tries to, in vain")
+@case("the script tries to, in vain")
 def in_vain(rank: Rank) -> None:
     require_halving(lower=1)
     require_halving(after=load_the_scheduler)
 
 
-@repro.case("two schedulers on one optimizer")
+@case("two schedulers on one optimizer")
 def chained(rank: Rank) -> None:
     schedulers, optimizer = torch.optim.lr_scheduler, sgd()
     for group in optimizer.param_groups:
