@@ -22,7 +22,7 @@ patch = Patch(
     unpatched="merging DoRA into an embedding gave other outputs than the adapter was trained on.",
     limits="Several adapters that are merged into one embedding are left alone. The scale is "
     "divided out only where `peft-scaled-embedding-merge` would do so.",
-    fingerprint=Fingerprint(f"{EMBEDDING}.forward", digests=[]),
+    fingerprint=Fingerprint(f"{EMBEDDING}.forward", digests=["027194335e1d", "2f3aa665e3dc"]),
 )
 _scale_history.follow(patch)
 
