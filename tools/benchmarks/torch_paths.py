@@ -23,6 +23,7 @@ from torch.utils.checkpoint import checkpoint
 
 import trainfix
 from tools.benchmarks.measuring import paired_ratio
+from trainfix import releases
 
 ROUNDS, SECONDS_A_ROUND = 30, 0.02
 WIDTH, PASSES = 512, 256
@@ -260,7 +261,7 @@ def distributed_state_dict() -> Work:
     return lambda: state_dict.get_state_dict(model, optimizer)
 
 
-if importlib.util.find_spec("torch.distributed.checkpoint.state_dict"):
+if releases("torch", since="2.2").covers_installed():
     path(distributed_state_dict)
 
 

@@ -19,7 +19,7 @@ patch = Patch(
     affects=releases("torch", since="2.4", fixed="2.6"),
     links=["https://github.com/pytorch/pytorch/pull/138575"],
     unpatched="a distributed checkpoint was saved with the rates and counts that had been loaded.",
-    fingerprint=Fingerprint(LOAD, digests=[]),
+    fingerprint=Fingerprint(LOAD, digests=["7519f0597419"]),
 )
 
 

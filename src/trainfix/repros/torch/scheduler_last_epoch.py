@@ -93,7 +93,7 @@ def nothing(optimizer: Any, scheduler: Any, saved: Any) -> None:
 
 def require_halving(before: Any = nothing, after: Any = nothing, lower: int = 0) -> list[float]:
     """Resume after 3 epochs, and read the rates of the next from how far the weight moves."""
-    build, optimizer = partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5), sgd()
+    build, optimizer = partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5), sgd()
     scheduler, got = build(optimizer), []
     for epoch in range(6):
         if epoch == 3:
