@@ -11,10 +11,9 @@ FAULTS = [
     Fault(
         "deepspeed-zero3-rank-unused",
         SILENT,
-        deepspeed(since="0.3.12", open_through=NEWEST),
+        deepspeed(since="0.3.12", fixed="0.6.4"),
         "ZeRO-3 mixes up weights, hangs or crashes when the ranks run different layers",
-        "Run every layer on every rank, or use `set_z3_leaf_modules`. The opt-in "
-        "`deepspeed-rank-unused-guard` turns it into an error.",
+        "Run every layer on every rank. From 0.6.4 on, `deepspeed-rank-unused-guard` stops it.",
     ),
     Fault(
         "deepspeed-warmup-resume-rate",

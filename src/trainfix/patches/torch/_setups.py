@@ -10,6 +10,7 @@ SETUPS = {
     "ddp-static-no-sync": rare("static_graph DDP with no_sync"),
     "fsdp2-non-float": rare("fully_shard, non-float parameters"),
     "fsdp2-rank-unused": rare("fully_shard, ranks on different layers", Trait.RANKS),
+    "fsdp2-rank-unused-guard": rare("fully_shard, ranks on different layers", Trait.RANKS),
     "histogram-low-precision": rare("histograms of bf16 or fp16"),
     "load-assign-frozen": occasional("load_state_dict(assign=True)"),
     "numpy-worker-seed": common("NumPy's random numbers in workers"),

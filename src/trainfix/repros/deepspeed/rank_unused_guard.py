@@ -4,30 +4,40 @@ from __future__ import annotations
 
 from functools import partial
 
-from trainfix.core.errors import TrainfixError
+from trainfix.repros import routing
 from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._models import MakeModel
 from trainfix.repros.deepspeed._setup import STEPS, Setup
 from trainfix.repros.deepspeed._support import able_to_run
-from trainfix.repros.kit.reproducer import Rank, releases, require
+from trainfix.repros.kit.reproducer import Rank, releases
+from trainfix.repros.routing import ONE, OTHER
 
 NAMES_PARAMETERS = releases("deepspeed", since="0.4.2")
 repro = _engine.reproducer(healthy=Setup(accumulation=2, weights="conditional"))
 
 
-def refuses(rank: Rank, setup: Setup) -> None:
+def refuses(rank: Rank, setup: Setup, make_model: MakeModel = None, sound_steps: int = 0) -> None:
     _start.join(rank)
-    engine = _engine.start(setup)
-    try:
-        _engine.advance(engine, rank, setup, range(STEPS))
-    except TrainfixError as error:
-        require("layers.2.weight" in str(error), f"it does not name the layer: {error}")
-        require("layers.0.weight" not in str(error), f"it names a layer that all use: {error}")
-        require(engine.global_steps == 0, "the optimizer had stepped")
-    else:
-        _engine.check(engine.module, engine.optimizer, setup)
+    engine = _engine.start(setup, make_model)
+    rank.must_end_within(40)
+    train = partial(_engine.advance, engine, rank, setup, range(STEPS))
+    if not routing.is_refused(train, lambda: engine.global_steps, sound_steps):
+        _engine.check(engine.module, engine.optimizer, setup, make_model)
 
 
-for one in (Setup(weights="swapped-by-rank"), Setup(ranks=3, weights="reordered-by-rank")):
+for one in (
+    Setup(weights="swapped-by-rank"),
+    Setup(ranks=3, weights="reordered-by-rank"),
+    Setup(stage=3, weights="swapped-by-rank"),
+):
     repro.case(str(one), ranks=one.ranks, when=able_to_run(one) & NAMES_PARAMETERS)(
         partial(refuses, setup=one)
     )
+repro.case("they part where all have gone both ways", ranks=2, when=NAMES_PARAMETERS)(
+    partial(
+        refuses,
+        setup=Setup(groups="one"),
+        make_model=partial(routing.Routed, [ONE, OTHER, ONE], ONE, OTHER),
+        sound_steps=3,
+    )
+)

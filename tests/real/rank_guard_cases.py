@@ -1,0 +1,100 @@
+"""Run in a stack, with the defaults: ranks that would crash or hang, and ranks that may differ."""
+
+import itertools
+from functools import partial
+
+import torch
+
+from trainfix.core.errors import TrainfixError
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.deepspeed.rank_unused_guard import refuses
+from trainfix.repros.kit.reproducer import Reproducer, releases, require
+from trainfix.repros.routing import ONE, OTHER, Routed
+from trainfix.repros.torch import fsdp2_rank_unused_guard as fsdp2
+
+repro = Reproducer(_start.prepare)
+ALL = (0, 1, 2, 3)
+MODELS = {
+    "one skips a layer from the start": partial(Routed, [], ONE, ALL),
+    "one skips a layer later": partial(Routed, [ALL] * 3, ONE, ALL),
+    "one takes up a layer later": partial(Routed, [ONE] * 3, ALL, ONE),
+}
+ZERO = [
+    Setup(stage=1, overlap=True, groups="one"),
+    Setup(stage=2, ranks=3, bucket=40, groups="one"),
+    Setup(stage=3, groups="one"),
+]
+fsdp2_case = partial(repro.case, when=releases("torch", since="2.10"))
+
+for setup, (name, make) in itertools.product(ZERO, MODELS.items()):
+    repro.case(f"{setup}: {name}", ranks=setup.ranks)(
+        partial(refuses, setup=setup, make_model=make, sound_steps=len(make.args[0]))
+    )
+for each_layer, (name, make) in itertools.product((False, True), MODELS.items()):
+    fsdp2_case(f"FSDP2 each_layer={each_layer}: {name}", ranks=2)(
+        partial(fsdp2.train, make_model=make, each_layer=each_layer)
+    )
+fsdp2_case("HSDP: one rank parts where all have gone both ways", ranks=4)(
+    partial(fsdp2.train, make_model=partial(Routed, [ONE, OTHER, ONE], ONE, OTHER), replicas=2)
+)
+
+
+@fsdp2_case("FSDP2 with no sharded root", ranks=2)
+def no_root(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    training.join_ranks(rank)
+    model, mesh = Routed([], ONE, OTHER), init_device_mesh("cpu", (2,))
+    for layer in model.layers:
+        fully_shard(layer, mesh=mesh)
+    try:
+        model(0, rank.number)
+    except TrainfixError as error:
+        require("weight (sharded module 3)" in str(error), str(error))
+    else:
+        require(False, "the ranks gathered different layers together")
+
+
+@fsdp2_case("HSDP's replicas may evaluate apart", ranks=4)
+def replicas_evaluate_apart(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    training.join_ranks(rank)
+    model = training.Net()
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
+    for module in (*model.layers, model):
+        fully_shard(module, mesh=mesh, reshard_after_forward=True)
+    optimizer, own = fsdp2.sgd(model), fsdp2.sgd(training.Net())
+    for step in range(3):
+        with torch.no_grad():
+            for _ in range(1 + rank.number // 2):
+                model(step, rank.number)
+        model(step, rank.number).backward()
+        if rank.number == 0:
+            own.step()
+        optimizer.step()
+    require(len(optimizer.param_groups[0]["params"]) == 4, "the optimizer lost its weights")
+
+
+@repro.case("a leaf module may choose by rank", ranks=2)
+def leaf(rank):
+    from deepspeed.utils import set_z3_leaf_modules
+
+    class Choice(torch.nn.ModuleList):
+        def forward(self, hidden, rank):
+            return self[rank](hidden)
+
+    class Model(training.Net):
+        def __init__(self):
+            super().__init__()
+            self.choice = Choice(training.Layer(seed) for seed in (5, 6))
+            set_z3_leaf_modules(self, [Choice])
+
+        def transform(self, hidden, micro_step, rank):
+            return self.choice(super().transform(hidden, micro_step, rank), rank)
+
+    return _engine.train(rank, Setup(stage=3, groups="one"), Model)
