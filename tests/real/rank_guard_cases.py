@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from unittest import mock
 
 import torch
 
@@ -11,7 +12,7 @@ from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.deepspeed.rank_unused_guard import refuses
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
-from trainfix.repros.routing import ONE, OTHER, Routed
+from trainfix.repros.routing import ONE, OTHER, Routed, is_refused
 from trainfix.repros.torch import fsdp2_rank_unused_guard as fsdp2
 
 repro = Reproducer(_start.prepare)
@@ -78,6 +79,44 @@ def replicas_evaluate_apart(rank):
             own.step()
         optimizer.step()
     require(len(optimizer.param_groups[0]["params"]) == 4, "the optimizer lost its weights")
+
+
+def sharded(rank, model):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    training.join_ranks(rank)
+    return fully_shard(model, mesh=init_device_mesh("cpu", (rank.world_size,)))
+
+
+@fsdp2_case("FSDP2's ranks may differ while they do not sync", ranks=2)
+def no_sync(rank):
+    model = sharded(rank, Routed([], ONE, OTHER))
+    optimizer = fsdp2.sgd(model)
+    for step in range(3):
+        for route in (rank.number, 1 - rank.number):
+            model.set_requires_gradient_sync(route != rank.number)
+            model(step, route).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@fsdp2_case("FSDP2 with optimizers inside backward pays one check a step", ranks=2)
+def inside_backward(rank):
+    from torch.distributed.fsdp import fully_shard
+
+    model = Routed([ONE, OTHER, ONE], ONE, OTHER)
+    mesh = sharded(rank, model.layers[0]).weight.device_mesh
+    for module in (*model.layers[1:], model):
+        fully_shard(module, mesh=mesh)
+    for weight in model.parameters():
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        weight.register_post_accumulate_grad_hook(lambda _, own=optimizer: own.step())
+    with mock.patch("torch.distributed.all_reduce", wraps=torch.distributed.all_reduce) as calls:
+        for step in range(3):
+            model(step, rank.number).backward()
+    require(calls.call_count == 3, f"three steps made {calls.call_count} checks")
+    require(is_refused(lambda: model(3, rank.number).backward(), lambda: 0, 0), "it went on")
 
 
 @repro.case("a leaf module may choose by rank", ranks=2)

@@ -30,7 +30,7 @@ def test_ranks_on_different_layers_train_rightly_once_opted_in(release):
         Setup(stage=2, weights="skipped-by-rank", contiguous=False, overlap=True, bucket=40),
         Setup(stage=1, weights="skipped-by-rank", accumulation=2, overlap=True, precision="bf16"),
     ]
-    opt_in = ["deepspeed-zero2-rank-unused", "deepspeed-rank-unused-guard"]
+    opt_in = ["deepspeed-zero2-rank-unused"]
     run = running.run(release, grid, patched=True, opt_in=opt_in)
     all_right(run)
 
@@ -39,12 +39,17 @@ def test_ranks_on_different_layers_train_rightly_once_opted_in(release):
 def test_the_guard_stops_every_rank_and_spares_healthy_runs(release):
     healthy = Setup(stage=3, accumulation=2, weights="conditional")
     faulty = [Setup(stage=stage, weights=weights) for stage in (2, 3) for weights in BY_RANK]
-    opt_in = ["deepspeed-rank-unused-guard"]
-    spared, *stopped = running.run(release, [healthy, *faulty], patched=True, opt_in=opt_in)
+    spared, *stopped = running.run(release, [healthy, *faulty], patched=True)
     assert spared.verdict == "right", story([spared])
     for outcome in stopped:
         assert "The ranks use different parameters" in outcome.detail, story([outcome])
         assert "layers.2.weight" in outcome.detail, outcome.detail
+
+
+@pytest.mark.parametrize("release", releases(["0.14.5", running.LATEST]))
+def test_ranks_that_would_hang_are_stopped_and_those_that_may_differ_are_not(release):
+    environment = running.environment_of(release)
+    all_right(reproduce(environment, "tests.real.rank_guard_cases", defaults=True))
 
 
 @pytest.mark.parametrize("release", releases(["0.19.5"]))

@@ -18,9 +18,11 @@ import transformers; show()
 from transformers import Trainer; show()
 from transformers import LlamaForCausalLM; show()
 """
-ZERO_1 = {
+# The stated exceptions, each one all-reduce a step: a byte a parameter, or the guard's checksum.
+ADDED = {
     "ZeRO-1": "[(torch.uint8, torch.Size([4]))]",
     "DeepSpeed's MoE": "[(torch.uint8, torch.Size([6]))]",
+    **dict.fromkeys(("ZeRO-2", "ZeRO-3", "FSDP2"), "[(torch.int64, torch.Size([1]))]"),
 }
 ENVIRONMENTS = [
     on(Environment(pins=LIGHTNING + CLOUDPICKLE)),
@@ -40,11 +42,11 @@ def test_same_weights_same_collectives_and_nothing_kept_alive(environment):
     all_right(patched)
     assert {one.case: one.triggered for one in patched if one.triggered} == {}
     for outcome in patched:
-        if outcome.case in ZERO_1:  # a stated exception: a byte a parameter, once a step
+        if outcome.case in ADDED:
             for _, collectives, *_ in outcome.results:
-                masks = [one for one in collectives if ZERO_1[outcome.case] in one]
-                assert len(masks) == STEPS and all("allreduce" in one for one in masks)
-                collectives[:] = [one for one in collectives if one not in masks]
+                added = [one for one in collectives if ADDED[outcome.case] in one]
+                assert len(added) == STEPS and all("allreduce" in one for one in added)
+                collectives[:] = [one for one in collectives if one not in added]
         if outcome.case == "DeepSpeed's pipeline engine":  # another: its norm is read once a step
             for result in outcome.results:
                 result[2] -= STEPS

@@ -32,7 +32,8 @@ patch = Patch(
     unpatched=shared.UNPATCHED,
     limits=f"{shared.LIMITS} HSDP on a part of the ranks, as beside tensor parallelism, has no "
     "group that spans it, and pays two all-reduces. A loop with no `torch.optim.Optimizer` has "
-    "only the comparison through the store.",
+    "only the comparison through the store. Optimizers that step inside the backward pass are "
+    "checked at its end. A rank may not skip a step that the others take.",
     fingerprint=Fingerprint(
         f"{GROUP}.post_backward",
         digests=["1f99bb80f4ab", "815734c0c736", "afdc39ca00a9", "b41df57b410e", "fac2d0da401d"],
@@ -102,21 +103,31 @@ def _check_at_the_step(groups: list[Any], device: Any) -> None:
     import torch
     from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-    if len(groups) == 2 and groups[0].size() * groups[1].size() == torch.distributed.get_world_size():
+    is_hsdp, everyone = len(groups) == 2, torch.distributed.get_world_size()
+    if is_hsdp and groups[0].size() * groups[1].size() == everyone:
         groups = [torch.distributed.group.WORLD]
     _unchecked.update(dict.fromkeys(groups, device))
     if not _step_hooks:
-        hook = torch.compiler.disable(_compare_the_ranks)
+        hook = torch.compiler.disable(_before_a_step)
         _step_hooks.append(register_optimizer_step_pre_hook(hook))
 
 
-def _compare_the_ranks(optimizer: Any, args: Any, kwargs: Any) -> None:
+def _before_a_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     import torch
 
     params = (one for group in optimizer.param_groups for one in group["params"])
     # An optimizer of plain tensors may be one rank's own.
     if not _unchecked or not any(hasattr(one, "device_mesh") for one in params):
         return
+    if torch._C._current_graph_task_id() == -1:
+        _compare_the_ranks()
+    else:  # an optimizer for each weight, inside backward: the first of these calls does for all
+        torch.autograd.Variable._execution_engine.queue_callback(_compare_the_ranks)
+
+
+def _compare_the_ranks() -> None:
+    import torch
+
     due = sorted(_unchecked.items(), key=lambda one: -one[0].size())
     _unchecked.clear()
     checked: list[set[int]] = []
