@@ -9,6 +9,7 @@ from functools import partial
 import torch
 
 import trainfix
+from tests.real.patch_sets import OLD, TODAY, Log, select
 from trainfix.core import notices
 from trainfix.patches._footing.files import NAME as NOTE
 from trainfix.repros import training
@@ -18,25 +19,9 @@ from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._trainer import gpt2
 
 repro = Reproducer(whole.prepare)
-TODAY, OLD, BEFORE_NOTES = "today's", "0.4.0", "0.4.0 with no note"
+BEFORE_NOTES = "0.4.0 with no note"
 CROSSINGS = [(TODAY, OLD), (OLD, TODAY), (BEFORE_NOTES, TODAY)]
 EOS = 1
-
-
-class Log(logging.Handler):
-    def __init__(self):
-        super().__init__()
-        self.lines = []
-        logging.getLogger("trainfix").addHandler(self)
-
-    def emit(self, record):
-        self.lines.append(record.getMessage())
-
-
-def select(patches):
-    trainfix.revert()
-    notices.forget()
-    trainfix.apply(defaults=None if patches == TODAY else OLD)
 
 
 def moved(checkpoint, written_with):

@@ -14,3 +14,14 @@ IN_CI, OTHERS = ["4.44.2", "5.27.1"], ["4.38.2", "4.51.3", "4.57.6"]
 )
 def test_a_resume_ends_as_its_unbroken_run_does(environment):
     all_right(reproduce(environment, "tests.real.footing_cases", defaults=True))
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        on(releases_of("deepspeed").environment(one), ci=one in ("0.7.4", "0.18.4"))
+        for one in ("0.4.0", "0.6.0", "0.7.4", "0.9.0", "0.18.4", "0.20.3")
+    ],
+)
+def test_a_deepspeed_resume_ends_as_its_unbroken_run_does(environment):
+    all_right(reproduce(environment, "tests.real.deepspeed_footing_cases", defaults=True))

@@ -16,10 +16,12 @@ patch = Patch(
     "which some kernels want in their weights' type.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.2", untested_since="0"),
     default=False,
+    watches=True,
     unpatched="float32 buffers were rounded to half precision.",
-    limits="It is opt-in: a model may have been trained on the rounded values, and its code may "
-    "expect buffers in the type of its inputs. A buffer that is made in half precision, as under "
-    "`zero.Init`, stays so.",
+    limits="It is opt-in, because nothing tells a buffer that must stay exact from one that must "
+    "have the activations' type. `model.bfloat16()` rounds both, and a model that adds a table of "
+    "positions to its input crashes unless that is rounded. A buffer that is made in half "
+    "precision, as under `zero.Init`, stays so.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8066"],
     fingerprint=Fingerprint(CONFIGURE, digests=["6725b8153eff", "3ccf641d49c8", "dfaee52d2994"]),
 )
@@ -39,6 +41,21 @@ def spare_the_buffers(original: Original, self: Any, model: Any) -> None:
     ]
     original(self, model)
     for table, name, buffer in wide:
-        if table[name].dtype != buffer.dtype:
+        if table[name].dtype == buffer.dtype:
+            continue
+        if patch.is_on():
             patch.trigger()
             table[name] = buffer.to(table[name].device)
+        elif _is_rounded(buffer, table[name].dtype):
+            patch.corrects()
+            return
+
+
+def _is_rounded(buffer: Any, dtype: Any) -> bool:
+    """A mask of ones and zeros loses nothing."""
+    import torch
+
+    is_plain = type(buffer) is torch.Tensor and buffer.layout == torch.strided
+    if not is_plain or buffer.device.type == "meta":
+        return False
+    return bool((buffer.to(dtype).to(buffer.dtype) - buffer).abs().gt(0).any())

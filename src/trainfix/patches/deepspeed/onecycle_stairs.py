@@ -4,8 +4,11 @@ import math
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.footing import UPDATES
+from trainfix.patches._footing import deepspeed as checkpoints
 
-HEIGHT = "deepspeed.runtime.lr_schedules:OneCycle._get_scale_factor"
+ONE_CYCLE = "deepspeed.runtime.lr_schedules:OneCycle"
+HEIGHT = f"{ONE_CYCLE}._get_scale_factor"
 
 patch = Patch(
     "deepspeed-onecycle-stairs",
@@ -14,14 +17,15 @@ patch = Patch(
     cause="`cycle_first_stair_count` and `cycle_second_stair_count` are stored, and never read.",
     fix="Rounds the height in each half of the cycle down to a whole stair, as later releases do.",
     affects=releases("deepspeed", since="0.3.11", fixed="0.19.4", untested_since="0"),
-    default=False,
+    footing=UPDATES,
     unpatched="the rate and the momentum changed at every step, and not in stairs.",
-    limits="It is opt-in: DeepSpeed's example configs give stair counts, and runs were tuned with "
-    "the smooth schedule that they got.",
+    limits="DeepSpeed's example configs give stair counts. To keep the smooth schedule that such a "
+    "run was tuned with, set them to 0.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8179"],
     fingerprint=Fingerprint(HEIGHT, digests=["a980efb5ed8b"]),
 )
 ROUNDING = 1e-9  # a height that is exactly on a stair may be computed just under it
+checkpoints.keep_with_scheduler(patch, ONE_CYCLE)
 
 
 @patch.wrap(HEIGHT)
@@ -34,5 +38,4 @@ def climb_in_stairs(original: Original, self: Any) -> Any:
     level = math.floor(height * stairs + ROUNDING) / stairs
     if abs(level - height) <= ROUNDING:
         return height
-    patch.trigger()
-    return level
+    return level if patch.corrects(self, by=height - level, of="the cycle's height") else height
