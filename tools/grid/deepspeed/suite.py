@@ -8,8 +8,6 @@ SUITE = Suite(
     since="0.9",
     exemptions=[
         Exemption("deepspeed-pipe-tuple-checkpoint-crash", "interval=.*tuples=", since="0.18.5"),
-        Exemption("deepspeed-hpz-accumulation", "hpZ: .*accumulation=", fixed="0.13.5"),
-        Exemption("deepspeed-zero-to-fp32-tied", "export: .*tied", fixed="0.10.1"),
         Exemption("deepspeed-zero-to-fp32-zero1-refused", "export: stage=1", fixed="0.10.0"),
     ],
     # Clipping undoes their factors.

@@ -30,6 +30,10 @@ EDGES = {
         edge("0.8.0", f"{ZERO_3}._get_trainable_parameter_groups"),
         edge("0.11.1"),  # where deepspeed-zero3-frozen-group takes over
     ],
+    "hpz_accumulation": [
+        edge("0.10.3", f"{ZERO_3}._post_step", text=r"\A(?![\s\S]*self\.invalidate_secondary)"),
+        edge("0.13.2", ZERO_3_COORDINATOR, text=r"def __release_param\((?![^)]*backward)"),
+    ],
     "hpz_stale_resume": [edge("0.18.3")],  # it decides only whether the patch triggers
     "import_torch_six": [OPTIMIZER_MOVED],
     "moe_expert_scale": [
@@ -78,6 +82,7 @@ EDGES = {
     "zero3_unused_grads": [edge("0.9.2", f"{ZERO_3}.partition_grads")],
     "zero_fp16_communication": [edge("0.7.1"), edge("0.8.2")],  # they decide only the trigger
     "zero_frozen_decay": [
+        OPTIMIZER_MOVED,
         edge("0.6.1", f"{ZERO_1_AND_2}.__init__", text="trainable_parameters"),
         BF16_OPTIMIZER_CAME,
         edge("0.8.0", f"{ZERO_3}._get_trainable_parameter_groups"),

@@ -57,62 +57,12 @@ FAULTS = [
         "divided by the accumulation steps, which also spoils a gradient penalty",
     ),
     Fault(
-        "deepspeed-muon-offload",
-        SILENT,
-        deepspeed(since="0.17.6", fixed="0.19.8"),
-        "With optimizer offload under ZeRO-1 or ZeRO-2, Muon is plain SGD",
-        "Keep the optimizer on the GPU.",
-    ),
-    Fault(
-        "deepspeed-muon-loss-scale",
-        SILENT,
-        deepspeed(since="0.17.6", fixed="0.19.8"),
-        "In fp16 under ZeRO-1 or ZeRO-2, Muon's update is divided by the loss scale",
-        "Train in bf16.",
-    ),
-    Fault(
-        "deepspeed-muon-bf16-optimizer",
-        SILENT,
-        deepspeed(since="0.17.6", fixed="0.19.8"),
-        "Under ZeRO-1 in bf16 with float32 accumulation, Muon is plain SGD",
-        "Use ZeRO-2.",
-    ),
-    Fault(
         "deepspeed-moe-fused-clipping",
         SILENT,
         deepspeed(since="0.14.1", fixed="0.19.8"),
         "In half precision without ZeRO, FusedAdam clips a mixture of experts by the norm of the "
         "experts' weights, and not of their gradients",
         "Use ZeRO-1 or ZeRO-2.",
-    ),
-    Fault(
-        "deepspeed-zero-to-fp32-integer-buffers",
-        SILENT,
-        deepspeed(since="0.4.2", fixed="0.19.8"),
-        "`zero_to_fp32` exports integer buffers as float32, which rounds values over 2**24",
-        "Take such buffers from the checkpoint's `model_states` file.",
-    ),
-    Fault(
-        "deepspeed-zero-to-fp32-frozen",
-        SILENT,
-        deepspeed(since="0.3.14", fixed="0.9.1"),
-        "`zero_to_fp32` leaves out the weights that are not in the optimizer, such as frozen ones",
-        "Load those from their source, and the export over them.",
-    ),
-    Fault(
-        "deepspeed-zero-to-fp32-tied",
-        SILENT,
-        deepspeed(since="0.9.5", fixed="0.10.1", untested_since="0.3.14"),
-        "`zero_to_fp32` leaves out the second name of a tied weight",
-        "Load the export with `strict=False` into a model whose weights are tied.",
-    ),
-    Fault(
-        "deepspeed-hpz-accumulation",
-        SILENT,
-        deepspeed(since="0.10.0", fixed="0.13.5"),
-        "With `zero_hpz_partition_size` and accumulation, the later micro-batches run on wrong "
-        "weights",
-        "Leave `zero_hpz_partition_size` at 1.",
     ),
     Fault(
         "deepspeed-zero0-hysteresis",

@@ -3,12 +3,10 @@
 from functools import partial
 from typing import Any
 
-import torch
-
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.deepspeed import _start
+from trainfix.repros.deepspeed._export import export
+from trainfix.repros.kit.reproducer import Reproducer, releases
 
 
 class Renaming(training.Net):
@@ -17,32 +15,6 @@ class Renaming(training.Net):
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         state = super().state_dict(*args, **kwargs)
         return {name.replace("layers", "blocks"): one for name, one in state.items()}
-
-
-def export(
-    rank: Rank, stage: int, frozen: bool, tied: bool = False, kind: Any = training.Net
-) -> str:
-    def make_model() -> Any:
-        model = kind()
-        model.register_buffer("scale", torch.ones(2))
-        model.layers[0].requires_grad_(not frozen)
-        if tied:
-            model.layers[3].weight = model.layers[0].weight
-        return model
-
-    _start.join(rank)
-    from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
-
-    setup, folder = STOCK._replace(stage=stage, ranks=1), str(rank.scratch / "checkpoint")
-    engine = _engine.start(setup, make_model)
-    _engine.advance(engine, rank, setup, range(1))
-    engine.save_checkpoint(folder)
-    got = get_fp32_state_dict_from_zero_checkpoint(folder)
-    own = torch.nn.Module.state_dict(engine.module)
-    want = {name: one.cpu() for name, one in own.items()}
-    require(set(got) == set(want), f"the export has {sorted(got)}, and not {sorted(want)}")
-    require(all(got[name].equal(want[name]) for name in want), "it exports other values")
-    return training.digest({name: one.detach() for name, one in got.items()})
 
 
 repro = Reproducer(_start.prepare)

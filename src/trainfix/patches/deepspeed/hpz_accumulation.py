@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import ZERO_3, ZERO_3_COORDINATOR
+from trainfix.patches.deepspeed._zero import pretending
+
+COPY = "deepspeed.runtime.zero.partition_parameters:Init._partition_param_sec"
+GATHER = f"{ZERO_3_COORDINATOR}._PartitionedParameterCoordinator__all_gather_params"
+KEEPS_COPIES = releases("deepspeed", since="0.10.3", fixed="0.13.2")
+
+patch = Patch(
+    "deepspeed-hpz-accumulation",
+    summary="With `zero_hpz_partition_size`, backward and later micro-batches use wrong weights",
+    symptoms=[SILENT, CRASH],
+    cause="hpZ keeps a second copy of each weight on every node. Where a weight's size is no "
+    "multiple of the number of ranks, a part of that copy stays uninitialised. From 0.10.3 to "
+    "0.13.1 the copies also keep the first weights for the whole run.",
+    fix="Fills the copy by its own bounds. On those releases it also drops the copies at each "
+    "step, and gathers from all ranks until they are made anew.",
+    affects=releases("deepspeed", since="0.10.0", fixed="0.13.5"),
+    unpatched="the backward pass and the later micro-batches read old or uninitialised weights.",
+    limits="It does not report a correction that only concerns vectors, such as biases, because "
+    "their wrong values may never have been read.",
+    links=[f"https://github.com/deepspeedai/DeepSpeed/pull/{one}" for one in (4906, 5216)],
+    fingerprint=Fingerprint(COPY, digests=[]),
+)
+_stepped: set[int] = set()  # the ds_id of each weight whose first copy is out of date
+
+
+@patch.wrap(COPY)
+def fill_the_copy(original: Original, self: Any, param: Any, *args: Any, **kwargs: Any) -> None:
+    is_quantized = getattr(self, "quantized_nontrainable_weights", 0) and not param.requires_grad
+    if param.ds_numel % self.dp_world_size == 0 or self.num_param_groups == 1 or is_quantized:
+        original(self, param, *args, **kwargs)
+        return
+    with pretending(self, rank=self.dp_world_size):  # past the weight's end, so it copies nothing
+        original(self, param, *args, **kwargs)
+    copy = param.ds_secondary_tensor
+    if param.ds_status.name == "AVAILABLE":
+        patch.trigger(changed_result=param.dim() > 1 and not param.ds_persist)
+        share = param.data.reshape(-1)[copy.numel() * self.rank_in_group :][: copy.numel()]
+        copy.data.zero_()[: share.numel()] = share
+
+
+@patch.wrap(f"{ZERO_3}._post_step", when=KEEPS_COPIES, optional=True)
+def drop_the_copies(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    if self.zero_hpz_partition_size > 1:
+        _stepped.update(one.ds_id for group in self.fp16_groups for one in group)
+        self.invalidate_secondary_tensor()
+
+
+@patch.wrap(GATHER, when=KEEPS_COPIES, optional=True)
+def gather_what_is_current(original: Original, self: Any, params: Any, forward: bool) -> None:
+    """DeepSpeed reads the copies unless `forward`, which is also False under `no_grad`."""
+    absent = [] if forward else [one for one in params if one.ds_status.name == "NOT_AVAILABLE"]
+    if any(one.ds_id in _stepped for one in absent):
+        patch.trigger()
+    original(self, params, forward or any(map(_lacks_its_copy, absent)))
+
+
+def _lacks_its_copy(param: Any) -> bool:
+    return param.ds_zero_param_process_group is not None and param.ds_secondary_tensor is None

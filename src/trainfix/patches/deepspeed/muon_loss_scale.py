@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
+from trainfix.patches.deepspeed import _muon
+from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+
+patch = Patch(
+    "deepspeed-muon-loss-scale",
+    summary="In fp16 under ZeRO-1 or ZeRO-2, Muon's update is divided by the loss scale",
+    symptoms=[SILENT],
+    cause="Orthogonalisation removes the scale from a gradient, and the step then unscales it too.",
+    fix=_muon.REFUSES,
+    affects=releases("deepspeed", since="0.17.6", fixed="0.19.8"),
+    unpatched="Muon's matrices would hardly have moved.",
+    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=[]),
+)
+
+
+def is_met(optimizer: Any) -> bool:
+    orthogonalises = _muon.is_zero_1_or_2(optimizer) and not optimizer.cpu_offload
+    return orthogonalises and bool(optimizer.loss_scale != 1)
+
+
+_muon.refuse_if(patch, is_met, "Train in bf16")

@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
+from trainfix.patches.deepspeed import _muon
+from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+
+patch = Patch(
+    "deepspeed-muon-offload",
+    summary="With optimizer offload under ZeRO-1 or ZeRO-2, Muon is plain SGD",
+    symptoms=[SILENT],
+    cause="Gradients are orthogonalised where a partition is flattened, and offload skips that.",
+    fix=_muon.REFUSES,
+    affects=releases("deepspeed", since="0.17.6", fixed="0.19.8"),
+    unpatched="Muon's matrices would have been stepped with their raw gradients.",
+    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=[]),
+)
+
+
+def is_met(optimizer: Any) -> bool:
+    return _muon.is_zero_1_or_2(optimizer) and bool(optimizer.cpu_offload)
+
+
+_muon.refuse_if(patch, is_met, "Keep the optimizer on the device")

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._export import ASSEMBLE, THE_SCRIPT, picking, tensors_in
+
+patch = Patch(
+    "deepspeed-zero-to-fp32-integer-buffers",
+    summary="`zero_to_fp32` exports integer buffers as float32, which rounds values over 2**24",
+    symptoms=[SILENT],
+    cause="It converts every buffer, to undo half precision.",
+    fix="Exports a buffer in its own type if float32 cannot hold its values. The others stay "
+    "float32, which `load_state_dict` converts back exactly.",
+    affects=releases("deepspeed", since="0.4.3", fixed="0.19.8", untested_since="0.4.2"),
+    unpatched="the export rounded the large values of integer buffers.",
+    limits=THE_SCRIPT,
+    fingerprint=Fingerprint(ASSEMBLE, digests=[]),
+)
+
+
+@patch.wrap(ASSEMBLE)
+def keep_the_integers(original: Original, *args: Any, **kwargs: Any) -> Any:
+    with picking(_too_large) as picked:
+        exported = original(*args, **kwargs)
+    if picked and picked[0]:
+        patch.trigger()
+        exported.update(picked[0])
+    return exported
+
+
+def _too_large(saved: Any) -> dict[str, Any]:
+    import torch
+
+    buffers = saved.get("buffer_names", ())
+    return {
+        name: one
+        for name, one in tensors_in(saved).items()
+        if name in buffers and one.dtype in (torch.int32, torch.int64)
+        if not one.float().to(one.dtype).equal(one)
+    }

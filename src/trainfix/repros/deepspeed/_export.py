@@ -1,0 +1,51 @@
+"""Export a ZeRO checkpoint, and compare with the trained model's own state."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.kit.reproducer import Rank, require
+
+
+def export(
+    rank: Rank,
+    stage: int,
+    frozen: bool = False,
+    tied: bool = False,
+    kind: Any = training.Net,
+    count: int | None = None,
+) -> str:
+    """count: the value of an integer buffer."""
+
+    def make_model() -> Any:
+        model = kind()
+        model.register_buffer("scale", torch.ones(2))
+        if count is not None:
+            model.register_buffer("count", torch.tensor([count]))
+        model.layers[0].requires_grad_(not frozen)
+        if tied:
+            model.layers[3].weight = model.layers[0].weight
+        return model
+
+    _start.join(rank)
+    from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
+
+    setup = STOCK._replace(stage=stage, ranks=rank.world_size)
+    engine, folder = _engine.start(setup, make_model), str(rank.scratch / "checkpoint")
+    _engine.advance(engine, rank, setup, range(1))
+    engine.save_checkpoint(folder)
+    torch.distributed.barrier()
+    got = get_fp32_state_dict_from_zero_checkpoint(folder)
+    whole = _start.full_weights(engine.module)
+    first_names = {id(one): name for name, one in engine.module.named_parameters()}
+    own = torch.nn.Module.state_dict(engine.module, keep_vars=True)
+    want = {name: whole.get(first_names.get(id(one), ""), one).cpu() for name, one in own.items()}
+    require(set(got) == set(want), f"the export has {sorted(got)}, and not {sorted(want)}")
+    other = [name for name in want if not got[name].to(want[name].dtype).equal(want[name])]
+    require(not other, f"it exports other values for {other}")
+    return training.digest({name: one.detach() for name, one in got.items()})

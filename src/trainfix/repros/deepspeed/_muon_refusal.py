@@ -1,0 +1,45 @@
+"""A set-up in which Muon must follow its rule, or be refused by name before it steps."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from trainfix.core.errors import TrainfixError
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _eager, _engine, _masters, _muon, _start
+from trainfix.repros.deepspeed._setup import STOCK, Setup
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+
+
+def reproducer(patch_id: str, **options: Any) -> Reproducer:
+    repro = Reproducer(_start.prepare)
+    case = partial(repro.case, when=releases("deepspeed", since="0.17.6"))
+    faulty, healthy = STOCK._replace(ranks=1, **options), STOCK._replace(ranks=1)
+    case(str(faulty))(partial(_train, setup=faulty, patch_id=patch_id))
+    case(str(healthy), healthy=True)(partial(_muon.train, setup=healthy, depth=2))
+    return repro
+
+
+def _train(rank: Rank, setup: Setup, patch_id: str) -> None:
+    _start.join(rank)
+    _eager.never_compile()
+    model = _muon.Stack(2)
+    for layer in model.layers:  # which are fed float32
+        layer.register_forward_pre_hook(lambda one, rows: rows[0].to(one.weight.dtype))
+    for weight in model.parameters():
+        vars(weight)["use_muon"] = True
+    options = {"lr": _muon.RATE, "momentum": _muon.MOMENTUM, "weight_decay": 0.0}
+    config = {**_engine.config_of(setup), "optimizer": {"type": "Muon", "params": options}}
+    config["zero_optimization"]["reduce_scatter"] = False  # with it, 0.19.3 refuses offload
+    engine = _start.initialize(model, config, model_parameters=list(model.parameters()))
+    try:
+        for step in range(_muon.STEPS):
+            engine.backward(engine(step, rank.number))
+            engine.step()
+    except TrainfixError as error:
+        require(patch_id in str(error) and not engine.global_steps, f"it stopped with: {error}")
+        return
+    got = _masters.master_weights(model, engine.optimizer)
+    first, want = training.weights_of(_muon.Stack(2)), _muon._trained_plainly(setup, 2)
+    training.require_same_update(got, want, first, _muon.TOLERANCE)
