@@ -29,13 +29,20 @@ ZERO = [
 ]
 fsdp2_case = partial(repro.case, when=releases("torch", since="2.10"))
 
+
+def leaving(rank, train, **options):
+    """As a real rank does once it has refused. Its peers may be waiting for it."""
+    if train(rank, **options) is None:
+        raise SystemExit("it refused by name")
+
+
 for setup, (name, make) in itertools.product(ZERO, MODELS.items()):
-    repro.case(f"{setup}: {name}", ranks=setup.ranks)(
-        partial(refuses, setup=setup, make_model=make, sound_steps=len(make.args[0]))
+    repro.case(f"stops {setup}: {name}", ranks=setup.ranks)(
+        partial(leaving, train=refuses, setup=setup, make_model=make, sound_steps=len(make.args[0]))
     )
 for each_layer, (name, make) in itertools.product((False, True), MODELS.items()):
-    fsdp2_case(f"FSDP2 each_layer={each_layer}: {name}", ranks=2)(
-        partial(fsdp2.train, make_model=make, each_layer=each_layer)
+    fsdp2_case(f"stops FSDP2 each_layer={each_layer}: {name}", ranks=2)(
+        partial(leaving, train=fsdp2.train, make_model=make, each_layer=each_layer)
     )
 fsdp2_case("HSDP: one rank parts where all have gone both ways", ranks=4)(
     partial(fsdp2.train, make_model=partial(Routed, [ONE, OTHER, ONE], ONE, OTHER), replicas=2)

@@ -53,6 +53,12 @@ class Board:
                     time.sleep(pause)
                     pause = min(pause * 1.5, 0.05)
 
+    def latest_of_next(self) -> History | None:
+        with contextlib.suppress(RuntimeError):
+            if self._count(self._next):
+                return History(*self._read(self._next))
+        return None
+
     def post_difference(self, difference: str) -> None:
         with contextlib.suppress(RuntimeError):
             self._write("difference", difference, 1)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import logging
+import os
 import weakref
+from functools import partial
 from typing import Any, Iterator, Sequence
 
 from trainfix.core.declaration import Patch
 from trainfix.core.errors import TrainfixError
+from trainfix.core.log import say
 from trainfix.patches._rank_guard import difference
 from trainfix.patches._rank_guard.trace import Trace
 
@@ -16,8 +20,9 @@ UNPATCHED = "ranks that used different layers would have exchanged the wrong ten
 LIMITS = (
     "Each optimizer step on several ranks pays one all-reduce of eight bytes, and a device sync. "
     "A collective in a new place, as in the first step, is also compared through the process "
-    "group's store before it is sent. If the ranks part where they have all gone both ways "
-    "before, and the sizes differ, the backend may crash or hang before the error."
+    "group's store before it is sent. A rank that is stuck in a mismatched collective logs the "
+    "error and exits with 1. If the ranks part where they have all gone both ways before, and the "
+    "sizes differ, the backend may crash first."
 )
 
 
@@ -31,7 +36,7 @@ class Guard:
 
     def note(self, group: Any, event: difference.Event, remedy: str) -> None:
         """Call it before the collective."""
-        trace = self._trace_of(group) if event[1] else None
+        trace = self._trace_of(group, remedy) if event[1] else None
         if trace:
             self._refuse(trace.add(event), remedy)
 
@@ -39,7 +44,7 @@ class Guard:
         """Call it before a step, on every rank of the group. It covers the groups within it."""
         import torch
 
-        whole = self._trace_of(group)
+        whole = self._trace_of(group, remedy)
         if whole is None:
             return
         members = set(whole.ranks)
@@ -60,7 +65,7 @@ class Guard:
         try:
             yield
         except RuntimeError:
-            for trace in [one for traces in self._traces.values() for one in traces.values()]:
+            for trace in self._every_trace():
                 self._refuse(trace.board.posted_difference() if trace.board else None, remedy)
             raise
 
@@ -70,7 +75,7 @@ class Guard:
             self._ranks[group] = _ranks_of(group)
         return self._ranks[group]
 
-    def _trace_of(self, group: Any) -> Trace | None:
+    def _trace_of(self, group: Any, remedy: str) -> Trace | None:
         import torch.distributed as dist
 
         ranks = self.ranks_of(group)
@@ -79,20 +84,35 @@ class Guard:
         traces = self._here()
         if ranks not in traces:
             store = None if dist.get_backend() == "mpi" else _c10d()._get_default_store()
-            traces[ranks] = Trace(ranks, dist.get_rank(), store)
+            traces[ranks] = Trace(ranks, dist.get_rank(), store, partial(_end_the_process, remedy))
         return traces[ranks]
 
     def _here(self) -> dict[tuple[int, ...], Trace]:
         return self._traces.setdefault(_or_world(None), {})
 
+    def _every_trace(self) -> list[Trace]:
+        return [one for traces in self._traces.values() for one in traces.values()]
+
     def _refuse(self, found: str | None, remedy: str) -> None:
         if found:
+            for trace in self._every_trace():
+                trace.forget_the_step()  # so that it no longer counts as stuck
             self._traces.clear()  # a process that goes on to another model starts afresh
             self._patch.trigger(changed_result=False)
-            raise TrainfixError(
-                f"The ranks use different parameters, which would be mixed up: {found}. "
-                f"Use the same layers in the same order on every rank, or {remedy}."
-            )
+            raise TrainfixError(_message(remedy, found))
+
+
+def _message(remedy: str, found: str) -> str:
+    return (
+        f"The ranks use different parameters, which would be mixed up: {found}. "
+        f"Use the same layers in the same order on every rank, or {remedy}."
+    )
+
+
+def _end_the_process(remedy: str, found: str) -> None:
+    """No exception reaches a thread that waits inside a collective."""
+    say(logging.ERROR, _message(remedy, found))
+    os._exit(1)
 
 
 def _difference_in(group: Any, traces: Sequence[Trace]) -> str:

@@ -6,7 +6,7 @@ import collections
 import itertools
 import threading
 import zlib
-from typing import Any
+from typing import Any, Callable
 
 from trainfix.patches._rank_guard import difference
 from trainfix.patches._rank_guard.board import Board, keep_calling
@@ -14,6 +14,7 @@ from trainfix.patches._rank_guard.difference import Event, History
 
 MOST_KEPT = 16384  # events of one step, and known pairs of events
 MOST_POSTED = 32
+STALLS_BETWEEN_LOOKS = 5
 
 
 class Trace:
@@ -23,15 +24,19 @@ class Trace:
     rank's, on the board. A run that repeats itself does that only in its first steps.
     """
 
-    def __init__(self, ranks: tuple[int, ...], rank: int, store: Any) -> None:
+    def __init__(
+        self, ranks: tuple[int, ...], rank: int, store: Any, if_stuck: Callable[[str], None]
+    ) -> None:
+        """if_stuck: is told, in another thread, how the ranks differ while this one stands still."""
         self.ranks, self._rank = ranks, rank
         self.board = Board(store, ranks, rank) if store is not None else None
         self._events: collections.deque[Event] = collections.deque(maxlen=MOST_KEPT)
         self._length = self._length_a_while_ago = self._digest = self._last = 0
+        self._if_stuck, self._stalls = if_stuck, 0
         self._known_pairs: set[int] = set()
         self._changing = threading.Lock()
         if self.board:
-            keep_calling(self._post_if_stalled)
+            keep_calling(self._watch)
 
     def add(self, event: Event) -> str | None:
         """Call it before the collective. Returns how the next rank differs, if it is seen to."""
@@ -73,8 +78,16 @@ class Trace:
         with self._changing:
             self._events.clear()
 
-    def _post_if_stalled(self) -> None:
+    def _watch(self) -> None:
         """A rank on a known path posts nothing, so a rank that has left it waits for this."""
-        if self.board and self._events and self._length == self._length_a_while_ago:
-            self.board.post(self.history(MOST_POSTED))
-        self._length_a_while_ago = self._length
+        is_stalled = self._events and self._length == self._length_a_while_ago
+        self._stalls, self._length_a_while_ago = self._stalls + 1 if is_stalled else 0, self._length
+        if not self.board or not self._stalls:
+            return
+        self.board.post(self.history(MOST_POSTED))
+        if self._stalls % STALLS_BETWEEN_LOOKS == 0:  # all may be stuck, each on a known path
+            theirs = self.board.latest_of_next()
+            found = difference.between(self.history(), theirs) if theirs else None
+            if found:
+                self.board.post_difference(found)
+                self._if_stuck(found)

@@ -16,13 +16,16 @@ NAMES_PARAMETERS = releases("deepspeed", since="0.4.2")
 repro = _engine.reproducer(healthy=Setup(accumulation=2, weights="conditional"))
 
 
-def refuses(rank: Rank, setup: Setup, make_model: MakeModel = None, sound_steps: int = 0) -> None:
+def refuses(
+    rank: Rank, setup: Setup, make_model: MakeModel = None, sound_steps: int = 0
+) -> str | None:
     _start.join(rank)
     engine = _engine.start(setup, make_model)
     rank.must_end_within(40)
     train = partial(_engine.advance, engine, rank, setup, range(STEPS))
-    if not routing.is_refused(train, lambda: engine.global_steps, sound_steps):
-        _engine.check(engine.module, engine.optimizer, setup, make_model)
+    if routing.is_refused(train, lambda: engine.global_steps, sound_steps):
+        return None
+    return _engine.check(engine.module, engine.optimizer, setup, make_model)
 
 
 for one in (
