@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import shutil
 from functools import partial
 
@@ -10,7 +9,6 @@ import torch
 
 import trainfix
 from tests.real.patch_sets import OLD, TODAY, Log, select
-from trainfix.core import notices
 from trainfix.patches._footing.files import NAME as NOTE
 from trainfix.repros import training
 from trainfix.repros.kit.reproducer import Reproducer, releases, require

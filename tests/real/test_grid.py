@@ -63,3 +63,9 @@ def test_loops_beyond_the_grid_are_wrong_unpatched_and_right_patched(release):
     before, after = reproduce(environment, module), reproduce(environment, module, defaults=True)
     assert {outcome.verdict for outcome in before} == {"silent", "crash"}, story(before)
     all_right(after)
+
+
+@pytest.mark.parametrize("release", releases(["0.18.4"]))
+def test_buffers_stay_rounded_by_default_and_the_run_is_told(release):
+    environment = running.environment_of(release)
+    all_right(reproduce(environment, "tests.real.bf16_buffer_cases", defaults=True))

@@ -69,6 +69,7 @@ DEFAULT_SINCE = {
     "deepspeed-mics-skipped-layer": "0.4.0",
     "deepspeed-moe-clipping": "0.4.0",
     "deepspeed-moe-expert-scale": "0.4.0",
+    "deepspeed-moe-fused-clipping": "0.6.0",
     "deepspeed-moe-topk-drops": "0.4.0",
     "deepspeed-muon-bf16-optimizer": "0.6.0",
     "deepspeed-muon-loss-scale": "0.6.0",

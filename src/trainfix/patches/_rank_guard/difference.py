@@ -24,9 +24,11 @@ def between(one: History, other: History) -> str | None:
     for (does, names), (also_does, others) in zip(ours, theirs):
         if does == also_does and list(names) == list(others):
             continue
-        if does != also_does or set(names) - set(others) and set(others) - set(names):
+        if does != also_does or (set(names) - set(others) and set(others) - set(names)):
             shared = set(names) & set(others) if does == also_does else set()
-            here, there = (_listed([n for n in each if n not in shared]) for each in (names, others))
+            here, there = (
+                _listed([n for n in each if n not in shared]) for each in (names, others)
+            )
             return f"rank {one.rank} {does}{here}, where rank {other.rank} {also_does}{there}"
         extra = set(names) ^ set(others)
         if extra:

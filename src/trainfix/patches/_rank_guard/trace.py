@@ -27,7 +27,7 @@ class Trace:
     def __init__(
         self, ranks: tuple[int, ...], rank: int, store: Any, if_stuck: Callable[[str], None]
     ) -> None:
-        """if_stuck: is told, in another thread, how the ranks differ while this one stands still."""
+        """if_stuck: is told, in another thread, how the ranks differ while this one is stuck."""
         self.ranks, self._rank = ranks, rank
         self.board = Board(store, ranks, rank) if store is not None else None
         self._events: collections.deque[Event] = collections.deque(maxlen=MOST_KEPT)

@@ -57,14 +57,6 @@ FAULTS = [
         "divided by the accumulation steps, which also spoils a gradient penalty",
     ),
     Fault(
-        "deepspeed-moe-fused-clipping",
-        SILENT,
-        deepspeed(since="0.14.1", fixed="0.19.8"),
-        "In half precision without ZeRO, FusedAdam clips a mixture of experts by the norm of the "
-        "experts' weights, and not of their gradients",
-        "Use ZeRO-1 or ZeRO-2.",
-    ),
-    Fault(
         "deepspeed-zero0-hysteresis",
         SILENT,
         deepspeed(since="0.3.1", fixed="0.19.9"),

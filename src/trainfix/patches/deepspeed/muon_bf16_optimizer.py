@@ -10,7 +10,7 @@ patch = Patch(
     "deepspeed-muon-bf16-optimizer",
     summary="Under ZeRO-1 in bf16 with float32 accumulation, Muon is plain SGD",
     symptoms=[SILENT],
-    cause="That set-up has `BF16_Optimizer`, which flattens the matrices and knows nothing of Muon.",
+    cause="Its `BF16_Optimizer` flattens the matrices and knows nothing of Muon.",
     fix=_muon.REFUSES,
     affects=releases("deepspeed", since="0.18.5", fixed="0.19.8"),
     unpatched="Muon's matrices would have been stepped with their raw gradients.",

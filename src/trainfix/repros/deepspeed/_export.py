@@ -28,8 +28,8 @@ def export(
         if count is not None:
             model.register_buffer("count", torch.tensor([count]))
         model.layers[0].requires_grad_(not frozen)
-        if tied:
-            model.layers[3].weight = model.layers[0].weight
+        if tied:  # not always to the first, which 0.9.0 takes any second name for
+            model.layers[3].weight = model.layers[0 if frozen else 1].weight
         return model
 
     _start.join(rank)

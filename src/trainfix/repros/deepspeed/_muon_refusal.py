@@ -25,8 +25,6 @@ def _train(rank: Rank, setup: Setup, patch_id: str) -> None:
     _start.join(rank)
     _eager.never_compile()
     model = _muon.Stack(2)
-    for layer in model.layers:  # which are fed float32
-        layer.register_forward_pre_hook(lambda one, rows: rows[0].to(one.weight.dtype))
     for weight in model.parameters():
         vars(weight)["use_muon"] = True
     options = {"lr": _muon.RATE, "momentum": _muon.MOMENTUM, "weight_decay": 0.0}

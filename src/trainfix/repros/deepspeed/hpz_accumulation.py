@@ -22,7 +22,8 @@ def train(rank: Rank, setup: Setup, releases_weights: bool = False) -> str:
         engine = _start.initialize(model, config, optimizer=optimizer)
     _engine.advance(engine, rank, setup, range(STEPS))
     if releases_weights:
-        loss = partial(loss_of(model, engine.eval()), 0, rank.number)
+        engine.eval()
+        loss = partial(loss_of(model, engine), 0, rank.number)
         with torch.no_grad():
             evaluated = loss()
         require(evaluated.equal(loss().detach()), "it evaluates other weights under `no_grad`")

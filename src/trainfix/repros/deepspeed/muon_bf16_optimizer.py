@@ -2,4 +2,6 @@
 
 from trainfix.repros.deepspeed import _muon_refusal
 
-repro = _muon_refusal.reproducer("deepspeed-muon-bf16-optimizer", stage=1, precision="bf16-fp32-sum")
+repro = _muon_refusal.reproducer(
+    "deepspeed-muon-bf16-optimizer", stage=1, precision="bf16-fp32-sum"
+)

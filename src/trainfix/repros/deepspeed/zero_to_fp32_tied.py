@@ -1,4 +1,4 @@
-"""Export a model whose first and last layers share their weight."""
+"""Export a model in which two layers share their weight."""
 
 from functools import partial
 
