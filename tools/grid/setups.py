@@ -68,7 +68,7 @@ KEPT = [
     Setup(stage=3, accumulation=2, output="tuple", loop="tensor"),
     Setup(stage=3, accumulation=2, loop="forwards-first"),
 ]
-# What the default patches leave wrong, and the patch whose limits say why.
+# What the default patches refuse or leave wrong, and the patch whose limits say why.
 EXCEPTIONS = {
     Setup(stage=2, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
     Setup(stage=3, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",

@@ -59,8 +59,8 @@ _frozen_at_the_start: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKe
 
 @patch.wrap(f"{ENGINE}._configure_zero_optimizer")
 def spare_under_zero(original: Original, self: Any, optimizer: Any) -> Any:
-    decays = ZERO_3_DECAYS if self.zero_optimization_stage() == 3 else ZERO_1_AND_2_DECAY
-    if decays.covers_installed():
+    is_zero_3 = self.zero_optimization_stage() == 3
+    if ZERO_3_DECAYS.covers_installed() if is_zero_3 else ZERO_1_AND_2_DECAY.covers_installed():
         return spare_the_frozen(original, self, optimizer)
     return original(self, optimizer)
 
