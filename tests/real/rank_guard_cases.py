@@ -40,6 +40,9 @@ for setup, (name, make) in itertools.product(ZERO, MODELS.items()):
     repro.case(f"stops {setup}: {name}", ranks=setup.ranks)(
         partial(leaving, train=refuses, setup=setup, make_model=make, sound_steps=len(make.args[0]))
     )
+repro.case("stops three ranks, of which one has another order", ranks=3)(
+    partial(leaving, train=refuses, setup=Setup(ranks=3, weights="reordered-by-rank"))
+)
 for each_layer, (name, make) in itertools.product((False, True), MODELS.items()):
     fsdp2_case(f"stops FSDP2 each_layer={each_layer}: {name}", ranks=2)(
         partial(leaving, train=fsdp2.train, make_model=make, each_layer=each_layer)

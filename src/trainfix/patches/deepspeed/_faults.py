@@ -57,6 +57,13 @@ FAULTS = [
         "divided by the accumulation steps, which also spoils a gradient penalty",
     ),
     Fault(
+        "deepspeed-muon-lost-momentum",
+        SILENT,
+        deepspeed(since="0.19.7", fixed="0.19.8"),
+        "Under ZeRO-1 or ZeRO-2, Muon keeps the momentum of only the last matrix of a partition",
+        "Use DeepSpeed 0.19.8.",
+    ),
+    Fault(
         "deepspeed-zero0-hysteresis",
         SILENT,
         deepspeed(since="0.3.1", fixed="0.19.9"),

@@ -59,6 +59,7 @@ SETUPS = {
         "Muon with float32 accumulation", Trait.ZERO1, Trait.MUON, Trait.BF16
     ),
     "muon-loss-scale": rare("Muon in fp16 under ZeRO-1 or 2", Trait.ZERO12, Trait.MUON, Trait.FP16),
+    "muon-lost-momentum": rare("Muon with several matrices", Trait.ZERO12, Trait.MUON),
     "muon-offload": rare("Muon with optimizer offload", Trait.ZERO12, Trait.MUON, Trait.OFFLOAD),
     "muon-partial": rare("Muon under ZeRO-1 or 2", Trait.ZERO12, Trait.MUON),
     "muon-without-zero": rare("Muon without ZeRO", Trait.ZERO0, Trait.MUON),

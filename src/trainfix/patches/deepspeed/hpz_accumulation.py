@@ -24,7 +24,7 @@ patch = Patch(
     limits="It does not report a correction that only concerns vectors, such as biases, because "
     "their wrong values may never have been read.",
     links=[f"https://github.com/deepspeedai/DeepSpeed/pull/{one}" for one in (4906, 5216)],
-    fingerprint=Fingerprint(COPY, digests=[]),
+    fingerprint=Fingerprint(COPY, digests=["64a09720d036", "cde96406e91d", "f1f15f09bbdb"]),
 )
 _stepped: set[int] = set()  # the ds_id of each weight whose first copy is out of date
 

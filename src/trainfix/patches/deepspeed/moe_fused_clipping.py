@@ -21,7 +21,7 @@ patch = Patch(
     unpatched="gradients were clipped by a norm that held the experts' weights in place of their "
     "gradients.",
     limits="In a run that does not clip, the norm that the engine reports stays wrong.",
-    fingerprint=Fingerprint(STEP, digests=[]),
+    fingerprint=Fingerprint(STEP, digests=["3f277b19d704", "9b9801388692", "ad5522e25f5d"]),
 )
 
 

@@ -12,9 +12,13 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Its `BF16_Optimizer` flattens the matrices and knows nothing of Muon.",
     fix=_muon.REFUSES,
-    affects=releases("deepspeed", since="0.18.5", fixed="0.19.8"),
+    affects=releases("deepspeed", since="0.18.5", fixed="0.19.7"),
     unpatched="Muon's matrices would have been stepped with their raw gradients.",
-    fingerprint=Fingerprint(f"{BF16_OPTIMIZER}.step", digests=[]),
+    fingerprint=Fingerprint(
+        f"{BF16_OPTIMIZER}.step",
+        "deepspeed.runtime.engine:DeepSpeedEngine._configure_optimizer",
+        digests=["8e6a519b42e0", "e206463d97e9"],
+    ),
 )
 
 

@@ -14,7 +14,7 @@ patch = Patch(
     fix=_muon.REFUSES,
     affects=releases("deepspeed", since="0.17.6", fixed="0.19.8"),
     unpatched="Muon's matrices would hardly have moved.",
-    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=[]),
+    fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=["3ef31ab75934", "42b83aff2617"]),
 )
 
 

@@ -18,7 +18,7 @@ patch = Patch(
     unpatched="the export lacked the frozen weights.",
     limits="A ZeRO-3 checkpoint does not hold them, so there a warning names them: load them from "
     f"their source. {_export.THE_SCRIPT}",
-    fingerprint=Fingerprint(ASSEMBLE, digests=[]),
+    fingerprint=Fingerprint(ASSEMBLE, digests=["204ce2b347fa", "4c86415f6622", "846f3169948c"]),
 )
 
 

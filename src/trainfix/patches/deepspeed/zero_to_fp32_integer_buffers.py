@@ -15,7 +15,11 @@ patch = Patch(
     affects=releases("deepspeed", since="0.4.3", fixed="0.19.8", untested_since="0.4.2"),
     unpatched="the export rounded the large values of integer buffers.",
     limits=THE_SCRIPT,
-    fingerprint=Fingerprint(ASSEMBLE, digests=[]),
+    fingerprint=Fingerprint(
+        "deepspeed.utils.zero_to_fp32:parse_model_states",
+        "deepspeed.utils.zero_to_fp32:parse_model_state",
+        digests=["50e6ec6631c8", "4495c77d43e9", "964aaf2d81a7"],
+    ),
 )
 
 

@@ -16,7 +16,11 @@ patch = Patch(
     affects=releases("deepspeed", since="0.4.3", fixed="0.10.1", untested_since="0.3.14"),
     unpatched="the export lacked the second name of a tied weight, or gave it another weight.",
     limits=THE_SCRIPT,
-    fingerprint=Fingerprint(ASSEMBLE, digests=[]),
+    fingerprint=Fingerprint(
+        "deepspeed.runtime.engine:DeepSpeedEngine._get_shared_params",
+        ASSEMBLE,
+        digests=["36fbad443339", "abe66019679d", "5c02ea6ae980", "1e4c5807941b"],
+    ),
 )
 
 

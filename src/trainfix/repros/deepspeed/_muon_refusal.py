@@ -17,20 +17,25 @@ def reproducer(patch_id: str, **options: Any) -> Reproducer:
     case = partial(repro.case, when=releases("deepspeed", since="0.17.6"))
     faulty, healthy = STOCK._replace(ranks=1, **options), STOCK._replace(ranks=1)
     case(str(faulty))(partial(_train, setup=faulty, patch_id=patch_id))
-    case(str(healthy), healthy=True)(partial(_muon.train, setup=healthy, depth=2))
+    case(str(healthy), healthy=True)(partial(_muon.train, setup=healthy, depth=1))
     return repro
 
 
 def _train(rank: Rank, setup: Setup, patch_id: str) -> None:
     _start.join(rank)
     _eager.never_compile()
-    model = _muon.Stack(2)
+    model = _muon.Stack(1)
     for weight in model.parameters():
         vars(weight)["use_muon"] = True
     options = {"lr": _muon.RATE, "momentum": _muon.MOMENTUM, "weight_decay": 0.0}
     config = {**_engine.config_of(setup), "optimizer": {"type": "Muon", "params": options}}
     config["zero_optimization"]["reduce_scatter"] = False  # with it, 0.19.3 refuses offload
-    engine = _start.initialize(model, config, model_parameters=list(model.parameters()))
+    try:
+        engine = _start.initialize(model, config, model_parameters=list(model.parameters()))
+    except Exception as error:
+        if "Muon cannot be used" in str(error):  # DeepSpeed's own refusal, in 0.19.7
+            return
+        raise
     try:
         for step in range(_muon.STEPS):
             engine.backward(engine(step, rank.number))
@@ -39,5 +44,5 @@ def _train(rank: Rank, setup: Setup, patch_id: str) -> None:
         require(patch_id in str(error) and not engine.global_steps, f"it stopped with: {error}")
         return
     got = _masters.master_weights(model, engine.optimizer)
-    first, want = training.weights_of(_muon.Stack(2)), _muon._trained_plainly(setup, 2)
+    first, want = training.weights_of(_muon.Stack(1)), _muon._trained_plainly(setup, 1)
     training.require_same_update(got, want, first, _muon.TOLERANCE)

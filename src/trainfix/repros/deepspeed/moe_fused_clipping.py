@@ -40,6 +40,7 @@ def train(rank: Rank, clip: float) -> str:
     everything = {"params": list(moe.parameters()), "name": "all"}
     groups = utils.split_params_into_different_moe_groups_for_optimizer(everything)
     config = _engine.config_of(STOCK._replace(stage=0, precision="fp16"))
+    config["fp16"].update(loss_scale=0, initial_scale_power=7)  # a static one crashes on 0.14
     engine = _start.initialize(
         moe, {**config, "gradient_clipping": clip}, optimizer=fused_sgd(groups)
     )

@@ -30,13 +30,15 @@ def refuses(
 
 for one in (
     Setup(weights="swapped-by-rank"),
-    Setup(ranks=3, weights="reordered-by-rank"),
+    Setup(weights="reordered-by-rank"),
     Setup(stage=3, weights="swapped-by-rank"),
 ):
     repro.case(str(one), ranks=one.ranks, when=able_to_run(one) & NAMES_PARAMETERS)(
         partial(refuses, setup=one)
     )
-repro.case("they part where all have gone both ways", ranks=2, when=NAMES_PARAMETERS)(
+# The oldest releases send pieces that differ in size here, so gloo aborts first: see the limits.
+SAME_SIZES = releases("deepspeed", since="0.14.4")
+repro.case("they part where all have gone both ways", ranks=2, when=SAME_SIZES)(
     partial(
         refuses,
         setup=Setup(groups="one"),

@@ -52,9 +52,10 @@ def train(
 repro = Reproducer(prepare)
 case = partial(repro.case, ranks=2, when=releases("torch", since="2.6"))
 case("a layer a rank")(partial(train, make_model=partial(Routed, [], ONE, OTHER)))
-case("a sharded layer a rank, where all have gone both ways")(
+# On a CPU, the oldest releases cannot train these layers when each is sharded.
+case("a sharded layer a rank, after both ways", when=releases("torch", since="2.10"))(
     partial(train, make_model=partial(Routed, [ONE, OTHER, ONE], ONE, OTHER), each_layer=True)
 )
 case("all go both ways together", healthy=True)(
-    partial(train, make_model=partial(Routed, [ONE, OTHER], ONE, ONE), each_layer=True)
+    partial(train, make_model=partial(Routed, [ONE, OTHER], ONE, ONE))
 )
