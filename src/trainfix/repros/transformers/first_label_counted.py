@@ -9,6 +9,8 @@ import torch
 
 from trainfix.repros.kit.reproducer import Reproducer, releases
 from trainfix.repros.transformers import _whole_batch as whole
+from trainfix.repros.transformers._prompts import ROWS as SHORT
+from trainfix.repros.transformers._prompts import after_the_prompt, prompted
 from trainfix.repros.transformers._trainer import gpt2, llama
 
 repro = Reproducer(whole.prepare)
@@ -44,3 +46,16 @@ own("one that takes them off itself")(case(gpt2, ROWS, loss_func=partial(over_th
 own("one that scores in place")(case(gpt2, ROWS, whole.unshifted_loss, in_place))
 own("labels that are shifted", healthy=True)(case(gpt2, SHIFTED, whole.unshifted_loss, in_place))
 own("a mean of your own", healthy=True)(case(gpt2, ROWS, loss_func=mean))
+
+
+class StartsEachRow(whole.TakesNoCount):
+    def forward(self, input_ids: Any, labels: Any = None, **loss_kwargs: Any) -> Any:
+        start = torch.ones_like(input_ids[:, :1])
+        labels = None if labels is None else torch.cat([start, labels], 1)
+        return self.inner(torch.cat([start, input_ids], 1), labels=labels, **loss_kwargs)
+
+
+own("PEFT's prompt predicts the first", healthy=True, when=releases("peft"))(
+    case(partial(prompted, gpt2), SHORT, after_the_prompt)
+)
+own("a model that puts a token before it")(case(StartsEachRow, ROWS, after_the_prompt))
