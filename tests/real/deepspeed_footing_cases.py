@@ -71,7 +71,9 @@ DECAYING = {
     zero_frozen_decay.BF16: releases("deepspeed", since="0.9.0", fixed="0.9.1"),
 }
 RUNS = [
-    *((STOCK._replace(stage=stage, ranks=1), with_one_cycle, None) for stage in (0, 2)),
+    (STOCK._replace(stage=0, ranks=1), with_one_cycle, None),
+    # The elastic checkpoints of the oldest releases do not hold the groups' rates.
+    (STOCK._replace(stage=2, ranks=1), with_one_cycle, releases("deepspeed", since="0.7.4")),
     # Before 0.11.1 `BF16_Optimizer` cannot be saved under ZeRO-1.
     *(
         (one._replace(stage=0) if one.stage == 1 else one, _engine.start, when)

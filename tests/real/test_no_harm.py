@@ -44,8 +44,9 @@ def test_same_weights_same_collectives_and_nothing_kept_alive(environment):
     for outcome in patched:
         if outcome.case in ADDED:
             for _, collectives, *_ in outcome.results:
-                added = [one for one in collectives if ADDED[outcome.case] in one]
-                assert len(added) == STEPS and all("allreduce" in one for one in added)
+                reduced = [one for one in collectives if "allreduce" in one]
+                added = [one for one in reduced if ADDED[outcome.case] in one]
+                assert len(added) == STEPS
                 collectives[:] = [one for one in collectives if one not in added]
         if outcome.case == "DeepSpeed's pipeline engine":  # another: its norm is read once a step
             for result in outcome.results:

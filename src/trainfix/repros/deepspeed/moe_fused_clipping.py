@@ -19,7 +19,7 @@ def fused_sgd(groups: Any) -> Any:
     """DeepSpeed picks its wrapper by the class. FusedAdam's own step needs a compiled kernel."""
     from deepspeed.ops.adam import FusedAdam
 
-    class Fused(torch.optim.SGD, FusedAdam):  # type: ignore[misc]
+    class Fused(torch.optim.SGD, FusedAdam):
         def __init__(self) -> None:
             defaults = torch.optim.SGD([torch.zeros(1)], lr=RATE).defaults
             torch.optim.Optimizer.__init__(self, groups, defaults)
