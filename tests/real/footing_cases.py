@@ -2,14 +2,13 @@
 
 import itertools
 import json
-import logging
 import shutil
 from functools import partial
 
 import torch
 
 import trainfix
-from trainfix.core import notices
+from tests.real.patch_sets import OLD, TODAY, Log, select
 from trainfix.patches._footing.files import NAME as NOTE
 from trainfix.repros import training
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
@@ -18,25 +17,9 @@ from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._trainer import gpt2, stay_in_one_process
 
 repro = Reproducer(whole.prepare)
-TODAY, OLD, BEFORE_NOTES = "today's", "0.4.0", "0.4.0 with no note"
+BEFORE_NOTES = "0.4.0 with no note"
 CROSSINGS = [(TODAY, OLD), (OLD, TODAY), (BEFORE_NOTES, TODAY)]
 EOS = 1
-
-
-class Log(logging.Handler):
-    def __init__(self):
-        super().__init__()
-        self.lines = []
-        logging.getLogger("trainfix").addHandler(self)
-
-    def emit(self, record):
-        self.lines.append(record.getMessage())
-
-
-def select(patches):
-    trainfix.revert()
-    notices.forget()
-    trainfix.apply(defaults=None if patches == TODAY else OLD)
 
 
 def moved(checkpoint, written_with):
