@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tools.loops import __main__ as command
-from tools.loops import faults
+from tools.loops import controls
 from tools.loops.generate import generate
 from tools.loops.inside.stillness import Stillness
 from tools.loops.loop import Loop, SpellingError
@@ -138,38 +138,27 @@ def test_the_table_of_verdicts(unpatched, patched, finding, violates):
     assert (finding in VIOLATIONS) == violates
 
 
-def blamed(spelled, release, control):
-    """`control` is how any other loop ends."""
-    return faults.blame(Loop.parse(spelled), Trial(CRASH, WRONG), release, lambda loop: control)
+def test_other_bits_are_put_down_to_fp16_only_if_it_was_sent_and_one_patch_is_the_cause():
+    rounded = RIGHT._replace(sent_fp16=True)
+    exact = RIGHT._replace(readings={"weights": [1.0001]}, corrected=[controls.UNROUNDS])
 
+    def excused(unpatched=rounded, patched=exact, without=rounded, spelled="stage=2 : step"):
+        trial, control = Trial(unpatched, patched), {controls.UNROUNDS: Trial(rounded, without)}
+        return controls.was_rounded_to_fp16(Loop.parse(spelled), trial, control.get)
 
-def test_a_known_fault_is_blamed_only_if_the_release_has_it_and_its_removal_cures():
-    cured, stays = Trial(CRASH, RIGHT), Trial(CRASH, WRONG)
-    decaying = "stage=3 weights=frozen decay=yes : skip"
-    assert blamed(decaying, (0, 6, 4), cured) == "deepspeed-zero-frozen-decay"
-    assert not blamed(decaying, (0, 6, 4), stays)
-    assert not blamed(decaying, (0, 9, 1), cured)
-    assert not blamed("stage=3 : skip", (0, 6, 4), cured)
-    assert set(faults.WITHOUT) <= set(faults.GATES)
-
-
-def test_an_unlisted_fault_is_blamed_only_with_the_bits_of_a_control_that_has_it_unpatched():
-    other = WRONG._replace(readings={"weights": [3.0]})
-    assert blamed("groups=empty : skip", NEWEST, Trial(WRONG, WRONG)) == faults.UNLISTED
-    assert not blamed("groups=empty : skip", NEWEST, Trial(RIGHT, WRONG))
-    assert not blamed("groups=empty : skip", NEWEST, Trial(other, other))
-    assert not blamed(": skip", NEWEST, Trial(WRONG, WRONG))
-    assert blamed(": step load step", NEWEST, Trial(WRONG, WRONG)) == faults.UNLISTED
-    assert not blamed(": step load step", NEWEST, Trial(RIGHT, RIGHT))
-    renamed = WRONG._replace(readings={"#3": WRONG.readings["weights"]})
-    assert blamed(": step load step", NEWEST, Trial(renamed, renamed)) == faults.UNLISTED
-    assert Trial(CRASH, WRONG, faults.UNLISTED).finding == "uncovered"
+    assert excused()
+    assert not excused(spelled="stage=2 precision=fp16 : step")
+    assert not excused(unpatched=RIGHT)
+    assert not excused(patched=exact._replace(sent_fp16=True))
+    assert not excused(patched=exact._replace(corrected=[controls.UNROUNDS, "a"]))
+    assert not excused(without=exact._replace(corrected=[]))
+    assert not excused(without=rounded._replace(corrected=["a"]))
 
 
 def test_other_bits_are_excused_only_if_the_same_patch_cures_the_unclipped_loop():
     def hidden(spelled, control, by=("a",)):
         trial = Trial(RIGHT, RIGHT._replace(corrected=by))
-        return faults.is_hidden_by_clipping(Loop.parse(spelled), trial, lambda loop: control)
+        return controls.is_hidden_by_clipping(Loop.parse(spelled), trial, lambda loop: control)
 
     cured = Trial(WRONG, RIGHT._replace(corrected=["a"]))
     assert hidden("clipping=yes : step", cured)

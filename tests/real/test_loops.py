@@ -40,7 +40,7 @@ SOUND_ONLY_WITH = {
 def test_generated_loops_meet_no_violation(target, count, tmp_path):
     written = tmp_path / "figures.json"
     options = f"--framework={target.framework} --count={count} --figures={written}"
-    assert main([str(target.environment), "--allow-uncovered", *options.split()]) == 0
+    assert main([str(target.environment), *options.split()]) == 0
     figures = json.loads(written.read_text())
     assert figures["loops"] == count
     assert figures["findings"]["unchanged"] >= count / 4, "too few loops could have shown harm"

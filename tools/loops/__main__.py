@@ -41,7 +41,6 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--shrink", type=int, metavar="N", help=f"groups to shrink in each ({SHRINKS}; replayed: 0)"
     )
-    add("--allow-uncovered", action="store_true", help="show and count those, but do not fail")
     add("--fresh", action="store_true", help="new ranks for every loop")
     add("--traces", action="store_true", help="print the traceback of a crash")
     add("--figures", type=Path, metavar="FILE", help="write the counts there, as JSON")
@@ -120,8 +119,7 @@ def run(options: argparse.Namespace) -> int:
         each = {str(one): report.figures(harvest) for one, harvest in zip(targets, harvests)}
         recorded = {"seed": options.seed, "patches": options.patch, **total, "environments": each}
         options.figures.write_text(json.dumps(recorded, indent=1) + "\n")
-    allowed = total["findings"].get("uncovered", 0) if options.allow_uncovered else 0
-    return 1 if total["violations"] > allowed else 0
+    return 1 if total["violations"] else 0
 
 
 def main(arguments: Sequence[str]) -> int:

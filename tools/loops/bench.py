@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from tools.loops.faults import blame, is_hidden_by_clipping
+from tools.loops.controls import is_hidden_by_clipping, was_rounded_to_fp16
 from tools.loops.loop import Loop
 from tools.loops.verdicts import Result, Trial
 from tools.stacks.environment import Environment
@@ -51,21 +51,23 @@ class Bench:
     def try_loop(self, loop: Loop, fresh: bool = False) -> Trial:
         """`fresh`: in new ranks, which no earlier loop can have left a trace in."""
         trial = self._both_ways(loop, fresh)
-        control = functools.partial(self._both_ways, fresh=fresh)
-        if trial.finding == "silenced":
-            return trial._replace(fault=blame(loop, trial, self.release, control))
-        if trial.finding == "other-bits":
-            return trial._replace(masked=is_hidden_by_clipping(loop, trial, control))
+        if trial.finding != "other-bits":
+            return trial
+        if was_rounded_to_fp16(loop, trial, functools.partial(self._both_ways, loop, True)):
+            return trial._replace(explained="unrounded")
+        if is_hidden_by_clipping(loop, trial, functools.partial(self._both_ways, fresh=fresh)):
+            return trial._replace(explained="masked")
         return trial
 
-    def _both_ways(self, loop: Loop, fresh: bool) -> Trial:
-        before = self._run(self._unpatched, loop, fresh)
+    def _both_ways(self, loop: Loop, fresh: bool, off: str = "") -> Trial:
+        """`off`: a patch that the patched run goes without. That needs fresh ranks."""
         host = self._unpatched if loop.applies_late else self._patched
-        after = self._run(host, loop, fresh, loop.applies_late)
+        before = self._run(self._unpatched, loop, fresh=fresh, applies_late=False, off="")
+        after = self._run(host, loop, fresh=fresh, applies_late=loop.applies_late, off=off)
         return Trial(self._judged(loop, before), self._judged(loop, after))
 
-    def _run(self, worker: _Worker, loop: Loop, fresh: bool, late: bool = False) -> Result:
-        return Result(**worker.ask("run", loop=str(loop), fresh=fresh, applies_late=late))
+    def _run(self, worker: _Worker, loop: Loop, **options: object) -> Result:
+        return Result(**worker.ask("run", loop=str(loop), **options))
 
     def _judged(self, loop: Loop, result: Result) -> Result:
         if result.verdict == CANNOT_RUN:

@@ -14,7 +14,6 @@ from trainfix.repros.kit.outcome import RIGHT
 def describe(target: Target, group: Group, traces: bool) -> str:
     finding = group.trial.finding
     lines = [f"{finding}: {VIOLATIONS.get(finding) or NOTES[finding]}"]
-    lines += [f"  the fault: {group.trial.fault}"] if group.trial.fault else []
     replay = shlex.quote(str(group.loop))
     lines.append(f"  python dev.py loops {target.environment} --replay {replay}")
     for side, result in zip(("unpatched", "patched"), (group.trial.unpatched, group.trial.patched)):
@@ -40,7 +39,6 @@ def figures(harvest: Harvest) -> dict[str, Any]:
         "violations": harvest.violations,
         "unsteady": len(harvest.unsteady),
         "findings": dict(harvest.findings.most_common()),
-        "uncovered_faults": dict(harvest.faults.most_common()),
         "verdicts": dict(pairs.most_common()),
     }
 

@@ -35,7 +35,6 @@ class Group:
 class Harvest:
     pairs: collections.Counter[str] = field(default_factory=collections.Counter)
     findings: collections.Counter[str] = field(default_factory=collections.Counter)
-    faults: collections.Counter[str] = field(default_factory=collections.Counter)  # uncovered
     groups: list[Group] = field(default_factory=list)
     unsteady: list[Loop] = field(default_factory=list)  # violations that new ranks did not repeat
 
@@ -65,7 +64,6 @@ def search(
                 harvest.unsteady.append(loop)
         harvest.pairs[f"{trial.unpatched.verdict} -> {trial.patched.verdict}"] += 1
         harvest.findings[trial.finding] += 1
-        harvest.faults.update(filter(None, [trial.fault]))
         if trial.finding not in listed:
             continue
         group = next((one for one in harvest.groups if one.explains(loop, trial)), None)

@@ -128,12 +128,6 @@ def spell(value: object) -> str:
     return {"True": "yes", "False": "no"}.get(str(value), str(value))
 
 
-def plainer(setup: Setup) -> Setup:
-    """The same training, asked for without an idle group and without `loss.backward()`."""
-    groups = {"empty": "two", "frozen": "outside"}.get(setup.groups, setup.groups)
-    return setup._replace(groups=groups, backward="engine")
-
-
 def fits(setup: Setup, release: Release) -> bool:
     """Whether it means something, and this release has the features that it uses."""
     return _means_something(setup) and release >= _first_release(setup)

@@ -14,13 +14,13 @@ VIOLATIONS = {
     "other-bits": "a right result has other bits",
     "false-claim": 'a run that was right logs "corrected this run"',
     "silenced": "a crash or a hang became a wrong result",
-    "uncovered": "a cured crash lets through a silent fault of upstream, which no patch corrects",
     "new-hang": "it hangs, and did not",
     "new-crash": "a run that finished crashes, and names no cause",
 }
 NOTES = {
     "unchanged": "right both ways, with the same bits",
     "masked": "right both ways, with other bits: clipping hides a bug that trainfix corrects",
+    "unrounded": "right both ways, with other bits: without trainfix, gradients went through fp16",
     "cured": "right only with trainfix",
     "refused": "failed without trainfix, which refuses it and names the cause",
     "claimed": 'wrong both ways, although trainfix logs "corrected this run"',
@@ -38,7 +38,8 @@ class Result(NamedTuple):
     readings: Mapping[str, Any] = {}  # all that each rank read, the final weights among it
     wrong: Sequence[str] = ()  # the readings that differ from plain PyTorch's
     triggered: Sequence[str] = ()
-    corrected: Sequence[str] = ()  # the patches that said "corrected this run"
+    corrected: Sequence[str] = ()  # the patches that claimed a correction
+    sent_fp16: bool = False  # in a collective that sums
     trace: str = ""
 
     @property
@@ -50,8 +51,7 @@ class Result(NamedTuple):
 class Trial(NamedTuple):
     unpatched: Result
     patched: Result
-    fault: str = ""  # of upstream's, where one was shown to be behind a silenced failure
-    masked: bool = False  # the unpatched run was shown to be right only thanks to clipping
+    explained: str = ""  # "masked" or "unrounded", where a control run accounts for other bits
 
     @property
     def finding(self) -> str:
@@ -63,13 +63,13 @@ class Trial(NamedTuple):
             if after.verdict != RIGHT:
                 return "spoilt"
             if after.readings != before.readings:
-                return "masked" if self.masked else "other-bits"
+                return self.explained or "other-bits"
             return "false-claim" if after.corrected else "unchanged"
         if after.verdict in (RIGHT, REFUSAL):
             return "cured" if after.verdict == RIGHT else "refused"
         if after.verdict == SILENT:
             if before.verdict != SILENT:
-                return "uncovered" if self.fault else "silenced"
+                return "silenced"
             if set(after.wrong) - set(before.wrong):
                 return "spoilt"
             return "claimed" if after.corrected else "wrong"
@@ -82,4 +82,4 @@ class Trial(NamedTuple):
         """What shrinking keeps, so that it does not slip from one fault to another."""
         before, after = self.unpatched, self.patched
         not_finite = NOT_FINITE if after.detail.endswith(NOT_FINITE) else ""
-        return self.finding, before.verdict, after.verdict, after.error or not_finite, self.fault
+        return self.finding, before.verdict, after.verdict, after.error or not_finite

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import gc
 import importlib
 import itertools
@@ -9,7 +11,10 @@ import os
 import time
 import traceback
 import warnings
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Sequence
+from unittest import mock
+
+import torch
 
 import trainfix
 from tools.loops.inside import judge
@@ -18,30 +23,47 @@ from tools.loops.inside.script import Script
 from tools.loops.loop import Loop
 from tools.loops.setups import ACCELERATE, DEEPSPEED
 from tools.loops.verdicts import REFUSAL
+from trainfix.core import notices
 from trainfix.core.errors import describe
 from trainfix.core.settings import DISABLE
 from trainfix.repros.deepspeed import _start
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH
 from trainfix.repros.kit.reproducer import CannotRun, Rank
 
-_triggers: dict[str, bool] = {}  # by id: whether it said "corrected this run"
+_triggers: dict[str, bool] = {}  # by id: whether it claimed a correction
 
 
 def apply(patches: Sequence[str]) -> None:
-    """The default patches, and these. A patch logs once a process, so listen to its trigger."""
+    """The default patches, and these. A patch claims once a process, so listen to its trigger."""
     trigger = trainfix.Patch.trigger
 
-    def noted(patch: Any, *, changed_result: bool = True) -> None:
-        claims = changed_result and patch.changes_results
-        _triggers[patch.id] = _triggers.get(patch.id, False) or claims
-        trigger(patch, changed_result=changed_result)
-        patch.triggered = False  # else a patch may skip its check in the next loop
+    def noted(patch: Any, **options: Any) -> None:
+        trigger(patch, **options)
+        _triggers[patch.id] = _triggers.get(patch.id, False) or patch.corrected
+        patch.triggered = patch.corrected = False  # else it may skip its check in the next loop
+        notices.forget()
 
     trainfix.Patch.trigger = noted  # type: ignore[method-assign,assignment]
     os.environ[DISABLE] = "0"
     trainfix.apply()
     if patches:
         trainfix.apply(*patches)
+
+
+@contextlib.contextmanager
+def _types_summed() -> Iterator[set[Any]]:
+    """Those of the tensors that the ranks reduce."""
+    types = set()
+
+    def noted(collective: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        types.add(tensor.dtype)
+        return collective(tensor, *args, **kwargs)
+
+    with contextlib.ExitStack() as undo:
+        for name in ("all_reduce", "reduce"):
+            spy = functools.partial(noted, getattr(torch.distributed, name))
+            undo.enter_context(mock.patch.object(torch.distributed, name, spy))
+        yield types
 
 
 def prepare(framework: str) -> None:
@@ -60,13 +82,22 @@ def serve(rank: Rank, patches: Sequence[str], joins: bool) -> Callable[[Any], An
 
     def run(request: Any) -> dict[str, Any]:
         loop, folder = Loop.parse(request["loop"]), rank.scratch / str(next(numbers))
-        late = (lambda: apply(patches)) if request["applies_late"] else (lambda: None)
+
+        def apply_late() -> None:
+            if request["applies_late"]:
+                apply(patches)
+            if request["off"]:
+                trainfix.revert(request["off"])
+
+        if not request["applies_late"]:
+            apply_late()
         _triggers.clear()
-        answer: dict[str, Any] = {}
+        answer: dict[str, Any] = {"sent_fp16": False}
         try:
             script, trainee = _classes(loop.setup.framework)
-            readings = script(loop, trainee, [rank.number], folder, late).run()
-            answer["readings"] = judge.encode(readings)
+            with _types_summed() as types:
+                readings = script(loop, trainee, [rank.number], folder, apply_late).run()
+            answer.update(readings=judge.encode(readings), sent_fp16=torch.float16 in types)
         except Exception as error:
             kinds = {CANNOT_RUN: CannotRun, REFUSAL: trainfix.TrainfixError, CRASH: Exception}
             answer["verdict"] = next(name for name in kinds if isinstance(error, kinds[name]))

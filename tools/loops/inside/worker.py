@@ -26,14 +26,14 @@ class Worker:
         self._crews: dict[int, Crew] = {}  # by their number of ranks
         self._judge: Crew | None = None
 
-    def run(self, loop: str, fresh: bool, applies_late: bool) -> dict[str, Any]:
+    def run(self, loop: str, fresh: bool, applies_late: bool, off: str) -> dict[str, Any]:
         """A run that finished is reported as right: `judge` has the last word."""
         setup = Loop.parse(loop).setup
         reusable = setup.framework == DEEPSPEED and not fresh and not applies_late
         start = functools.partial(ranks.serve, patches=self._patches, joins=setup.engine)
         waiting = self._crews.pop(setup.ranks, None) if reusable else None
         crew = waiting or Crew(setup.ranks, start)
-        request = {"loop": loop, "applies_late": applies_late}
+        request = {"loop": loop, "applies_late": applies_late, "off": off}
         answers = crew.ask(request, gives_up=lambda answer: "verdict" in answer)
         result = _joint_result(answers, setup.ranks, crew)
         if reusable and result["verdict"] == RIGHT and crew.served < LOOPS_A_CREW:
@@ -60,6 +60,7 @@ def _joint_result(answers: list[dict[str, Any]], size: int, crew: Crew) -> dict[
     result: dict[str, Any] = {
         "triggered": sorted({patch for patch, _ in triggers}),
         "corrected": sorted({patch for patch, claims in triggers if claims}),
+        "sent_fp16": any(answer["sent_fp16"] for answer in answers),
     }
     failures = [answer for answer in answers if "verdict" in answer]
     first = min(failures, key=lambda answer: answer["at"], default=None)

@@ -49,6 +49,7 @@ EDGES = {
         edge("0.12.3", f"{SCHEDULES}:WarmupCosineLR"),
         Edge("torch", "2.0", "torch.optim.lr_scheduler:LRScheduler"),
     ],
+    "warmup_resume_rate": [edge("0.12.3", f"{SCHEDULES}:WarmupCosineLR")],
     "zero0_bf16": [edge("0.18.3", f"{ENGINE}._backward_post_hook")],
     "zero0_frozen_decay": [
         edge("0.10.0", f"{ENGINE}._get_gradients_for_reduction", text="requires_grad")
@@ -76,6 +77,12 @@ EDGES = {
     "zero3_late_module": [edge("0.16.5", f"{ENGINE}._forward_prologue")],
     "zero3_restored_hooks": [REGISTER_RENAMED],
     "zero3_unused_grads": [edge("0.9.2", f"{ZERO_3}.partition_grads")],
+    "zero_discarded_grads": [
+        edge("0.5.8", f"{ENGINE}.set_gradient_accumulation_boundary"),
+        edge("0.17.6"),  # this and 0.19.0 decide only whether the patch triggers
+        edge("0.18.3", f"{ENGINE}._backward_post_hook"),
+        edge("0.19.0"),
+    ],
     "zero_fp16_communication": [edge("0.7.1"), edge("0.8.2")],  # they decide only the trigger
     "zero_frozen_decay": [
         edge("0.6.1", f"{ZERO_1_AND_2}.__init__", text="trainable_parameters"),

@@ -17,47 +17,6 @@ FAULTS = [
         "`deepspeed-rank-unused-guard` turns it into an error.",
     ),
     Fault(
-        "deepspeed-warmup-resume-rate",
-        SILENT,
-        deepspeed(since="0.15.3", open_through=NEWEST),
-        "After a resume without the optimizer's state, a warm-up scheduler takes the first step at "
-        "its lowest rate",
-        "After loading, call `scheduler.step(scheduler.last_batch_iteration)`.",
-    ),
-    Fault(
-        "deepspeed-tensor-backward-side-loss",
-        SILENT,
-        deepspeed(since="0.18.3", open_through=NEWEST),
-        "`loss.backward()` with accumulation does not divide a loss term that bypasses the model's "
-        "outputs",
-        "Call `engine.backward(loss)`.",
-    ),
-    Fault(
-        "deepspeed-scale-wrt-gas-sticks",
-        SILENT,
-        deepspeed(since="0.18.4", fixed="0.19.6"),
-        "After `engine.backward(loss, scale_wrt_gas=False)`, `loss.backward()` no longer divides "
-        "by the accumulation steps",
-        "Make every backward call through the engine.",
-    ),
-    Fault(
-        "deepspeed-zero-discarded-grads",
-        SILENT,
-        deepspeed(since="0.2.0", open_through=NEWEST),
-        "ZeRO steps with a gradient that `zero_grad()` threw away: ZeRO-1 once it has reduced it, "
-        "ZeRO-2, and ZeRO-3 unless the call is the optimizer's. The patches correct this for a "
-        "call in the place of `engine.step()`: before 0.20.2 under ZeRO-3 or offload, and from "
-        "0.17.6 to 0.19.9 otherwise",
-        "Decide to skip a batch before its backward call.",
-    ),
-    Fault(
-        "deepspeed-autograd-grad-divided",
-        SILENT,
-        deepspeed(since="0.18.3", open_through=NEWEST),
-        "With accumulation, what `torch.autograd.grad` returns through the engine's output is "
-        "divided by the accumulation steps, which also spoils a gradient penalty",
-    ),
-    Fault(
         "deepspeed-muon-offload",
         SILENT,
         deepspeed(since="0.17.6", fixed="0.19.8"),
@@ -114,12 +73,6 @@ FAULTS = [
         "With `zero_hpz_partition_size` and accumulation, the later micro-batches run on wrong "
         "weights",
         "Leave `zero_hpz_partition_size` at 1.",
-    ),
-    Fault(
-        "deepspeed-zero0-hysteresis",
-        SILENT,
-        deepspeed(since="0.3.1", fixed="0.19.9"),
-        "fp16 without ZeRO ignores `hysteresis`, and lowers the loss scale at every overflow",
     ),
     Fault(
         "deepspeed-pipe-tuple-checkpoint-crash",

@@ -18,8 +18,6 @@ patch = Patch(
     fix="Undoes one division on the way from one output to the next.",
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
     unpatched="`loss.backward()` divided gradients by the accumulation steps more than once.",
-    limits="`loss.backward()` does not divide a term that bypasses the model's outputs, such as a "
-    "penalty on the weights or a loss kept on a module. Call `engine.backward(loss)` for those.",
     fingerprint=Fingerprint(
         MAKE_HOOK,
         f"{ENGINE}._backward_prologue_per_tensor",
@@ -49,7 +47,7 @@ def _divide_once(hook: Original, engine: Any, repeated: bool, grad: Any) -> Any:
     divided = hook(grad)
     if outputs.loss_is_divided:
         return grad
-    if divided is grad or engine._running_engine_backward or not _accumulates(engine):
+    if divided is grad or engine._running_engine_backward or not accumulates(engine):
         return divided
     if repeated:  # the model returned this tensor twice
         patch.trigger()
@@ -61,7 +59,7 @@ def _divide_once(hook: Original, engine: Any, repeated: bool, grad: Any) -> Any:
     return divided
 
 
-def _accumulates(engine: Any) -> bool:
+def accumulates(engine: Any) -> bool:
     """Whether this pass adds to the weights' gradients, which `autograd.grad` does not."""
     import torch
 
@@ -78,6 +76,8 @@ def _accumulates(engine: Any) -> bool:
 
 def _undo_division(engine: Any, position: int, passed_on: tuple[Any, ...], _: Any) -> Any:
     if passed_on[position] is None or engine._running_engine_backward:
+        return None
+    if outputs_of(engine).loss_is_divided or not accumulates(engine):  # a retained graph
         return None
     patch.trigger()
     restored = passed_on[position] * engine.gradient_accumulation_steps()

@@ -1,0 +1,72 @@
+"""See a `loss.backward()` before it runs. From 0.18.3 an engine learns of one only from inside."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple
+
+from trainfix.core.declaration import Original
+from trainfix.patches.deepspeed._outputs import outputs_of
+
+BACKWARD = "torch.autograd:backward"
+_engines: weakref.WeakSet[Any] = weakref.WeakSet()  # that have had an output
+
+
+class Reach(NamedTuple):
+    """Where a backward pass goes before it meets an engine's output."""
+
+    engines: list[Any]  # those whose outputs it meets
+    weights: set[int]  # the leaves that it meets instead, by id()
+    hides_weights: bool  # it meets a reentrant checkpoint that is older than those outputs
+
+
+def engine_of(manager: Any) -> Any:
+    """The engine of an `OutputBackwardHookManager`, if its hooks divide."""
+    engine = getattr(manager.preprocess_per_tensor_fn, "__self__", None)
+    divides = engine is not None and engine.gradient_accumulation_steps() > 1
+    return engine if divides and not engine.pipeline_parallelism else None
+
+
+def note_the_engine(original: Original, self: Any, tensor: Any) -> Any:
+    """A fix for MAKE_HOOK."""
+    engine = getattr(self.preprocess_per_tensor_fn, "__self__", None)
+    if engine is not None:
+        _engines.add(engine)
+    return original(self, tensor)
+
+
+def roots_of(tensors: Any) -> list[Any]:
+    """The tensors that the script's own pass starts from. None for an engine's, or a nested one."""
+    import torch
+
+    if any(engine._running_engine_backward for engine in _engines):
+        return []
+    if torch._C._current_graph_task_id() != -1:
+        return []
+    roots = list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
+    return roots if all(getattr(root, "grad_fn", None) is not None for root in roots) else []
+
+
+def reach_of(roots: list[Any]) -> Reach:
+    marked = [(engine, outputs_of(engine)) for engine in _engines]
+    marked = [(engine, outputs) for engine, outputs in marked if outputs.marked_at >= 0]
+    engines, weights, checkpoints, met = {}, set(), [], []
+    queue = [(root.grad_fn, root.output_nr) for root in roots] if marked else []
+    seen = set(queue)
+    while queue:
+        edge = queue.pop()
+        node = edge[0]
+        hooked = {id(engine): engine for engine, outputs in marked if outputs.hooks_on(edge)}
+        if hooked:
+            engines.update(hooked)
+            met.append(node._sequence_nr())
+            continue
+        if hasattr(node, "variable"):
+            weights.add(id(node.variable))
+        elif hasattr(node, "run_function"):
+            checkpoints.append(node._sequence_nr())
+        below = {one for one in node.next_functions if one[0] is not None} - seen
+        seen |= below
+        queue += below
+    hides = bool(met and checkpoints) and min(checkpoints) < min(met)
+    return Reach(list(engines.values()), weights, hides)

@@ -1,0 +1,92 @@
+"""Where each of ZeRO's optimizers keeps a step's gradients, once they have left `.grad`."""
+
+from __future__ import annotations
+
+import weakref
+from functools import partial
+from typing import Any, Callable, Iterator
+
+from trainfix.patches.deepspeed import _device
+from trainfix.patches.deepspeed._zero import sums_apart, sums_in_own_buffer, trained_groups
+
+ZERO_3_BUFFERS = "_DeepSpeedZeroOptimizer_Stage3__param_id_to_grad_partition"
+
+
+def forgets_at_zero_grad(optimizer: Any) -> bool:
+    """Whether this optimizer's own `zero_grad()` is honoured as it is."""
+    return hasattr(optimizer, ZERO_3_BUFFERS) or _is_bf16_optimizer(optimizer)
+
+
+def keeps_sums(optimizer: Any) -> bool:
+    return hasattr(optimizer, "averaged_gradients") or _is_bf16_optimizer(optimizer)
+
+
+def offloads(optimizer: Any) -> bool:
+    return any(getattr(optimizer, flag, False) for flag in ("cpu_offload", "offload_optimizer"))
+
+
+def running(optimizer: Any) -> list[Any]:
+    """The tensors that a further backward pass may be added to."""
+    _device.synchronize()  # they are written on other streams
+    if _is_bf16_optimizer(optimizer):
+        return list(optimizer.fp32_groups_gradients_flat)
+    if hasattr(optimizer, ZERO_3_BUFFERS):
+        return list(getattr(optimizer, ZERO_3_BUFFERS).values())
+    sums = list(getattr(optimizer, "accumulated_grads_in_cpu", {}).values())
+    if sums_apart(optimizer):
+        params = (param for group in trained_groups(optimizer) for param in group)
+        sums += [param.grad_accum for param in params if param.grad_accum is not None]
+    for group, partition in optimizer.averaged_gradients.items():
+        if not hasattr(optimizer, "all_grad_tensors") or sums_in_own_buffer(optimizer, group):
+            sums += partition or ()
+    for total in getattr(optimizer, "all_grad_tensors", {}).values():
+        sums += total or ()
+    return sums
+
+
+def handed_over(optimizer: Any) -> Iterator[Any]:
+    """The tensors that the step reads. Some are among the running ones too."""
+    for partition in getattr(optimizer, "averaged_gradients", {}).values():
+        yield from partition or ()
+    if offloads(optimizer):
+        masters = getattr(optimizer, "single_partition_of_fp32_groups", None)
+        for master in masters or optimizer.fp32_partitioned_groups_flat:
+            if master.grad is not None:
+                yield master.grad
+
+
+def clear(optimizer: Any) -> None:
+    """In place, so that DeepSpeed's books and the other patches' stay true."""
+    for total in (*running(optimizer), *handed_over(optimizer)):
+        total.data.zero_()
+    norms = getattr(optimizer, "norm_for_param_grads", {})
+    for param_id, norm in norms.items():
+        norms[param_id] = norm.new_zeros(norm.shape) if hasattr(norm, "shape") else 0.0
+    if hasattr(optimizer, "local_overflow"):
+        optimizer.local_overflow = False
+    _device.synchronize()
+
+
+def overflow_in(optimizer: Any) -> Callable[[], None] | None:
+    """If the sums have overflowed, a way to put that back once they are cleared."""
+    if getattr(optimizer, "cpu_offload", False) and optimizer.local_overflow:
+        return partial(setattr, weakref.proxy(optimizer), "local_overflow", True)
+    sums = running(optimizer) + ([] if offloads(optimizer) else list(handed_over(optimizer)))
+    spoilt = next((total for total in sums if not are_finite([total])), None)
+    return None if spoilt is None else partial(_spoil, spoilt)
+
+
+def _spoil(total: Any) -> None:
+    total.data.fill_(float("inf"))
+    _device.synchronize()
+
+
+def are_finite(sums: list[Any]) -> bool:
+    import torch
+
+    totals = [total.sum(dtype=torch.float32).to(sums[0].device) for total in sums]
+    return not totals or bool(torch.isfinite(torch.stack(totals)).all())
+
+
+def _is_bf16_optimizer(optimizer: Any) -> bool:
+    return hasattr(optimizer, "fp32_groups_gradients_flat")

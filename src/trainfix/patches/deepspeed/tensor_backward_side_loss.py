@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed import _passes
+from trainfix.patches.deepspeed._late import came_in_mid_step
+from trainfix.patches.deepspeed._library import NEWEST
+from trainfix.patches.deepspeed._outputs import MAKE_HOOK, outputs_of
+from trainfix.patches.deepspeed._targets import ENGINE
+from trainfix.patches.deepspeed._zero import pretending
+
+patch = Patch(
+    "deepspeed-tensor-backward-side-loss",
+    summary="`loss.backward()` does not divide a loss term that bypasses the model's outputs",
+    symptoms=[SILENT],
+    cause="The division by the accumulation steps is left to a hook on each of the model's "
+    "outputs. A penalty on the weights, or a router's loss that is kept on a module, passes none.",
+    fix="If a path from the loss to a weight passes no hook, divides the loss instead.",
+    affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
+    unpatched="`loss.backward()` did not divide a term of the loss by the accumulation steps.",
+    limits="If you divide that term yourself, turn this patch off. A `backward()` that passes no "
+    "output at all, or those of two engines, is left alone: call `engine.backward(loss)` for it.",
+    needs=["deepspeed-tensor-backward-scaling"],  # which marks the outputs, and owns their hooks
+    fingerprint=Fingerprint(MAKE_HOOK, f"{ENGINE}._backward_prologue_per_tensor", digests=[]),
+)
+patch.wrap(MAKE_HOOK)(_passes.note_the_engine)
+
+
+@patch.wrap(_passes.BACKWARD)
+def divide_the_whole_loss(original: Original, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    import torch
+
+    roots = _passes.roots_of(tensors)
+    engine = _bypassed(_passes.reach_of(roots)) if roots else None
+    if engine is None:
+        return original(tensors, *args, **kwargs)
+    patch.trigger()
+    with torch.enable_grad():
+        divided = [root / engine.gradient_accumulation_steps() for root in roots]
+    with pretending(outputs_of(engine), loss_is_divided=True):
+        return original(divided, *args, **kwargs)
+
+
+def _bypassed(reach: _passes.Reach) -> Any:
+    """The engine whose hooks would divide only a part of this pass."""
+    if len(reach.engines) != 1 or not (reach.weights or reach.hides_weights):
+        return None
+    engine = reach.engines[0]
+    divides = getattr(engine, "_scale_wrt_gas", True) and not outputs_of(engine).loss_is_divided
+    if not divides or came_in_mid_step(patch, engine):
+        return None
+    own = not reach.weights.isdisjoint(map(id, engine.module.parameters()))
+    return engine if own or reach.hides_weights else None

@@ -1,0 +1,234 @@
+from __future__ import annotations
+
+import contextlib
+import weakref
+from types import ModuleType
+from typing import Any, Callable, Iterator
+
+from trainfix.core import sites
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.hooks import Wrap
+from trainfix.patches.deepspeed import _sums
+from trainfix.patches.deepspeed._clearing import Loop
+from trainfix.patches.deepspeed._library import NEWEST
+from trainfix.patches.deepspeed._targets import ENGINE
+from trainfix.patches.deepspeed._window import (
+    _counts_micro_batches,
+    _holds_all_weights,
+    _is_compiling,
+)
+from trainfix.patches.deepspeed._zero import pretending
+
+patch = Patch(
+    "deepspeed-zero-discarded-grads",
+    summary="ZeRO steps with gradients that `zero_grad()` threw away",
+    symptoms=[SILENT],
+    cause="`zero_grad()` clears each weight's `.grad`, but ZeRO has moved the gradients to buffers "
+    "of its own by then. A batch that the loop drops, for a NaN or a spike, is trained on.",
+    fix="Clears those buffers too.",
+    affects=releases("deepspeed", since="0.3.1", open_through=NEWEST, untested_since="0.2.0"),
+    unpatched="ZeRO stepped with gradients that `zero_grad()` had thrown away.",
+    limits="It sees `zero_grad()` on the engine, either optimizer or the whole model: not on a "
+    "part of the model, inside `torch.compile`, or as `weight.grad = None`. Every rank must make "
+    "the call. One that the loop makes out of habit stays ignored, unless the sum is not finite: "
+    "between micro-batches, if the loop did so after its first one or also clears after its steps; "
+    "or before `engine.step()`, from the second step on, if the loop has done so in every step. "
+    "Pipelines, ZenFlow and an optimizer on NVMe are left alone.",
+    fingerprint=Fingerprint(f"{ENGINE}.zero_grad", digests=[]),
+)
+HAS_EPILOGUE = releases("deepspeed", since="0.18.3")
+MARKS = releases("deepspeed", since="0.5.8")
+# These decide only whether the patch triggers.
+LOSES_RUNNING_SUMS = releases("deepspeed", since="0.17.6", fixed="0.18.3")
+OFFLOAD_SUMS_UNASKED = releases("deepspeed", since="0.19.0")
+
+
+class Watch(Loop):
+    """It must not refer to the engine."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.in_deepspeed = False  # whose own calls of zero_grad() discard nothing
+        self.spares_step = False  # upstream would use what was cleared, if the step came now
+        self.spares_sum = False  # and also after a further backward pass
+        self.restore_overflow: Callable[[], None] | None = None  # one that was cleared, in fp16
+
+
+_watches: weakref.WeakKeyDictionary[Any, Watch] = weakref.WeakKeyDictionary()
+_undos = contextlib.ExitStack()
+
+
+@patch.setup(ENGINE.partition(":")[0])
+def forget_at_a_revert(_: ModuleType) -> Iterator[None]:
+    with _undos:
+        yield
+    _watches.clear()
+
+
+@patch.wrap(f"{ENGINE}.__init__")
+def watch_from_the_start(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
+    """A `zero_grad()` before the first batch shows a habit."""
+    original(self, *args, **kwargs)
+    _watch(self)
+
+
+@patch.wrap(f"{ENGINE}.backward")
+@patch.wrap(f"{ENGINE}._backward_epilogue", when=HAS_EPILOGUE)
+def note_the_pass(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    watch = _watch(self)
+    if watch is None or watch.in_deepspeed:
+        return original(self, *args, **kwargs)
+    with pretending(watch, in_deepspeed=True):
+        result = original(self, *args, **kwargs)
+    watch.note_pass(_counts_micro_batches(self), self.is_gradient_accumulation_boundary())
+    watch.spares_step, watch.restore_overflow = False, None
+    return result
+
+
+@patch.wrap(f"{ENGINE}.set_gradient_accumulation_boundary", when=MARKS)
+def note_the_mark(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if self in _watches:
+        _watches[self].end_micro_batch()
+    return original(self, *args, **kwargs)
+
+
+@patch.wrap(f"{ENGINE}.step")
+def note_the_micro_batch(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    watch = _watches.get(self)
+    if watch is None:
+        return original(self, *args, **kwargs)
+    watch.end_micro_batch()
+    watch.awaits_step = False
+    with pretending(watch, in_deepspeed=True):
+        return original(self, *args, **kwargs)
+
+
+@patch.wrap(f"{ENGINE}.zero_grad")
+def clear_by_the_engine(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(self, *args, **kwargs)
+    _clear(lambda engine: engine is self)
+    return result
+
+
+@patch.wrap("torch.nn.modules.module:Module.zero_grad")
+def clear_by_the_model(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(self, *args, **kwargs)
+    if not _is_compiling():  # any model may call this, and a whole graph cannot hold the search
+        _clear(lambda engine: self is engine.module or _holds_the_model(self, engine))
+    return result
+
+
+def _holds_the_model(module: Any, engine: Any) -> bool:
+    if hasattr(engine.optimizer, "bf16_groups"):
+        return any(part is engine.module for part in module.modules())
+    return _holds_all_weights(module, engine.optimizer)
+
+
+def _clear_by_an_optimizer(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(self, *args, **kwargs)
+    if not _is_compiling():
+        honoured = _sums.forgets_at_zero_grad(self)
+        _clear(lambda engine: self in (engine.optimizer, engine.optimizer.optimizer), honoured)
+    return result
+
+
+def _reduce(original: Original, self: Any) -> Any:
+    """A loop may call this itself, and DeepSpeed ends it with a `zero_grad()`."""
+    watch = _watch_of(self)
+    with pretending(watch, in_deepspeed=True) if watch else contextlib.nullcontext():
+        return original(self)
+
+
+def _step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    watch = _watch_of(self)
+    if watch is None:
+        return original(self, *args, **kwargs)
+    if watch.restore_overflow:  # the step must be skipped, or the loss scale would never come down
+        watch.restore_overflow()
+    spared = watch.spares_step or watch.spares_sum
+    watch.spares_step, watch.spares_sum, watch.restore_overflow = False, False, None
+    with pretending(watch, in_deepspeed=True):
+        result = original(self, *args, **kwargs)
+    watch.note_step()
+    if spared and not getattr(self, "overflow", False):
+        patch.trigger()
+    return result
+
+
+def _note_own_step(inner: Any, *_: Any) -> None:
+    """Under ZeRO it does nothing, so the `zero_grad()` that follows it must not either."""
+    for engine, watch in list(_watches.items()):
+        if inner is engine.optimizer.optimizer and not watch.in_deepspeed:
+            watch.has_gradients = False
+
+
+_ON_ZERO = {
+    "zero_grad": Wrap(":zero_grad", None, False, _clear_by_an_optimizer, patch.id),
+    "overlapping_partition_gradients_reduce_epilogue": Wrap(":", None, False, _reduce, patch.id),
+    # That patch looks for the overflow which this one puts back.
+    "step": Wrap(":step", None, False, _step, patch.id, outside=["deepspeed-zero3-unused-grads"]),
+}
+
+
+def _watch(engine: Any) -> Watch | None:
+    """The optimizers' classes are not known beforehand: many have subclasses."""
+    if engine not in _watches and _is_covered(engine):
+        _watches[engine] = Watch()
+        inner = engine.optimizer.optimizer
+        for name, hook in _ON_ZERO.items():
+            _hook_class(engine.optimizer, name, hook)
+        _hook_class(inner, "zero_grad", _ON_ZERO["zero_grad"])
+        if hasattr(inner, "register_step_pre_hook"):
+            _undos.callback(inner.register_step_pre_hook(_note_own_step).remove)
+    return _watches.get(engine)
+
+
+def _is_covered(engine: Any) -> bool:
+    optimizer = engine.optimizer
+    if not _sums.keeps_sums(optimizer) or engine.pipeline_parallelism:
+        return False
+    return not any(getattr(optimizer, flag, False) for flag in ("zenflow", "swap_optimizer"))
+
+
+def _hook_class(optimizer: Any, name: str, hook: Wrap) -> None:
+    owner = next((kind for kind in type(optimizer).__mro__ if name in vars(kind)), None)
+    if owner is not None:
+        _undos.callback(sites.add_layer(owner, name, hook))
+
+
+def _watch_of(optimizer: Any) -> Watch | None:
+    return next((one for engine, one in _watches.items() if engine.optimizer is optimizer), None)
+
+
+def _clear(concerns: Callable[[Any], bool], honoured: bool = False) -> None:
+    """`honoured`: DeepSpeed forgets the sums at this call, whatever the loop means by it."""
+    for engine, watch in list(_watches.items()):
+        if watch.in_deepspeed or not watch.can_learn_from_clearing or not concerns(engine):
+            continue
+        watch.note_clearing()
+        if honoured:
+            watch.spares_step = watch.spares_sum = False
+        elif watch.has_gradients:
+            _discard(engine, watch)
+
+
+def _discard(engine: Any, watch: Watch) -> None:
+    optimizer, skips_overflows = engine.optimizer, engine.fp16_enabled()
+    if watch.clears_by_habit and (skips_overflows or _sums.are_finite(_sums.running(optimizer))):
+        return
+    running = _sums.running(optimizer)
+    everything = [*running, *_sums.handed_over(optimizer)]
+    if not patch.triggered:
+        watch.spares_step |= any(total.bool().any() for total in everything)
+        watch.spares_sum |= _adds_upstream(engine) and any(one.bool().any() for one in running)
+    if skips_overflows and not watch.restore_overflow:
+        watch.restore_overflow = _sums.overflow_in(optimizer)
+    _sums.clear(optimizer)
+
+
+def _adds_upstream(engine: Any) -> bool:
+    """Whether, without trainfix, the next pass would be added to the running sums."""
+    optimizer = engine.optimizer
+    if getattr(optimizer, "cpu_offload", False):
+        return engine.gradient_accumulation_steps() > 1 or OFFLOAD_SUMS_UNASKED.covers_installed()
+    return engine.zero_optimization_stage() != 2 or not LOSES_RUNNING_SUMS.covers_installed()

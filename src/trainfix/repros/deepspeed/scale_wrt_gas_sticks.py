@@ -1,0 +1,33 @@
+"""A step's first micro-batch goes through the engine, divided, and the others do not."""
+
+from functools import partial
+
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._models import loss_of
+from trainfix.repros.deepspeed._setup import STEPS, Setup
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+
+SETUP = Setup(accumulation=3)
+STICKS = releases("deepspeed", since="0.18.4", fixed="0.19.6")
+
+
+def mixes_the_calls(rank: Rank, divides: bool) -> str:
+    _start.join(rank)
+    engine, count = _engine.start(SETUP), SETUP.accumulation
+    for micro_step in range(STEPS * count):
+        loss = loss_of(engine.module, engine)(micro_step, rank.number)
+        if micro_step % count == 0:
+            engine.backward(loss / count, scale_wrt_gas=False)
+        else:
+            engine.scale(loss / count if divides else loss).backward()
+        engine.step()
+    return _engine.check(engine.module, engine.optimizer, SETUP)
+
+
+repro = Reproducer(_start.prepare)
+repro.case("loss.backward()", ranks=2, when=releases("deepspeed", since="0.18.4"))(
+    partial(mixes_the_calls, divides=False)
+)
+repro.case("a script that divides the loss itself", ranks=2, healthy=True, when=STICKS)(
+    partial(mixes_the_calls, divides=True)
+)

@@ -1,0 +1,43 @@
+"""fp16 without ZeRO, through two overflows. The scale is to come down only at the second."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainfix.repros import training
+from trainfix.repros.deepspeed import _engine, _start
+from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
+
+
+def start(deepspeed: Any, hysteresis: int) -> Any:
+    if not torch.cuda.is_available() and not deepspeed.get_accelerator().is_fp16_supported():
+        raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
+    model, config = training.Net(), _engine.config_of(STOCK._replace(stage=0))
+    config["fp16"] = {"enabled": True, "initial_scale_power": 4, "hysteresis": hysteresis}
+    return _start.initialize(model, config, optimizer=torch.optim.SGD(model.parameters(), lr=0.5))
+
+
+def overflow_twice(rank: Rank, hysteresis: int, resumes: bool, want: Any) -> str:
+    deepspeed = _start.join(rank)
+    engine, scales = start(deepspeed, hysteresis), []
+    for step in range(2):
+        engine.backward(engine(step, 0) * float("inf"))
+        engine.step()
+        scales.append(engine.optimizer.state_dict()["cur_scale"])
+        if resumes:
+            state, engine = engine.optimizer.state_dict(), start(deepspeed, hysteresis)
+            engine.optimizer.load_state_dict(state)
+    require(scales == want, f"the loss scale went from 16 to {scales}, not to {want}")
+    return str(scales)
+
+
+repro = Reproducer(_start.prepare)
+repro.case("hysteresis=2")(partial(overflow_twice, hysteresis=2, resumes=False, want=[16, 8]))
+repro.case("hysteresis=2, resumed between the overflows")(
+    partial(overflow_twice, hysteresis=2, resumes=True, want=[16, 8])
+)
+repro.case("hysteresis=1", healthy=True)(
+    partial(overflow_twice, hysteresis=1, resumes=False, want=[8, 4])
+)

@@ -1,0 +1,31 @@
+"""Control runs, which show why a loop that was right ends on other bits with trainfix."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from tools.loops.loop import Loop
+from tools.loops.verdicts import Trial
+from trainfix.patches.deepspeed import zero_fp16_communication
+from trainfix.repros.kit.outcome import SILENT
+
+UNROUNDS = zero_fp16_communication.patch.id
+
+
+def is_hidden_by_clipping(loop: Loop, trial: Trial, try_loop: Callable[[Loop], Trial]) -> bool:
+    """Clipping scales away a gradient's wrong size. Unclipped, the same patches must cure it."""
+    if not (loop.setup.clipping and trial.patched.corrected):
+        return False
+    seen = try_loop(loop._replace(setup=loop.setup._replace(clipping=False)))
+    same_patches = set(trial.patched.corrected) <= set(seen.patched.corrected)
+    return seen.unpatched.verdict == SILENT and seen.finding == "cured" and same_patches
+
+
+def was_rounded_to_fp16(loop: Loop, trial: Trial, try_without: Callable[[str], Trial]) -> bool:
+    """Only the unpatched ranks sent fp16, and with one patch off the loop keeps its bits."""
+    if loop.setup.is_fp16 or list(trial.patched.corrected) != [UNROUNDS]:
+        return False
+    if not trial.unpatched.sent_fp16 or trial.patched.sent_fp16:
+        return False
+    seen = try_without(UNROUNDS)
+    return seen.finding == "unchanged" and seen.patched.readings == trial.unpatched.readings
