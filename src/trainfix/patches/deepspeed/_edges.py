@@ -79,9 +79,10 @@ EDGES = {
     "zero3_unused_grads": [edge("0.9.2", f"{ZERO_3}.partition_grads")],
     "zero_discarded_grads": [
         edge("0.5.8", f"{ENGINE}.set_gradient_accumulation_boundary"),
-        edge("0.17.6"),  # this and 0.19.0 decide only whether the patch triggers
+        edge("0.17.6"),  # this and the last two decide only whether the patch triggers
         edge("0.18.3", f"{ENGINE}._backward_post_hook"),
         edge("0.19.0"),
+        edge("0.19.8"),
     ],
     "zero_fp16_communication": [edge("0.7.1"), edge("0.8.2")],  # they decide only the trigger
     "zero_frozen_decay": [

@@ -32,7 +32,9 @@ def running(optimizer: Any) -> list[Any]:
         return list(optimizer.fp32_groups_gradients_flat)
     if hasattr(optimizer, ZERO_3_BUFFERS):
         return list(getattr(optimizer, ZERO_3_BUFFERS).values())
-    sums = list(getattr(optimizer, "accumulated_grads_in_cpu", {}).values())
+    on_host = getattr(optimizer, "accumulated_grads_in_cpu", [])  # by group from 0.20.2
+    on_host = on_host.values() if isinstance(on_host, dict) else on_host
+    sums = [total for total in on_host if total is not None]
     if sums_apart(optimizer):
         params = (param for group in trained_groups(optimizer) for param in group)
         sums += [param.grad_accum for param in params if param.grad_accum is not None]

@@ -17,7 +17,7 @@ from trainfix.patches.deepspeed._window import (
     _holds_all_weights,
     _is_compiling,
 )
-from trainfix.patches.deepspeed._zero import pretending
+from trainfix.patches.deepspeed._zero import pretending, sums_apart
 
 patch = Patch(
     "deepspeed-zero-discarded-grads",
@@ -41,6 +41,7 @@ MARKS = releases("deepspeed", since="0.5.8")
 # These decide only whether the patch triggers.
 LOSES_RUNNING_SUMS = releases("deepspeed", since="0.17.6", fixed="0.18.3")
 OFFLOAD_SUMS_UNASKED = releases("deepspeed", since="0.19.0")
+SKIPS_A_NAN_NORM = releases("deepspeed", since="0.19.8")
 
 
 class Watch(Loop):
@@ -50,7 +51,7 @@ class Watch(Loop):
         super().__init__()
         self.in_deepspeed = False  # whose own calls of zero_grad() discard nothing
         self.spares_step = False  # upstream would use what was cleared, if the step came now
-        self.spares_sum = False  # and also after a further backward pass
+        self.spares_sum = False  # or if it came after a further backward pass
         self.restore_overflow: Callable[[], None] | None = None  # one that was cleared, in fp16
 
 
@@ -145,7 +146,7 @@ def _step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
         return original(self, *args, **kwargs)
     if watch.restore_overflow:  # the step must be skipped, or the loss scale would never come down
         watch.restore_overflow()
-    spared = watch.spares_step or watch.spares_sum
+    spared = watch.spares_step if watch.cleared else watch.spares_sum
     watch.spares_step, watch.spares_sum, watch.restore_overflow = False, False, None
     with pretending(watch, in_deepspeed=True):
         result = original(self, *args, **kwargs)
@@ -213,22 +214,33 @@ def _clear(concerns: Callable[[Any], bool], honoured: bool = False) -> None:
 
 
 def _discard(engine: Any, watch: Watch) -> None:
-    optimizer, skips_overflows = engine.optimizer, engine.fp16_enabled()
-    if watch.clears_by_habit and (skips_overflows or _sums.are_finite(_sums.running(optimizer))):
+    optimizer, scales_loss = engine.optimizer, engine.fp16_enabled()
+    if watch.clears_by_habit and (scales_loss or _sums.are_finite(_sums.running(optimizer))):
         return
-    running = _sums.running(optimizer)
-    everything = [*running, *_sums.handed_over(optimizer)]
     if not patch.triggered:
-        watch.spares_step |= any(total.bool().any() for total in everything)
-        watch.spares_sum |= _adds_upstream(engine) and any(one.bool().any() for one in running)
-    if skips_overflows and not watch.restore_overflow:
+        _note_what_is_spared(engine, watch)
+    if scales_loss and not watch.restore_overflow:
         watch.restore_overflow = _sums.overflow_in(optimizer)
     _sums.clear(optimizer)
 
 
+def _note_what_is_spared(engine: Any, watch: Watch) -> None:
+    optimizer = engine.optimizer
+    running = _sums.running(optimizer)
+    everything = [*running, *_sums.handed_over(optimizer)]
+    watch.spares_sum |= _adds_upstream(engine) and any(total.bool().any() for total in running)
+    checks = getattr(optimizer, "check_grad_overflow", False) or SKIPS_A_NAN_NORM.covers_installed()
+    if checks and not _sums.are_finite(everything):  # upstream would skip the step
+        watch.spares_step = False
+    else:
+        watch.spares_step |= any(total.bool().any() for total in everything)
+
+
 def _adds_upstream(engine: Any) -> bool:
     """Whether, without trainfix, the next pass would be added to the running sums."""
-    optimizer = engine.optimizer
-    if getattr(optimizer, "cpu_offload", False):
-        return engine.gradient_accumulation_steps() > 1 or OFFLOAD_SUMS_UNASKED.covers_installed()
-    return engine.zero_optimization_stage() != 2 or not LOSES_RUNNING_SUMS.covers_installed()
+    optimizer, stage = engine.optimizer, engine.zero_optimization_stage()
+    if not getattr(optimizer, "cpu_offload", False):
+        return stage != 2 or not LOSES_RUNNING_SUMS.covers_installed()
+    if stage == 1 and not optimizer.norm_for_param_grads:  # the host has only an earlier step's
+        return bool(sums_apart(optimizer))
+    return engine.gradient_accumulation_steps() > 1 or OFFLOAD_SUMS_UNASKED.covers_installed()

@@ -8,21 +8,20 @@ from trainfix.repros.deepspeed._setup import STEPS, Setup
 from trainfix.repros.deepspeed._support import able_to_run
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
-BAD_BATCH = 99
-# These lose micro-batches, or crash at a second backward call, whatever the loop clears.
-SUMS_SOUNDLY = releases("deepspeed", fixed="0.17.6") | releases("deepspeed", since="0.18.3")
+BAD_BATCH, NAN = 99, float("nan")
+ACCUMULATES = releases("deepspeed", fixed="0.17.6") | releases("deepspeed", since="0.18.3")
 
 
 def drops_a_batch(rank: Rank, setup: Setup, factor: float, by: str) -> str:
     _start.join(rank)
     engine = _engine.start(setup)
-    for step in range(STEPS):
-        if step == 2:
-            engine.backward(loss_of(engine.module, engine)(BAD_BATCH, rank.number) * factor)
-            {"engine": engine, "model": engine.module, "optimizer": engine.optimizer}[
-                by
-            ].zero_grad()
-        _engine.advance(engine, rank, setup, range(step, step + 1))
+    clearer = {"engine": engine, "model": engine.module, "optimizer": engine.optimizer}[by]
+    _engine.advance(engine, rank, setup, range(2))
+    if setup.loop == "manual":
+        engine.set_gradient_accumulation_boundary(False)
+    engine.backward(loss_of(engine.module, engine)(BAD_BATCH, rank.number) * factor)
+    clearer.zero_grad()
+    _engine.advance(engine, rank, setup, range(2, STEPS))
     return _engine.check(engine.module, engine.optimizer, setup)
 
 
@@ -47,17 +46,17 @@ repro = Reproducer(_start.prepare)
 ZERO_2 = _engine.OLD_ZERO2._replace(accumulation=2)
 for setup, factor, by in (
     (ZERO_2, 8.0, "optimizer"),
-    (Setup(accumulation=2), float("nan"), "model"),
+    (Setup(stage=1), NAN, "engine"),
+    (Setup(accumulation=2, loop="manual"), NAN, "model"),
     (Setup(accumulation=2, offload=True), 8.0, "engine"),
-    (Setup(stage=3, accumulation=2), float("nan"), "engine"),
+    (Setup(stage=3, accumulation=2, loop="manual"), NAN, "engine"),
     (Setup(stage=3, accumulation=2, offload=True), 8.0, "model"),
 ):
-    fits = SUMS_SOUNDLY if setup is ZERO_2 else able_to_run(setup)
-    fits &= SUMS_SOUNDLY if setup.stage == 2 and not setup.offload else fits
+    fits = None if setup is ZERO_2 else able_to_run(setup)
     declare = repro.case(f"{setup}: loss * {factor}, {by}.zero_grad()", ranks=2, when=fits)
     declare(partial(drops_a_batch, setup=setup, factor=factor, by=by))
 
-declare = repro.case("zero_grad() out of habit", ranks=2, healthy=True, when=SUMS_SOUNDLY)
+declare = repro.case("zero_grad() out of habit", ranks=2, healthy=True, when=ACCUMULATES)
 declare(partial(clears_by_habit, setup=ZERO_2))
 declare = repro.case(
     "zero_grad() after a step of the loop's own optimizer",
