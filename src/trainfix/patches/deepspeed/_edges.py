@@ -32,6 +32,9 @@ EDGES = {
     ],
     "hpz_stale_resume": [edge("0.18.3")],  # it decides only whether the patch triggers
     "import_torch_six": [OPTIMIZER_MOVED],
+    "load_module_only": [
+        edge("0.13.0", f"{ENGINE}.load_checkpoint", text="not load_module_only"),
+    ],
     "moe_expert_scale": [
         edge("0.10.0", f"{ZERO_1_AND_2}.average_tensor", text="prev_process_group"),
         edge("0.12.4", f"{ZERO_1_AND_2}.allreduce_and_scatter"),
@@ -79,10 +82,8 @@ EDGES = {
     "zero3_unused_grads": [edge("0.9.2", f"{ZERO_3}.partition_grads")],
     "zero_discarded_grads": [
         edge("0.5.8", f"{ENGINE}.set_gradient_accumulation_boundary"),
-        edge("0.17.6"),  # this and the last two decide only whether the patch triggers
         edge("0.18.3", f"{ENGINE}._backward_post_hook"),
-        edge("0.19.0"),
-        edge("0.19.8"),
+        *map(edge, ("0.10.1", "0.17.6", "0.19.0", "0.19.8")),  # these decide only the trigger
     ],
     "zero_fp16_communication": [edge("0.7.1"), edge("0.8.2")],  # they decide only the trigger
     "zero_frozen_decay": [

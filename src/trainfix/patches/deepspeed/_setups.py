@@ -49,6 +49,7 @@ SETUPS = {
     "import-torch-elastic": common("any import of deepspeed"),
     "import-torch-six": common("any import of deepspeed"),
     "integer-params-refused": rare("integer parameters", Trait.DEEPSPEED),
+    "load-module-only": rare("ZeRO, a load with load_module_only", Trait.ZERO),
     "mics-skipped-layer": rare("MiCS with a skipped layer", Trait.ZERO3, Trait.MICS),
     "moe-clipping": rare("clipping experts in float32, no ZeRO", Trait.ZERO0, Trait.FP32),
     "moe-expert-scale": rare("expert parallelism", Trait.DEEPSPEED),

@@ -14,7 +14,9 @@ ZERO_3_BUFFERS = "_DeepSpeedZeroOptimizer_Stage3__param_id_to_grad_partition"
 
 def forgets_at_zero_grad(optimizer: Any) -> bool:
     """Whether this optimizer's own `zero_grad()` is honoured as it is."""
-    return hasattr(optimizer, ZERO_3_BUFFERS) or _is_bf16_optimizer(optimizer)
+    if hasattr(optimizer, ZERO_3_BUFFERS):
+        return not any(_overflow_flags(optimizer))
+    return _is_bf16_optimizer(optimizer)
 
 
 def keeps_sums(optimizer: Any) -> bool:
@@ -66,6 +68,8 @@ def clear(optimizer: Any) -> None:
         norms[param_id] = norm.new_zeros(norm.shape) if hasattr(norm, "shape") else 0.0
     if hasattr(optimizer, "local_overflow"):
         optimizer.local_overflow = False
+    for flag in _overflow_flags(optimizer):
+        flag.zero_()
     _device.synchronize()
 
 
@@ -73,6 +77,8 @@ def overflow_in(optimizer: Any) -> Callable[[], None] | None:
     """If the sums have overflowed, a way to put that back once they are cleared."""
     if getattr(optimizer, "cpu_offload", False) and optimizer.local_overflow:
         return partial(setattr, weakref.proxy(optimizer), "local_overflow", True)
+    for flag in filter(None, _overflow_flags(optimizer)):
+        return partial(flag.fill_, True)
     sums = running(optimizer) + ([] if offloads(optimizer) else list(handed_over(optimizer)))
     spoilt = next((total for total in sums if not are_finite([total])), None)
     return None if spoilt is None else partial(_spoil, spoilt)
@@ -88,6 +94,12 @@ def are_finite(sums: list[Any]) -> bool:
 
     totals = [total.sum(dtype=torch.float32).to(sums[0].device) for total in sums]
     return not totals or bool(torch.isfinite(torch.stack(totals)).all())
+
+
+def _overflow_flags(optimizer: Any) -> list[Any]:
+    """Older releases of ZeRO-3 note an overflow as each gradient arrives."""
+    names = ("inf_or_nan_tracker", "_DeepSpeedZeroOptimizer_Stage3__inf_or_nan_tracker")
+    return [getattr(optimizer, name) for name in names if hasattr(optimizer, name)]
 
 
 def _is_bf16_optimizer(optimizer: Any) -> bool:

@@ -41,7 +41,7 @@ MARKS = releases("deepspeed", since="0.5.8")
 # These decide only whether the patch triggers.
 LOSES_RUNNING_SUMS = releases("deepspeed", since="0.17.6", fixed="0.18.3")
 OFFLOAD_SUMS_UNASKED = releases("deepspeed", since="0.19.0")
-SKIPS_A_NAN_NORM = releases("deepspeed", since="0.19.8")
+SKIPS_ANY_NAN = releases("deepspeed", fixed="0.10.1") | releases("deepspeed", since="0.19.8")
 
 
 class Watch(Loop):
@@ -128,8 +128,7 @@ def _holds_the_model(module: Any, engine: Any) -> bool:
 def _clear_by_an_optimizer(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     result = original(self, *args, **kwargs)
     if not _is_compiling():
-        honoured = _sums.forgets_at_zero_grad(self)
-        _clear(lambda engine: self in (engine.optimizer, engine.optimizer.optimizer), honoured)
+        _clear(lambda engine: self in (engine.optimizer, engine.optimizer.optimizer), self)
     return result
 
 
@@ -201,15 +200,17 @@ def _watch_of(optimizer: Any) -> Watch | None:
     return next((one for engine, one in _watches.items() if engine.optimizer is optimizer), None)
 
 
-def _clear(concerns: Callable[[Any], bool], honoured: bool = False) -> None:
-    """`honoured`: DeepSpeed forgets the sums at this call, whatever the loop means by it."""
+def _clear(concerns: Callable[[Any], bool], called: Any = None) -> None:
+    """`called`: the optimizer whose method it was, if it was one's."""
     for engine, watch in list(_watches.items()):
         if watch.in_deepspeed or not watch.can_learn_from_clearing or not concerns(engine):
             continue
         watch.note_clearing()
-        if honoured:
+        if not watch.has_gradients:
+            continue
+        if _sums.forgets_at_zero_grad(called):
             watch.spares_step = watch.spares_sum = False
-        elif watch.has_gradients:
+        else:
             _discard(engine, watch)
 
 
@@ -229,7 +230,7 @@ def _note_what_is_spared(engine: Any, watch: Watch) -> None:
     running = _sums.running(optimizer)
     everything = [*running, *_sums.handed_over(optimizer)]
     watch.spares_sum |= _adds_upstream(engine) and any(total.bool().any() for total in running)
-    checks = getattr(optimizer, "check_grad_overflow", False) or SKIPS_A_NAN_NORM.covers_installed()
+    checks = getattr(optimizer, "check_grad_overflow", False) or SKIPS_ANY_NAN.covers_installed()
     if checks and not _sums.are_finite(everything):  # upstream would skip the step
         watch.spares_step = False
     else:

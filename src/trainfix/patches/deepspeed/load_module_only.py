@@ -1,0 +1,84 @@
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.errors import TrainfixError
+from trainfix.patches.deepspeed._targets import ENGINE
+
+patch = Patch(
+    "deepspeed-load-module-only",
+    summary="`load_module_only=True` loads the optimizer's state too, or under ZeRO-3 no weights",
+    symptoms=[SILENT],
+    cause="ZeRO's shards hold the master weights and the optimizer's state. Before 0.13.0 both are "
+    "loaded whatever the argument says. From then on neither is, and ZeRO-3's weights are nowhere "
+    "else.",
+    fix="Loads the weights from the shards, and not the optimizer's state.",
+    affects=releases("deepspeed", since="0.5.3", fixed="0.19.9"),
+    unpatched="`load_module_only=True` did not load exactly the model's weights.",
+    limits="Under ZeRO-3 it raises an error if the shards are missing, are on NVMe, or were "
+    "written by another number of ranks.",
+    fingerprint=Fingerprint(f"{ENGINE}.load_checkpoint", digests=[]),
+)
+SKIPS_THE_SHARDS = releases("deepspeed", since="0.13.0")
+# Engines, from a load of only the module until its shards are loaded.
+_module_only: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+@patch.wrap(f"{ENGINE}._load_checkpoint")
+def load_the_weights(original: Original, self: Any, load_dir: Any, tag: Any, **options: Any) -> Any:
+    loaded = original(self, load_dir, tag, **options)
+    _module_only.discard(self)
+    # Without the optimizer's state, DeepSpeed takes another path, which is right.
+    asked = options.get("load_module_only") and options.get("load_optimizer_states", True)
+    if not asked or loaded[0] is None or not self.zero_optimization():
+        return loaded
+    if not SKIPS_THE_SHARDS.covers_installed():
+        _module_only.add(self)
+    elif hasattr(self.optimizer, "fp32_partitioned_groups_flat"):
+        if not (self.load_universal_checkpoint() or options.get("custom_load_fn")):
+            _load_shards(self, load_dir, tag)
+    return loaded
+
+
+@patch.wrap(f"{ENGINE}._load_zero_checkpoint")
+def leave_out_the_state(
+    original: Original, self: Any, load_dir: Any, tag: Any, load_optimizer_states: bool = True
+) -> Any:
+    if self not in _module_only:
+        return original(self, load_dir, tag, load_optimizer_states)
+    _module_only.discard(self)
+    result = original(self, load_dir, tag, False)
+    if result is not False and _has_state(self.optimizer.optimizer):
+        patch.trigger()
+    return result
+
+
+def _has_state(optimizer: Any) -> bool:
+    """Whether this kind of optimizer keeps any."""
+    return any(one is not None for state in optimizer.state.values() for one in state.values())
+
+
+def _load_shards(engine: Any, load_dir: Any, tag: Any) -> None:
+    fits = engine.loaded_checkpoint_dp_world_size == engine.seq_dp_world_size
+    before = [part.clone() for part in _first_elements(engine)]
+    if not fits or engine.optimizer.swap_optimizer:
+        _refuse()
+    if not engine._load_zero_checkpoint(load_dir, tag, load_optimizer_states=False):
+        _refuse()
+    if not all(old.equal(new) for old, new in zip(before, _first_elements(engine))):
+        patch.trigger()
+
+
+def _first_elements(engine: Any) -> list[Any]:
+    """Enough of the master weights to tell whether they changed."""
+    return [flat.data[:4096] for flat in engine.optimizer.fp32_partitioned_groups_flat]
+
+
+def _refuse() -> None:
+    raise TrainfixError(
+        f"{patch.id}: under ZeRO-3, `load_module_only=True` would load no weights from this "
+        "checkpoint, whose shards are missing, on NVMe, or for another number of ranks. Pass "
+        "`load_optimizer_states=False` too, or export the weights with `zero_to_fp32`."
+    )
