@@ -15,7 +15,7 @@ def generate(seed: str, framework: str, release: Release) -> Loop:
     dice = random.Random(seed)
     while True:
         loop = _draw(dice, framework, release)
-        if not _may_clear_by_habit(loop):
+        if not (_may_clear_by_habit(loop) or _may_clear_before_every_step(loop)):
             return loop
 
 
@@ -36,6 +36,26 @@ def _may_clear_by_habit(loop: Loop) -> bool:
             passes, marked = batch - first + discards, setup.style not in ("counted", "repeated")
             between = not discards or (marked and done + 1 < setup.accumulation)
             if setup.stage >= 2 and between and (routine or passes <= 1):
+                return True
+    return False
+
+
+def _may_clear_before_every_step(loop: Loop) -> bool:
+    """Whether a zero_grad() just before `engine.step()` has a second meaning.
+
+    ZeRO ignores it, so a loop that makes it in every step trains well. Only a step without it
+    rules that out, or a NaN that no loss scale is waiting for.
+    """
+    steps, has_cleared = 0, False  # steps: those that went without it
+    for operation, _, _ in schedule(loop):
+        if operation.name == "apply" or operation.arguments.get("into") == "new":
+            steps = 0
+        elif operation.name == "step":
+            steps, has_cleared = steps + (not has_cleared), False
+        elif operation.kind.place is Place.BATCH:
+            has_cleared = operation.name == "discard-and-go-on"
+            may_be_kept = operation.arguments.get("loss") == "finite" or loop.setup.is_fp16
+            if has_cleared and may_be_kept and loop.setup.stage and not steps:
                 return True
     return False
 

@@ -13,16 +13,16 @@ class Loop:
     def __init__(self) -> None:
         self.has_gradients = False  # from a backward pass that no step has used
         self.awaits_step = False  # after that pass, the loop is due to call `engine.step()`
-        self.counts = True  # the engine counts the micro-batches; otherwise the loop marks them
         self.cleared = False  # since the last pass
+        self.clears_before_steps = True  # until a step shows otherwise
         self._micro_batches = self._steps = 0
         self._in_micro_batch = False
-        self._clears_nothing = self._clears_between = self._clears_before_steps = False
+        self._clears_nothing = self._clears_between = False
 
-    def note_pass(self, counts: bool, is_last: bool) -> None:
+    def note_pass(self, awaits_step: bool) -> None:
         self._micro_batches += not self._in_micro_batch
         self.has_gradients = self._in_micro_batch = True
-        self.counts, self.awaits_step, self.cleared = counts, counts or is_last, False
+        self.awaits_step, self.cleared = awaits_step, False
 
     def end_micro_batch(self) -> None:
         self._in_micro_batch = False
@@ -30,8 +30,7 @@ class Loop:
     def note_step(self) -> None:
         """Of the optimizer. A loop that clears before each of its first two would never train."""
         if self._steps < 2:
-            so_far = self._clears_before_steps or not self._steps
-            self._clears_before_steps = so_far and self.cleared
+            self.clears_before_steps &= self.cleared
         self._steps += 1
         self.has_gradients = self.cleared = False
 
@@ -50,9 +49,8 @@ class Loop:
     def clears_by_habit(self) -> bool:
         """Of the call just noted.
 
-        A trainer that clears after what it takes for a step can get out of step with an engine
-        that counts for itself. One that marks the last micro-batch cannot.
+        A trainer that clears after what it takes for a step can get out of step with the engine.
         """
         if self.awaits_step:
-            return self._clears_before_steps
-        return self._clears_between or (self._clears_nothing and self.counts)
+            return self.clears_before_steps
+        return self._clears_between or self._clears_nothing

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from trainfix.core.declaration import Original
-from trainfix.patches.deepspeed._outputs import outputs_of
+from trainfix.patches.deepspeed._outputs import Edge, outputs_of
 
 BACKWARD = "torch.autograd:backward"
+_SCALINGS, _SUMS = ("DivBackward", "MulBackward", "ToCopyBackward"), ("AddBackward", "SubBackward")
 _engines: weakref.WeakSet[Any] = weakref.WeakSet()  # that have had an output
 
 
@@ -47,11 +48,15 @@ def roots_of(tensors: Any) -> list[Any]:
     return roots if all(getattr(root, "grad_fn", None) is not None for root in roots) else []
 
 
-def reach_of(roots: list[Any]) -> Reach:
+def edges_of(roots: list[Any]) -> list[Edge]:
+    return [(root.grad_fn, root.output_nr) for root in roots]
+
+
+def reach_of(edges: list[Edge]) -> Reach:
     marked = [(engine, outputs_of(engine)) for engine in _engines]
     marked = [(engine, outputs) for engine, outputs in marked if outputs.marked_at >= 0]
     engines, weights, checkpoints, met = {}, set(), [], []
-    queue = [(root.grad_fn, root.output_nr) for root in roots] if marked else []
+    queue = list(edges) if marked else []
     seen = set(queue)
     while queue:
         edge = queue.pop()
@@ -70,3 +75,36 @@ def reach_of(roots: list[Any]) -> Reach:
         queue += below
     hides = bool(met and checkpoints) and min(checkpoints) < min(met)
     return Reach(list(engines.values()), weights, hides)
+
+
+def is_divided(node: Any, steps: int) -> bool:
+    """Whether one of a loss's last operations, which only scale it, takes a step's share."""
+    while _only_scales(node):
+        number = getattr(node, "_saved_other", None)
+        is_free = not getattr(number, "ndim", 0) and getattr(number, "is_cpu", True)  # to read
+        if number is not None and is_free:
+            if float(number) == (steps if node.name().startswith("Div") else 1 / steps):
+                return True
+        node = node.next_functions[0][0]
+    return False
+
+
+def terms_of(loss: Edge, engine: Any) -> Iterator[Edge]:
+    """What the script added up to make this loss."""
+    outputs, queue, seen = outputs_of(engine), [loss], set()
+    while queue:
+        term = edge = queue.pop()
+        while _only_scales(edge[0]) and not outputs.hooks_on(edge):
+            edge = edge[0].next_functions[0]
+        node = edge[0]
+        if node is None or outputs.hooks_on(edge) or not node.name().startswith(_SUMS):
+            yield term
+        elif node not in seen:
+            seen.add(node)
+            queue += [one for one in node.next_functions if one[0] is not None]
+
+
+def _only_scales(node: Any) -> bool:
+    if node is None or not node.name().startswith(_SCALINGS):
+        return False
+    return all(other[0] is None for other in node.next_functions[1:])

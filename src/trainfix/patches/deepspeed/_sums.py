@@ -7,7 +7,12 @@ from functools import partial
 from typing import Any, Callable, Iterator
 
 from trainfix.patches.deepspeed import _device
-from trainfix.patches.deepspeed._zero import sums_apart, sums_in_own_buffer, trained_groups
+from trainfix.patches.deepspeed._zero import (
+    at_boundary,
+    sums_apart,
+    sums_in_own_buffer,
+    trained_groups,
+)
 
 ZERO_3_BUFFERS = "_DeepSpeedZeroOptimizer_Stage3__param_id_to_grad_partition"
 
@@ -59,9 +64,19 @@ def handed_over(optimizer: Any) -> Iterator[Any]:
                 yield master.grad
 
 
+def everything(optimizer: Any) -> list[Any]:
+    return [*running(optimizer), *handed_over(optimizer)]
+
+
+def of_this_step(optimizer: Any) -> list[Any]:
+    """Until a step's last pass, what the host was handed is the step before's."""
+    is_stale = offloads(optimizer) and not at_boundary(optimizer)
+    return running(optimizer) if is_stale else everything(optimizer)
+
+
 def clear(optimizer: Any) -> None:
     """In place, so that DeepSpeed's books and the other patches' stay true."""
-    for total in (*running(optimizer), *handed_over(optimizer)):
+    for total in everything(optimizer):
         total.data.zero_()
     norms = getattr(optimizer, "norm_for_param_grads", {})
     for param_id, norm in norms.items():
@@ -79,7 +94,7 @@ def overflow_in(optimizer: Any) -> Callable[[], None] | None:
         return partial(setattr, weakref.proxy(optimizer), "local_overflow", True)
     for flag in filter(None, _overflow_flags(optimizer)):
         return partial(flag.fill_, True)
-    sums = running(optimizer) + ([] if offloads(optimizer) else list(handed_over(optimizer)))
+    sums = running(optimizer) if offloads(optimizer) else everything(optimizer)
     spoilt = next((total for total in sums if not are_finite([total])), None)
     return None if spoilt is None else partial(_spoil, spoilt)
 

@@ -6,6 +6,7 @@ from typing import Any
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
 from trainfix.patches.deepspeed._targets import ENGINE
+from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-load-module-only",
@@ -18,27 +19,28 @@ patch = Patch(
     affects=releases("deepspeed", since="0.5.3", fixed="0.19.9"),
     unpatched="`load_module_only=True` did not load exactly the model's weights.",
     limits="Under ZeRO-3 it raises an error if the shards are missing, are on NVMe, or were "
-    "written by another number of ranks.",
+    "written by another number of ranks or for other parameter groups.",
     fingerprint=Fingerprint(f"{ENGINE}.load_checkpoint", digests=[]),
 )
 SKIPS_THE_SHARDS = releases("deepspeed", since="0.13.0")
-# Engines, from a load of only the module until its shards are loaded.
-_module_only: weakref.WeakSet[Any] = weakref.WeakSet()
+_LOSS_SCALE = ("loss_scaler", "dynamic_loss_scale", "overflow")  # which the shards hold too
+# From a load of only the module until its shards are loaded: the step of an engine's checkpoint.
+_module_only: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 @patch.wrap(f"{ENGINE}._load_checkpoint")
 def load_the_weights(original: Original, self: Any, load_dir: Any, tag: Any, **options: Any) -> Any:
     loaded = original(self, load_dir, tag, **options)
-    _module_only.discard(self)
+    _module_only.pop(self, None)
     # Without the optimizer's state, DeepSpeed takes another path, which is right.
     asked = options.get("load_module_only") and options.get("load_optimizer_states", True)
     if not asked or loaded[0] is None or not self.zero_optimization():
         return loaded
     if not SKIPS_THE_SHARDS.covers_installed():
-        _module_only.add(self)
+        _module_only[self] = loaded[1].get("global_steps")
     elif hasattr(self.optimizer, "fp32_partitioned_groups_flat"):
         if not (self.load_universal_checkpoint() or options.get("custom_load_fn")):
-            _load_shards(self, load_dir, tag)
+            _load_shards(self, load_dir, tag, loaded[1].get("param_shapes"))
     return loaded
 
 
@@ -48,9 +50,9 @@ def leave_out_the_state(
 ) -> Any:
     if self not in _module_only:
         return original(self, load_dir, tag, load_optimizer_states)
-    _module_only.discard(self)
+    is_at_another_step = _module_only.pop(self) != self.global_steps
     result = original(self, load_dir, tag, False)
-    if result is not False and _has_state(self.optimizer.optimizer):
+    if result is not False and is_at_another_step and _has_state(self.optimizer.optimizer):
         patch.trigger()
     return result
 
@@ -60,15 +62,23 @@ def _has_state(optimizer: Any) -> bool:
     return any(one is not None for state in optimizer.state.values() for one in state.values())
 
 
-def _load_shards(engine: Any, load_dir: Any, tag: Any) -> None:
+def _load_shards(engine: Any, load_dir: Any, tag: Any, shapes: Any) -> None:
+    optimizer = engine.optimizer
     fits = engine.loaded_checkpoint_dp_world_size == engine.seq_dp_world_size
+    # The shards hold no names: other groups of the same sizes would get each other's weights.
+    fits = fits and _layout(shapes or []) == _layout(engine._get_zero_param_shapes())
     before = [part.clone() for part in _first_elements(engine)]
-    if not fits or engine.optimizer.swap_optimizer:
+    if not fits or optimizer.swap_optimizer:
         _refuse()
-    if not engine._load_zero_checkpoint(load_dir, tag, load_optimizer_states=False):
-        _refuse()
+    with pretending(optimizer, **{name: getattr(optimizer, name) for name in _LOSS_SCALE}):
+        if not engine._load_zero_checkpoint(load_dir, tag, load_optimizer_states=False):
+            _refuse()
     if not all(old.equal(new) for old, new in zip(before, _first_elements(engine))):
         patch.trigger()
+
+
+def _layout(groups: Any) -> list[Any]:
+    return [list(group.items()) for group in groups]
 
 
 def _first_elements(engine: Any) -> list[Any]:
@@ -77,8 +87,9 @@ def _first_elements(engine: Any) -> list[Any]:
 
 
 def _refuse() -> None:
+    patch.trigger(changed_result=False)
     raise TrainfixError(
         f"{patch.id}: under ZeRO-3, `load_module_only=True` would load no weights from this "
-        "checkpoint, whose shards are missing, on NVMe, or for another number of ranks. Pass "
-        "`load_optimizer_states=False` too, or export the weights with `zero_to_fp32`."
+        "checkpoint, whose shards are missing, on NVMe, or for other ranks or parameter groups. "
+        "Export the weights with `zero_to_fp32`, and load them before `deepspeed.initialize`."
     )

@@ -6,7 +6,7 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.patches.deepspeed import _passes
 from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._library import NEWEST
-from trainfix.patches.deepspeed._outputs import MAKE_HOOK, outputs_of
+from trainfix.patches.deepspeed._outputs import MAKE_HOOK, Edge, outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
 from trainfix.patches.deepspeed._zero import pretending
 
@@ -19,8 +19,10 @@ patch = Patch(
     fix="If a path from the loss to a weight passes no hook, divides the loss instead.",
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
     unpatched="`loss.backward()` did not divide a term of the loss by the accumulation steps.",
-    limits="If you divide that term yourself, turn this patch off. A `backward()` that passes no "
-    "output at all, or those of two engines, is left alone: call `engine.backward(loss)` for it.",
+    limits="A term that the script itself divides by the accumulation steps is left alone. If "
+    "those are 2, or the division is part of a coefficient, turn this patch off. A `backward()` "
+    "that passes no output at all, or those of two engines, is left alone: call "
+    "`engine.backward(loss)` for it.",
     needs=["deepspeed-tensor-backward-scaling"],  # which marks the outputs, and owns their hooks
     fingerprint=Fingerprint(MAKE_HOOK, f"{ENGINE}._backward_prologue_per_tensor", digests=[]),
 )
@@ -32,8 +34,9 @@ def divide_the_whole_loss(original: Original, tensors: Any, *args: Any, **kwargs
     import torch
 
     roots = _passes.roots_of(tensors)
-    engine = _bypassed(_passes.reach_of(roots)) if roots else None
-    if engine is None:
+    edges = _passes.edges_of(roots)
+    engine = _bypassed(_passes.reach_of(edges))
+    if engine is None or _divides_those_terms_itself(edges, engine):
         return original(tensors, *args, **kwargs)
     patch.trigger()
     with torch.enable_grad():
@@ -52,3 +55,16 @@ def _bypassed(reach: _passes.Reach) -> Any:
         return None
     own = not reach.weights.isdisjoint(map(id, engine.module.parameters()))
     return engine if own or reach.hides_weights else None
+
+
+def _divides_those_terms_itself(edges: list[Edge], engine: Any) -> bool:
+    steps = engine.gradient_accumulation_steps()
+    if steps == 2:  # a half is a common coefficient
+        return False
+    terms = [term for edge in edges for term in _passes.terms_of(edge, engine)]
+    rest = [
+        term
+        for term in terms
+        if not _passes.is_divided(term[0], steps) or _passes.reach_of([term]).engines
+    ]
+    return len(rest) < len(terms) and _bypassed(_passes.reach_of(rest)) is None

@@ -7,6 +7,7 @@ from typing import Any, Callable, Iterator
 
 from trainfix.core import sites
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.errors import warn
 from trainfix.core.hooks import Wrap
 from trainfix.patches.deepspeed import _sums
 from trainfix.patches.deepspeed._clearing import Loop
@@ -32,7 +33,7 @@ patch = Patch(
     "part of the model, inside `torch.compile`, or as `weight.grad = None`. Every rank must make "
     "the call. One that the loop makes out of habit stays ignored, unless the sum is not finite: "
     "between micro-batches, if the loop did so after its first one or also clears after its steps; "
-    "or before `engine.step()`, from the second step on, if the loop has done so in every step. "
+    "or straight before `engine.step()`, until a step has gone without the call. "
     "Pipelines, ZenFlow and an optimizer on NVMe are left alone.",
     fingerprint=Fingerprint(f"{ENGINE}.zero_grad", digests=[]),
 )
@@ -50,6 +51,8 @@ class Watch(Loop):
     def __init__(self) -> None:
         super().__init__()
         self.in_deepspeed = False  # whose own calls of zero_grad() discard nothing
+        self.is_undecided = False  # a zero_grad() was ignored, in case `engine.step()` follows
+        self.took_for_a_habit = False  # and it did follow
         self.spares_step = False  # upstream would use what was cleared, if the step came now
         self.spares_sum = False  # or if it came after a further backward pass
         self.restore_overflow: Callable[[], None] | None = None  # one that was cleared, in fp16
@@ -79,11 +82,26 @@ def note_the_pass(original: Original, self: Any, *args: Any, **kwargs: Any) -> A
     watch = _watch(self)
     if watch is None or watch.in_deepspeed:
         return original(self, *args, **kwargs)
+    _settle(self, watch)
     with pretending(watch, in_deepspeed=True):
         result = original(self, *args, **kwargs)
-    watch.note_pass(_counts_micro_batches(self), self.is_gradient_accumulation_boundary())
+    watch.note_pass(_counts_micro_batches(self) or self.is_gradient_accumulation_boundary())
     watch.spares_step, watch.restore_overflow = False, None
     return result
+
+
+@patch.wrap(f"{ENGINE}._backward_prologue", when=HAS_EPILOGUE)
+def note_the_start(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Of a `loss.backward()`."""
+    if self in _watches:
+        _settle(self, _watches[self])
+    return original(self, *args, **kwargs)
+
+
+def _settle(engine: Any, watch: Watch) -> None:
+    """A pass begins, so a `zero_grad()` since the last one came in the place of a step."""
+    if watch.is_undecided:
+        _discard(engine, watch)
 
 
 @patch.wrap(f"{ENGINE}.set_gradient_accumulation_boundary", when=MARKS)
@@ -99,7 +117,8 @@ def note_the_micro_batch(original: Original, self: Any, *args: Any, **kwargs: An
     if watch is None:
         return original(self, *args, **kwargs)
     watch.end_micro_batch()
-    watch.awaits_step = False
+    watch.took_for_a_habit |= watch.is_undecided
+    watch.awaits_step = watch.is_undecided = False
     with pretending(watch, in_deepspeed=True):
         return original(self, *args, **kwargs)
 
@@ -150,16 +169,17 @@ def _step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     with pretending(watch, in_deepspeed=True):
         result = original(self, *args, **kwargs)
     watch.note_step()
+    watch.is_undecided = False
+    if watch.took_for_a_habit and not watch.clears_before_steps:
+        watch.took_for_a_habit = False
+        warn(
+            f"{patch.id}: a `zero_grad()` just before `engine.step()` in the first step looked "
+            "like a habit, so ZeRO kept those gradients. To drop a batch there, skip that call "
+            "of `engine.step()`."
+        )
     if spared and not getattr(self, "overflow", False):
         patch.trigger()
     return result
-
-
-def _note_own_step(inner: Any, *_: Any) -> None:
-    """Under ZeRO it does nothing, so the `zero_grad()` that follows it must not either."""
-    for engine, watch in list(_watches.items()):
-        if inner is engine.optimizer.optimizer and not watch.in_deepspeed:
-            watch.has_gradients = False
 
 
 _ON_ZERO = {
@@ -174,12 +194,9 @@ def _watch(engine: Any) -> Watch | None:
     """The optimizers' classes are not known beforehand: many have subclasses."""
     if engine not in _watches and _is_covered(engine):
         _watches[engine] = Watch()
-        inner = engine.optimizer.optimizer
         for name, hook in _ON_ZERO.items():
             _hook_class(engine.optimizer, name, hook)
-        _hook_class(inner, "zero_grad", _ON_ZERO["zero_grad"])
-        if hasattr(inner, "register_step_pre_hook"):
-            _undos.callback(inner.register_step_pre_hook(_note_own_step).remove)
+        _hook_class(engine.optimizer.optimizer, "zero_grad", _ON_ZERO["zero_grad"])
     return _watches.get(engine)
 
 
@@ -210,25 +227,29 @@ def _clear(concerns: Callable[[Any], bool], called: Any = None) -> None:
             continue
         if _sums.forgets_at_zero_grad(called):
             watch.spares_step = watch.spares_sum = False
+        elif watch.clears_by_habit and _may_be_kept(engine):
+            watch.is_undecided = watch.awaits_step
         else:
             _discard(engine, watch)
 
 
+def _may_be_kept(engine: Any) -> bool:
+    """No loop means to keep a sum that is not finite, unless its loss scale must see that."""
+    return bool(engine.fp16_enabled()) or _sums.are_finite(_sums.of_this_step(engine.optimizer))
+
+
 def _discard(engine: Any, watch: Watch) -> None:
-    optimizer, scales_loss = engine.optimizer, engine.fp16_enabled()
-    if watch.clears_by_habit and (scales_loss or _sums.are_finite(_sums.running(optimizer))):
-        return
+    optimizer, watch.is_undecided = engine.optimizer, False
     if not patch.triggered:
         _note_what_is_spared(engine, watch)
-    if scales_loss and not watch.restore_overflow:
+    if engine.fp16_enabled() and not watch.restore_overflow:
         watch.restore_overflow = _sums.overflow_in(optimizer)
     _sums.clear(optimizer)
 
 
 def _note_what_is_spared(engine: Any, watch: Watch) -> None:
     optimizer = engine.optimizer
-    running = _sums.running(optimizer)
-    everything = [*running, *_sums.handed_over(optimizer)]
+    running, everything = _sums.running(optimizer), _sums.everything(optimizer)
     watch.spares_sum |= _adds_upstream(engine) and any(total.bool().any() for total in running)
     checks = getattr(optimizer, "check_grad_overflow", False) or SKIPS_ANY_NAN.covers_installed()
     if checks and not _sums.are_finite(everything):  # upstream would skip the step

@@ -7,19 +7,20 @@ from trainfix.repros.deepspeed._models import loss_of
 from trainfix.repros.deepspeed._setup import STEPS, Setup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
-SETUP = Setup(accumulation=3)
+SETUP, TOKENS = Setup(accumulation=3), 8  # in each micro-batch
 STICKS = releases("deepspeed", since="0.18.4", fixed="0.19.6")
 
 
-def mixes_the_calls(rank: Rank, divides: bool) -> str:
+def mixes_the_calls(rank: Rank, divides: bool, by_tokens: bool = False) -> str:
     _start.join(rank)
     engine, count = _engine.start(SETUP), SETUP.accumulation
     for micro_step in range(STEPS * count):
         loss = loss_of(engine.module, engine)(micro_step, rank.number)
+        share = loss * TOKENS / (TOKENS * count) if by_tokens else loss / count
         if micro_step % count == 0:
-            engine.backward(loss / count, scale_wrt_gas=False)
+            engine.backward(share, scale_wrt_gas=False)
         else:
-            engine.scale(loss / count if divides else loss).backward()
+            engine.scale(share if divides else loss).backward()
         engine.step()
     return _engine.check(engine.module, engine.optimizer, SETUP)
 
@@ -30,4 +31,7 @@ repro.case("loss.backward()", ranks=2, when=releases("deepspeed", since="0.18.4"
 )
 repro.case("a script that divides the loss itself", ranks=2, healthy=True, when=STICKS)(
     partial(mixes_the_calls, divides=True)
+)
+repro.case("a script that weighs each loss by its tokens", ranks=2, healthy=True, when=STICKS)(
+    partial(mixes_the_calls, divides=True, by_tokens=True)
 )

@@ -1,6 +1,8 @@
 """A loop that runs a bad batch backward, and throws its gradient away with `zero_grad()`."""
 
+import itertools
 from functools import partial
+from typing import Any
 
 from trainfix.repros.deepspeed import _engine, _start
 from trainfix.repros.deepspeed._models import loss_of
@@ -12,16 +14,16 @@ BAD_BATCH, NAN = 99, float("nan")
 ACCUMULATES = releases("deepspeed", fixed="0.17.6") | releases("deepspeed", since="0.18.3")
 
 
-def drops_a_batch(rank: Rank, setup: Setup, factor: float, by: str) -> str:
+def drops_a_batch(rank: Rank, setup: Setup, factor: float, by: str, after: int = 2) -> str:
     _start.join(rank)
     engine = _engine.start(setup)
     clearer = {"engine": engine, "model": engine.module, "optimizer": engine.optimizer}[by]
-    _engine.advance(engine, rank, setup, range(2))
+    _engine.advance(engine, rank, setup, range(after))
     if setup.loop == "manual":
         engine.set_gradient_accumulation_boundary(False)
     engine.backward(loss_of(engine.module, engine)(BAD_BATCH, rank.number) * factor)
     clearer.zero_grad()
-    _engine.advance(engine, rank, setup, range(2, STEPS))
+    _engine.advance(engine, rank, setup, range(after, STEPS))
     return _engine.check(engine.module, engine.optimizer, setup)
 
 
@@ -30,16 +32,26 @@ def clears_by_habit(rank: Rank, setup: Setup) -> str:
     return _engine.train(rank, setup, before_forward=lambda engine: engine.zero_grad())
 
 
-def clears_after_its_own_step(rank: Rank, setup: Setup) -> str:
-    """The lines of a plain loop, which do nothing under ZeRO, stand before `engine.step()`."""
+def clears_before_each_step(rank: Rank, setup: Setup) -> str:
+    """Which does nothing under ZeRO."""
     _start.join(rank)
     engine = _engine.start(setup)
     for step in range(STEPS):
         engine.backward(loss_of(engine.module, engine)(step, rank.number))
-        engine.optimizer.optimizer.step()
         engine.zero_grad()
         engine.step()
     return _engine.check(engine.module, engine.optimizer, setup)
+
+
+def clears_out_of_step(rank: Rank, setup: Setup) -> str:
+    """As a trainer does whose count of micro-batches has drifted from the engine's."""
+    calls = itertools.count()
+
+    def clear(engine: Any) -> None:
+        if next(calls) in (0, 2, 3, 5):
+            engine.module.zero_grad()
+
+    return _engine.train(rank, setup, before_forward=clear)
 
 
 repro = Reproducer(_start.prepare)
@@ -56,12 +68,13 @@ for setup, factor, by in (
     declare = repro.case(f"{setup}: loss * {factor}, {by}.zero_grad()", ranks=2, when=fits)
     declare(partial(drops_a_batch, setup=setup, factor=factor, by=by))
 
+declare = repro.case("the very first batch", ranks=2)
+declare(partial(drops_a_batch, setup=ZERO_2, factor=8.0, by="engine", after=0))
+
 declare = repro.case("zero_grad() out of habit", ranks=2, healthy=True, when=ACCUMULATES)
 declare(partial(clears_by_habit, setup=ZERO_2))
-declare = repro.case(
-    "zero_grad() after a step of the loop's own optimizer",
-    ranks=2,
-    healthy=True,
-    when=releases("torch", since="2.0"),
-)
-declare(partial(clears_after_its_own_step, setup=Setup()))
+declare = repro.case("zero_grad() before every engine.step()", ranks=2, healthy=True)
+declare(partial(clears_before_each_step, setup=_engine.OLD_ZERO2))
+MARKED = Setup(stage=3, accumulation=2, loop="manual")
+declare = repro.case("zero_grad() out of step", ranks=2, healthy=True, when=able_to_run(MARKED))
+declare(partial(clears_out_of_step, setup=MARKED))
