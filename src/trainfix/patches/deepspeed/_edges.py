@@ -52,7 +52,10 @@ EDGES = {
         edge("0.12.3", f"{SCHEDULES}:WarmupCosineLR"),
         Edge("torch", "2.0", "torch.optim.lr_scheduler:LRScheduler"),
     ],
-    "warmup_resume_rate": [edge("0.12.3", f"{SCHEDULES}:WarmupCosineLR")],
+    "warmup_resume_rate": [
+        edge("0.3.9", f"{SCHEDULES}:WarmupLR.get_last_lr"),
+        edge("0.12.3", f"{SCHEDULES}:WarmupCosineLR"),
+    ],
     "zero0_bf16": [edge("0.18.3", f"{ENGINE}._backward_post_hook")],
     "zero0_frozen_decay": [
         edge("0.10.0", f"{ENGINE}._get_gradients_for_reduction", text="requires_grad")

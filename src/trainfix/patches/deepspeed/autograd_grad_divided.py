@@ -20,7 +20,11 @@ patch = Patch(
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
     unpatched="what `torch.autograd.grad` returned was divided by the accumulation steps.",
     limits="If you multiply the result by the accumulation steps yourself, turn this patch off.",
-    fingerprint=Fingerprint(MAKE_HOOK, f"{ENGINE}._backward_prologue_per_tensor", digests=[]),
+    fingerprint=Fingerprint(
+        MAKE_HOOK,
+        f"{ENGINE}._backward_prologue_per_tensor",
+        digests=["1eb0d0172273", "514b7c41ce33", "d4f884cb0222"],
+    ),
 )
 
 

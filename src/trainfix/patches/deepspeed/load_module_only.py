@@ -16,11 +16,13 @@ patch = Patch(
     "loaded whatever the argument says. From then on neither is, and ZeRO-3's weights are nowhere "
     "else.",
     fix="Loads the weights from the shards, and not the optimizer's state.",
-    affects=releases("deepspeed", since="0.5.3", fixed="0.19.9"),
+    affects=releases("deepspeed", since="0.5.5", fixed="0.19.9"),
     unpatched="`load_module_only=True` did not load exactly the model's weights.",
     limits="Under ZeRO-3 it raises an error if the shards are missing, are on NVMe, or were "
     "written by another number of ranks or for other parameter groups.",
-    fingerprint=Fingerprint(f"{ENGINE}.load_checkpoint", digests=[]),
+    fingerprint=Fingerprint(
+        f"{ENGINE}.load_checkpoint", digests=["1f863ce422ca", "2531afbad24b", "4596ea2001ad"]
+    ),
 )
 SKIPS_THE_SHARDS = releases("deepspeed", since="0.13.0")
 _LOSS_SCALE = ("loss_scaler", "dynamic_loss_scale", "overflow")  # which the shards hold too

@@ -19,7 +19,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.15.3", open_through=NEWEST),
     unpatched="gradients that the script had set were clipped by the norm that they had before.",
     limits="An optimizer on NVMe is left alone.",
-    fingerprint=Fingerprint(f"{FRAGMENTS}:safe_set_full_grad", digests=[]),
+    fingerprint=Fingerprint(f"{FRAGMENTS}:safe_set_full_grad", digests=["1a35d4515271"]),
 )
 _offloading: weakref.WeakSet[Any] = weakref.WeakSet()  # ZeRO-1 and ZeRO-2 optimizers
 # For each optimizer that has new norms in this step: its own share's norm before them.

@@ -25,7 +25,9 @@ patch = Patch(
     limits="A script that shares its losses among the micro-batches in another way, such as by a "
     "count of tokens, is left alone. Make every backward call there through the engine.",
     needs=["deepspeed-tensor-backward-scaling"],  # which marks the outputs
-    fingerprint=Fingerprint(f"{ENGINE}._backward_prologue_per_tensor", digests=[]),
+    fingerprint=Fingerprint(
+        f"{ENGINE}._backward_prologue_per_tensor", digests=["3ce5a9b8e9e6", "68e8b3c046f0"]
+    ),
 )
 patch.wrap(MAKE_HOOK)(_passes.note_the_engine)
 _given_a_share: weakref.WeakSet[Any] = weakref.WeakSet()  # engines, in their last backward call

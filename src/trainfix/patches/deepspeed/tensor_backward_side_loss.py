@@ -24,7 +24,11 @@ patch = Patch(
     "that passes no output at all, or those of two engines, is left alone: call "
     "`engine.backward(loss)` for it.",
     needs=["deepspeed-tensor-backward-scaling"],  # which marks the outputs, and owns their hooks
-    fingerprint=Fingerprint(MAKE_HOOK, f"{ENGINE}._backward_prologue_per_tensor", digests=[]),
+    fingerprint=Fingerprint(
+        MAKE_HOOK,
+        f"{ENGINE}._backward_prologue_per_tensor",
+        digests=["1eb0d0172273", "514b7c41ce33", "d4f884cb0222"],
+    ),
 )
 patch.wrap(MAKE_HOOK)(_passes.note_the_engine)
 

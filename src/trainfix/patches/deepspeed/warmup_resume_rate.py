@@ -19,9 +19,14 @@ patch = Patch(
     fix="Moves each group whose rate is still the scheduler's to the rate for the loaded count.",
     affects=releases("deepspeed", since="0.3.1", open_through=NEWEST, untested_since="0"),
     unpatched="the first step after a load was not taken at the schedule's learning rate.",
-    fingerprint=Fingerprint(f"{WARMUP}.load_state_dict", f"{COSINE}.load_state_dict", digests=[]),
+    fingerprint=Fingerprint(
+        f"{WARMUP}.load_state_dict",
+        f"{COSINE}.load_state_dict",
+        digests=["39de1b568283", "7f007bacb0ee", "ac42d59097c6"],
+    ),
 )
 HAS_COSINE = releases("deepspeed", since="0.12.3")
+KEEPS_ITS_RATES = releases("deepspeed", since="0.3.9")
 # For each scheduler, the rates that it was given. A rate that is set later is another object.
 _given: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
@@ -30,12 +35,12 @@ _given: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 @patch.wrap(f"{WARMUP}.load_state_dict", outside=["deepspeed-warmup-first-step"])
 @patch.wrap(f"{COSINE}.load_state_dict", when=HAS_COSINE, outside=["deepspeed-warmup-first-step"])
 def follow_the_count(original: Original, self: Any, sd: Any) -> None:
-    before = self.last_batch_iteration
+    before, own = self.last_batch_iteration, _own_rates(self)
     original(self, sd)
-    if self.last_batch_iteration == before or not hasattr(self, "_last_lr"):
+    if self.last_batch_iteration == before or not own:
         return
     groups, given = self.optimizer.param_groups, []
-    for group, last, due in zip(groups, self._last_lr, _rates_due(self)):
+    for group, last, due in zip(groups, own, _rates_due(self)):
         if group["lr"] is last and last != due:
             group["lr"] = last * 0.0 + due  # a new object, and a tensor stays one
             given.append(group["lr"])
@@ -53,7 +58,15 @@ def notice_the_step(original: Original, self: Any, *args: Any, **kwargs: Any) ->
     return original(self, *args, **kwargs)
 
 
+def _own_rates(scheduler: Any) -> Any:
+    """The very objects that the scheduler last gave the groups."""
+    if KEEPS_ITS_RATES.covers_installed() or scheduler.last_batch_iteration < 0:
+        return getattr(scheduler, "_last_lr", [])
+    pairs = zip(scheduler.optimizer.param_groups, scheduler.get_lr())
+    return [group["lr"] if group["lr"] == rate else None for group, rate in pairs]
+
+
 def _rates_due(scheduler: Any) -> Any:
     if scheduler.last_batch_iteration >= 0:
         return scheduler.get_lr()
-    return getattr(scheduler, "min_lrs", [0.0] * len(scheduler._last_lr))
+    return getattr(scheduler, "min_lrs", [0.0] * len(scheduler.optimizer.param_groups))

@@ -19,7 +19,9 @@ patch = Patch(
     unpatched="the loss scale was lowered at an overflow that `hysteresis` allows.",
     limits="A config that does not name `hysteresis` is left alone, and so is a run whose "
     "checkpoint was written without this patch.",
-    fingerprint=Fingerprint(f"{HALF_OPTIMIZER}._update_scale", digests=[]),
+    fingerprint=Fingerprint(
+        f"{HALF_OPTIMIZER}._update_scale", digests=["1c0da1160c56", "372a119aa508", "49f62daa4b3f"]
+    ),
 )
 
 

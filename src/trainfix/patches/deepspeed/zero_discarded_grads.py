@@ -35,7 +35,7 @@ patch = Patch(
     "between micro-batches, if the loop did so after its first one or also clears after its steps; "
     "or straight before `engine.step()`, until a step has gone without the call. "
     "Pipelines, ZenFlow and an optimizer on NVMe are left alone.",
-    fingerprint=Fingerprint(f"{ENGINE}.zero_grad", digests=[]),
+    fingerprint=Fingerprint(f"{ENGINE}.zero_grad", digests=["a05eb9bda4be"]),
 )
 HAS_EPILOGUE = releases("deepspeed", since="0.18.3")
 MARKS = releases("deepspeed", since="0.5.8")
@@ -202,7 +202,7 @@ def _watch(engine: Any) -> Watch | None:
 
 def _is_covered(engine: Any) -> bool:
     optimizer = engine.optimizer
-    if not _sums.keeps_sums(optimizer) or engine.pipeline_parallelism:
+    if not _sums.keeps_sums(optimizer) or hasattr(type(engine), "train_batch"):  # a pipeline
         return False
     return not any(getattr(optimizer, flag, False) for flag in ("zenflow", "swap_optimizer"))
 

@@ -67,8 +67,8 @@ def load_into_other_groups(rank: Rank) -> None:
         training.require_close(_start.full_weights(model), saved, tolerance=1e-6)
 
 
-for stage in (2, 3, 0):
+for stage in (2, 3):
     setup = STOCK._replace(stage=stage)
-    when = able_to_run(setup) & releases("deepspeed", since="0.5.3")
-    declare = repro.case(f"stage={stage}", ranks=2, healthy=not stage, when=when)
-    declare(partial(load_and_step, setup=setup))
+    when = able_to_run(setup) & releases("deepspeed", since="0.5.5")  # before, it crashes
+    repro.case(f"stage={stage}", ranks=2, when=when)(partial(load_and_step, setup=setup))
+_engine.add_case(repro, STOCK._replace(stage=2, resume=True), healthy=True)
