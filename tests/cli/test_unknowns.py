@@ -69,7 +69,7 @@ def test_old_deepspeed_is_warned_of_both(tmp_path):
 def test_the_newest_deepspeed_is_warned_of_the_grids_exceptions(tmp_path):
     (tmp_path / "pins").write_text("deepspeed==0.20.3")
     faults = json.loads(in_process("audit", "--json", tmp_path / "pins").stdout)["faults"]
-    listed = {"deepspeed-zero3-rank-unused", "deepspeed-tensor-backward-side-loss"}
+    listed = {"deepspeed-zero3-rank-unused"}
     assert listed <= {one["id"] for one in faults if one["verdict"] == "affected"}
 
 

@@ -55,7 +55,12 @@ LOOPS = {
             "stage=1 accumulation=2 backward=tensor : apply step",
             "stage=1 accumulation=2 precision=fp16-fp32-sum offload=yes : batch two-backwards",
         ],
-        "cured": [RETAINED],
+        "cured": [
+            RETAINED,
+            "stage=2 accumulation=2 : discard(by=model) step",
+            "stage=2 accumulation=2 backward=tensor : discard step",
+            "stage=2 : step discard-and-go-on step",
+        ],
         "masked": ["stage=1 clipping=yes : step two-backwards(order=retained)"],
     },
     "0.18.5": {

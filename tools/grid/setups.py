@@ -67,12 +67,12 @@ KEPT = [
     Setup(stage=2, ranks=3, weights="zero-size", precision="bf16"),
     Setup(stage=3, accumulation=2, output="tuple", loop="tensor"),
     Setup(stage=3, accumulation=2, loop="forwards-first"),
+    Setup(accumulation=2, output="side-loss", loop="tensor"),
 ]
 # What the default patches leave wrong, and the patch whose limits say why.
 EXCEPTIONS = {
     Setup(stage=2, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
     Setup(stage=3, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
-    Setup(accumulation=2, output="side-loss", loop="tensor"): "deepspeed-tensor-backward-scaling",
 }
 
 
@@ -103,7 +103,7 @@ def _runs(setup: Setup, release: str) -> bool:
 
 
 def coverable(row: pairwise.Row, release: str) -> bool:
-    """A listed exception would hide any other fault in its row."""
+    """This one pair is left to its own set-up in KEPT."""
     return supported(row, release) and (row.get("loop"), row.get("output")) != (
         "tensor",
         "side-loss",
