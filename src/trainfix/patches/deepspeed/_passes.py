@@ -24,8 +24,9 @@ class Reach(NamedTuple):
 def engine_of(manager: Any) -> Any:
     """The engine of an `OutputBackwardHookManager`, if its hooks divide."""
     engine = getattr(manager.preprocess_per_tensor_fn, "__self__", None)
-    divides = engine is not None and engine.gradient_accumulation_steps() > 1
-    return engine if divides and not engine.pipeline_parallelism else None
+    if engine is None or engine.pipeline_parallelism:
+        return None
+    return engine if engine.gradient_accumulation_steps() > 1 else None
 
 
 def note_the_engine(original: Original, self: Any, tensor: Any) -> Any:
@@ -82,9 +83,9 @@ def is_divided(node: Any, steps: int) -> bool:
     while _only_scales(node):
         number = getattr(node, "_saved_other", None)
         is_free = not getattr(number, "ndim", 0) and getattr(number, "is_cpu", True)  # to read
-        if number is not None and is_free:
-            if float(number) == (steps if node.name().startswith("Div") else 1 / steps):
-                return True
+        share = steps if node.name().startswith("Div") else 1 / steps
+        if number is not None and is_free and float(number) == share:
+            return True
         node = node.next_functions[0][0]
     return False
 

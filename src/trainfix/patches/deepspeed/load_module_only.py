@@ -40,9 +40,10 @@ def load_the_weights(original: Original, self: Any, load_dir: Any, tag: Any, **o
         return loaded
     if not SKIPS_THE_SHARDS.covers_installed():
         _module_only[self] = loaded[1].get("global_steps")
-    elif hasattr(self.optimizer, "fp32_partitioned_groups_flat"):
-        if not (self.load_universal_checkpoint() or options.get("custom_load_fn")):
-            _load_shards(self, load_dir, tag, loaded[1].get("param_shapes"))
+        return loaded
+    has_another_loader = self.load_universal_checkpoint() or options.get("custom_load_fn")
+    if hasattr(self.optimizer, "fp32_partitioned_groups_flat") and not has_another_loader:
+        _load_shards(self, load_dir, tag, loaded[1].get("param_shapes"))
     return loaded
 
 

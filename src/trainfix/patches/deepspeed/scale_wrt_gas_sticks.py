@@ -37,11 +37,10 @@ _given_a_share: weakref.WeakSet[Any] = weakref.WeakSet()  # engines, in their la
 def note_the_share(
     original: Original, self: Any, loss: Any, retain_graph: bool = False, scale_wrt_gas: bool = True
 ) -> Any:
-    steps = self.gradient_accumulation_steps()
+    steps, node = self.gradient_accumulation_steps(), getattr(loss, "grad_fn", None)
     _given_a_share.discard(self)
-    if steps > 1 and not scale_wrt_gas:
-        if _passes.is_divided(getattr(loss, "grad_fn", None), steps):
-            _given_a_share.add(self)
+    if steps > 1 and not scale_wrt_gas and _passes.is_divided(node, steps):
+        _given_a_share.add(self)
     return original(self, loss, retain_graph, scale_wrt_gas)
 
 
