@@ -7,6 +7,7 @@ import functools
 import gc
 import importlib
 import itertools
+import logging
 import os
 import time
 import traceback
@@ -30,7 +31,13 @@ from trainfix.repros.deepspeed import _start
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH
 from trainfix.repros.kit.reproducer import CannotRun, Rank
 
+LAST_WORDS = "trainfix's last words: "  # a patch cannot raise in a rank that is stuck, and ends it
 _triggers: dict[str, bool] = {}  # by id: whether it claimed a correction
+
+
+class _LastWords(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        os.write(2, f"{LAST_WORDS}{record.getMessage()}\n".encode())
 
 
 def apply(patches: Sequence[str]) -> None:
@@ -44,6 +51,7 @@ def apply(patches: Sequence[str]) -> None:
         notices.forget()
 
     trainfix.Patch.trigger = noted  # type: ignore[method-assign,assignment]
+    logging.getLogger("trainfix").addHandler(_LastWords(logging.ERROR))
     os.environ[DISABLE] = "0"
     trainfix.apply()
     if patches:

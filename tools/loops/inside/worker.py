@@ -13,9 +13,11 @@ from tools.loops.inside import judge, ranks
 from tools.loops.inside.crew import Crew
 from tools.loops.loop import Loop
 from tools.loops.setups import DEEPSPEED
+from tools.loops.verdicts import REFUSAL
 from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT
 from trainfix.repros.kit.supervisor import leave
 
+PATIENCE = 40  # glances: the guard of the ranks takes two seconds to find one that is stuck
 LOOPS_A_CREW = 100
 LOST_A_PEER = re.compile("Connection (reset|closed) by peer|Broken pipe")
 
@@ -32,7 +34,7 @@ class Worker:
         reusable = setup.framework == DEEPSPEED and not fresh and not applies_late
         start = functools.partial(ranks.serve, patches=self._patches, joins=setup.engine)
         waiting = self._crews.pop(setup.ranks, None) if reusable else None
-        crew = waiting or Crew(setup.ranks, start)
+        crew = waiting or Crew(setup.ranks, start, PATIENCE)
         request = {"loop": loop, "applies_late": applies_late, "off": off}
         answers = crew.ask(request, gives_up=lambda answer: "verdict" in answer)
         result = _joint_result(answers, setup.ranks, crew)
@@ -67,6 +69,9 @@ def _joint_result(answers: list[dict[str, Any]], size: int, crew: Crew) -> dict[
     if first and not LOST_A_PEER.search(first["detail"]):
         return {**result, **{key: first[key] for key in ("verdict", "detail", "trace")}}
     if first or crew.has_lost_a_rank:
+        last_words = crew.output().partition(ranks.LAST_WORDS)[2].partition("\n")[0]
+        if last_words:
+            return {**result, "verdict": REFUSAL, "detail": last_words}
         return {**result, "verdict": CRASH, "detail": "a rank died", "trace": crew.output()}
     if len(answers) < size:
         return {**result, "verdict": HANG, "detail": f"{size - len(answers)} of {size} ranks wait"}
