@@ -2,14 +2,15 @@ from trainfix.setups import common, occasional, rare
 
 SETUPS = {
     "distributed-tensor": common("adding any adapter"),
-    "expert-as-layer": rare("layers_to_transform with experts"),
     "import-cache": common("any import of peft"),
     "import-old-accelerate": common("any import of peft"),
     "lorafa-scaling": rare("LoRA-FA with several ranks or alphas"),
     "loraplus-embedding": rare("LoRA+ on an embedding"),
     "merge-lora-bias": rare("merging with lora_bias=True"),
     "newer-adapter": occasional("loading a newer PEFT's adapter"),
-    "pattern-keys": rare("rank_pattern with alpha_pattern"),
+    "misread-patterns": rare(
+        "layers_to_transform with experts, or rank_pattern with alpha_pattern"
+    ),
     "rslora-rescaled": rare("rescaling an rsLoRA adapter"),
     "scaled-embedding-dora": rare("merging DoRA on Gemma's embedding"),
     "scaled-embedding-merge": rare("merging LoRA on Gemma's embedding"),

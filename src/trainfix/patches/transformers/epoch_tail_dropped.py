@@ -9,7 +9,7 @@ from trainfix.core.footing import STEPS
 from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._lending import lent
 from trainfix.patches.transformers._schedule_length import early_end
-from trainfix.patches.transformers._step import filling, origin, owner, planning
+from trainfix.patches.transformers._step import filling, origin, owner, planning, windows
 from trainfix.patches.transformers._step.run import Run
 
 patch = Patch(
@@ -38,7 +38,7 @@ def round_up(run: Run, steps: int, batches: int) -> int:
     given = None if getattr(trainer, "_created_lr_scheduler", False) else trainer.lr_scheduler
     makers = trainer.create_scheduler, trainer.create_optimizer_and_scheduler
     if trainer.args.max_steps > 0:  # the run is as long either way
-        is_on = patch.is_on() or (not run.steps_at_the_epochs_end and patch.corrects())
+        is_on = patch.is_on() or (not windows.end_with_the_epoch(run) and patch.corrects())
     elif patch.is_on() and _end_of_a_shorter(given, run, steps):
         return steps
     elif patch.is_on() and not origin.is_librarys(*makers):

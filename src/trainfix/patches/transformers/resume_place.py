@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
-from trainfix.patches.transformers._step import owner, planning
+from trainfix.patches.transformers._step import owner, planning, windows
 from trainfix.patches.transformers._step.run import Run
 
 patch = Patch(
@@ -55,7 +55,7 @@ class _StepsAnEpoch(int):
             return as_planned
         epoch, batch = divmod(round(trained), self.batches)
         # Up to trainfix 0.5, the recorded epoch counted what a short window was filled with.
-        place = epoch, batch - batch % size if self.run.steps_at_the_epochs_end else batch
+        place = epoch, batch - batch % size if windows.end_with_the_epoch(self.run) else batch
         epochs_at_least, steps_at_least = divmod(step, int(self) + 1)
         fits = (epochs_at_least, steps_at_least * size) <= place < as_planned
         if fits and step < (state.max_steps or math.inf):

@@ -7,7 +7,7 @@ import contextvars
 from typing import TYPE_CHECKING, Any, Callable, Iterator, TypeVar
 
 from trainfix.core.data_workers import declared
-from trainfix.core.declaration import CRASH, Patch, releases
+from trainfix.core.declaration import CRASH, Patch
 from trainfix.core.errors import warn
 from trainfix.core.notices import SMALL
 from trainfix.patches.transformers._loader import loader_of
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from trainfix.patches.transformers._step.step import Step
 
 COUNT = "num_items_in_batch"
-STEPS_AT_THE_EPOCHS_END = releases("transformers", since="4.47")
 _COUNTERS = ("get_batch_samples", "_get_num_items_in_batch")
 
 _current: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)
@@ -137,11 +136,6 @@ class Run:
     @property
     def engine(self) -> Any:
         return engine_of(self.trainer)
-
-    @property
-    def steps_at_the_epochs_end(self) -> bool:
-        """Else it counts its windows across epochs."""
-        return self.once(STEPS_AT_THE_EPOCHS_END.covers_installed)
 
     @property
     def has_trls_loss(self) -> bool:

@@ -10,7 +10,13 @@ from trainfix.patches._lending import lent
 from trainfix.patches.transformers._step import filling, origin
 from trainfix.patches.transformers._step.run import Run, Window, usual_steps
 
+STEPS_AT_THE_EPOCHS_END = releases("transformers", since="4.47")
 STEPS_AT_EVERY_WINDOW = releases("transformers", since="5.27.1")
+
+
+def end_with_the_epoch(run: Run) -> bool:
+    """Else Trainer counts its windows across epochs."""
+    return run.once(STEPS_AT_THE_EPOCHS_END.covers_installed)
 
 
 def following(run: Run) -> ContextManager[None]:
@@ -43,7 +49,7 @@ def following(run: Run) -> ContextManager[None]:
 def _is_one_step(run: Run, size: int) -> bool:
     """Whether Trainer steps after these batches, and on no others."""
     steps = run.trainer.args.gradient_accumulation_steps
-    if not run.steps_at_the_epochs_end:
+    if not end_with_the_epoch(run):
         is_short_epoch = size == run.epoch_length and not run.trainer.is_deepspeed_enabled
         return run.fetched % steps == 0 and (size == steps or is_short_epoch)
     if size == steps or run.once(STEPS_AT_EVERY_WINDOW.covers_installed):
