@@ -8,7 +8,7 @@ FAULTS = [
         SILENT,
         releases("trl", since="0.25", fixed="1.7"),
         "The experimental `GOLDTrainer` and `DistillationTrainer` do not divide their loss by the "
-        "accumulation steps. Read from source",
+        "accumulation steps. A run of the first gets a warning, and one of the second none",
         "Set `trainer.model_accepts_loss_kwargs = False`.",
     ),
     Fault(
