@@ -75,6 +75,7 @@ DEFAULT_SINCE = {
     "deepspeed-moe-topk-drops": "0.4.0",
     "deepspeed-muon-bf16-optimizer": "0.6.0",
     "deepspeed-muon-loss-scale": "0.6.0",
+    "deepspeed-muon-lost-momentum": "0.6.0",
     "deepspeed-muon-offload": "0.6.0",
     "deepspeed-muon-partial": "0.4.0",
     "deepspeed-muon-without-zero": "0.4.0",

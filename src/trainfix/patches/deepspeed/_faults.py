@@ -16,13 +16,6 @@ FAULTS = [
         "Run every layer on every rank. From 0.6.4 on, `deepspeed-rank-unused-guard` stops it.",
     ),
     Fault(
-        "deepspeed-muon-lost-momentum",
-        SILENT,
-        deepspeed(since="0.19.7", fixed="0.19.8"),
-        "Under ZeRO-1 or ZeRO-2, Muon keeps the momentum of only the last matrix of a partition",
-        "Use DeepSpeed 0.19.8.",
-    ),
-    Fault(
         "deepspeed-pipe-tuple-checkpoint-crash",
         CRASH,
         deepspeed(since="0.18.5", open_through=NEWEST),
