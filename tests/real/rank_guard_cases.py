@@ -91,6 +91,27 @@ def replicas_evaluate_apart(rank):
     require(len(optimizer.param_groups[0]["params"]) == 4, "the optimizer lost its weights")
 
 
+@fsdp2_case("HSDP's replicas may average in a group of their own making", ranks=2)
+def own_group(rank):
+    """As libraries for fault tolerance do: torch.distributed has no record of it."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    training.join_ranks(rank)
+    dist, model, plain = torch.distributed, training.Net(), training.Net()
+    store = dist.PrefixStore("replicas", dist.distributed_c10d._get_default_store())
+    mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("replicate", "shard"))
+    groups = [dist.ProcessGroupGloo(store, rank.number, 2), mesh.get_group(1)]
+    with mock.patch.object(mesh, "get_group", groups.__getitem__):
+        fully_shard(model, mesh=mesh)
+    model(0, rank.number).backward()
+    fsdp2.sgd(model).step()
+    got = {name: one.to_local().detach() for name, one in model.named_parameters()}
+    start = training.weights_of(plain)
+    want = training.train_plainly(plain, fsdp2.sgd(plain).step, 1, 2, 1)
+    training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
+
+
 def sharded(rank, model):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -109,6 +130,27 @@ def no_sync(rank):
             model(step, route).backward()
         optimizer.step()
         optimizer.zero_grad()
+
+
+@fsdp2_case("some ranks may step a sharded model of their own", ranks=2)
+def own_sharded_model(rank):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    model, plain = sharded(rank, training.Net()), training.Net()
+    alone = init_device_mesh("cpu", (2, 1), mesh_dim_names=("apart", "shard"))["shard"]
+    side = fully_shard(training.Net(), mesh=alone)
+    rank.must_end_within(20)
+    for micro_step in range(2):
+        (model(micro_step, rank.number) / 2).backward()
+        if rank.number == 0:
+            side(micro_step, 0).backward()
+            fsdp2.sgd(side).step()
+    fsdp2.sgd(model).step()
+    got = {name: one.full_tensor().detach() for name, one in model.named_parameters()}
+    start = training.weights_of(plain)
+    want = training.train_plainly(plain, fsdp2.sgd(plain).step, 1, 2, 2)
+    training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
 
 
 @fsdp2_case("FSDP2 with optimizers inside backward pays one check a step", ranks=2)

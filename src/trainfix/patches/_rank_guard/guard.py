@@ -132,7 +132,11 @@ def _difference_in(group: Any, traces: Sequence[Trace]) -> str:
 def _ranks_of(group: Any) -> tuple[int, ...]:
     import torch.distributed as dist
 
-    if dist.get_backend(group) == "fake":  # one process that only plays a rank
+    try:
+        backend = dist.get_backend(group)
+    except (ValueError, RuntimeError):  # made outside torch.distributed, so its ranks are unknown
+        return ()
+    if backend == "fake":  # one process that only plays a rank
         return ()
     if group is _or_world(None):
         return tuple(range(dist.get_world_size()))

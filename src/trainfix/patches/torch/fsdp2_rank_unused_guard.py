@@ -33,7 +33,8 @@ patch = Patch(
     limits=f"{shared.LIMITS} HSDP on a part of the ranks, as beside tensor parallelism, has no "
     "group that spans it, and pays two all-reduces. A loop with no `torch.optim.Optimizer` has "
     "only the comparison through the store. Optimizers that step inside the backward pass are "
-    "checked at its end. A rank may not skip a step that the others take.",
+    "checked at its end. A rank may not skip a step that others with the same weights take. A "
+    "group that was made outside `torch.distributed` is not compared.",
     fingerprint=Fingerprint(
         f"{GROUP}.post_backward",
         digests=["1f99bb80f4ab", "815734c0c736", "afdc39ca00a9", "b41df57b410e", "fac2d0da401d"],
@@ -45,6 +46,7 @@ _numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _suffixes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 # The groups that have reduced since the last step, each with its device.
 _unchecked: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_mesh_ranks: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 _step_hooks: list[Any] = []
 
 
@@ -115,23 +117,32 @@ def _check_at_the_step(groups: list[Any], device: Any) -> None:
 def _before_a_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     import torch
 
-    params = (one for group in optimizer.param_groups for one in group["params"])
-    # An optimizer of plain tensors may be one rank's own.
-    if not _unchecked or not any(hasattr(one, "device_mesh") for one in params):
+    if not _unchecked:
         return
+    compare = functools.partial(_compare_the_ranks, _ranks_that_step(optimizer))
     if torch._C._current_graph_task_id() == -1:
-        _compare_the_ranks()
+        compare()
     else:  # an optimizer for each weight, inside backward: the first of these calls does for all
-        torch.autograd.Variable._execution_engine.queue_callback(_compare_the_ranks)
+        torch.autograd.Variable._execution_engine.queue_callback(compare)
 
 
-def _compare_the_ranks() -> None:
+def _ranks_that_step(optimizer: Any) -> set[int]:
+    """Only those that share its weights are known to step too."""
+    params = (one for group in optimizer.param_groups for one in group["params"])
+    meshes = {one.device_mesh for one in params if hasattr(one, "device_mesh")}
+    for mesh in meshes:
+        if mesh not in _mesh_ranks:
+            _mesh_ranks[mesh] = mesh.mesh.flatten().tolist()
+    return set().union(*(_mesh_ranks[mesh] for mesh in meshes))
+
+
+def _compare_the_ranks(stepping: set[int]) -> None:
     import torch
 
-    due = sorted(_unchecked.items(), key=lambda one: -one[0].size())
-    _unchecked.clear()
+    due = [one for one in _unchecked.items() if stepping.issuperset(guard.ranks_of(one[0]))]
     checked: list[set[int]] = []
-    for group, device in due:
+    for group, device in sorted(due, key=lambda one: -one[0].size()):
+        del _unchecked[group]
         if group not in torch.distributed.distributed_c10d._world.pg_map:  # since destroyed
             continue
         ranks = set(guard.ranks_of(group))
