@@ -15,6 +15,7 @@ from trainfix.core import notices
 from trainfix.patches._lightning import gathering
 from trainfix.repros._lightning import fitting
 from trainfix.repros._lightning.fitting import BATCH_SIZE, SAMPLES
+from trainfix.repros._lightning.resume_mid_epoch import Rows, Stream
 from trainfix.repros._lightning.resume_random_state import drawing, seeded_fit
 from trainfix.repros.kit.reproducer import require
 
@@ -114,13 +115,17 @@ def two_ranks(rank):
 def saves_alone(rank):
     model = drawing(PACKAGE)()
     seeded_fit(PACKAGE, model, shuffled(), **fitting.on_ranks(PACKAGE, rank))
-    gathering.WAIT_SECONDS, start = 0.5, time.monotonic()
-    if rank.number == 0:
-        model.trainer.save_checkpoint(rank.scratch / "alone")
-    else:
-        model.trainer.strategy.barrier()
+    gathering.WAIT_SECONDS, waits = 4, []
+    for _ in range(3):
+        start = time.monotonic()
+        if rank.number == 0:
+            model.trainer.save_checkpoint(rank.scratch / "alone")
+        else:
+            model.trainer.strategy.barrier()
+        waits.append(time.monotonic() - start)
     saved = torch.load(rank.scratch / "alone", weights_only=True)["trainfix"]["random"]
-    require(saved["ranks"] == {} and time.monotonic() - start < 60, "one rank's state is saved")
+    require(saved["ranks"] == {}, "one rank's state is saved")
+    require(min(waits[1:]) < 0.9, f"the saves took {waits} seconds")
 
 
 class Log(logging.Handler):
@@ -134,13 +139,14 @@ class Log(logging.Handler):
 
 
 def under(patches, folder=None, resume=None):
-    """It meets the bugs of the order and of the updates. Five batches make a window and a rest."""
+    """It meets the bug of the short window. Five batches make two windows and a rest."""
     trainfix.revert()
     notices.forget()
     trainfix.apply(defaults=patches)
-    model = drawing(PACKAGE, folder)()
-    seen = seeded_fit(PACKAGE, model, shuffled(range(10)), resume, accumulate_grad_batches=2)
-    return seen, model.weight.item()
+    model = fitting.recorder(PACKAGE, folder)()
+    loader = DataLoader(range(10), BATCH_SIZE)
+    seeded_fit(PACKAGE, model, loader, resume, accumulate_grad_batches=2)
+    return model.weight.item()
 
 
 def in_a_remote_store(path, has_note=True):
@@ -157,21 +163,61 @@ def in_a_remote_store(path, has_note=True):
 
 @repro.case("begun under today's defaults, and resumed under the old")
 def to_the_old(rank):
-    seen, weight = under(TODAY, rank.scratch)
+    weight = under(TODAY, rank.scratch)
     log = Log()
     got = under(OLD, resume=in_a_remote_store(rank.scratch / "step-4"))
-    require(got == (seen[7:], weight), f"it ends at {got[1]}, for {weight}")
+    require(got == weight, f"it ends at {got}, for {weight}")
     require(sum("this run keeps" in one for one in log.lines) == 1, f"it says {log.lines}")
 
 
 @repro.case("begun under the old defaults, with a note or with none, and resumed under today's")
 def to_todays(rank):
-    under(OLD, rank.scratch)
-    want = under(OLD, resume=rank.scratch / "step-4")
+    want = under(OLD, rank.scratch)
     for has_note in (True, False):
         log, folder = Log(), rank.scratch / str(has_note)
         got = under(TODAY, folder, in_a_remote_store(rank.scratch / "step-4", has_note))
-        require(got == want, f"it ends at {got[1]}, for {want[1]}")
+        require(got == want, f"it ends at {got}, for {want}")
         require(sum("this run keeps" in one for one in log.lines) == 1, f"it says {log.lines}")
         noted = torch.load(folder / "step-6", weights_only=True)["trainfix"]["patches"]
         require(not any(on for one, on in noted.items() if "lightning" in one), f"it notes {noted}")
+
+
+def resumed_from(folder, name, first, second, is_patched=False):
+    """The rows of the run that saved and of its resume, and what trainfix says of their order."""
+    trainfix.revert()
+    if is_patched:
+        trainfix.apply()
+    options = {"max_epochs": 2, "val_check_interval": 1}
+    unbroken = seeded_fit(PACKAGE, fitting.recorder(PACKAGE, folder)(), first, **options)
+    require(("trainfix" in torch.load(folder / name)) == is_patched, "the wrong run saved it")
+    trainfix.apply()
+    log = Log()
+    got = seeded_fit(PACKAGE, fitting.recorder(PACKAGE)(), second, folder / name, **options)
+    return [*map(int, unbroken)], [*map(int, got)], [one for one in log.lines if " skips " in one]
+
+
+@repro.case("a checkpoint written without trainfix")
+def without_trainfix(rank):
+    loaders = [(fitting.shuffled, 6), (shuffled, 1), (lambda: DataLoader(Rows(), BATCH_SIZE), 5)]
+    for loader, batches in loaders:
+        folder = rank.scratch / str(batches)
+        unbroken, got, _ = resumed_from(folder, f"step-{batches}", loader(), loader())
+        want = unbroken[batches * BATCH_SIZE :]
+        require(got == want, f"after {batches} batches it trains on {got}, for {want}")
+
+
+@repro.case("scripts that skip for themselves, where no saved batch can show it")
+def skips_unseen(rank):
+    turned = [*range(BATCH_SIZE, SAMPLES), *range(BATCH_SIZE)]
+    scripts = [
+        (Rows(), DataLoader(Rows(), BATCH_SIZE, sampler=turned), False),
+        (Rows(), DataLoader(Rows(BATCH_SIZE), BATCH_SIZE), False),
+        (Rows(), DataLoader(torch.utils.data.Subset(Rows(), turned), BATCH_SIZE), False),
+        (Stream(), DataLoader(Stream(BATCH_SIZE), BATCH_SIZE), False),
+        (Rows(noise=0.5), DataLoader(Rows(BATCH_SIZE, noise=0.5), BATCH_SIZE), True),
+    ]
+    for at, (rows, rest, is_patched) in enumerate(scripts):
+        first, folder = DataLoader(rows, BATCH_SIZE), rank.scratch / str(at)
+        _, got, said = resumed_from(folder, "validation-1", first, rest, is_patched)
+        require(got[:6] == turned[:6], f"script {at} trains on {got}")
+        require(len(said) == 1 and "skips no batch" in said[0], f"script {at} is told {said}")

@@ -64,6 +64,8 @@ def train(setup: Setup, rank: Rank) -> str:
     resumed = _fit(setup, rank, str(rank.scratch / SAVED[setup.resume]))
     again = training.weights_of(resumed.network)
     _require_same(setup, again, got, "resumed ")
+    rest = unbroken.draws[len(unbroken.draws) - len(resumed.draws) :]
+    require(resumed.draws == rest, "the resumed run's rows have other random draws")
     return training.digest(got) + training.digest(again)
 
 
@@ -87,7 +89,7 @@ def _fit(setup: Setup, rank: Rank, resume: str | None = None) -> Module:
         **dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False),
         **(fitting.on_ranks(PACKAGE, rank) if setup.ranks > 1 else {}),
     )
-    validation = DataLoader(model.Rows(2))
+    validation = DataLoader([(0,), (1,)])
     if setup.validation == "none":
         trainer.limit_val_batches = 0
     trainer.fit(module, _loader(setup), validation, ckpt_path=resume)

@@ -15,7 +15,7 @@ CLIP_NORM = 0.1  # below every gradient norm of these runs
 
 
 class Rows(torch.utils.data.Dataset):
-    """Each is its number and, in a worker, a draw from each generator. The loss uses none."""
+    """Each is its number, and a draw from each generator, which the loss does not use."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -24,8 +24,6 @@ class Rows(torch.utils.data.Dataset):
         return self.count
 
     def __getitem__(self, number: int) -> Any:
-        if torch.utils.data.get_worker_info() is None:
-            return number, torch.zeros(0)
         limit = 2**62
         draws = [
             int(torch.randint(limit, ())),

@@ -15,7 +15,8 @@ def declare(package: Package, newest: str) -> Patch:
         affects=package.releases(open_through=newest),
         unpatched="Fabric replaced the epoch that the script gave its sampler with its own count.",
         limits="The script must call `set_epoch` after a resume: Fabric saves no epoch. A "
-        "loader whose count of passes the script has set is left alone.",
+        "loader whose count of passes the script has set is left alone. Its checkpoints hold no "
+        "footing: a run begun without this patch takes the script's epochs from its next resume.",
         fingerprint=Fingerprint(iterate, digests=["908ba75af0cd"]),
     )
     fabric_passes.follow_the_script(patch, iterate, loaders.samplers_of)

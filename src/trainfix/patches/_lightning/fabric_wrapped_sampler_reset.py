@@ -17,7 +17,8 @@ def declare(package: Package, newest: str) -> Patch:
         affects=releases(package.library, since="2.6.1", open_through=newest),
         unpatched="Fabric replaced the epoch of the script's own sampler with its count of passes, "
         "so a resumed run repeated the first epochs' samples.",
-        limits="The sampler must keep that number as `epoch`.",
+        limits="The sampler must keep that number as `epoch`. Fabric's checkpoints hold no "
+        "footing: a run begun without this patch takes the script's epochs from its next resume.",
         fingerprint=Fingerprint(
             iterate,
             f"{package.fabric}.utilities.distributed:DistributedSamplerWrapper.set_epoch",

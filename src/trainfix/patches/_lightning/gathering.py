@@ -9,11 +9,13 @@ from __future__ import annotations
 import json
 import sys
 import time
+import traceback
 import weakref
 from typing import Any
 
 WAIT_SECONDS = 10.0
-_saves_alone: weakref.WeakSet[Any] = weakref.WeakSet()  # trainers whose last wait was in vain
+# By trainer, and by the calls that led to a save: the place at which the others did not join it.
+_missed: weakref.WeakKeyDictionary[Any, dict[Any, list[int]]] = weakref.WeakKeyDictionary()
 
 
 def by_rank(trainer: Any, mine: Any) -> dict[str, Any]:
@@ -31,27 +33,35 @@ def by_rank(trainer: Any, mine: Any) -> dict[str, Any]:
         store.set(_key(rank), json.dumps([place, mine]))
         store.add(f"{_key(rank)}/exists", 1)
         return parts
-    deadline = time.monotonic() + (1 if trainer in _saves_alone else WAIT_SECONDS)
-    for other in range(1, size):
+    missed, others = _missed.setdefault(trainer, {}), range(1, size)
+    calls = tuple((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    # A rank that was only late has left its part since.
+    last = missed.pop(calls, None)
+    is_joint = last is None or any(_posted(store, one)[0] in (last, place) for one in others)
+    deadline = time.monotonic() + WAIT_SECONDS * is_joint
+    for other in others:
         part = _awaited(store, other, place, deadline)
         if part is None:
-            _saves_alone.add(trainer)
+            missed[calls] = place
             return {}
         parts[str(other)] = part
-    _saves_alone.discard(trainer)
     return parts
 
 
 def _awaited(store: Any, rank: int, place: list[int], deadline: float) -> Any:
     while True:
-        if store.add(f"{_key(rank)}/exists", 0):  # `get` would block
-            theirs, part = json.loads(store.get(_key(rank)))
-            if theirs == place:
-                store.set(_key(rank), json.dumps([None, None]))
-                return part
-        if time.monotonic() > deadline:
+        theirs, part = _posted(store, rank)
+        if theirs == place:
+            store.set(_key(rank), json.dumps([None, None]))
+            return part
+        if time.monotonic() >= deadline:
             return None
         time.sleep(0.005)
+
+
+def _posted(store: Any, rank: int) -> Any:
+    exists = store.add(f"{_key(rank)}/exists", 0)  # `get` would block
+    return json.loads(store.get(_key(rank))) if exists else [None, None]
 
 
 def _key(rank: int) -> str:

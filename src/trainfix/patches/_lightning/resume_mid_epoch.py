@@ -5,13 +5,24 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
 from trainfix.core.errors import warn
-from trainfix.core.footing import ORDER
 from trainfix.patches._footing import lightning as footing
-from trainfix.patches._lightning import Package, loaders
+from trainfix.patches._lightning import Package, loaders, plain_order
 from trainfix.patches._lightning.openings import Openings
 
 ENTRY = "opening"
 _NOTHING = object()
+_UNSURE = (
+    "skips the batches that were trained on, as torch's sampler has started over. The checkpoint "
+    "cannot confirm it: if the dataset moves on by itself on a resume, turn this patch off."
+)
+_UNKNOWN = (
+    "skips no batch: the checkpoint cannot show whether the loader has started over. If the script "
+    "does not restore its place, this epoch may repeat rows."
+)
+_ELSEWHERE = (
+    "skips no batch: the loader does not open as it did in the checkpoint's epoch. If the script "
+    "does not restore its place, seed its order."
+)
 
 
 def declare(package: Package, newest: str) -> Patch:
@@ -29,16 +40,16 @@ def declare(package: Package, newest: str) -> Patch:
         "opened that epoch. One that opens with another has its own place, and is left alone.",
         affects=package.releases(open_through=newest),
         needs=[sampler_epoch],
-        footing=ORDER,
         unpatched="a resume in mid-epoch repeated the first batches of that epoch, and left out "
         "its last.",
         limits="Reading those batches takes time, once. Nothing is skipped, with a warning, if the "
         "order cannot be had again, as from a stream or a sampler with an unseeded generator of "
         "its own. Does nothing if a loader, its sampler or its dataset has `load_state_dict`, or "
-        "`training_step` takes `dataloader_iter`. A dataset that both augments its rows at random "
-        "and shifts its own indices on a resume is not seen to skip: give it that method. "
-        "Gradients that were being accumulated are not "
-        "in a checkpoint.",
+        "`training_step` takes `dataloader_iter`. If the checkpoint was written without this "
+        "patch, or the rows' augmentation cannot be replayed, it warns, and skips only under "
+        "torch's own samplers, if the dataset holds no count of the run's steps or rows. Name "
+        "the patch to have such a checkpoint skip under any loader. Gradients that were being "
+        "accumulated are not in a checkpoint.",
         fingerprint=Fingerprint(
             f"{loop}.on_run_start",
             f"{loop}.reset",
@@ -60,8 +71,7 @@ def declare(package: Package, newest: str) -> Patch:
     @patch.wrap(f"{footing.connector_of(package)}.dump_checkpoint")
     def save_the_opening(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
         checkpoint, trainer = original(self, *args, **kwargs), self.trainer
-        if patch.is_on(trainer):
-            footing.add(checkpoint, {ENTRY: known.get(trainer) or openings.of(trainer.fit_loop)})
+        footing.add(checkpoint, {ENTRY: known.get(trainer) or openings.of(trainer.fit_loop)})
         return checkpoint
 
     @patch.wrap(f"{fit_loop}.teardown")
@@ -77,10 +87,11 @@ def declare(package: Package, newest: str) -> Patch:
             # Before 2.5, Lightning winds back an epoch that is not completed, and ends it again.
             is_over = epochs.completed == epochs.ready or hasattr(self, "restarted_on_epoch_end")
             if not batches._num_ready_batches_reached():  # the old limit cut it short
-                if patch.corrects(self.trainer):
-                    for count in (epochs, self.epoch_progress.current):
-                        count.processed = count.completed = count.ready - 1
-            elif is_over and patch.corrects(self.trainer):
+                patch.trigger()
+                for count in (epochs, self.epoch_progress.current):
+                    count.processed = count.completed = count.ready - 1
+            elif is_over:
+                patch.trigger()
                 self._restarting = batches.restarting = False
         original(self)
 
@@ -103,40 +114,38 @@ def declare(package: Package, newest: str) -> Patch:
         known[trainer] = footing.saved(trainer, ENTRY)
         is_read = openings.of(trainer.fit_loop) is not None  # by the script, to skip for itself
         if self._num_ready_batches_reached():
-            if patch.is_on(trainer) if trained == counted else patch.corrects(trainer):
-                _count(self.batch_progress, trained)
-                data_fetcher.done, data_fetcher.batches = True, []
-        elif not patch.is_on(trainer):
-            patch.corrects(trainer)
-        elif not is_read and has_started_over(trainer, data_fetcher):
+            if trained != counted:
+                patch.trigger()
+            _count(self.batch_progress, trained)
+            data_fetcher.done, data_fetcher.batches = True, []
+        elif not is_read and has_started_over(trainer, data_fetcher, trained):
             left = trainer.num_training_batches - trained
             share = min(trained, left) / (trained + left) or None  # a stream has no length
-            patch.corrects(trainer, by=share, of="that epoch's rows")
+            patch.trigger(by=share, of="that epoch's rows")
             _count(self.batch_progress, trained)
             data_fetcher.fetched, data_fetcher.done = 1 + len(data_fetcher.batches), False
             for _ in range(trained - 1):
                 next(data_fetcher, None)
 
-    def has_started_over(trainer: Any, fetcher: Any) -> bool:
+    def has_started_over(trainer: Any, fetcher: Any, trained: int) -> bool:
         """If so, the first batch has been read. The first rank decides for all."""
         then, first = footing.saved(trainer, ENTRY), next(fetcher, _NOTHING)
         now, decide = openings.of(trainer.fit_loop), trainer.strategy.broadcast
-        if decide(not then or (now == then and any(then.values()))):
+        if decide(bool(then and now == then and any(then.values()))):
             return True
+        is_unknown = not then
         # The same indices gave another batch: its rows are augmented, or the dataset has moved.
-        if decide(bool(now and now["order"] and now["order"] == then["order"])):
+        if decide(bool(then and now and now["order"] and now["order"] == then["order"])):
             fetched = fetcher.fetched
             first, fetcher.fetched = next(iter(fetcher), _NOTHING), fetched
-            if decide(openings.of(trainer.fit_loop) != now):
-                return True
-        if first is not _NOTHING:
+            is_unknown = openings.of(trainer.fit_loop) != now
+        is_named = patch.choice.is_named and not then
+        skips = decide(is_named or (is_unknown and plain_order.starts_over(trainer, trained)))
+        if not skips and first is not _NOTHING:
             openings.give_back(fetcher, first)
-        if trainer.is_global_zero:
-            warn(
-                f"{patch.id} skips no batch: the loader does not open as it did in the "
-                "checkpoint's epoch. If the script does not restore its place, seed its order."
-            )
-        return False
+        if trainer.is_global_zero and not is_named:
+            warn(f"{patch.id} {_UNSURE if skips else _UNKNOWN if is_unknown else _ELSEWHERE}")
+        return bool(skips)
 
     return patch
 

@@ -5,7 +5,6 @@ import weakref
 from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
-from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import lightning as footing
 from trainfix.patches._lightning import Package
 
@@ -21,11 +20,11 @@ def declare(package: Package, newest: str) -> Patch:
         cause="A checkpoint from an epoch's end is written before that scheduler's step.",
         fix="Saves the metric, and takes the step after `on_train_start`, unless the script has.",
         affects=package.releases(open_through=newest),
-        footing=UPDATES,
         unpatched="`ReduceLROnPlateau` never saw the metric of the checkpoint's epoch, and missed "
         "any cut of the rate in it.",
         limits="The step is still missed by a checkpoint from before the metric is known, such as "
-        "one from `on_train_batch_end` of the epoch's last batch.",
+        "one from `on_train_batch_end` of the epoch's last batch, and by one written without this "
+        "patch.",
         fingerprint=Fingerprint(f"{loop}.on_advance_end", digests=["0c8b2978ddfe", "a59b842c04f8"]),
     )
     footing.keep(patch, package)
@@ -48,7 +47,7 @@ def declare(package: Package, newest: str) -> Patch:
         fit_loop = trainer.fit_loop
         is_open = ended_at.get(fit_loop, fit_loop.total_batch_idx) != fit_loop.total_batch_idx
         due = _due(trainer) if is_open and trainer.state.fn == "fit" else {}
-        if due and patch.is_on(trainer) and (fit_loop in ending or trainer.validating):
+        if due and (fit_loop in ending or trainer.validating):
             metrics = (
                 trainer.callback_metrics if fit_loop in ending else _known_by_now(trainer, due)
             )
@@ -66,16 +65,13 @@ def declare(package: Package, newest: str) -> Patch:
         trainer, progress = self.trainer, self.epoch_loop.scheduler_progress
         ended_at[self] = self.total_batch_idx
         configs, owed = _plateaus(trainer), footing.saved(trainer, ENTRY) or []
-        for at, steps, metric in owed if patch.is_on(trainer) else []:
+        for at, steps, metric in owed:
             if at in configs and configs[at].scheduler.last_epoch == steps:
-                patch.corrects(trainer)
+                patch.trigger()
                 value = sys.modules["torch"].tensor(metric, dtype=sys.modules["torch"].float64)
                 progress.increment_ready()
                 trainer.lightning_module.lr_scheduler_step(configs[at].scheduler, value)
                 progress.increment_completed()
-        has_met_it = configs and self.epoch_loop._num_ready_batches_reached()
-        if has_met_it and footing.resumes(trainer) and not patch.is_on(trainer):
-            patch.corrects(trainer)
 
     return patch
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
 from trainfix.core.errors import warn
-from trainfix.core.footing import ORDER
 from trainfix.patches._footing import lightning as footing
 from trainfix.patches._lending import lent
 from trainfix.patches._lightning import Package, gathering, generators
@@ -26,12 +25,12 @@ def declare(package: Package, newest: str) -> Patch:
         "own `generator`, and puts them back. A script that gives a resumed run another seed, "
         "with `seed_everything` or in a hook, keeps it.",
         affects=package.releases(open_through=newest),
-        footing=ORDER,
         unpatched="a resumed run drew other random numbers than an unbroken one: with a fixed "
         "seed, those of its first epochs again.",
         limits="It adds 15 to 45 kB a rank to a checkpoint. Nothing is restored on another number "
-        "of ranks, or if a rank did not join the save within ten seconds. Persistent workers, and "
-        "generators that the script holds elsewhere, start afresh.",
+        "of ranks, from a checkpoint written without this patch, or if a rank did not join the "
+        "save within ten seconds. A line that saves on the first rank alone waits so once. "
+        "Persistent workers, and generators that the script holds elsewhere, start afresh.",
         fingerprint=Fingerprint(
             f"{connector}.dump_checkpoint", digests=["4ffdbc7d4ff6", "69b8129fb883", "845923830a30"]
         ),
@@ -60,7 +59,7 @@ def declare(package: Package, newest: str) -> Patch:
     @patch.wrap(f"{connector}.dump_checkpoint")
     def save_the_states(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
         checkpoint, trainer = original(self, *args, **kwargs), self.trainer
-        if trainer in courses and patch.is_on(trainer) and footing.can_be_resumed(checkpoint):
+        if trainer in courses and footing.can_be_resumed(checkpoint):
             ranks = gathering.by_rank(trainer, courses[trainer].to_save(trainer))
             footing.add(checkpoint, {ENTRY: {"size": trainer.world_size, "ranks": ranks}})
         return checkpoint
@@ -78,7 +77,7 @@ def declare(package: Package, newest: str) -> Patch:
     @patch.wrap(f"{loops}.fetchers:_PrefetchDataFetcher.__iter__")
     def open_a_pass(original: Original, self: Any) -> Any:
         trainer = trainer_of(self)
-        if trainer is None or not patch.is_on(trainer):
+        if trainer is None:
             return original(self)
         unfetched.add(id(self))
         return courses[trainer].iterate(trainer, lambda: original(self))
@@ -137,16 +136,15 @@ def declare(package: Package, newest: str) -> Patch:
         if self.total_batch_idx != batches:
             del untried[id(trainer)]
             has_drawn = bool(states) and generators.state_of(trainer) != states[0]
-            is_met = courses[trainer].has_restored or not patch.is_on(trainer)
-            if is_met and (has_drawn or _shuffles(trainer)):
-                patch.corrects(trainer)
+            if courses[trainer].has_restored and (has_drawn or _shuffles(trainer)):
+                patch.trigger()
 
     return patch
 
 
 def _this_ranks(patch: Patch, trainer: Any) -> Any:
     entry = footing.saved(trainer, ENTRY)
-    if entry is None or entry["size"] != trainer.world_size or not patch.is_on(trainer):
+    if entry is None or entry["size"] != trainer.world_size:
         return None
     if not entry["ranks"] and trainer.is_global_zero:
         warn(f"{patch.id} restores no random state: not every rank joined this checkpoint's save.")
