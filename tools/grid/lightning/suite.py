@@ -11,8 +11,6 @@ def suite_of(library: str, module: str) -> Suite:
         "tools.grid.lightning.cases",
         since="2.0",
         variables={"GRID_PACKAGE": module},
-        # Clipping undoes its factor.
-        hidden={f"{library.replace('_', '-')}-short-last-window": "clipping=True"},
     )
 
 

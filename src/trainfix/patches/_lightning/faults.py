@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from trainfix.core.faults import CRASH, Fault, releases
+from trainfix.core.faults import CRASH, SILENT, Fault, releases
 from trainfix.patches._lightning import Package
 
 
 def declare(package: Package, newest: str) -> list[Fault]:
     return [
+        Fault(
+            package.patch_id("resume-skips-validation"),
+            SILENT,
+            releases(package.library, since="2.5", open_through=newest),
+            "A resume from an `every_n_train_steps` checkpoint skips a validation that is due at "
+            "that step, so the best checkpoint and early stopping miss its metric",
+            "Resume from a checkpoint that was saved after that validation.",
+        ),
         Fault(
             package.patch_id("static-graph-manual-no-sync"),
             CRASH,

@@ -13,6 +13,7 @@ SETUPS = {
     "resume-random-state": common("a resume with dropout or shuffling"),
     "resume-sampler-epoch": common("a resume with shuffled data"),
     "resume-scheduler-step": common("a resume with a scheduler"),
+    "resume-skips-validation": occasional("a resume at a validation's step"),
     "resume-weights-only": common("a resume with a config saved"),
     "short-last-window": common("accumulation, a short last window"),
     "static-graph-manual": rare("static_graph, manual optimization"),

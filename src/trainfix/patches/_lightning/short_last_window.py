@@ -97,11 +97,12 @@ class _ShortStep:
         self._settle()  # if the last batch had no loss
         norm, self._norm = self._norm, None
         if norm is not None:
-            ratio = _norm_of(self._gradients()) / (norm or math.inf)
+            now = _norm_of(self._gradients())
+            ratio = now / (norm or math.inf)
             scales = (1.0, self._scaler.get_scale() if self._scaler else 1.0)
             is_twice = any(math.isclose(ratio * one, self._due, rel_tol=0.02) for one in scales)
-            if self._as_on_the_first_rank(is_twice):
-                self._scale(1 / self._due)  # a hook has done it too
+            if self._as_on_the_first_rank(is_twice or now / self._due > _top_norm(self._trainer)):
+                self._scale(1 / self._due)  # a hook has done it too, or clipping will undo it
             else:
                 self._patch.corrects(self._trainer, by=1 - 1 / self._due, of="that step's gradient")
         return self._clip(*args, **kwargs)
@@ -138,6 +139,14 @@ def _is_lightnings_window(trainer: Any) -> bool:
     """LBFGS compares the gradient with the loss, in a closure that it calls again and again."""
     is_lbfgs = isinstance(trainer.optimizers[0], sys.modules["torch"].optim.LBFGS)
     return not (trainer.strategy.handles_gradient_accumulation or is_lbfgs)
+
+
+def _top_norm(trainer: Any) -> float:
+    """That to which Lightning's own hook clips."""
+    hook = getattr(trainer.lightning_module.configure_gradient_clipping, "__qualname__", "")
+    is_by_norm = hook.startswith("LightningModule.") and trainer.gradient_clip_algorithm != "value"
+    limit = trainer.gradient_clip_val or 0
+    return float(limit) if is_by_norm and limit > 0 else math.inf
 
 
 def _norm_of(gradients: list[Any]) -> float:
