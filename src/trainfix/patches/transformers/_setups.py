@@ -43,7 +43,7 @@ SETUPS = {
     "resume-last-window": common("a mid-epoch resume, accumulation", Trait.ACCUMULATION),
     "resume-loss-scale": occasional("a resume in fp16", Trait.FP16),
     "resume-place": common("a resume with accumulation", Trait.ACCUMULATION),
-    "resume-shuffled": common("a resume in mid-epoch"),
+    "resume-shuffled": occasional("a mid-epoch resume of an older run"),
     "resume-weights-only": common("any resume of Trainer"),
     "router-loss-undivided": occasional("experts with accumulation", Trait.ACCUMULATION),
     "scheduler-options": rare("inverse_sqrt with a timescale"),
