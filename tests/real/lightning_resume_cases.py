@@ -165,7 +165,7 @@ def in_a_remote_store(path, has_note=True):
 def to_the_old(rank):
     weight = under(TODAY, rank.scratch)
     log = Log()
-    got = under(OLD, resume=in_a_remote_store(rank.scratch / "step-4"))
+    got = under(OLD, resume=in_a_remote_store(rank.scratch / "epoch-0"))
     require(got == weight, f"it ends at {got}, for {weight}")
     require(sum("this run keeps" in one for one in log.lines) == 1, f"it says {log.lines}")
 
