@@ -315,6 +315,7 @@ def test_an_error_that_a_slip_gives_too_says_so(diagnose):
         ("transformers-mean-of-means cannot count a step's labels ahead", "num_workers"),
         ("Trainer's loop was replaced, and trainfix saw none of its steps.", "trainfix check"),
         ("ZeRO-3 skipped a layer that it had prefetched.", "every rank"),
+        ("lightning-resume-mid-epoch skips no batch: the loader does not open", "whole line"),
     ],
 )
 def test_its_other_warnings_get_a_next_step(diagnose, line, step):

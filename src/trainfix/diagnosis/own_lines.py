@@ -35,6 +35,9 @@ _ADVICE = {
     ),
     rb"[\w-]+ leaves this run short": "Make your schedule for the steps that it gives.",
     rb".{0,500}? holds no state of its sampler": "None: only the rest of that epoch is affected.",
+    rb"[\w-]+(:| skips| restores no| left| runs the| let| cannot tell if) |the export lacks": (
+        "Read the whole line: it says what was left as it is, and what to do."
+    ),
     rb"cannot (write|compare) ": "The job went on without that record. Remove the cause it gives.",
     rb"[\w-]+ came too late": "Call apply() before the first backward pass.",
     rb"[\w-]+ cannot tell whether your loss": (

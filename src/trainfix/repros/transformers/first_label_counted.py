@@ -12,6 +12,7 @@ from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._prompts import ROWS as SHORT
 from trainfix.repros.transformers._prompts import after_the_prompt, prompted
 from trainfix.repros.transformers._trainer import gpt2, llama
+from trainfix.repros.transformers.smoothing_unshifted import of_another_name
 
 repro = Reproducer(whole.prepare)
 case = partial(whole.case, gradient_accumulation_steps=1, per_device_train_batch_size=4)
@@ -45,6 +46,14 @@ own("a loss of your own")(case(gpt2, ROWS, loss_func=over_the_count))
 own("one that takes them off itself")(case(gpt2, ROWS, loss_func=partial(over_the_count, less=4)))
 own("one that scores in place")(case(gpt2, ROWS, whole.unshifted_loss, in_place))
 own("labels that are shifted", healthy=True)(case(gpt2, SHIFTED, whole.unshifted_loss, in_place))
+own("and smoothed in place", healthy=True)(
+    case(
+        of_another_name,
+        SHIFTED,
+        partial(whole.unshifted_loss, label_smoothing=0.1),
+        label_smoothing_factor=0.1,
+    )
+)
 own("a mean of your own", healthy=True)(case(gpt2, ROWS, loss_func=mean))
 
 

@@ -21,7 +21,9 @@ class FirstLabels:
 
     def __init__(self, run: Run, patch: Patch) -> None:
         self._run, self._patch = run, patch
-        self._are_unscored: bool | None = True if run.is_stock else None
+        # Label smoothing takes the place of the head's loss, and may score the labels in place.
+        self._is_the_heads = run.is_stock and run.trainer.label_smoother is None
+        self._are_unscored: bool | None = True if self._is_the_heads else None
         self._is_count_used: bool | None = None  # until the trial
         self._trial = contextlib.ExitStack()
         run.overrides.callback(self._trial.close)
@@ -71,7 +73,7 @@ class FirstLabels:
         self._trial.enter_context(lent(vars(accelerator), "backward", look_first))
 
     def _judge(self, terms: list[graph.Term]) -> None:
-        undone = [] if self._run.is_stock else self._to_undo(terms)
+        undone = [] if self._is_the_heads else self._to_undo(terms)
         for node, factor in undone if self._patch.is_on() else ():
             graph.scale_at(node, factor)
         if undone:
