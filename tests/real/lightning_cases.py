@@ -1,11 +1,12 @@
 """Lightning's patches together: with two ranks, several loaders, and loaders that keep state."""
 
+import pytorch_lightning as pl
 import torch
 from omegaconf import OmegaConf
 from torch.optim.lr_scheduler import ExponentialLR
 from torch.utils.data import DataLoader, DistributedSampler
 
-from trainfix.repros._lightning import fitting
+from trainfix.repros._lightning import fitting, short_last_window
 from trainfix.repros._lightning.fitting import BATCH_SIZE, BATCHES, fit, recorder, shuffled
 from trainfix.repros.kit.reproducer import require
 
@@ -118,6 +119,22 @@ def bookmarked(rank):
     return got
 
 
+@repro.case("a script that reads past the trained batches in a hook", healthy=True)
+def reads_past(rank):
+    def skipping(package, folder=None):
+        class Skipping(recorder(package, folder)):
+            def on_train_start(self):
+                fetcher = self.trainer.fit_loop._data_fetcher
+                for _ in range(self.global_step):
+                    next(fetcher)
+                    fetcher.fetched -= 1
+
+        return Skipping
+
+    options = {"max_epochs": 2, "val_check_interval": 1}
+    return same_rest(rank, shuffled, {"validation-1": 2}, skipping, options.copy)
+
+
 class Seeds(torch.utils.data.Dataset):
     def __getitem__(self, index):
         return index + torch.utils.data.get_worker_info().seed % 2**32
@@ -175,3 +192,26 @@ def configs(rank):
     fit(PACKAGE, model, shuffled(), max_epochs=1)
     loaded = type(model).load_from_checkpoint(rank.scratch / "epoch-1").hparams.settings
     require(loaded == config and loaded.net.again == 0.1, f"the config is {loaded}")
+
+
+@repro.case("a short last window under a loss scale, which a hook may have scaled already")
+def loss_scale(rank):
+    for scales in ("nothing", "loss", "backward", "gradient"):
+        plugin = pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+        short_last_window.moved(PACKAGE, rank, range(6), scales, plugins=plugin)
+
+
+@repro.case("a short last window on two ranks, whose losses have other divisors", ranks=2)
+def short_on_ranks(rank):
+    class Counting(recorder(PACKAGE)):
+        def training_step(self, batch, batch_idx):
+            tokens = 1 if self.global_rank and batch_idx == 4 else 8
+            return -self.weight.expand(tokens).sum() / tokens
+
+    model, options = Counting(), fitting.on_ranks(PACKAGE, rank)
+    fit(PACKAGE, model, DataLoader(range(10)), max_epochs=1, accumulate_grad_batches=4, **options)
+    require(model.weight == 2, f"on rank {rank.number} the weight moved {model.weight.item()}")
+    options = {**fitting.on_ranks(PACKAGE, rank), "strategy": "ddp_find_unused_parameters_true"}
+    short_last_window.moved(
+        PACKAGE, rank, range(6), "loss", use_distributed_sampler=False, **options
+    )

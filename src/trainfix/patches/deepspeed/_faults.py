@@ -11,115 +11,16 @@ FAULTS = [
     Fault(
         "deepspeed-zero3-rank-unused",
         SILENT,
-        deepspeed(since="0.3.12", open_through=NEWEST),
+        deepspeed(since="0.3.12", fixed="0.6.4"),
         "ZeRO-3 mixes up weights, hangs or crashes when the ranks run different layers",
-        "Run every layer on every rank, or use `set_z3_leaf_modules`. The opt-in "
-        "`deepspeed-rank-unused-guard` turns it into an error.",
+        "Run every layer on every rank. From 0.6.4 on, `deepspeed-rank-unused-guard` stops it.",
     ),
     Fault(
-        "deepspeed-warmup-resume-rate",
+        "deepspeed-muon-lost-momentum",
         SILENT,
-        deepspeed(since="0.15.3", open_through=NEWEST),
-        "After a resume without the optimizer's state, a warm-up scheduler takes the first step at "
-        "its lowest rate",
-        "After loading, call `scheduler.step(scheduler.last_batch_iteration)`.",
-    ),
-    Fault(
-        "deepspeed-tensor-backward-side-loss",
-        SILENT,
-        deepspeed(since="0.18.3", open_through=NEWEST),
-        "`loss.backward()` with accumulation does not divide a loss term that bypasses the model's "
-        "outputs",
-        "Call `engine.backward(loss)`.",
-    ),
-    Fault(
-        "deepspeed-scale-wrt-gas-sticks",
-        SILENT,
-        deepspeed(since="0.18.4", fixed="0.19.6"),
-        "After `engine.backward(loss, scale_wrt_gas=False)`, `loss.backward()` no longer divides "
-        "by the accumulation steps",
-        "Make every backward call through the engine.",
-    ),
-    Fault(
-        "deepspeed-zero-discarded-grads",
-        SILENT,
-        deepspeed(since="0.2.0", open_through=NEWEST),
-        "ZeRO steps with a gradient that `zero_grad()` threw away: ZeRO-1 once it has reduced it, "
-        "ZeRO-2, and ZeRO-3 unless the call is the optimizer's. The patches correct this for a "
-        "call in the place of `engine.step()`: before 0.20.2 under ZeRO-3 or offload, and from "
-        "0.17.6 to 0.19.9 otherwise",
-        "Decide to skip a batch before its backward call.",
-    ),
-    Fault(
-        "deepspeed-autograd-grad-divided",
-        SILENT,
-        deepspeed(since="0.18.3", open_through=NEWEST),
-        "With accumulation, what `torch.autograd.grad` returns through the engine's output is "
-        "divided by the accumulation steps, which also spoils a gradient penalty",
-    ),
-    Fault(
-        "deepspeed-muon-offload",
-        SILENT,
-        deepspeed(since="0.17.6", fixed="0.19.8"),
-        "With optimizer offload under ZeRO-1 or ZeRO-2, Muon is plain SGD",
-        "Keep the optimizer on the GPU.",
-    ),
-    Fault(
-        "deepspeed-muon-loss-scale",
-        SILENT,
-        deepspeed(since="0.17.6", fixed="0.19.8"),
-        "In fp16 under ZeRO-1 or ZeRO-2, Muon's update is divided by the loss scale",
-        "Train in bf16.",
-    ),
-    Fault(
-        "deepspeed-muon-bf16-optimizer",
-        SILENT,
-        deepspeed(since="0.17.6", fixed="0.19.8"),
-        "Under ZeRO-1 in bf16 with float32 accumulation, Muon is plain SGD",
-        "Use ZeRO-2.",
-    ),
-    Fault(
-        "deepspeed-moe-fused-clipping",
-        SILENT,
-        deepspeed(since="0.14.1", fixed="0.19.8"),
-        "In half precision without ZeRO, FusedAdam clips a mixture of experts by the norm of the "
-        "experts' weights, and not of their gradients",
-        "Use ZeRO-1 or ZeRO-2.",
-    ),
-    Fault(
-        "deepspeed-zero-to-fp32-integer-buffers",
-        SILENT,
-        deepspeed(since="0.4.2", fixed="0.19.8"),
-        "`zero_to_fp32` exports integer buffers as float32, which rounds values over 2**24",
-        "Take such buffers from the checkpoint's `model_states` file.",
-    ),
-    Fault(
-        "deepspeed-zero-to-fp32-frozen",
-        SILENT,
-        deepspeed(since="0.3.14", fixed="0.9.1"),
-        "`zero_to_fp32` leaves out the weights that are not in the optimizer, such as frozen ones",
-        "Load those from their source, and the export over them.",
-    ),
-    Fault(
-        "deepspeed-zero-to-fp32-tied",
-        SILENT,
-        deepspeed(since="0.9.5", fixed="0.10.1", untested_since="0.3.14"),
-        "`zero_to_fp32` leaves out the second name of a tied weight",
-        "Load the export with `strict=False` into a model whose weights are tied.",
-    ),
-    Fault(
-        "deepspeed-hpz-accumulation",
-        SILENT,
-        deepspeed(since="0.10.0", fixed="0.13.5"),
-        "With `zero_hpz_partition_size` and accumulation, the later micro-batches run on wrong "
-        "weights",
-        "Leave `zero_hpz_partition_size` at 1.",
-    ),
-    Fault(
-        "deepspeed-zero0-hysteresis",
-        SILENT,
-        deepspeed(since="0.3.1", fixed="0.19.9"),
-        "fp16 without ZeRO ignores `hysteresis`, and lowers the loss scale at every overflow",
+        deepspeed(since="0.19.7", fixed="0.19.8"),
+        "Under ZeRO-1 or ZeRO-2, Muon keeps the momentum of only the last matrix of a partition",
+        "Use DeepSpeed 0.19.8.",
     ),
     Fault(
         "deepspeed-pipe-tuple-checkpoint-crash",

@@ -49,6 +49,7 @@ SETUPS = {
     "import-torch-elastic": common("any import of deepspeed"),
     "import-torch-six": common("any import of deepspeed"),
     "integer-params-refused": rare("integer parameters", Trait.DEEPSPEED),
+    "load-module-only": rare("ZeRO, a load with load_module_only", Trait.ZERO),
     "mics-skipped-layer": rare("MiCS with a skipped layer", Trait.ZERO3, Trait.MICS),
     "moe-clipping": rare("clipping experts in float32, no ZeRO", Trait.ZERO0, Trait.FP32),
     "moe-expert-scale": rare("expert parallelism", Trait.DEEPSPEED),
@@ -59,6 +60,7 @@ SETUPS = {
         "Muon with float32 accumulation", Trait.ZERO1, Trait.MUON, Trait.BF16
     ),
     "muon-loss-scale": rare("Muon in fp16 under ZeRO-1 or 2", Trait.ZERO12, Trait.MUON, Trait.FP16),
+    "muon-lost-momentum": rare("Muon with several matrices", Trait.ZERO12, Trait.MUON),
     "muon-offload": rare("Muon with optimizer offload", Trait.ZERO12, Trait.MUON, Trait.OFFLOAD),
     "muon-partial": rare("Muon under ZeRO-1 or 2", Trait.ZERO12, Trait.MUON),
     "muon-without-zero": rare("Muon without ZeRO", Trait.ZERO0, Trait.MUON),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import math
+from functools import partial
 from typing import Any
 
 import torch
 
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 EPOCHS = 7
 SCHEDULERS: dict[str, dict[str, Any]] = {
@@ -53,15 +54,99 @@ def require_same_rates(name: str, before_step: bool) -> list[list[float]]:
 
 
 repro = Reproducer(sgd)  # the first optimizer imports the compiler
+# Before, `last_epoch` named the epoch to go on with, and not the one before it.
+case = partial(repro.case, when=releases("torch", since="1.4"))
 
 
-@repro.case("saved after the scheduler's step")
+@case("saved after the scheduler's step")
 def saved_after(rank: Rank) -> None:
     for name in SCHEDULERS:
         if hasattr(torch.optim.lr_scheduler, name):
             require_same_rates(name, before_step=False)
 
 
-@repro.case("saved before it, so that the constructor's step is due", healthy=True)
+@case("saved before it, so that the constructor's step is due", healthy=True)
 def saved_before(rank: Rank) -> list[Any]:
     return [require_same_rates(name, True) for name in ("StepLR", "MultiStepLR", "LambdaLR")]
+
+
+def divide(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] /= 0.5
+
+
+def reset(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    optimizer.load_state_dict(saved["optimizer"])
+
+
+def step_back(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    scheduler.step(scheduler.last_epoch)
+
+
+def load_the_scheduler(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    scheduler.load_state_dict(saved["scheduler"])
+
+
+def nothing(optimizer: Any, scheduler: Any, saved: Any) -> None:
+    pass
+
+
+def require_halving(before: Any = nothing, after: Any = nothing, lower: int = 0) -> list[float]:
+    """Resume after 3 epochs, and read the rates of the next from how far the weight moves."""
+    build, optimizer = partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5), sgd()
+    scheduler, got = build(optimizer), []
+    for epoch in range(6):
+        if epoch == 3:
+            saved = {"optimizer": optimizer.state_dict(), "scheduler": scheduler.state_dict()}
+            optimizer = sgd()
+            optimizer.load_state_dict(saved["optimizer"])
+            before(optimizer, None, saved)
+            scheduler = build(optimizer, last_epoch=epoch - 1 - lower)
+            after(optimizer, scheduler, saved)
+        weight = optimizer.param_groups[0]["params"][0]
+        weight.data.zero_()
+        weight.grad = -torch.ones(1)
+        optimizer.step()
+        scheduler.step()
+        got.append(weight.item())
+    require(got == [0.5**epoch for epoch in range(6)], f"the rates are {got}")
+    return got
+
+
+@case("the script makes up for the step itself", healthy=True)
+def made_up_for(rank: Rank) -> list[Any]:
+    return [
+        *(require_halving(before=divide, lower=lower) for lower in (0, 1)),
+        *(require_halving(after=divide, lower=lower) for lower in (0, 1)),
+        *(require_halving(after=cure) for cure in (reset, step_back)),
+    ]
+
+
+@case("the script starts again from its first rate, on the first milestone", healthy=True)
+def first_rate_again(rank: Rank) -> float:
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1.0)
+    group = optimizer.param_groups[0]
+    group["initial_lr"], group["lr"] = 1.0, 0.5
+    torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5, last_epoch=1)
+    group["lr"] = optimizer.defaults["lr"]
+    optimizer.step()
+    require(group["lr"] == 1, f"the rate is {group['lr']}")
+    return float(group["lr"])
+
+
+@case("the script tries to, in vain")
+def in_vain(rank: Rank) -> None:
+    require_halving(lower=1)
+    require_halving(after=load_the_scheduler)
+
+
+@case("two schedulers on one optimizer")
+def chained(rank: Rank) -> None:
+    schedulers, optimizer = torch.optim.lr_scheduler, sgd()
+    for group in optimizer.param_groups:
+        group["initial_lr"], group["lr"] = group["lr"], group["lr"] * 0.9**2 * 0.5
+    schedulers.ExponentialLR(optimizer, 0.9, last_epoch=1)
+    schedulers.StepLR(optimizer, 2, 0.5, last_epoch=1)
+    optimizer.step()
+    rate = optimizer.param_groups[0]["lr"]
+    require(math.isclose(rate, 0.9**2 * 0.5), f"the rate is {rate}")
