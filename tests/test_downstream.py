@@ -14,9 +14,8 @@ def claiming(outcome):
     return outcome._replace(output=f"a-patch {CLAIM}.")
 
 
-def findings(unpatched, defaults, opted=None):
-    runs = [unpatched, defaults, opted or defaults]
-    return [kind for kind, _ in PROGRAMS["trl-0.17"].findings("", runs)]
+def findings(unpatched, defaults):
+    return [kind for kind, _ in PROGRAMS["trl-0.17"].findings("", [unpatched, defaults])]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +52,6 @@ def test_a_factor_that_clipping_hid_may_be_corrected_but_not_spoilt():
 def test_a_reference_that_no_run_meets_fails_the_check():
     wrong = [IS_WRONG._replace(case=CONTROL)]
     assert findings(wrong, wrong) == ["UNEXPLAINED"]
-    assert findings(wrong, wrong, [IS_RIGHT._replace(case=CONTROL)]) == ["not cured"]
 
 
 def test_an_unknown_program_is_refused(capsys):

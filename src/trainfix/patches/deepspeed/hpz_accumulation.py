@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_3, ZERO_3_COORDINATOR
 from trainfix.patches.deepspeed._zero import pretending
 
@@ -13,7 +13,7 @@ KEEPS_COPIES = releases("deepspeed", since="0.10.3", fixed="0.13.2")
 patch = Patch(
     "deepspeed-hpz-accumulation",
     summary="With `zero_hpz_partition_size`, backward and later micro-batches use wrong weights",
-    symptoms=[SILENT, CRASH],
+    symptoms=[SILENT],
     cause="hpZ keeps a second copy of each weight on every node. Where a weight's size is no "
     "multiple of the number of ranks, a part of that copy stays uninitialised. From 0.10.3 to "
     "0.13.1 the copies also keep the first weights for the whole run.",

@@ -16,6 +16,7 @@ patch = Patch(
     cause="To log their mean, they gather the logits, whose length differs from rank to rank.",
     fix="Gathers each row's mean and length in their place.",
     affects=releases("trl", since="0.14", fixed="0.17"),
+    errors=["op.preamble.length <= op.nbytes"],  # from gloo; NCCL hangs
     links=["https://github.com/huggingface/trl/pull/3069"],
     limits="The logged `logits/chosen` and `logits/rejected` may differ in their last digits.",
     fingerprint=Fingerprint(ORPO, digests=["d351a1cd6fd3"]),
