@@ -24,7 +24,9 @@ patch = Patch(
     footing=UPDATES,
     unpatched="the loss and its gradients were too large, by one part in the length of a row.",
     limits="The count is left as it is for a loss of your own, and in evaluation.",
-    fingerprint=Fingerprint(f"{TRAINER}._get_num_items_in_batch", digests=[]),
+    fingerprint=Fingerprint(
+        f"{TRAINER}._get_num_items_in_batch", digests=["64f8c760b3f8", "80f7b60b694e"]
+    ),
 )
 owner.join(patch)
 checkpoints.keep(patch)

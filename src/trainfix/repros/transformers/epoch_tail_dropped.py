@@ -57,7 +57,7 @@ def falling(step: int) -> float:
     return 1 - step / SHORT_PLAN
 
 
-def with_a_subclass(rank: Rank, make: Any, steps: int) -> None:
+def with_a_subclass(rank: Rank, make: Any, steps: int) -> str:
     def create_scheduler(self: Any, num_training_steps: int, optimizer: Any = None) -> Any:
         self.lr_scheduler = make(self.optimizer, num_training_steps)
         return self.lr_scheduler
@@ -67,6 +67,7 @@ def with_a_subclass(rank: Rank, make: Any, steps: int) -> None:
     trainer.args.max_steps = -1
     taken = trainer.train().global_step
     require(taken == steps, f"it took {taken} steps, and its schedule is for {steps}")
+    return training.digest(training.weights_of(trainer.model))
 
 
 def one_cycle(optimizer: Any, steps: int) -> Any:

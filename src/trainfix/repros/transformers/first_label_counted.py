@@ -12,7 +12,6 @@ from trainfix.repros.transformers import _whole_batch as whole
 from trainfix.repros.transformers._prompts import ROWS as SHORT
 from trainfix.repros.transformers._prompts import after_the_prompt, prompted
 from trainfix.repros.transformers._trainer import gpt2, llama
-from trainfix.repros.transformers.smoothing_unshifted import of_another_name
 
 repro = Reproducer(whole.prepare)
 case = partial(whole.case, gradient_accumulation_steps=1, per_device_train_batch_size=4)
@@ -37,6 +36,13 @@ def in_place(outputs: Any, labels: Any, num_items_in_batch: Any) -> Any:
 
 def mean(outputs: Any, labels: Any, num_items_in_batch: Any) -> Any:
     return whole.token_loss(outputs.logits, labels)
+
+
+def of_another_name() -> Any:
+    """Trainer shifts for label smoothing only if it knows the name."""
+    model = gpt2()
+    model.__class__ = type("Assistant", (type(model),), {})
+    return model
 
 
 own = partial(repro.case, when=releases("transformers", since="4.47.1"))
