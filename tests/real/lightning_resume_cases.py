@@ -1,7 +1,6 @@
 """Resumes of a Lightning run that draws random numbers, and that cross sets of patches."""
 
 import json
-import logging
 import time
 from functools import partial
 
@@ -11,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import trainfix
+from tests.real.patch_sets import Log
 from trainfix.core import notices
 from trainfix.patches._lightning import gathering
 from trainfix.repros._lightning import fitting
@@ -126,16 +126,6 @@ def saves_alone(rank):
     saved = torch.load(rank.scratch / "alone", weights_only=True)["trainfix"]["random"]
     require(saved["ranks"] == {}, "one rank's state is saved")
     require(min(waits[1:]) < 0.9, f"the saves took {waits} seconds")
-
-
-class Log(logging.Handler):
-    def __init__(self):
-        super().__init__()
-        self.lines = []
-        logging.getLogger("trainfix").addHandler(self)
-
-    def emit(self, record):
-        self.lines.append(record.getMessage())
 
 
 def under(patches, folder=None, resume=None):

@@ -26,6 +26,15 @@ ENVIRONMENTS = [
     for where, records in by_environment(all_records(), lambda record: record.ci).items()
 ]
 
+# These correct nothing. Their reproducers require an error that names the cause.
+REFUSALS = {
+    "deepspeed-muon-bf16-optimizer",
+    "deepspeed-muon-loss-scale",
+    "deepspeed-muon-offload",
+    "deepspeed-rank-unused-guard",
+    "torch-fsdp2-rank-unused-guard",
+}
+
 
 @pytest.mark.parametrize(("where", "records"), ENVIRONMENTS)
 def test_proofs(where, records, change, subtests):
@@ -59,7 +68,7 @@ def check_cured(examined):
         assert_diagnosed(crash.output, patch.id)
     said = [one for outcome in patched for one in own_lines.found_in(outcome.output.encode())]
     warned = any((one.patch_id, one.kind) == (patch.id, own_lines.CORRECTED) for one in said)
-    assert warned or "silent" not in kinds
+    assert not warned if patch.id in REFUSALS else warned or "silent" not in kinds
     assert [one.case for one in patched if one.healthy and patch.id in one.triggered] == []
     assert examined.recognised, f"its fingerprint lacks {examined.digest}"
 

@@ -31,7 +31,7 @@ EDGES = {
         edge("0.11.1"),  # where deepspeed-zero3-frozen-group takes over
     ],
     "hpz_accumulation": [
-        edge("0.10.3", f"{ZERO_3}._post_step", text=r"\A(?![\s\S]*self\.invalidate_secondary)"),
+        edge("0.10.3"),  # to drop copies that upstream drops too is right
         edge("0.13.2", ZERO_3_COORDINATOR, text=r"def __release_param\((?![^)]*backward)"),
     ],
     "hpz_stale_resume": [edge("0.18.3")],  # it decides only whether the patch triggers

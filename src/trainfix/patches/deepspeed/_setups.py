@@ -67,6 +67,7 @@ SETUPS = {
     "offload-accumulation": common(
         "ZeRO-1 or 2, offload, accumulation", Trait.ZERO12, Trait.OFFLOAD
     ),
+    "offload-set-grad-norm": rare("offload, gradients set by hand", Trait.ZERO, Trait.OFFLOAD),
     "offload-unused-grads": occasional(
         "ZeRO-1 or 2, offload, a skipped layer", Trait.ZERO12, Trait.OFFLOAD
     ),

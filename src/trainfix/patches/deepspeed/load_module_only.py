@@ -16,7 +16,7 @@ patch = Patch(
     "loaded whatever the argument says. From then on neither is, and ZeRO-3's weights are nowhere "
     "else.",
     fix="Loads the weights from the shards, and not the optimizer's state.",
-    affects=releases("deepspeed", since="0.5.5", fixed="0.19.9"),
+    affects=releases("deepspeed", since="0.5.5", fixed="0.19.9", untested_since="0"),
     unpatched="`load_module_only=True` did not load exactly the model's weights.",
     limits="Under ZeRO-3 it raises an error if the shards are missing, are on NVMe, or were "
     "written by another number of ranks or for other parameter groups.",

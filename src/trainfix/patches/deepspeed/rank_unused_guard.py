@@ -34,7 +34,7 @@ patch = Patch(
     "`overlap_comm`. If it differs they raise an error that names the parameters, before the "
     "optimizer steps.",
     affects=releases("deepspeed", since="0.4.2", open_through=NEWEST, untested_since="0"),
-    errors=shared.BACKEND_ERRORS,
+    errors=[*shared.BACKEND_ERRORS, "Detected a disagreement on list contents"],
     unpatched=shared.UNPATCHED,
     limits=f"{shared.LIMITS} It guards ZeRO-3 from 0.6.4 on.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/2343"],

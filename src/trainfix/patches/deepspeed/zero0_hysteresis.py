@@ -15,7 +15,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Its two optimizers have loss scalers of their own, which never read the setting.",
     fix="Keeps the scale through as many overflows as the config allows, and saves their count.",
-    affects=releases("deepspeed", since="0.3.1", fixed="0.19.9"),
+    affects=releases("deepspeed", since="0.3.1", fixed="0.19.9", untested_since="0"),
     unpatched="the loss scale was lowered at an overflow that `hysteresis` allows.",
     limits="A config that does not name `hysteresis` is left alone, and so is a run whose "
     "checkpoint was written without this patch.",

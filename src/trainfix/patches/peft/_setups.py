@@ -8,9 +8,7 @@ SETUPS = {
     "loraplus-embedding": rare("LoRA+ on an embedding"),
     "merge-lora-bias": rare("merging with lora_bias=True"),
     "newer-adapter": occasional("loading a newer PEFT's adapter"),
-    "misread-patterns": rare(
-        "layers_to_transform with experts, or rank_pattern with alpha_pattern"
-    ),
+    "misread-patterns": rare("some layers of experts, or two patterns"),
     "rslora-rescaled": rare("rescaling an rsLoRA adapter"),
     "scaled-embedding-dora": rare("merging DoRA on Gemma's embedding"),
     "scaled-embedding-merge": rare("merging LoRA on Gemma's embedding"),
