@@ -3,6 +3,7 @@
 import json
 import time
 from functools import partial
+from unittest import mock
 
 import fsspec
 import pytorch_lightning as pl
@@ -115,17 +116,18 @@ def two_ranks(rank):
 def saves_alone(rank):
     model = drawing(PACKAGE)()
     seeded_fit(PACKAGE, model, shuffled(), **fitting.on_ranks(PACKAGE, rank))
-    gathering.WAIT_SECONDS, waits = 4, []
+    naps, so_far = mock.Mock(wraps=time.sleep), []
+    gathering.WAIT_SECONDS = 1
+    gathering.time = mock.Mock(monotonic=time.monotonic, sleep=naps)
     for _ in range(3):
-        start = time.monotonic()
         if rank.number == 0:
             model.trainer.save_checkpoint(rank.scratch / "alone")
         else:
             model.trainer.strategy.barrier()
-        waits.append(time.monotonic() - start)
+        so_far.append(naps.call_count)
     saved = torch.load(rank.scratch / "alone", weights_only=True)["trainfix"]["random"]
     require(saved["ranks"] == {}, "one rank's state is saved")
-    require(min(waits[1:]) < 0.9, f"the saves took {waits} seconds")
+    require(so_far[0] == so_far[-1], f"later saves waited too: {so_far}")
 
 
 def under(patches, folder=None, resume=None):
