@@ -84,8 +84,9 @@ def apply_after_import_and_reload(patches):
         check_revert(patches, originals)
         assert not any(map(is_ours, vars(user).values()))
     trainfix.apply(patch.id)
-    # torch's own top level cannot be reloaded, and optional modules may register kernels.
-    for module in {hook.module for hook in wraps if "." in hook.module and not hook.optional}:
+    # torch's top level and its autograd cannot be reloaded. Optional modules may register kernels.
+    modules = {hook.module for hook in wraps if "." in hook.module and not hook.optional}
+    for module in modules - {"torch.autograd"}:
         importlib.reload(sys.modules[module])
         check_applied(patches)
 

@@ -32,7 +32,11 @@ EDGES = {
     ],
     "hpz_accumulation": [
         edge("0.10.3"),  # to drop copies that upstream drops too is right
-        edge("0.13.2", ZERO_3_COORDINATOR, text=r"def __release_param\((?![^)]*backward)"),
+        edge(
+            "0.13.2",
+            ZERO_3_COORDINATOR,
+            text=r"quantize[\s\S]*def __release_param\((?![^)]*backward)",
+        ),
     ],
     "hpz_stale_resume": [edge("0.18.3")],  # it decides only whether the patch triggers
     "import_torch_six": [OPTIMIZER_MOVED],

@@ -35,5 +35,6 @@ def read_the_state_again(original: Original, self: Any, *args: Any, **kwargs: An
             with contextlib.suppress(TypeError, ValueError):
                 if json.dumps(state, sort_keys=True) != json.dumps(saved[name], sort_keys=True):
                     saved[name] = state
-                    patch.trigger(changed_result=self.args.restore_callback_states_from_checkpoint)
+                    if self.args.restore_callback_states_from_checkpoint:  # else nothing reads it
+                        patch.trigger()
     return original(self, *args, **kwargs)

@@ -15,7 +15,9 @@ patch = Patch(
     cause="It has accelerate prepare the model only if the scheduler is DeepSpeed's placeholder.",
     fix="Shows it a placeholder, and prepares the model and the optimizer without that. Trainer "
     "keeps its own scheduler, as in the releases before and after.",
-    affects=releases("transformers", since="5.1", fixed="5.2") & releases("deepspeed"),
+    affects=releases("transformers", since="5.1", fixed="5.2")
+    & releases("deepspeed")
+    & releases("accelerate"),
     errors=["'NoneType' object has no attribute 'backward'"],
     fingerprint=Fingerprint(LOOP, digests=["7bd3be0c4f5f"]),
 )

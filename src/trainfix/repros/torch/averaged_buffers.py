@@ -10,6 +10,7 @@ import torch
 from trainfix.repros import training
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
+LEAVES_BUFFERS = releases("torch", since="1.6", fixed="2.0")  # later ones overwrite the script's
 HAS_INFERENCE_MODE = releases("torch", since="1.9")
 repro = Reproducer()
 case = partial(repro.case, when=releases("torch", since="1.6"))
@@ -54,7 +55,7 @@ def healthy(rank: Rank) -> str:
     return training.digest(averaged(model).state_dict())
 
 
-@case("`update_bn` between two updates", healthy=True)
+@case("`update_bn` between two updates", healthy=True, when=LEAVES_BUFFERS)
 def recomputed(rank: Rank) -> str:
     model = torch.nn.BatchNorm1d(training.WIDTH)
     average = averaged(model)
@@ -65,7 +66,7 @@ def recomputed(rank: Rank) -> str:
     return want
 
 
-@case("the script averages the buffers itself", healthy=True)
+@case("the script averages one buffer itself", when=LEAVES_BUFFERS)
 def averaged_by_hand(rank: Rank) -> str:
     def by_hand(average: Any, model: Any) -> None:
         average.module.running_mean.data.lerp_(model.running_mean, 0.25)

@@ -56,8 +56,8 @@ def cold(rank: Rank) -> None:
     step(rank, ["a b", "c d"], 0.5)
 
 
-@repro.case("a reward function that asks the reference", healthy=True, when=SAMPLES_IN_THE_LOSS)
-def asking(rank: Rank) -> str:
+@repro.case("a reward function that asks the reference", when=SAMPLES_IN_THE_LOSS)
+def asking(rank: Rank) -> None:
     trainer, answers = _grpo.new_trainer(rank, [], temperature=0.5), {}
 
     def reward(**_: Any) -> Any:
@@ -66,7 +66,8 @@ def asking(rank: Rank) -> str:
 
     trainer.reward_funcs = [reward]
     trainer.compute_loss(trainer.model, [{"prompt": "a"}, {"prompt": "b c"}])
-    return training.digest(answers)
+    due = trainer.ref_model(torch.tensor([[2, 3, 4]])).logits
+    require(torch.allclose(answers["logits"], due), "the reward function got other logits")
 
 
 @repro.case("prompts of one length, at 1", healthy=True, when=SAMPLES_IN_THE_LOSS)
