@@ -3,7 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from trainfix.core.declaration import SILENT, Original, Patch, releases
+from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import accelerate as states
 from trainfix.patches._footing import trainer as checkpoints
@@ -21,6 +21,7 @@ patch = Patch(
     unpatched="every seed gave the same order of data.",
     limits="A job that sets no seed is left alone, and so is a loader with a generator. Every "
     "rank has to prepare each shuffled loader.",
+    fingerprint=Fingerprint(f"{LOADERS}:SeedableRandomSampler.__iter__", digests=["bde3b58bbd81"]),
 )
 states.keep(patch)
 checkpoints.keep(patch)
