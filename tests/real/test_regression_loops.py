@@ -22,6 +22,11 @@ LOOPS = {
             "stage=2 offload=yes : step skip(layer=1) batch set-grad(layer=1) step",
             "stage=3 : step freeze step",
             "stage=2 accumulation=2 offload=yes : step batch apply step step",
+            "stage=3 ranks=2 : save step load(part=weights) step",
+        ],
+        "thrown-away": [
+            "stage=2 ranks=3 precision=bf16 offload=yes contiguous=no clipping=yes momentum=yes "
+            "groups=two : step skip(layer=2,on=each) discard(by=optimizer) step step"
         ],
         "cured": [
             "stage=3 : step skip(layer=1) batch clip-by-hand step",

@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from tools.loops.controls import is_hidden_by_clipping, was_rounded_to_fp16
+from tools.loops.controls import is_hidden_by_clipping, threw_the_mix_up_away, was_rounded_to_fp16
 from tools.loops.loop import Loop
 from tools.loops.verdicts import Result, Trial
 from tools.stacks.environment import Environment
@@ -51,11 +51,14 @@ class Bench:
     def try_loop(self, loop: Loop, fresh: bool = False) -> Trial:
         """`fresh`: in new ranks, which no earlier loop can have left a trace in."""
         trial = self._both_ways(loop, fresh)
+        again = functools.partial(self._both_ways, fresh=fresh)
+        if trial.finding == "spoilt" and threw_the_mix_up_away(loop, trial, again):
+            return trial._replace(explained="thrown-away")
         if trial.finding != "other-bits":
             return trial
         if was_rounded_to_fp16(loop, trial, functools.partial(self._both_ways, loop, True)):
             return trial._replace(explained="unrounded")
-        if is_hidden_by_clipping(loop, trial, functools.partial(self._both_ways, fresh=fresh)):
+        if is_hidden_by_clipping(loop, trial, again):
             return trial._replace(explained="masked")
         return trial
 

@@ -1,15 +1,16 @@
-"""Control runs, which show why a loop that was right ends on other bits with trainfix."""
+"""Control runs, which show why a loop that was right has other bits or is refused with trainfix."""
 
 from __future__ import annotations
 
 from typing import Callable
 
 from tools.loops.loop import Loop
-from tools.loops.verdicts import Trial
-from trainfix.patches.deepspeed import zero_fp16_communication
+from tools.loops.verdicts import REFUSAL, Trial
+from trainfix.patches.deepspeed import rank_unused_guard, zero_fp16_communication
 from trainfix.repros.kit.outcome import SILENT
 
 UNROUNDS = zero_fp16_communication.patch.id
+THROW_AWAY = ("discard", "overflow")
 
 
 def is_hidden_by_clipping(loop: Loop, trial: Trial, try_loop: Callable[[Loop], Trial]) -> bool:
@@ -29,3 +30,12 @@ def was_rounded_to_fp16(loop: Loop, trial: Trial, try_without: Callable[[str], T
         return False
     seen = try_without(UNROUNDS)
     return seen.finding == "unchanged" and seen.patched.readings == trial.unpatched.readings
+
+
+def threw_the_mix_up_away(loop: Loop, trial: Trial, try_loop: Callable[[Loop], Trial]) -> bool:
+    """The ranks did mix up their gradients, in a step that was dropped. Kept, it must go wrong."""
+    kept = tuple(one for one in loop.operations if one.name not in THROW_AWAY)
+    is_guards = rank_unused_guard.patch.id in trial.patched.triggered
+    if trial.patched.verdict != REFUSAL or not is_guards or kept == loop.operations:
+        return False
+    return try_loop(loop._replace(operations=kept)).finding == "refused"

@@ -21,6 +21,7 @@ NOTES = {
     "unchanged": "right both ways, with the same bits",
     "masked": "right both ways, with other bits: clipping hides a bug that trainfix corrects",
     "unrounded": "right both ways, with other bits: without trainfix, gradients went through fp16",
+    "thrown-away": "refused, as its ranks mix up gradients; right unpatched, as it drops that step",
     "cured": "right only with trainfix",
     "refused": "failed without trainfix, which refuses it and names the cause",
     "claimed": 'wrong both ways, although trainfix logs "corrected this run"',
@@ -51,7 +52,7 @@ class Result(NamedTuple):
 class Trial(NamedTuple):
     unpatched: Result
     patched: Result
-    explained: str = ""  # "masked" or "unrounded", where a control run accounts for other bits
+    explained: str = ""  # the note, where a control run accounts for other bits or a refusal
 
     @property
     def finding(self) -> str:
@@ -61,7 +62,7 @@ class Trial(NamedTuple):
             return "same-failure" if before.verdict == HANG else "new-hang"
         if before.verdict == RIGHT:
             if after.verdict != RIGHT:
-                return "spoilt"
+                return self.explained or "spoilt"
             if after.readings != before.readings:
                 return self.explained or "other-bits"
             return "false-claim" if after.corrected else "unchanged"

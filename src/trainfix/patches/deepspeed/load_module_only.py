@@ -85,8 +85,14 @@ def _layout(groups: Any) -> list[Any]:
 
 
 def _first_elements(engine: Any) -> list[Any]:
-    """Enough of the master weights to tell whether they changed."""
-    return [flat.data[:4096] for flat in engine.optimizer.fp32_partitioned_groups_flat]
+    """Enough of this rank's weights to tell whether they changed. Padding is uninitialised."""
+    from torch.distributed import get_rank
+
+    rank = get_rank(engine.optimizer.dp_process_group)
+    parts = [
+        (one.ds_tensor, one.ds_numel) for group in engine.optimizer.fp16_groups for one in group
+    ]
+    return [part.data[: max(0, min(64, size - rank * len(part)))] for part, size in parts]
 
 
 def _refuse() -> None:
