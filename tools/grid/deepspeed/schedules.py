@@ -58,6 +58,8 @@ def train(schedule: Schedule, rank: Rank) -> str:
         _engine.advance(engine, rank, setup, range(step, step + 1))
     if schedule.name.startswith("Warmup"):
         require(got[0] == 0, f"the warm-up begins at {got[0]}")
+    beta2, given = engine.optimizer.param_groups[0]["betas"][1], _adam(training.Net()).defaults
+    require(beta2 == given["betas"][1], f"Adam's second beta has become {beta2}")
     # PyTorch has none of these, so the reference is the same scheduler with no engine.
     model, want = training.Net(), []
     optimizer, start = _adam(model), training.weights_of(model)
