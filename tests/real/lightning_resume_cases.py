@@ -11,8 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import trainfix
-from tests.real.patch_sets import Log
-from trainfix.core import notices
+from tests.real.patch_sets import OLD, TODAY, Log, select
 from trainfix.patches._lightning import gathering
 from trainfix.repros._lightning import fitting
 from trainfix.repros._lightning.fitting import BATCH_SIZE, SAMPLES
@@ -22,7 +21,6 @@ from trainfix.repros.kit.reproducer import require
 
 PACKAGE = "pytorch_lightning"
 repro = fitting.reproducer(PACKAGE)
-TODAY, OLD = None, "0.4.0"
 STOPS = {"step-1": 1, "epoch-1": 4, "step-5": 5, "step-6": 6, "validation-6": 6, "validation-8": 8}
 
 
@@ -132,9 +130,7 @@ def saves_alone(rank):
 
 def under(patches, folder=None, resume=None):
     """It meets the bug of the short window. Five batches make two windows and a rest."""
-    trainfix.revert()
-    notices.forget()
-    trainfix.apply(defaults=patches)
+    select(patches)
     model = fitting.recorder(PACKAGE, folder)()
     loader = DataLoader(range(10), BATCH_SIZE)
     seeded_fit(PACKAGE, model, loader, resume, accumulate_grad_batches=2)
