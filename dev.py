@@ -83,7 +83,7 @@ def lock(*names: str) -> int:
 
 
 COMMANDS = {
-    **{one.__name__: one for one in (test, lint, stacks, lock, on)},
+    **{command.__name__: command for command in (test, lint, stacks, lock, on)},
     **{
         name: partial(tool, "tools.evidence", name)
         for name in ("new", "prove", "sweep", "watch", "catalogue")
@@ -99,8 +99,9 @@ COMMANDS = {
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in COMMANDS or sys.argv[1:] in (["on"], ["lock"]):
-        print(__doc__, file=sys.stderr)
-        sys.exit(0 if sys.argv[1:] in (["-h"], ["--help"]) else 2)
+        wants_help = sys.argv[1:] in (["-h"], ["--help"])
+        print(__doc__, file=sys.stdout if wants_help else sys.stderr)
+        sys.exit(0 if wants_help else 2)
     try:
         sys.exit(COMMANDS[sys.argv[1]](*sys.argv[2:]))
     except (BuildError, DataError) as error:

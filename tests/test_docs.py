@@ -10,7 +10,7 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def test_the_catalogue_is_current():
@@ -32,12 +32,12 @@ def test_links_between_pages_lead_somewhere():
 def test_the_readme_counts_each_librarys_patches():
     counted = defaultdict(list)
     for patch_id in INDEX.ids:
-        counted[INDEX.reproducer(patch_id).split(".")[2]].append(INDEX.load(patch_id))
+        counted[INDEX.libraries[patch_id]].append(INDEX.load(patch_id))
     wanted = {
         library: (
             len(patches),
-            sum("silent" in one.symptoms for one in patches),
-            sum(not one.default for one in patches),
+            sum("silent" in patch.symptoms for patch in patches),
+            sum(not patch.default for patch in patches),
         )
         for library, patches in counted.items()
     }

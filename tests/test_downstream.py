@@ -6,7 +6,7 @@ from tools.grid.suite import CLAIM
 from trainfix.repros.kit.outcome import CRASH, RIGHT, SILENT, Outcome
 from trainfix.repros.kit.supervisor import OUTPUT_BYTES
 
-IS_RIGHT, IS_WRONG, CRASHES = (Outcome(ACCUMULATED, one) for one in (RIGHT, SILENT, CRASH))
+IS_RIGHT, IS_WRONG, CRASHES = (Outcome(ACCUMULATED, verdict) for verdict in (RIGHT, SILENT, CRASH))
 OTHER_BITS = IS_RIGHT._replace(results=["other"])
 
 

@@ -4,7 +4,6 @@ The library is made up, and its releases are wheels in a local folder.
 """
 
 import os
-import runpy
 import shutil
 import subprocess
 import sys
@@ -15,11 +14,10 @@ import pytest
 from tools.stacks import cache
 from tools.stacks.environment import ROOT
 from trainfix import __version__
-from trainfix.patches._defaults import DEFAULT_SINCE
 
 ID = "meanlib-floor-division"
 PATCH, REPRODUCER = (
-    f"src/trainfix/{one}/meanlib/floor_division.py" for one in ("patches", "repros")
+    f"src/trainfix/{folder}/meanlib/floor_division.py" for folder in ("patches", "repros")
 )
 RELEASES = [f"1.{minor}" for minor in range(17)]
 BUGGY = [*RELEASES[5:], "1.17"]
@@ -105,9 +103,7 @@ def test_from_a_new_library_to_a_fix_upstream(project):
     for release in RELEASES:
         project.publish(release)
     assert project.dev("new", ID).returncode == 0
-    assert f"patch {ID}\n" in (project.root / "tests/public_names.txt").read_text()
-    listed = runpy.run_path(project.root / "src/trainfix/patches/_defaults.py")["DEFAULT_SINCE"]
-    assert listed == {**DEFAULT_SINCE, ID: __version__} and list(listed) == sorted(listed)
+    assert f'default_since="{__version__}"' in (project.root / PATCH).read_text()
     fill_in(project)
 
     wrong_gate = project.dev("prove", ID)

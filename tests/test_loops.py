@@ -27,7 +27,9 @@ REFUSAL = Result("refusal", "use engine.backward")
 
 @pytest.fixture(scope="module")
 def loops():
-    return [generate(str(seed), one, NEWEST) for one in FRAMEWORKS for seed in range(600)]
+    return [
+        generate(str(seed), framework, NEWEST) for framework in FRAMEWORKS for seed in range(600)
+    ]
 
 
 def test_a_seed_always_gives_the_same_loop(loops):
@@ -43,10 +45,15 @@ def test_every_choice_is_drawn(loops):
     for field, values in CHOICES.items():
         assert {getattr(loop.setup, field) for loop in loops} == set(values)
     for kind in KINDS.values():
-        drawn = [one for loop in loops for one in loop.operations if one.name == kind.name]
+        drawn = [
+            operation
+            for loop in loops
+            for operation in loop.operations
+            if operation.name == kind.name
+        ]
         assert drawn, kind.name
         for name, values in kind.choices.items():
-            assert {one.arguments[name] for one in drawn} == set(values), kind.name
+            assert {operation.arguments[name] for operation in drawn} == set(values), kind.name
 
 
 def test_an_old_release_gets_only_what_it_has():
@@ -170,7 +177,7 @@ def test_other_bits_are_excused_only_if_the_same_patch_cures_the_unclipped_loop(
 
 
 def discards_nan_under_zero(loop):
-    nans = [one for one in loop.operations if one.arguments.get("loss") == "nan"]
+    nans = [operation for operation in loop.operations if operation.arguments.get("loss") == "nan"]
     return bool(nans and loop.setup.stage)
 
 

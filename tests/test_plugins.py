@@ -49,7 +49,7 @@ def test_a_broken_entry_point_is_reported_and_the_rest_still_work(run):
 
 def test_status_lists_it(run):
     done = run("-m", "trainfix", "status", "--json", TRAINFIX_PLUGINS="1")
-    states = {one["id"]: one["state"] for one in json.loads(done.stdout)["patches"]}
+    states = {patch["id"]: patch["state"] for patch in json.loads(done.stdout)["patches"]}
     assert (states[PATCH], states["acmelib-broken"]) == ("pending", "failed")
 
 

@@ -1,4 +1,4 @@
-"""What has been released stays. `public_names.txt` only ever gains lines."""
+"""What the docs offer stays. `tests/unit/test_defaults.py` holds the released patch ids."""
 
 import ast
 import inspect
@@ -10,7 +10,6 @@ import trainfix
 from tools.stacks.environment import ROOT, Environment
 from trainfix.cli.main import COMMANDS
 from trainfix.core import report, settings
-from trainfix.core.index import Index
 from trainfix.repros.kit import reproducer
 
 RELEASED = Path(__file__).with_name("public_names.txt")
@@ -41,25 +40,31 @@ def declared(owner, body, only=None):
         if isinstance(node, ast.ClassDef):
             yield from declared(f"{owner}.{name}", node.body)
         elif isinstance(node, ast.FunctionDef):
-            positional = [one.arg for one in node.args.args if one.arg != "self"]
-            yield from (f"argument {owner}.{name}({n}: {one})" for n, one in enumerate(positional))
-            yield from (f"argument {owner}.{name}({one.arg})" for one in node.args.kwonlyargs)
+            positional = [argument.arg for argument in node.args.args if argument.arg != "self"]
+            yield from (
+                f"argument {owner}.{name}({n}: {argument})" for n, argument in enumerate(positional)
+            )
+            yield from (
+                f"argument {owner}.{name}({keyword.arg})" for keyword in node.args.kwonlyargs
+            )
 
 
 def plugin_interface(source=ROOT / "src/trainfix"):
     def body(path):
         return ast.parse((source / path).read_bytes()).body
 
-    (patch,) = [one for one in body("core/declaration.py") if getattr(one, "name", "") == "Patch"]
+    (patch,) = [
+        node for node in body("core/declaration.py") if getattr(node, "name", "") == "Patch"
+    ]
     yield from declared("Patch", patch.body, ["wrap", "add", "setup", "around_import", "trigger"])
     yield from (f"name repros.kit.reproducer.{name}" for name in reproducer.__all__)
-    yield from declared("repros.kit.reproducer", body("repros/kit/reproducer.py"))
-    yield from declared("repros.training", body("repros/training.py"))
+    yield from declared(
+        "repros.kit.reproducer", body("repros/kit/reproducer.py"), reproducer.__all__
+    )
 
 
 def offered(folder):
     yield from plugin_interface()
-    yield from (f"patch {patch_id}" for patch_id in Index(plugins=False).ids)
     yield from (f"variable {name}" for name in settings.VARIABLES)
     yield from (f"state {state}" for state in report.BY_IMPORTANCE)
     yield from (f"name Entry.{name}" for name in trainfix.Entry.__slots__)
@@ -68,7 +73,9 @@ def offered(folder):
         yield f"name {name}"
         value = getattr(trainfix, name)
         if inspect.isfunction(value) or name in ("Patch", "Fingerprint"):
-            yield from (f"argument {name}({one})" for one in inspect.signature(value).parameters)
+            yield from (
+                f"argument {name}({parameter})" for parameter in inspect.signature(value).parameters
+            )
     for name in (module.__name__.rpartition(".")[2] for module in COMMANDS):
         usage = command(name, "--help").partition("\n\n")[0]
         yield f"command {name}"

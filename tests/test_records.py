@@ -74,9 +74,9 @@ BORN_WITH_THEIR_FEATURE = {
 
 def test_every_patch_was_run_at_its_edges_with_todays_code_and_no_run_is_a_problem():
     due = [
-        one.patch.id
-        for one in RECORDS
-        if not all(map(one.is_settled, [*plan.at_edges(one), *one.findings]))
+        record.patch.id
+        for record in RECORDS
+        if not all(map(record.is_settled, [*plan.at_edges(record), *record.findings]))
     ]
     assert not due, "run `python dev.py sweep`, or `python dev.py prove ID`"
 
@@ -88,7 +88,9 @@ def test_ci_proves_every_patch_on_an_affected_release():
 
 
 def test_no_record_outlives_its_patch():
-    stored = {path for one in known_libraries() for path in ROOT.glob(f"evidence/{one}/*-*.toml")}
+    stored = {
+        path for library in known_libraries() for path in ROOT.glob(f"evidence/{library}/*-*.toml")
+    }
     assert stored == set(map(path_of, INDEX.ids))
 
 
@@ -98,8 +100,8 @@ def test_every_gate_starts_where_its_bug_does_or_says_that_it_may_not():
         patch, found = record.patch, record.findings
         clean = [record.versions(where) for where in found if found[where].verdict == UNAFFECTED]
         own = [r for ranges in patch.affects.alternatives for r in ranges]
-        own = [one for one in own if one.package == patch.library]
-        first = min(own, key=lambda one: release_of(one.since or "0"))
+        own = [span for span in own if span.package == patch.library]
+        first = min(own, key=lambda span: release_of(span.since or "0"))
         if first.since and not first.untested_since:
             older = releases(patch.library, fixed=first.since)
             unexplained.update([] if any(map(older.covers, clean)) else [patch.id])
@@ -110,9 +112,9 @@ def test_every_gate_starts_where_its_bug_does_or_says_that_it_may_not():
 def test_a_librarys_newest_release_was_run(library):
     newest = releases_of(library).runnable[-1]
     assert release_of(known_libraries()[library].newest) == release_of(Version(newest).base_version)
-    own = [one for one in RECORDS if one.patch.library == library]
-    found = [one.findings.get(one.environment(newest)) for one in own]
-    assert any(one and one.verdict not in SHOWS_NOTHING for one in found)
+    own = [record for record in RECORDS if record.patch.library == library]
+    found = [record.findings.get(record.environment(newest)) for record in own]
+    assert any(finding and finding.verdict not in SHOWS_NOTHING for finding in found)
 
 
 @pytest.mark.parametrize("name", declaration.names())

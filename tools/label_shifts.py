@@ -41,10 +41,10 @@ def forwards(package: Path) -> Iterator[tuple[ast.ClassDef, ast.FunctionDef]]:
         if path.name.startswith(("modeling_tf_", "modeling_flax_")):
             continue
         body = ast.parse(path.read_text()).body
-        for model in (one for one in body if isinstance(one, ast.ClassDef)):
-            for method in (one for one in model.body if isinstance(one, ast.FunctionDef)):
+        for model in (node for node in body if isinstance(node, ast.ClassDef)):
+            for method in (node for node in model.body if isinstance(node, ast.FunctionDef)):
                 if method.name == "forward" and any(
-                    "labels" in one.arg for one in method.args.args
+                    "labels" in argument.arg for argument in method.args.args
                 ):
                     yield model, method
 
@@ -64,8 +64,8 @@ def shifts(model: ast.ClassDef, forward: ast.FunctionDef, losses: dict[str, str]
     found = ["input"] if SHIFTED_INPUT.search(source) else []
     found += ["slice"] if SLICED_LABELS.search(source) else []
     passed_on = []  # which counts only if it takes no loss itself
-    for call in (one for one in ast.walk(forward) if isinstance(one, ast.Call)):
-        given = {one.arg: ast.unparse(one.value) for one in call.keywords}
+    for call in (node for node in ast.walk(forward) if isinstance(node, ast.Call)):
+        given = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
         if ast.unparse(call.func) == "self.loss_function":
             if "shift_labels" not in given and has_causal_loss(model, losses):
                 return [*found, "loss"]
@@ -77,17 +77,17 @@ def shifts(model: ast.ClassDef, forward: ast.FunctionDef, losses: dict[str, str]
 
 def resolved(ways: list[str], found: dict[str, list[str]]) -> list[str]:
     """An inner model that a config chooses is taken to shift only if the outer one does not."""
-    own = [one for one in ways if not one.startswith("in ")]
-    inner = [one[3:] for one in ways if one.startswith("in ")]
+    own = [way for way in ways if not way.startswith("in ")]
+    inner = [way[3:] for way in ways if way.startswith("in ")]
     if inner and inner[0] in found and inner[0] not in double_shift.CLASSES:
-        return own + [one for one in found[inner[0]] if one in ("slice", "loss")]
+        return own + [shift for shift in found[inner[0]] if shift in ("slice", "loss")]
     return own or ways
 
 
 def sweep(release: str) -> bool:
     package = package_of(release)
     losses = losses_of(package)
-    found = {one.name: shifts(one, forward, losses) for one, forward in forwards(package)}
+    found = {model.name: shifts(model, forward, losses) for model, forward in forwards(package)}
     found = {name: resolved(ways, found) for name, ways in found.items()}
     twice = {name for name, ways in found.items() if len(ways) > 1}
     missed = twice - set(double_shift.CLASSES)
@@ -95,8 +95,8 @@ def sweep(release: str) -> bool:
     groups = {
         "twice, and patched": twice - missed,
         "TWICE, AND NOT PATCHED": missed,
-        "once, by the default loss": {one for one in found if found[one] == ["loss"]} - heads,
-        "never, so the caller must": {one for one in heads if not found[one]},
+        "once, by the default loss": {name for name in found if found[name] == ["loss"]} - heads,
+        "never, so the caller must": {head for head in heads if not found[head]},
     }
     print(f"transformers {release}: {len(found)} classes take labels")
     for title, names in groups.items():

@@ -14,7 +14,7 @@ from trainfix.core.errors import PatchError, SettingsError, TrainfixError, Unkno
 from trainfix.core.report import Entry, Report
 from trainfix.core.session import Session
 from trainfix.ranks import RanksError
-from trainfix.recording import Witness
+from trainfix.recording.witness import Witness
 
 TYPE_CHECKING = False  # importing typing would double the cost of start-up
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ else:  # hidden from type checkers, which would take any misspelt name for a val
         return getattr(declaration, name)
 
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "CRASH",
     "HANG",

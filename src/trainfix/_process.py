@@ -31,7 +31,7 @@ def is_starting_up() -> bool:
 def rank() -> int | None:
     """None in a process that neither a process group nor a launcher has numbered."""
     numbers = (_rank_in_group(), *map(_number_in, _RANKS))
-    return next((one for one in numbers if one is not None), None)
+    return next((number for number in numbers if number is not None), None)
 
 
 def is_first_rank() -> bool:

@@ -62,12 +62,12 @@ def test_every_format_is_known_by_its_content(write, sample, saved):
     ],
 )
 def test_one_requirement(write, line, package, specifier, checkout):
-    [pin] = files.read(write(line))
+    [pin] = files.read(write(line)).pins
     assert (pin.package, pin.specifier, bool(pin.source)) == (package, specifier, checkout)
 
 
 def test_a_latin_1_comment_is_no_obstacle(write):
-    [pin] = files.read(write("# Zoë's\ntorch==1.4.0".encode("latin-1")))
+    [pin] = files.read(write("# Zoë's\ntorch==1.4.0".encode("latin-1"))).pins
     assert (pin.version, pin.where) == ("1.4.0", "pins:2")
 
 
@@ -93,7 +93,7 @@ def test_each_included_file_is_read_once(write):
     for depth in range(60):
         write(f"-r {depth + 1}\n" * 2, str(depth))
     write("torch==1.4.0", "60")
-    assert len(files.read("0")) == 1
+    assert len(files.read("0").pins) == 1
 
 
 def test_a_loop_is_refused_even_through_a_link(write, tmp_path):

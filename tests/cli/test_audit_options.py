@@ -10,7 +10,6 @@ from tests.real.support import INDEX, on
 from tools.stacks.environment import Environment
 from trainfix.audit.configuration import lacking
 from trainfix.core.faults import known_faults
-from trainfix.setups import known_setups
 
 IMAGE = "torch==2.6.0\ndeepspeed==0.18.2\ntransformers==4.46.3\naccelerate==1.0.1\nnumpy==1.26.4"
 ACCUMULATION = "deepspeed-zero2-accumulation"
@@ -19,12 +18,12 @@ ZERO2 = {"zero_optimization": {"stage": 2}}
 
 def entries(*arguments):
     found = json.loads(in_process("audit", "--json", *arguments).stdout)
-    return {one["id"]: one for one in (*found["findings"], *found["faults"])}
+    return {entry["id"]: entry for entry in (*found["findings"], *found["faults"])}
 
 
-def test_each_setup_is_short_and_belongs_to_a_bug():
-    assert set(known_setups()) <= {*INDEX.ids, *(fault.id for fault in known_faults())}
-    assert max(len(setup.words) for setup in known_setups().values()) <= 45
+def test_each_bug_says_in_a_few_words_which_jobs_meet_it():
+    bugs = [*map(INDEX.load, INDEX.ids), *known_faults()]
+    assert [bug.id for bug in bugs if len(bug.meets.words) > 45] == []
 
 
 def test_one_line_a_finding_with_the_worst_and_commonest_first(write, monkeypatch):
@@ -70,7 +69,7 @@ def test_a_configuration_sets_aside_what_it_cannot_meet(write, config, unmet):
 @pytest.mark.parametrize("other", [json.dumps(ZERO2), '{"zero_optimization": {"stage": "auto"}}'])
 def test_what_any_of_a_jobs_configurations_has_is_kept(write, other):
     paths = [write("distributed_type: MULTI_GPU", "launch.yaml"), write(other, "ds.json")]
-    assert not known_setups()[ACCUMULATION].unmet(lacking(paths, print))
+    assert not INDEX.load(ACCUMULATION).meets.unmet(lacking(paths, print))
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,7 @@ def test_a_library_that_is_brought_in_counts_as_unpinned(write, line, brought):
     code, found = audit(write(line))
     assert (code, found["unlisted"]) == (1, brought)
     assert [pin["name"] for pin in found["unpinned"]] == brought
-    assert (ZERO2 in [one["id"] for one in found["findings"]]) == ("deepspeed" in brought)
+    assert (ZERO2 in [finding["id"] for finding in found["findings"]]) == ("deepspeed" in brought)
 
 
 def test_its_own_report_gives_the_same_findings(write):

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 
 from tests.cli.support import findings, in_process
 from tools.evidence.records import all_records
-from trainfix import CRASH, HANG, SILENT, Patch, releases
+from trainfix import releases
 from trainfix.audit import exposure, requirement
 from trainfix.audit.environment import environments
 
@@ -19,18 +19,12 @@ WITH_TRL = CLOSED & releases("trl", fixed="0.16")
 AFFECTED, MAYBE, CLEAN = [True], [False], []
 
 
-def declare(gate, name="bug", symptom=CRASH):
-    return Patch(
-        name, summary="", symptoms=[symptom], cause="", fix="", affects=gate, unpatched="x"
-    )
-
-
-def audit(patches, *files):
+def audit(gate, *files):
     def pin(line):
         text = line.removeprefix("-c ")
         return requirement.parse(text, "here")._replace(constraint=text != line)
 
-    return exposure.findings(patches, environments([list(map(pin, f.split("\n"))) for f in files]))
+    return exposure.exposures(gate, environments([list(map(pin, f.split("\n"))) for f in files]))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +65,7 @@ def audit(patches, *files):
     ids=str,
 )
 def test_verdict(gate, pins, expected):
-    assert [finding.exposure.certain for finding in audit([declare(gate)], pins)] == expected
+    assert [finding.certain for finding in audit(gate, pins)] == expected
 
 
 def test_a_range_that_allows_an_affected_release_is_always_reported():
@@ -86,9 +80,9 @@ def test_a_range_that_allows_an_affected_release_is_always_reported():
         return operator + version + randomly.choice(["", ".0", ".3"])
 
     ranges = (",".join(clause() for _ in range(randomly.randint(1, 3))) for _ in range(600))
-    exposed = [one for one in ranges if list(SpecifierSet(one).filter(affected))]
+    exposed = [span for span in ranges if list(SpecifierSet(span).filter(affected))]
     assert len(exposed) > 100
-    assert [one for one in exposed if not audit([declare(CLOSED)], f"deepspeed{one}")] == []
+    assert [specifier for specifier in exposed if not audit(CLOSED, f"deepspeed{specifier}")] == []
 
 
 @pytest.mark.parametrize(
@@ -104,21 +98,15 @@ def test_a_range_that_allows_an_affected_release_is_always_reported():
     ids=str,
 )
 def test_the_nearest_fix_is_a_later_release_without_the_bug(gate, expected):
-    [finding] = audit([declare(gate)], "deepspeed==1.3\ntrl==0.15")
-    assert finding.exposure.fixed_in == expected
-
-
-def test_silent_bugs_come_first():
-    patches = [declare(CLOSED, symptom, symptom) for symptom in (CRASH, SILENT, HANG)]
-    assert [one.patch.id for one in audit(patches, "deepspeed==1.3")] == [SILENT, HANG, CRASH]
+    [finding] = audit(gate, "deepspeed==1.3\ntrl==0.15")
+    assert finding.fixed_in == expected
 
 
 def test_files_are_one_environment_unless_they_contradict_each_other():
-    patches = [declare(WITH_TORCH)]
     assert [
-        one.exposure.certain for one in audit(patches, "deepspeed==1.3", "torch==2.6")
+        found.certain for found in audit(WITH_TORCH, "deepspeed==1.3", "torch==2.6")
     ] == AFFECTED
-    assert audit(patches, "deepspeed==1.3\ntorch==2.5", "deepspeed==1.5\ntorch==2.6") == CLEAN
+    assert audit(WITH_TORCH, "deepspeed==1.3\ntorch==2.5", "deepspeed==1.5\ntorch==2.6") == CLEAN
 
 
 def test_a_range_beyond_every_known_bug_is_still_not_clean(toy):
@@ -139,7 +127,7 @@ def test_it_agrees_with_the_runs_on_real_releases(tmp_path):
     for record in all_records():
         for where in record.ci:
             pins = {name: found for name, found in record.versions(where).items() if found}
-            (tmp_path / "pins").write_text("".join(f"{one}=={pins[one]}\n" for one in pins))
+            (tmp_path / "pins").write_text("".join(f"{pin}=={pins[pin]}\n" for pin in pins))
             found = findings(in_process("audit", "--json", tmp_path / "pins"))
             expected = "affected" if record.findings[where].unpatched else None
             assert found.get(record.patch.id, {}).get("verdict") == expected, (record.path, where)

@@ -10,8 +10,6 @@ import pytest
 from tests.cli.support import PROGRAMS, assert_none_left, assert_refused, in_process
 from tests.real.support import on
 from tools.stacks.environment import Environment
-from trainfix.checking.cures import CURES
-from trainfix.core.index import Index
 from trainfix.core.settings import Settings
 from trainfix.repros.kit.launchers import free_port
 
@@ -189,7 +187,3 @@ def test_a_late_call_or_a_fault_of_its_own_leaves_the_run_as_it_was(start):
 def test_a_count_that_cannot_be_read_is_named(typed):
     (problem,) = Settings({"TRAINFIX_CHECK": typed}, []).problems
     assert "a number of steps" in problem
-
-
-def test_each_cure_is_a_patch():
-    assert set(CURES) <= set(Index(plugins=False).ids)

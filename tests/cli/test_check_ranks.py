@@ -56,7 +56,7 @@ def test_it_times_out_on_a_rank_that_never_calls_and_spares_the_group(outcomes):
 
 
 def test_it_names_rank_0_when_that_never_calls(outcomes):
-    assert all("rank 0 did not call it" in one for one in outcomes["rank_0_never_calls"][1:])
+    assert all("rank 0 did not call it" in call for call in outcomes["rank_0_never_calls"][1:])
 
 
 def test_it_says_so_when_rank_0_has_gone(outcomes):

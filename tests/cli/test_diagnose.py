@@ -9,6 +9,7 @@ import tracemalloc
 from functools import partial
 
 import pytest
+from trainfix.diagnosis.routes import LIKE_A_SLIP, ROUTES
 
 from tests.cli.support import (
     SAMPLES,
@@ -25,8 +26,6 @@ from trainfix import CRASH, Patch, releases
 from trainfix.core import notices
 from trainfix.core.report import Entry
 from trainfix.diagnosis import stream
-from trainfix.diagnosis.loaders import LOADERS
-from trainfix.diagnosis.routes import LIKE_A_SLIP, ROUTES
 from trainfix.diagnosis.search import Search
 
 LOG = (SAMPLES / "crash.log").read_bytes()
@@ -70,7 +69,9 @@ def test_it_finds_the_error_and_its_line(diagnose, saved):
     assert ZERO2_ERROR in finding["text"]
 
 
-@pytest.mark.parametrize("patch_id", [one for one in INDEX.ids if INDEX.load(one).errors])
+@pytest.mark.parametrize(
+    "patch_id", [patch_id for patch_id in INDEX.ids if INDEX.load(patch_id).errors]
+)
 def test_each_declared_error_names_its_patch(patch_id):
     frame = f'  File "/lib/{INDEX.libraries[patch_id]}/engine.py", line 3, in step'
     for error in INDEX.load(patch_id).errors:
@@ -79,7 +80,9 @@ def test_each_declared_error_names_its_patch(patch_id):
 
 def test_each_bug_is_reported_once_from_its_best_sighting(diagnose):
     done = diagnose(ZERO2_ERROR.encode(), LOG * 64, LOG)
-    [finding] = [one for one in json.loads(done.stdout)["findings"] if one["id"] == ZERO2]
+    [finding] = [
+        finding for finding in json.loads(done.stdout)["findings"] if finding["id"] == ZERO2
+    ]
     assert finding["file"].endswith("1.log") and finding["line"] == 8
 
 
@@ -282,7 +285,7 @@ def test_a_known_text_from_other_code_names_no_patch(diagnose, error, frames):
 )
 def test_the_tracebacks_route_picks_the_patch(diagnose, error, frames, expected):
     found = findings(diagnose(traceback(error, *frames)))
-    assert [one for one in found if found[one]["best"]] == [expected]
+    assert [patch_id for patch_id in found if found[patch_id]["best"]] == [expected]
 
 
 def test_an_error_of_other_code_does_not_hide_a_later_one_of_the_library(diagnose):
@@ -291,7 +294,7 @@ def test_an_error_of_other_code_does_not_hide_a_later_one_of_the_library(diagnos
 
 
 def test_each_route_belongs_to_a_patch_with_an_error():
-    assert all(INDEX.load(one).errors for one in (*ROUTES, *LIKE_A_SLIP))
+    assert all(INDEX.load(patch_id).errors for patch_id in (*ROUTES, *LIKE_A_SLIP))
 
 
 def test_an_error_that_follows_from_a_known_warning_names_only_that_patch(diagnose):
@@ -324,8 +327,10 @@ def test_its_other_warnings_get_a_next_step(diagnose, line, step):
 
 
 def test_each_patch_of_a_refused_load_has_its_caller():
-    errors = {one: INDEX.load(one).errors for one in INDEX.ids}
-    assert set(LOADERS) == {one for one in errors if "Weights only load failed" in errors[one]}
+    for patch in map(INDEX.load, INDEX.ids):
+        assert bool(patch.traceback.loader) == ("Weights only load failed" in patch.errors), (
+            patch.id
+        )
 
 
 @pytest.mark.parametrize(
@@ -339,10 +344,10 @@ def test_each_patch_of_a_refused_load_has_its_caller():
 def test_the_text_names_one_patch_and_the_next_step(write, frames, expected):
     log = write(traceback("TypeError: Got unsupported ScalarType BFloat16", *frames))
     text = in_process("diagnose", log).stdout
-    assert [one for one in INDEX.ids if one in text] == [expected]
+    assert [patch_id for patch_id in INDEX.ids if patch_id in text] == [expected]
     assert "trainfix run -- COMMAND" in " ".join(text.split())
     found = findings(in_process("diagnose", "--json", log))
-    assert [one for one in found if found[one]["best"]] == [expected]
+    assert [patch_id for patch_id in found if found[patch_id]["best"]] == [expected]
 
 
 def test_it_knows_the_line_of_a_patch_that_triggered(diagnose, caplog):
@@ -364,7 +369,9 @@ def test_it_knows_each_patch_of_a_gathered_line(diagnose, caplog):
         for name, by in sizes.items():
             Patch(name, affects=INDEX.load(name).affects, **words).trigger(by=by, of="a and b")
         notices.flush()
-    kinds = {name: one["kind"] for name, one in findings(diagnose(caplog.text.encode())).items()}
+    kinds = {
+        name: finding["kind"] for name, finding in findings(diagnose(caplog.text.encode())).items()
+    }
     assert kinds == dict.fromkeys(sizes, "corrected")
 
 
@@ -374,7 +381,7 @@ def test_a_line_on_a_patch_that_is_off_is_a_note(diagnose, caplog, say):
         say(INDEX.load("transformers-epoch-tail-dropped"))
         notices.flush()
     done = json.loads(diagnose(caplog.text.encode()).stdout)
-    assert [one["line"] for one in done["notes"]] == [1] and not done["findings"]
+    assert [note["line"] for note in done["notes"]] == [1] and not done["findings"]
 
 
 @pytest.mark.parametrize(
@@ -392,7 +399,7 @@ def test_its_own_lines_that_name_no_known_patch_are_notes(diagnose):
     log = trainfix("explain", ZERO2, TRAINFIX_DISABEL="1").stderr
     log += "trainfix: acme-mean corrected this run. Without trainfix, it erred.\n"
     done = diagnose(log.encode() * 2)
-    assert (done.returncode, [one["line"] for one in json.loads(done.stdout)["notes"]]) == (
+    assert (done.returncode, [note["line"] for note in json.loads(done.stdout)["notes"]]) == (
         1,
         [1, 2],
     )

@@ -25,7 +25,7 @@ def records(folder):
 
 
 def of_mean(record):
-    (entry,) = [one for one in record["patches"] if one["id"] == MEAN]
+    (entry,) = [patch for patch in record["patches"] if patch["id"] == MEAN]
     return entry["state"], entry["triggered"]
 
 

@@ -10,8 +10,9 @@ from tests.cli.support import assert_none_left, trainfix, wait_until
 from tests.cli.toy import MEAN, MEDIAN, SIDE, Toy, finish
 from tests.real.support import INDEX, on
 from tools.stacks.environment import ROOT, Environment
-from trainfix.core.declaration import SYMPTOMS
-from trainfix.setups import known_setups
+from trainfix.core.bug import SYMPTOMS
+from trainfix.core.faults import known_faults
+from trainfix.core.index import Index
 
 HANG = "import subprocess; open({!r}, 'w'); subprocess.run(['sleep', '900'])"
 
@@ -44,7 +45,7 @@ def test_it_lists_versions_and_then_the_patches_that_matter_here(toy):
     assert positions == sorted(positions)
     data = json.loads(toy.trainfix("status", "--json").stdout)
     assert data["versions"] == {"sidelib": None, "toylib": "1.5"}
-    has_bug = [(one["id"], one["has_bug"]) for one in data["patches"]]
+    has_bug = [(patch["id"], patch["has_bug"]) for patch in data["patches"]]
     assert has_bug == [(MEAN, True), (MEDIAN, True), (SIDE, False)]
 
 
@@ -65,23 +66,25 @@ def test_real_findings_take_a_line_each_and_the_worst_come_first(tmp_path):
     variables = {"PYTHONPATH": f"{ROOT / 'src'}:{tmp_path}", "TRAINFIX_DEFAULTS": "0.2.0"}
     data = json.loads(trainfix("status", "--json", **variables).stdout)
     assert data["defaults"] == "0.2.0" and len(data["patches"]) == len(INDEX.ids)
-    matter = [one for one in data["patches"] if one["has_bug"] is not False]
-    newer = [one for one in matter if one["default_since"] == "0.4.0"]
-    assert newer and {one["state"] for one in newer} == {"off"}
+    matter = [patch for patch in data["patches"] if patch["has_bug"] is not False]
+    newer = [entry for entry in matter if entry["default_since"] == "0.4.0"]
+    assert newer and {entry["state"] for entry in newer} == {"off"}
 
     head, *groups, _ = trainfix("status", COLUMNS="100", **variables).stdout.split("\n\n")
     assert "with the defaults of 0.2.0" in head
     lines = [group.splitlines()[1:] for group in groups]
     shown = [line.split()[0] for group in lines for line in group]
-    assert sorted(shown) == sorted(one["id"] for one in [*matter, *data["faults"]])
+    assert sorted(shown) == sorted(entry["id"] for entry in [*matter, *data["faults"]])
     assert max(len(line) for group in lines for line in group) <= 100
+    index = Index()
+    bugs = {bug.id: bug for bug in (*map(index.load, index.ids), *known_faults())}
     for group in lines:
         symptoms = [SYMPTOMS.index(line.split()[1].strip("(),:")) for line in group]
-        setups = [known_setups()[line.split()[0]] for line in group]
+        setups = [bugs[line.split()[0]].meets for line in group]
         ranks = [(symptom, setup.rarity) for symptom, setup in zip(symptoms, setups)]
         assert ranks == sorted(ranks)
-        assert [line.partition("): ")[2] for line in group] == [one.words for one in setups]
-    setup_by_id = {one["id"]: one["setup"] for one in data["patches"]}
+        assert [line.partition("): ")[2] for line in group] == [setup.words for setup in setups]
+    setup_by_id = {patch["id"]: patch["setup"] for patch in data["patches"]}
     assert setup_by_id["deepspeed-zero2-accumulation"] == "ZeRO-2 with accumulation"
 
 

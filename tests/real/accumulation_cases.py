@@ -192,7 +192,7 @@ def resumed(rank):
     unbroken.train()
     again = new_trainer()
     again.train(resume_from_checkpoint=str(rank.scratch / "run" / "checkpoint-2"))
-    digests = {training.digest(training.weights_of(one.model)) for one in (unbroken, again)}
+    digests = {training.digest(training.weights_of(trained.model)) for trained in (unbroken, again)}
     require(len(digests) == 1, "the resumed run differs")
 
 

@@ -51,7 +51,7 @@ def harder_optimizers(rank):
     builds = (several_groups, only_the_others_have_state, odd_tensors, shared.unusual_values)
     for position, build in enumerate(builds * 2):
         root = position % rank.world_size
-        broadcast = lambda one: library.broadcast_optimizer_state(one, root)  # noqa: B023, E731
+        broadcast = lambda optimizer: library.broadcast_optimizer_state(optimizer, root)  # noqa: B023, E731
         shared.check(rank, build, root, broadcast)
 
 
@@ -81,7 +81,7 @@ def odd_entries_on_the_receiver(root):
 def odd_entries(rank):
     library = launching.start()
     rank.must_end_within(60)
-    broadcast = lambda one: library.broadcast_optimizer_state(one, 0)  # noqa: E731
+    broadcast = lambda optimizer: library.broadcast_optimizer_state(optimizer, 0)  # noqa: E731
     shared.check(rank, odd_entries_on_the_receiver, 0, broadcast)
     optimizer = shared.momentum(rank.number == 0)
     optimizer.param_groups[0]["too long to print"] = 0 if rank.number else 10**5000
@@ -148,4 +148,6 @@ def refusals(rank):
     packed = shared.momentum(rank.number == 0)
     packed.param_groups[0]["packed"] = torch.quantize_per_tensor(torch.ones(2), 1, 0, torch.qint8)
     refused(packed, 0, "neither dense nor sparse")
-    shared.check(rank, shared.momentum, 0, lambda one: library.broadcast_optimizer_state(one, 0))
+    shared.check(
+        rank, shared.momentum, 0, lambda optimizer: library.broadcast_optimizer_state(optimizer, 0)
+    )

@@ -155,7 +155,7 @@ def main(patch, name, *arguments):
         together()
         assert all(map(torch.equal, weights, framework(True, *arguments).parameters())), phase
         together()
-        found[phase] = [one for one in warnings if "corrected this run" not in one]
+        found[phase] = [warning for warning in warnings if "corrected this run" not in warning]
         warnings.clear()
 
     resume("same")
@@ -173,13 +173,15 @@ def main(patch, name, *arguments):
     with unittest.mock.patch("os.fsync", side_effect=full_for_records):
         framework(False, *arguments)
     assert files_then_clear(is_first) == own_files
-    found["full"] = [one for one in warnings if "cannot keep the record" in one]
+    found["full"] = [warning for warning in warnings if "cannot keep the record" in warning]
     Path(f"{name}-{os.environ.get('RANK', 0)}.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
     # A process warns of each difference once, so each framework turns off another patch.
-    entries = [one for one in trainfix.status().to_dict()["patches"] if one["changes_results"]]
-    patches = [one["id"] for one in entries if one["state"] == "applied"]
+    entries = [
+        patch for patch in trainfix.status().to_dict()["patches"] if patch["changes_results"]
+    ]
+    patches = [entry["id"] for entry in entries if entry["state"] == "applied"]
     for spelled in sys.argv[1:]:
         main(patches.pop(), *spelled.split(":"))

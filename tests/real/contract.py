@@ -30,7 +30,7 @@ def hooks_of(patches, kind=object):
 
 def targets(wraps):
     found = (operator.attrgetter(hook.path)(sys.modules[hook.module]) for hook in wraps)
-    return [getattr(one, "__func__", one) for one in found]
+    return [getattr(function, "__func__", function) for function in found]
 
 
 def is_ours(function):
@@ -67,7 +67,7 @@ def apply_then_import(patches):
     check_applied(patches)
     trainfix.apply(*ids)
     check_applied(patches)
-    check_revert(patches, [one.__wrapped__ for one in targets(hooks_of(patches, Wrap))])
+    check_revert(patches, [target.__wrapped__ for target in targets(hooks_of(patches, Wrap))])
 
 
 def apply_after_import_and_reload(patches):
@@ -75,7 +75,7 @@ def apply_after_import_and_reload(patches):
     originals = targets(wraps)
     user = sys.modules["user"] = types.ModuleType("user")
     vars(user).update(
-        {hook.target: one for hook, one in zip(wraps, originals) if "." not in hook.path}
+        {hook.target: original for hook, original in zip(wraps, originals) if "." not in hook.path}
     )
     for _ in range(2):
         trainfix.apply(patch.id)
@@ -110,7 +110,7 @@ def passes_in_fork(order, patches):
     return os.waitpid(pid, 0)[1] == 0
 
 
-PATCHES = [Index().load(one) for one in sys.argv[1:]]
+PATCHES = [Index().load(patch_id) for patch_id in sys.argv[1:]]
 # Without a patch that acts at import, there is no import to come after.
 AT_IMPORT = [patch for patch in PATCHES if hooks_of([patch], AroundImport)]
 OTHERS = [patch for patch in PATCHES if patch not in AT_IMPORT]

@@ -59,7 +59,7 @@ def cross(rank, setup, start, written_with, resumed_with):
     require(finish(resumed("second"), 2) == unbroken, "a second resume ends elsewhere")
     notices.flush()
     said = log.lines
-    require(rank.number or sum("this run keeps" in one for one in said) == 1, f"it said {said}")
+    require(rank.number or sum("this run keeps" in line for line in said) == 1, f"it said {said}")
     require(finish(start(setup), 0) != unbroken, "a new run is on that footing too")
     trainfix.revert(*PATCHES)
     resumed("first")
@@ -76,8 +76,8 @@ RUNS = [
     (STOCK._replace(stage=2, ranks=1), with_one_cycle, releases("deepspeed", since="0.7.4")),
     # Before 0.11.1 `BF16_Optimizer` cannot be saved under ZeRO-1.
     *(
-        (one._replace(stage=0) if one.stage == 1 else one, _engine.start, when)
-        for one, when in DECAYING.items()
+        (setup._replace(stage=0) if setup.stage == 1 else setup, _engine.start, when)
+        for setup, when in DECAYING.items()
     ),
 ]
 for (setup, start, when), (first, second) in itertools.product(RUNS, CROSSINGS):

@@ -76,7 +76,9 @@ def train(rank, model, optimizer):
         model(step, rank.number).backward()
         optimizer.step()
         optimizer.zero_grad()
-    return training.digest({name: one.full_tensor() for name, one in model.named_parameters()})
+    return training.digest(
+        {name: parameter.full_tensor() for name, parameter in model.named_parameters()}
+    )
 
 
 @sharded("a look at sharded state", ranks=2)
@@ -107,7 +109,7 @@ def replicas(rank):
     fully_shard(model, mesh=init_device_mesh("cpu", (2, 1), mesh_dim_names=("copy", "shard")))
     model(0, rank.number).backward()
     sgd(model).step()
-    got = {name: one.full_tensor().detach() for name, one in model.named_parameters()}
+    got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
     want = training.train_plainly(plain, sgd(plain).step, 1, rank.world_size)
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])

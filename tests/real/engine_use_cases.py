@@ -179,7 +179,7 @@ def labelled_groups(rank):
     def optimizer(model):
         frozen, *rest = model.parameters()
         groups = [{"params": [frozen.requires_grad_(False)]}, {"params": rest}]
-        labelled = [{**one, "param_names": [str(at)]} for at, one in enumerate(groups)]
+        labelled = [{**group, "param_names": [str(at)]} for at, group in enumerate(groups)]
         return torch.optim.SGD(labelled, lr=0.5)
 
     engine = start(rank, 3, optimizer=optimizer)

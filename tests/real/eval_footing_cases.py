@@ -26,7 +26,7 @@ def last_loss(rank, checkpoint=None):
     trainer = Stateless(model, arguments, train_dataset=ROWS, eval_dataset=ROWS)
     trainer.train(checkpoint and str(rank.scratch / "run" / checkpoint))
     torch.distributed.barrier()
-    return [one["eval_loss"] for one in trainer.state.log_history if "eval_loss" in one][-1]
+    return [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry][-1]
 
 
 @repro.case("in both directions", ranks=2)

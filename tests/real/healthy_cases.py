@@ -32,8 +32,10 @@ class Traffic(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         if "c10d" in operator.namespace:
-            tensors = [one for one in tree_leaves(args) if torch.is_tensor(one)]
-            self.collectives.append(f"{operator} {[(one.dtype, _size(one)) for one in tensors]}")
+            tensors = [leaf for leaf in tree_leaves(args) if torch.is_tensor(leaf)]
+            self.collectives.append(
+                f"{operator} {[(tensor.dtype, _size(tensor)) for tensor in tensors]}"
+            )
         self.reads += operator is torch.ops.aten._local_scalar_dense.default
         return operator(*args, **(kwargs or {}))
 
@@ -113,7 +115,9 @@ def in_other_processes(rank):
 
     held = [DeepSpeedEngine._configure_optimizer, torch.histc]
     assert cloudpickle.loads(cloudpickle.dumps(held)) == held == pickle.loads(pickle.dumps(held))
-    pickled = cloudpickle.dumps((training.Net(), lambda one: held and train_with_adamw(one, rank)))
+    pickled = cloudpickle.dumps(
+        (training.Net(), lambda engine: held and train_with_adamw(engine, rank))
+    )
     digests = []
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(1) as pool:
@@ -139,7 +143,9 @@ def fsdp2(rank):
     for module in (*model.layers, model):
         fully_shard(module, mesh=mesh)
     train_with_adamw(model, rank)
-    return model, {name: one.full_tensor().detach() for name, one in model.named_parameters()}
+    return model, {
+        name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()
+    }
 
 
 def engine_for(deepspeed, model, stage, groups=None, **config):

@@ -106,8 +106,8 @@ def histogram_options(rank):
     require_equal("edges", got.bin_edges, want[1])
     out = (torch.zeros(0), torch.zeros(0))
     torch.histogram(values, 10, range=(-1, 1), out=out)
-    for one, wanted in zip(out, numpy.histogram(exactly(values), 10, (-1, 1))):
-        require_equal("out=", one, wanted)
+    for filled, wanted in zip(out, numpy.histogram(exactly(values), 10, (-1, 1))):
+        require_equal("out=", filled, wanted)
     points = values.view(-1, 3)
     for bins, numpy_bins in ((4, 4), ([edges] * 3, [exactly(edges)] * 3)):
         got = torch.histogramdd(points, bins, weight=weights[:2000])
@@ -123,8 +123,8 @@ def in_pieces(rank):
     for weight, density in itertools.product((None, weights), (False, True)):
         options = {"density": density, "weights": None if weight is None else exactly(weight)}
         want = numpy.histogram(exactly(values), 17, **options)
-        for one, wanted in zip(values.histogram(17, weight=weight, density=density), want):
-            require_equal("histogram", one, wanted)
+        for part, wanted in zip(values.histogram(17, weight=weight, density=density), want):
+            require_equal("histogram", part, wanted)
     points = values.permute(1, 2, 0)
     rows = exactly(points).reshape(-1, 3)
     for weight, density in itertools.product((None, weights[0]), (False, True)):

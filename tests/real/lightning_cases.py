@@ -6,12 +6,12 @@ from omegaconf import OmegaConf
 from torch.optim.lr_scheduler import ExponentialLR
 from torch.utils.data import DataLoader, DistributedSampler
 
-from trainfix.repros._lightning import fitting, short_last_window
-from trainfix.repros._lightning.fitting import BATCH_SIZE, BATCHES, fit, recorder, shuffled
 from trainfix.repros.kit.reproducer import require
+from trainfix.repros.lightning import _fitting, short_last_window
+from trainfix.repros.lightning._fitting import BATCH_SIZE, BATCHES, fit, recorder, shuffled
 
 PACKAGE = "pytorch_lightning"
-repro = fitting.reproducer(PACKAGE)
+repro = _fitting.reproducer(PACKAGE)
 
 
 def same_rest(rank, loader, stops, model=recorder, options=dict):
@@ -32,7 +32,7 @@ def by_steps(rank):
 @repro.case("two ranks, with the sampler that Lightning adds", ranks=2)
 def two_ranks(rank):
     def options():
-        return {"max_epochs": 3, **fitting.on_ranks(PACKAGE, rank)}
+        return {"max_epochs": 3, **_fitting.on_ranks(PACKAGE, rank)}
 
     def every_rank_saves(package, folder=None):
         class Saver(recorder(package)):
@@ -111,11 +111,11 @@ class Bookmarked(DistributedSampler):
 @repro.case("a sampler that restores its own place", healthy=True)
 def bookmarked(rank):
     fit(PACKAGE, recorder(PACKAGE, rank.scratch)(), shuffled(), max_epochs=2)
-    sampler = Bookmarked(range(fitting.SAMPLES), num_replicas=1, rank=0)
+    sampler = Bookmarked(range(_fitting.SAMPLES), num_replicas=1, rank=0)
     sampler.load_state_dict((1, 2 * BATCH_SIZE))
-    loader = DataLoader(range(fitting.SAMPLES), BATCH_SIZE, sampler=sampler, num_workers=1)
+    loader = DataLoader(range(_fitting.SAMPLES), BATCH_SIZE, sampler=sampler, num_workers=1)
     got = fit(PACKAGE, recorder(PACKAGE)(), loader, rank.scratch / "step-6", max_epochs=2)
-    require(got == fitting.order_of(1)[2 * BATCH_SIZE :], f"it trains on {got}")
+    require(got == _fitting.order_of(1)[2 * BATCH_SIZE :], f"it trains on {got}")
     return got
 
 
@@ -208,10 +208,10 @@ def short_on_ranks(rank):
             tokens = 1 if self.global_rank and batch_idx == 4 else 8
             return -self.weight.expand(tokens).sum() / tokens
 
-    model, options = Counting(), fitting.on_ranks(PACKAGE, rank)
+    model, options = Counting(), _fitting.on_ranks(PACKAGE, rank)
     fit(PACKAGE, model, DataLoader(range(10)), max_epochs=1, accumulate_grad_batches=4, **options)
     require(model.weight == 2, f"on rank {rank.number} the weight moved {model.weight.item()}")
-    options = {**fitting.on_ranks(PACKAGE, rank), "strategy": "ddp_find_unused_parameters_true"}
+    options = {**_fitting.on_ranks(PACKAGE, rank), "strategy": "ddp_find_unused_parameters_true"}
     short_last_window.moved(
         PACKAGE, rank, range(6), "loss", use_distributed_sampler=False, **options
     )

@@ -12,15 +12,15 @@ from torch.utils.data import DataLoader
 
 import trainfix
 from tests.real.patch_sets import OLD, TODAY, Log, select
-from trainfix.patches._lightning import gathering
-from trainfix.repros._lightning import fitting
-from trainfix.repros._lightning.fitting import BATCH_SIZE, SAMPLES
-from trainfix.repros._lightning.resume_mid_epoch import Rows, Stream
-from trainfix.repros._lightning.resume_random_state import drawing, seeded_fit
+from trainfix.patches.lightning import _gathering
 from trainfix.repros.kit.reproducer import require
+from trainfix.repros.lightning import _fitting
+from trainfix.repros.lightning._fitting import BATCH_SIZE, SAMPLES
+from trainfix.repros.lightning.resume_mid_epoch import Rows, Stream
+from trainfix.repros.lightning.resume_random_state import drawing, seeded_fit
 
 PACKAGE = "pytorch_lightning"
-repro = fitting.reproducer(PACKAGE)
+repro = _fitting.reproducer(PACKAGE)
 STOPS = {"step-1": 1, "epoch-1": 4, "step-5": 5, "step-6": 6, "validation-6": 6, "validation-8": 8}
 
 
@@ -106,17 +106,17 @@ def every_rank_saves(package, folder):
 
 @repro.case("two ranks whose generators stand apart", ranks=2)
 def two_ranks(rank):
-    options, stops = partial(fitting.on_ranks, PACKAGE, rank), {"epoch-1": 4, "step-6": 6}
+    options, stops = partial(_fitting.on_ranks, PACKAGE, rank), {"epoch-1": 4, "step-6": 6}
     same_rest(rank, lambda: shuffled(range(2 * SAMPLES)), stops, every_rank_saves, options)
 
 
 @repro.case("the first rank saves alone, and the other only meets its barrier", ranks=2)
 def saves_alone(rank):
     model = drawing(PACKAGE)()
-    seeded_fit(PACKAGE, model, shuffled(), **fitting.on_ranks(PACKAGE, rank))
+    seeded_fit(PACKAGE, model, shuffled(), **_fitting.on_ranks(PACKAGE, rank))
     naps, so_far = mock.Mock(wraps=time.sleep), []
-    gathering.WAIT_SECONDS = 1
-    gathering.time = mock.Mock(monotonic=time.monotonic, sleep=naps)
+    _gathering.WAIT_SECONDS = 1
+    _gathering.time = mock.Mock(monotonic=time.monotonic, sleep=naps)
     for _ in range(3):
         if rank.number == 0:
             model.trainer.save_checkpoint(rank.scratch / "alone")
@@ -131,7 +131,7 @@ def saves_alone(rank):
 def under(patches, folder=None, resume=None):
     """It meets the bug of the short window. Five batches make two windows and a rest."""
     select(patches)
-    model = fitting.recorder(PACKAGE, folder)()
+    model = _fitting.recorder(PACKAGE, folder)()
     loader = DataLoader(range(10), BATCH_SIZE)
     seeded_fit(PACKAGE, model, loader, resume, accumulate_grad_batches=2)
     return model.weight.item()
@@ -155,7 +155,7 @@ def to_the_old(rank):
     log = Log()
     got = under(OLD, resume=in_a_remote_store(rank.scratch / "epoch-0"))
     require(got == weight, f"it ends at {got}, for {weight}")
-    require(sum("this run keeps" in one for one in log.lines) == 1, f"it says {log.lines}")
+    require(sum("this run keeps" in line for line in log.lines) == 1, f"it says {log.lines}")
 
 
 @repro.case("begun under the old defaults, with a note or with none, and resumed under today's")
@@ -165,9 +165,12 @@ def to_todays(rank):
         log, folder = Log(), rank.scratch / str(has_note)
         got = under(TODAY, folder, in_a_remote_store(rank.scratch / "step-4", has_note))
         require(got == want, f"it ends at {got}, for {want}")
-        require(sum("this run keeps" in one for one in log.lines) == 1, f"it says {log.lines}")
+        require(sum("this run keeps" in line for line in log.lines) == 1, f"it says {log.lines}")
         noted = torch.load(folder / "step-6", weights_only=True)["trainfix"]["patches"]
-        require(not any(on for one, on in noted.items() if "lightning" in one), f"it notes {noted}")
+        require(
+            not any(on for patch_id, on in noted.items() if "lightning" in patch_id),
+            f"it notes {noted}",
+        )
 
 
 def resumed_from(folder, name, first, second, is_patched=False):
@@ -176,17 +179,21 @@ def resumed_from(folder, name, first, second, is_patched=False):
     if is_patched:
         trainfix.apply()
     options = {"max_epochs": 2, "val_check_interval": 1}
-    unbroken = seeded_fit(PACKAGE, fitting.recorder(PACKAGE, folder)(), first, **options)
+    unbroken = seeded_fit(PACKAGE, _fitting.recorder(PACKAGE, folder)(), first, **options)
     require(("trainfix" in torch.load(folder / name)) == is_patched, "the wrong run saved it")
     trainfix.apply()
     log = Log()
-    got = seeded_fit(PACKAGE, fitting.recorder(PACKAGE)(), second, folder / name, **options)
-    return [*map(int, unbroken)], [*map(int, got)], [one for one in log.lines if " skips " in one]
+    got = seeded_fit(PACKAGE, _fitting.recorder(PACKAGE)(), second, folder / name, **options)
+    return (
+        [*map(int, unbroken)],
+        [*map(int, got)],
+        [line for line in log.lines if " skips " in line],
+    )
 
 
 @repro.case("a checkpoint written without trainfix")
 def without_trainfix(rank):
-    loaders = [(fitting.shuffled, 6), (shuffled, 1), (lambda: DataLoader(Rows(), BATCH_SIZE), 5)]
+    loaders = [(_fitting.shuffled, 6), (shuffled, 1), (lambda: DataLoader(Rows(), BATCH_SIZE), 5)]
     for loader, batches in loaders:
         folder = rank.scratch / str(batches)
         unbroken, got, _ = resumed_from(folder, f"step-{batches}", loader(), loader())

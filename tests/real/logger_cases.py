@@ -30,7 +30,7 @@ def tensorboards(rank):
     options = [(7, None), (100, 9), ([-3, 0, 0.5, 4], None), ("sturges", None)]
     for board, dtype, bins in itertools.product(BOARDS, (torch.bfloat16, torch.half), options):
         values = large(dtype)
-        got, want = (board.histogram("x", one, *bins) for one in (values, exactly(values)))
+        got, want = (board.histogram("x", given, *bins) for given in (values, exactly(values)))
         require(got == want, f"{board.__name__} gives {got}, not {want}")
 
 
@@ -39,7 +39,7 @@ def not_finite(rank):
     values = large(torch.bfloat16).clone()
     values[0, :2] = torch.tensor([math.inf, math.nan])
     for board in BOARDS:
-        got, want = (board.histogram("x", one, [0, 1, 2]) for one in (values, exactly(values)))
+        got, want = (board.histogram("x", given, [0, 1, 2]) for given in (values, exactly(values)))
         require(str(got) == str(want), f"{board.__name__} gives {got}, not {want}")
 
 

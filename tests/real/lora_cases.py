@@ -63,9 +63,9 @@ def plainly(batches):
     optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
     for first in range(0, len(batches), ACCUMULATION):
         window = batches[first : first + ACCUMULATION]
-        logits = torch.cat([model(input_ids=one["input_ids"]).logits[0, :-1] for one in window])
+        logits = torch.cat([model(input_ids=batch["input_ids"]).logits[0, :-1] for batch in window])
         optimizer.zero_grad()
-        cross_entropy(logits, torch.cat([one["labels"][0, 1:] for one in window])).backward()
+        cross_entropy(logits, torch.cat([batch["labels"][0, 1:] for batch in window])).backward()
         optimizer.step()
     return model
 

@@ -106,7 +106,7 @@ def own_group(rank):
         fully_shard(model, mesh=mesh)
     model(0, rank.number).backward()
     fsdp2.sgd(model).step()
-    got = {name: one.to_local().detach() for name, one in model.named_parameters()}
+    got = {name: parameter.to_local().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
     want = training.train_plainly(plain, fsdp2.sgd(plain).step, 1, 2, 1)
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
@@ -147,7 +147,7 @@ def own_sharded_model(rank):
             side(micro_step, 0).backward()
             fsdp2.sgd(side).step()
     fsdp2.sgd(model).step()
-    got = {name: one.full_tensor().detach() for name, one in model.named_parameters()}
+    got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
     want = training.train_plainly(plain, fsdp2.sgd(plain).step, 1, 2, 2)
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])

@@ -88,7 +88,7 @@ def trainer(rank):
 def trainer_alone(rank):
     def states():
         saved = torch.load(rank.scratch / "run/checkpoint-2/optimizer.pt", weights_only=True)
-        return [[one["params"] for one in saved["param_groups"]], list(saved["state"])]
+        return [[group["params"] for group in saved["param_groups"]], list(saved["state"])]
 
     with defaults(NONE):
         trained(rank, model_with_a_missed_norm)
@@ -226,7 +226,7 @@ def regrouped(rank):
 
 def moments_of(model, optimizer):
     named = model.named_parameters()
-    states = {name: optimizer.state[one] for name, one in named if one.requires_grad}
+    states = {name: optimizer.state[weight] for name, weight in named if weight.requires_grad}
     return training.digest({name: state["exp_avg"] for name, state in states.items()})
 
 
@@ -282,7 +282,8 @@ def under_fsdp(rank, version):
         optimizer.step()
         optimizer.zero_grad()
         shards = {
-            name: getattr(one, "_local_tensor", one) for name, one in model.named_parameters()
+            name: getattr(parameter, "_local_tensor", parameter)
+            for name, parameter in model.named_parameters()
         }
         return training.digest(shards)
 

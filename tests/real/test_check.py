@@ -21,9 +21,9 @@ def test_jobs_are_judged_rightly_and_keep_their_bits(environment, subtests):
         with subtests.test(outcome.case):
             assert outcome.results == plain.results
             assert "fault of its own" not in report, report
-            kinds = [one.kind for one in verdict.findings]
+            kinds = [finding.kind for finding in verdict.findings]
             assert not kinds if kind == "healthy" else kind in kinds, report
-            held = {one.name for one in verdict.rules if one.state == "held"}
+            held = {rule.name for rule in verdict.rules if rule.state == "held"}
             assert set(rules) <= held, report
 
 
@@ -32,7 +32,9 @@ def test_jobs_are_judged_rightly_and_keep_their_bits(environment, subtests):
     [("zero", "0.20.3", 8), ("trainer", "5.27.1", 6)],
 )
 def test_a_slice_of_a_grid_that_is_right_gives_no_finding(name, release, every):
-    verdicts = [verdict for one, verdict in grid(name, release, every) if one.verdict == "right"]
+    verdicts = [
+        verdict for outcome, verdict in grid(name, release, every) if outcome.verdict == "right"
+    ]
     assert len(verdicts) > 5
     for verdict in verdicts:
         assert not verdict.findings and not verdict.trouble, "\n".join(lines_of(verdict))

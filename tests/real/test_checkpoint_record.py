@@ -47,14 +47,16 @@ def test_a_resume_under_other_patches_warns_once(stack, ranks, frameworks, tmp_p
     assert done.returncode == 0, done.stderr[-4000:]
     assert done.stderr.count(" is on, with ") == 1
     own = [json.loads(path.read_text()) for path in tmp_path.glob("reports/*")]
-    assert {one["rank"] for one in own} == ({None, *range(ranks)} if ranks > 1 else {None})
+    assert {record["rank"] for record in own} == ({None, *range(ranks)} if ranks > 1 else {None})
 
-    for name in (one.partition(":")[0] for one in frameworks):
+    for name in (framework.partition(":")[0] for framework in frameworks):
         found = json.loads((tmp_path / f"{name}-0.json").read_text())
         assert sorted(found["records"]) == RECORDS[name]
         record = found["records"][RECORDS[name][0]]
         assert record.keys() == own[0].keys() and record["versions"] == own[0]["versions"]
-        assert {one["id"]: one["state"] for one in record["patches"]}[found["patch"]] == "applied"
+        assert {patch["id"]: patch["state"] for patch in record["patches"]}[
+            found["patch"]
+        ] == "applied"
         assert (found["same"], found["again"], found["absent"]) == ([], [], []), name
         (other,) = found["other"]
         assert "saved under other result-changing patches" in other
@@ -62,7 +64,7 @@ def test_a_resume_under_other_patches_warns_once(stack, ranks, frameworks, tmp_p
         for path, damaged in zip(RECORDS[name], sorted(found["damaged"]), strict=True):
             assert path in damaged and "is not JSON" in damaged
         is_first = name == frameworks[0].partition(":")[0]  # a process says it once
-        assert ["No space left" in one for one in found["full"]] == [True] * is_first
+        assert ["No space left" in line for line in found["full"]] == [True] * is_first
         for rank in range(1, ranks):
             quiet = json.loads((tmp_path / f"{name}-{rank}.json").read_text())
             assert not quiet["other"] and not quiet["damaged"]

@@ -17,8 +17,10 @@ def test_checkpointed_layers_above_frozen_ones_train(environment):
         runner.run("tests.real.data_parallel_cases", ids, python=environment.python, env=variables)
         for ids in ([], [PATCH])
     )
-    assert [one.verdict for one in unpatched] == ["silent"] * 3 + ["right"], story(unpatched)
+    assert [outcome.verdict for outcome in unpatched] == ["silent"] * 3 + ["right"], story(
+        unpatched
+    )
     all_right(patched)
-    assert [one.results for one in patched if one.healthy] == [
-        one.results for one in unpatched if one.healthy
+    assert [outcome.results for outcome in patched if outcome.healthy] == [
+        outcome.results for outcome in unpatched if outcome.healthy
     ]

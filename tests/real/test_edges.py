@@ -7,30 +7,30 @@ from pathlib import Path
 
 import pytest
 
+from tests.real.edges import edges_of
 from tests.real.support import INDEX, all_right, on
 from tools.evidence import plan
 from tools.evidence.records import all_records
 from tools.stacks import build
-from tools.stacks.environment import ROOT, Environment
+from tools.stacks.environment import Environment
 from trainfix.repros.kit import runner
 
-WITH_EDGES = {path.parent.name for path in ROOT.glob("src/trainfix/patches/*/_edges.py")}
 SHOW_SIDES = """
-import importlib, json, sys
+import json, sys
+from tests.real.edges import edges_of
 from trainfix.core import gate, locate
-edges = importlib.import_module("trainfix.patches.%s._edges" % sys.argv[1]).EDGES
-def by_number(edge):
-    return gate.parse(locate.version(edge.package)).release >= gate.release_of(edge.release)
+package = sys.argv[1]
+release = gate.parse(locate.version(package)).release
 print(json.dumps([
-    ["%s %s" % (name, edge.release), edge.is_in_source(), by_number(edge)]
-    for name in edges for edge in edges[name] if edge.places
+    ["%s %s" % (edge, edge.changes), edge.is_in_source(package), release >= gate.release_of(edge)]
+    for edge in edges_of(package)
 ]))
 """
 
 
 def releases_with_edges():
     """Each library's release once, on a stack that CI has if there is one."""
-    chosen, records = {}, [one for one in all_records() if one.patch.library in WITH_EDGES]
+    chosen, records = {}, [record for record in all_records() if edges_of(record.patch.library)]
     for ci in (True, False):
         for record in records:
             for where in record.ci if ci else plan.at_edges(record):

@@ -10,7 +10,10 @@ IN_CI, OTHERS = ["4.44.2", "5.27.1"], ["4.38.2", "4.51.3", "4.57.6"]
 
 @pytest.mark.parametrize(
     "environment",
-    [on(releases_of("transformers").environment(one), ci=one in IN_CI) for one in IN_CI + OTHERS],
+    [
+        on(releases_of("transformers").environment(release), ci=release in IN_CI)
+        for release in IN_CI + OTHERS
+    ],
 )
 def test_a_resume_ends_as_its_unbroken_run_does(environment):
     all_right(reproduce(environment, "tests.real.footing_cases", defaults=True))
@@ -19,8 +22,8 @@ def test_a_resume_ends_as_its_unbroken_run_does(environment):
 @pytest.mark.parametrize(
     "environment",
     [
-        on(releases_of("deepspeed").environment(one), ci=one in ("0.7.4", "0.18.4"))
-        for one in ("0.4.0", "0.6.0", "0.7.4", "0.9.0", "0.18.4", "0.20.3")
+        on(releases_of("deepspeed").environment(release), ci=release in ("0.7.4", "0.18.4"))
+        for release in ("0.4.0", "0.6.0", "0.7.4", "0.9.0", "0.18.4", "0.20.3")
     ],
 )
 def test_a_deepspeed_resume_ends_as_its_unbroken_run_does(environment):

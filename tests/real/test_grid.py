@@ -50,11 +50,13 @@ def test_the_guard_stops_every_rank_and_spares_healthy_runs(release):
 def test_ranks_that_would_hang_are_stopped_and_those_that_may_differ_are_not(release):
     environment = running.environment_of(release)
     run = reproduce(environment, "tests.real.rank_guard_cases", defaults=True)
-    all_right([one for one in run if not one.case.startswith("stops ")])
-    for one in (one for one in run if one.case.startswith("stops ")):
-        is_logged = "The ranks use different" in one.output and "layers.2.weight" in one.output
-        assert one.verdict == "crash", story([one])
-        assert "it refused by name" in one.detail or is_logged, story([one])
+    all_right([outcome for outcome in run if not outcome.case.startswith("stops ")])
+    for outcome in (outcome for outcome in run if outcome.case.startswith("stops ")):
+        is_logged = (
+            "The ranks use different" in outcome.output and "layers.2.weight" in outcome.output
+        )
+        assert outcome.verdict == "crash", story([outcome])
+        assert "it refused by name" in outcome.detail or is_logged, story([outcome])
 
 
 @pytest.mark.parametrize("release", releases(["0.19.5"]))

@@ -6,7 +6,10 @@ from tools.stacks.environment import Environment
 PATCH = "torch-histogram-low-precision"
 ENVIRONMENTS = [
     *(on(Environment(stack)) for stack in ("torch-1.4", "torch-1.11", "torch-2.1", "default")),
-    *(on(Environment(f"torch-{one}"), ci=False) for one in ("2.3", "2.4.0", "2.5", "2.6", "2.10")),
+    *(
+        on(Environment(f"torch-{release}"), ci=False)
+        for release in ("2.3", "2.4.0", "2.5", "2.6", "2.10")
+    ),
 ]
 
 COMPILED = """

@@ -35,7 +35,8 @@ SOUND_ONLY_WITH = {
 
 
 @pytest.mark.parametrize(
-    "target, count", [on(one.environment, one, count, id=str(one)) for one, count in SLICE]
+    "target, count",
+    [on(target.environment, target, count, id=str(target)) for target, count in SLICE],
 )
 def test_generated_loops_meet_no_violation(target, count, tmp_path):
     written = tmp_path / "figures.json"

@@ -40,19 +40,21 @@ def test_same_weights_same_collectives_and_nothing_kept_alive(environment):
     all_right(unpatched)
     patched = reproduce(environment, "tests.real.healthy_cases", defaults=True)
     all_right(patched)
-    assert {one.case: one.triggered for one in patched if one.triggered} == {}
+    assert {outcome.case: outcome.triggered for outcome in patched if outcome.triggered} == {}
     for outcome in patched:
         if outcome.case in ADDED:
             for _, collectives, *_ in outcome.results:
-                reduced = [one for one in collectives if "allreduce" in one]
-                added = [one for one in reduced if ADDED[outcome.case] in one]
+                reduced = [collective for collective in collectives if "allreduce" in collective]
+                added = [call for call in reduced if ADDED[outcome.case] in call]
                 assert len(added) == STEPS
-                collectives[:] = [one for one in collectives if one not in added]
+                collectives[:] = [
+                    collective for collective in collectives if collective not in added
+                ]
         if outcome.case == "DeepSpeed's pipeline engine":  # another: its norm is read once a step
             for result in outcome.results:
                 result[2] -= STEPS
-    assert {one.case: one.results for one in patched} == {
-        one.case: one.results for one in unpatched
+    assert {outcome.case: outcome.results for outcome in patched} == {
+        outcome.case: outcome.results for outcome in unpatched
     }
 
 
@@ -69,7 +71,7 @@ def test_transformers_stays_lazy(environment):
     def imported(first_line):
         done = environment.run("-c", f"{first_line}\n{LAZY_JOB}", DS_ACCELERATOR="cpu")
         assert done.returncode == 0, done.stderr[-3000:]
-        return [set(one.split()[1:]) for one in done.stdout.splitlines() if one.startswith("> ")]
+        return [set(line.split()[1:]) for line in done.stdout.splitlines() if line.startswith("> ")]
 
     plain, patched = imported(""), imported("import trainfix; trainfix.apply()")
     assert len(plain) == 3 and "transformers.models.llama.modeling_llama" in plain[-1]

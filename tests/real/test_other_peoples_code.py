@@ -38,16 +38,20 @@ def apply(*ids):
 """
 
 
-@pytest.mark.parametrize("name", [on(PROGRAMS[one].environment(one), one, id=one) for one in JOBS])
+@pytest.mark.parametrize("name", [on(PROGRAMS[job].environment(job), job, id=job) for job in JOBS])
 def test_a_program_is_unharmed(name):
     runs = PROGRAMS[name].run_every_mode(name, only=JOBS[name])
     assert faults(runs[0]), "the slice meets no bug, and so shows nothing"
-    failed = [(kind, one) for kind, one in PROGRAMS[name].findings(name, runs) if kind.isupper()]
-    assert not failed, f"{[kind for kind, _ in failed]}\n{story([one for _, one in failed])}"
+    failed = [
+        (kind, outcome) for kind, outcome in PROGRAMS[name].findings(name, runs) if kind.isupper()
+    ]
+    assert not failed, (
+        f"{[kind for kind, _ in failed]}\n{story([outcome for _, outcome in failed])}"
+    )
 
 
 @pytest.mark.parametrize(
-    "name", [on(libraries.load(one).environment(), one, id=one) for one in SUITES]
+    "name", [on(libraries.load(suite).environment(), suite, id=suite) for suite in SUITES]
 )
 def test_a_librarys_own_tests_still_pass(name, tmp_path):
     kept = tmp_path / "outcomes.json"

@@ -39,7 +39,7 @@ REFUSALS = {
 @pytest.mark.parametrize(("where", "records"), ENVIRONMENTS)
 def test_proofs(where, records, change, subtests):
     if change and change.concerns(where, [record.patch.id for record in records]):
-        records = [one for one in records if change.concerns(where, [one.patch.id])]
+        records = [record for record in records if change.concerns(where, [record.patch.id])]
     seen = []
     for examined in examine(where, records):
         record, patch = examined.record, examined.record.patch
@@ -66,10 +66,12 @@ def check_cured(examined):
     for crash in (outcome for outcome in unpatched if outcome.verdict == "crash"):
         assert any(error in crash.output for error in patch.errors), story([crash])
         assert_diagnosed(crash.output, patch.id)
-    said = [one for outcome in patched for one in own_lines.found_in(outcome.output.encode())]
-    warned = any((one.patch_id, one.kind) == (patch.id, own_lines.CORRECTED) for one in said)
+    said = [line for outcome in patched for line in own_lines.found_in(outcome.output.encode())]
+    warned = any((line.patch_id, line.kind) == (patch.id, own_lines.CORRECTED) for line in said)
     assert not warned if patch.id in REFUSALS else warned or "silent" not in kinds
-    assert [one.case for one in patched if one.healthy and patch.id in one.triggered] == []
+    assert [
+        outcome.case for outcome in patched if outcome.healthy and patch.id in outcome.triggered
+    ] == []
     assert examined.recognised, f"its fingerprint lacks {examined.digest}"
 
 
@@ -78,7 +80,7 @@ def check_unaffected(examined, where):
     assert examined.finding.verdict == judge.UNAFFECTED, story(examined.unpatched)
     if examined.recognised:  # the faulty code, with no neighbour to set it off
         release = release_of(examined.record.versions(where)[patch.library])
-        ranges = [one for ranges in patch.affects.alternatives for one in ranges]
-        own = [one for one in ranges if one.package == patch.library]
+        ranges = [span for ranges in patch.affects.alternatives for span in ranges]
+        own = [span for span in ranges if span.package == patch.library]
         assert len(patch.affects.packages) > 1
-        assert not all(one.fixed and release >= release_of(one.fixed) for one in own)
+        assert not all(span.fixed and release >= release_of(span.fixed) for span in own)

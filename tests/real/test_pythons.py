@@ -15,7 +15,7 @@ ENDS = [
 ]
 
 
-@pytest.mark.parametrize("environment", [on(one) for one in ENDS])
+@pytest.mark.parametrize("environment", [on(end) for end in ENDS])
 def test_core(environment):
     done = environment.run("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/unit", cwd=ROOT)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]

@@ -31,19 +31,19 @@ def share_off(outcome):
 
 def test_a_gradient_that_is_five_percent_off_is_caught_in_half_precision():
     run = reproduce(Environment(standin="fp16_cpu"), CASES, defaults=True)
-    larger = [one for one in run if one.case.startswith("1.05 times")]
-    assert len(larger) == 5 and all(2 < share_off(one) < 6 for one in larger), story(larger)
-    (stale,) = [one for one in run if one.case == "a stale model"]
+    larger = [outcome for outcome in run if outcome.case.startswith("1.05 times")]
+    assert len(larger) == 5 and all(2 < share_off(outcome) < 6 for outcome in larger), story(larger)
+    (stale,) = [outcome for outcome in run if outcome.case == "a stale model"]
     assert "bias.weight is not its master weight" in stale.detail, story([stale])
-    rest = [one for one in run if one not in (*larger, stale)]
-    assert [one.verdict for one in rest] == ["right"] * 9, story(rest)
+    rest = [outcome for outcome in run if outcome not in (*larger, stale)]
+    assert [outcome.verdict for outcome in rest] == ["right"] * 9, story(rest)
 
 
 @pytest.mark.parametrize("environment", [on(releases_of("deepspeed").environment("0.7.4"))])
 def test_the_start_up_step_of_old_zero_is_seen_and_cured(environment):
     meeting = [f"{case} startup_step=True" for case in AT_START]
     run = reproduce(environment, CASES, cases=[*AT_START, *meeting])
-    outcomes = {one.case: one for one in run}
+    outcomes = {outcome.case: outcome for outcome in run}
     assert [outcomes[case].verdict for case in AT_START] == ["right"] * 2, story(run)
     assert all(share_off(outcomes[case]) > 5 for case in meeting), story(run)
     all_right(reproduce(environment, CASES, defaults=True, cases=meeting))

@@ -126,7 +126,10 @@ def environment_of(release):
 @pytest.mark.parametrize(
     "release, expected, patches",
     [
-        *(on(environment_of(one), one, loops, [], id=one) for one, loops in LOOPS.items()),
+        *(
+            on(environment_of(release), release, loops, [], id=release)
+            for release, loops in LOOPS.items()
+        ),
         on(environment_of("0.20.3"), "0.20.3", WITH_OPT_IN, OPT_IN, id="opt-in"),
     ],
 )
@@ -149,6 +152,8 @@ def test_each_loss_of_the_users_ends_as_it_should():
         assert {loop: it.try_loop(Loop.parse(loop)).finding for loop in wanted} == wanted
 
 
-@pytest.mark.parametrize("release", [on(environment_of(one), one) for one in ("0.18.2", "0.18.3")])
+@pytest.mark.parametrize(
+    "release", [on(environment_of(release), release) for release in ("0.18.2", "0.18.3")]
+)
 def test_uses_that_no_generated_loop_has(release):
     all_right(reproduce(environment_of(release), "tests.real.engine_use_cases", defaults=True))

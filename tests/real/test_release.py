@@ -71,7 +71,7 @@ def test_each_forms_command_loads_every_patch_on_the_newest_python(sources, tmp_
 def test_installing_into_an_image_moves_nothing_else(sources, environment):
     arguments = ["-m", "pip", "install", "--dry-run", "--quiet", "--report", "-", sources["wheel"]]
     plan = json.loads(environment.run(*arguments, PYTHONPATH="").stdout)
-    names = {one["metadata"]["name"].lower() for one in plan["install"]}
+    names = {entry["metadata"]["name"].lower() for entry in plan["install"]}
     assert names - {"pyyaml", "tomli"} == {"trainfix"}
     assert not [name for name in names if environment.version(name)]
 

@@ -17,18 +17,22 @@ SLICES = [
 
 @pytest.mark.parametrize(
     ("name", "release", "every"),
-    [on(SUITES[one[0]].environment(one[1]), *one, id=f"{one[0]}-{one[1]}") for one in SLICES],
+    [on(SUITES[row[0]].environment(row[1]), *row, id=f"{row[0]}-{row[1]}") for row in SLICES],
 )
 def test_a_slice_is_right_and_unharmed(name, release, every):
     runs = SUITES[name].run_every_mode(release, every=every)
     assert faults(runs[0]), "the slice meets no bug, and so shows nothing"
-    failed = [(kind, one) for kind, one in SUITES[name].findings(release, runs) if kind.isupper()]
-    assert not failed, f"{[kind for kind, _ in failed]}\n{story([one for _, one in failed])}"
+    failed = [
+        (kind, outcome) for kind, outcome in SUITES[name].findings(release, runs) if kind.isupper()
+    ]
+    assert not failed, (
+        f"{[kind for kind, _ in failed]}\n{story([outcome for _, outcome in failed])}"
+    )
 
 
 def test_an_exempt_case_is_a_fault_that_audit_names():
-    exempt = {one.fault for suite in SUITES.values() for one in suite.exemptions}
-    assert exempt and exempt <= {one.id for one in known_faults()}
+    exempt = {exemption.fault for suite in SUITES.values() for exemption in suite.exemptions}
+    assert exempt and exempt <= {fault.id for fault in known_faults()}
 
 
 @pytest.mark.parametrize("release", [on(SUITES["trainer"].environment("4.48.3"), "4.48.3")])

@@ -37,5 +37,5 @@ def test_right_and_unchanged_where_healthy(environment, cases, patches):
     healthy = [outcome for outcome in patched if outcome.healthy]
     unpatched = reproduce(environment, module, cases=[outcome.case for outcome in healthy])
     all_right(unpatched)
-    assert [one.results for one in healthy] == [one.results for one in unpatched]
-    assert not [one.case for one in healthy if "corrected this run" in one.output]
+    assert [outcome.results for outcome in healthy] == [outcome.results for outcome in unpatched]
+    assert not [outcome.case for outcome in healthy if "corrected this run" in outcome.output]

@@ -8,7 +8,9 @@ from tools.stacks.environment import Environment
 
 # The default stack has Trainer, and the newest DeepSpeed.
 NEWEST = Environment()
-LOSES_MICRO_BATCHES, UNSCALED = (NEWEST.adding(f"deepspeed=={one}") for one in ("0.18.2", "0.18.3"))
+LOSES_MICRO_BATCHES, UNSCALED = (
+    NEWEST.adding(f"deepspeed=={release}") for release in ("0.18.2", "0.18.3")
+)
 EXPECTED = [
     on(LOSES_MICRO_BATCHES, LOSES_MICRO_BATCHES, "deepspeed-zero2-accumulation", ci=False),
     on(UNSCALED, UNSCALED, "deepspeed-scale-wrt-gas", ci=False),
@@ -31,7 +33,11 @@ LORA_RELEASES = ["4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"]
 
 
 @pytest.mark.parametrize(
-    "environment", [on(SUITE.environment(one), ci=one == "4.46.3", id=one) for one in LORA_RELEASES]
+    "environment",
+    [
+        on(SUITE.environment(release), ci=release == "4.46.3", id=release)
+        for release in LORA_RELEASES
+    ],
 )
 def test_a_lora_fine_tune_makes_plain_pytorchs_update(environment, request):
     module = "tests.real.lora_cases"
@@ -39,4 +45,7 @@ def test_a_lora_fine_tune_makes_plain_pytorchs_update(environment, request):
     all_right(runs)
     assert len(runs) == 2
     before = reproduce(environment, module) if request.config.getoption("thorough") else []
-    print(environment, *(f"\n{one.case}: {one.detail or one.results}" for one in [*before, *runs]))
+    print(
+        environment,
+        *(f"\n{outcome.case}: {outcome.detail or outcome.results}" for outcome in [*before, *runs]),
+    )

@@ -7,7 +7,10 @@ from tools.evidence.releases import releases_of
 
 
 def environments(library, in_ci, *others):
-    return [on(releases_of(library).environment(one), ci=one == in_ci) for one in (in_ci, *others)]
+    return [
+        on(releases_of(library).environment(release), ci=release == in_ci)
+        for release in (in_ci, *others)
+    ]
 
 
 @pytest.mark.parametrize("environment", environments("transformers", "4.37.2", "4.31.0"))

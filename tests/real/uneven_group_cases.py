@@ -26,9 +26,11 @@ def layers_with(frozen):
 
 def optimizer_of(weights, leave_out_frozen=False):
     """A group of the even layers and one of the odd, each with its own rate."""
-    weights = [one for one in weights if one.requires_grad or not leave_out_frozen]
-    groups = [[one for one in weights if one.is_odd == odd] for odd in (0, 1)]
-    return torch.optim.SGD([{"params": one, "lr": rate} for one, rate in zip(groups, (4, 2))], 1)
+    weights = [weight for weight in weights if weight.requires_grad or not leave_out_frozen]
+    groups = [[weight for weight in weights if weight.is_odd == odd] for odd in (0, 1)]
+    return torch.optim.SGD(
+        [{"params": group, "lr": rate} for group, rate in zip(groups, (4, 2))], 1
+    )
 
 
 def clipped_step(model, optimizer):
@@ -43,7 +45,9 @@ def config(stage, **fields):
 
 
 def require_alike(ours, plain, tolerance=2e-4):
-    got, want = ({at: one.weight.cpu() for at, one in enumerate(side)} for side in (ours, plain))
+    got, want = (
+        {at: expert.weight.cpu() for at, expert in enumerate(side)} for side in (ours, plain)
+    )
     training.require_close(got, want, tolerance)
     return training.digest(got)
 
@@ -62,7 +66,7 @@ def pipeline(rank, frozen, empty_on=(), tolerance=2e-4, precision="fp32"):
     rank.must_end_within(60)
     for step in range(STEPS):
         engine.train_batch(iter([tuple(training.batch(step, engine.grid.get_data_parallel_id()))]))
-        for inputs, targets in (training.batch(step, one) for one in range(replicas)):
+        for inputs, targets in (training.batch(step, number) for number in range(replicas)):
             (loss(plain(inputs), targets) / replicas).backward()
         clipped_step(plain, plain_optimizer)
     mine = slice(2 * model.stage_id, 2 * model.stage_id + 2)
@@ -93,7 +97,7 @@ class TwoShards:
     """The mpu of a model that is split over two ranks, with no replica."""
 
     def __init__(self, rank):
-        alone = [torch.distributed.new_group([one]) for one in range(2)][rank.number]
+        alone = [torch.distributed.new_group([number]) for number in range(2)][rank.number]
         self.get_data_parallel_group = lambda: alone
         self.get_data_parallel_rank = lambda: 0
         self.get_data_parallel_world_size = lambda: 1
@@ -141,8 +145,8 @@ def uneven_shards(rank, stage, experts=False, **zero):
 
         model[0].unused = layer.MoE(training.WIDTH, training.Layer(seed=7), num_experts=1)
         group = {"params": list(model[0].unused.parameters()), "name": "experts"}
-        for one in utils.split_params_into_different_moe_groups_for_optimizer(group):
-            optimizer.add_param_group(one)
+        for split in utils.split_params_into_different_moe_groups_for_optimizer(group):
+            optimizer.add_param_group(split)
     settings = config(stage)
     settings["zero_optimization"].update(zero)
     engine = _start.initialize(model, settings, optimizer=optimizer, mpu=TwoShards(rank))

@@ -8,12 +8,12 @@ import pytest
 
 import trainfix
 from trainfix.core import locate
+from trainfix.core.defaults import RELEASES
 from trainfix.core.index import Index
 from trainfix.core.judgement import decide
 from trainfix.core.report import PROBLEMS
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings
-from trainfix.patches._defaults import DEFAULT_SINCE, RELEASES, WIDENED
 
 INDEX = Index(plugins=False)
 # How many defaults each past release had, and a digest of their ids.
@@ -23,19 +23,21 @@ RELEASED = {
     "0.3.0": (71, "4a93d580de83"),
     "0.4.0": (173, "f6c407987bcf"),
     "0.5.0": (174, "b92233c69616"),
+    "0.6.0": (252, "2f9c8c2ce577"),
 }
 
 
 def selected(release):
     selection = Selection(INDEX, Settings({"TRAINFIX_DEFAULTS": release}, INDEX.ids))
-    return [one for one in INDEX.ids if not selection.why_off(one, INDEX.load(one))]
+    return [
+        patch_id for patch_id in INDEX.ids if not selection.why_off(patch_id, INDEX.load(patch_id))
+    ]
 
 
 def test_every_default_patch_and_no_other_has_its_release():
-    defaults = [one for one in INDEX.ids if INDEX.load(one).default]
-    assert sorted(DEFAULT_SINCE) == defaults, "correct patches/_defaults.py"
-    assert {*DEFAULT_SINCE.values(), *WIDENED} <= {*RELEASES}
-    assert all(one in DEFAULT_SINCE for starts in WIDENED.values() for one in starts)
+    defaults = [patch_id for patch_id in INDEX.ids if INDEX.load(patch_id).default]
+    dated = [patch.id for patch in map(INDEX.load, INDEX.ids) if patch.default_since in RELEASES]
+    assert dated == defaults, "a default patch, and no other, gives `default_since`"
     assert selected(trainfix.__version__) == defaults
 
 
@@ -51,22 +53,12 @@ def test_a_past_release_keeps_its_set(release):
     assert (len(ids), hashlib.sha256(" ".join(ids).encode()).hexdigest()[:12]) == RELEASED[release]
 
 
-@pytest.mark.parametrize(
-    ("version", "first"), [("2.0", "0.1.0"), ("1.9", "0.2.0"), ("1.5", "0.3.0")]
-)
-def test_a_gate_that_was_widened_later_stays_narrow(monkeypatch, version, first):
-    monkeypatch.setattr(locate, "version", lambda package: version)
-    having = [one for one in RELEASES if "tensorboardx-low-precision" in selected(one)]
-    assert having == list(RELEASES[RELEASES.index(first) :])
-
-
 @pytest.fixture
-def dated(world, monkeypatch):
+def dated(world):
     """`theirs` is in no release, as a plugin's patch is."""
-    for bug in ("new", "old", "theirs"):
-        world.patch(bug)
-    monkeypatch.setitem(DEFAULT_SINCE, "fakelib-old", "0.2.0")
-    monkeypatch.setitem(DEFAULT_SINCE, "fakelib-new", "0.4.0")
+    world.patch("theirs")
+    world.patch("old", options="default_since='0.2.0'")
+    world.patch("new", options="default_since='0.4.0'")
     return world
 
 
@@ -96,8 +88,8 @@ def test_a_release_selects_its_defaults(dated, monkeypatch, ids, defaults, varia
 
 
 def test_a_need_that_came_after_the_pin_holds_back_only_a_plugins_patch(dated):
-    for bug in ("old", "theirs"):
-        dated.patch(bug, options="needs=['fakelib-new']")
+    dated.patch("old", options="needs=['fakelib-new'], default_since='0.2.0'")
+    dated.patch("theirs", options="needs=['fakelib-new']")
     dated.apply(defaults="0.2.0")
     assert fixes(dated) == "old"
     assert [dated.entry(bug).state for bug in ("new", "theirs")] == ["off", "failed"]
@@ -110,8 +102,8 @@ def test_a_need_that_came_after_the_pin_holds_back_only_a_plugins_patch(dated):
 def test_no_pin_fails_a_real_patch(monkeypatch, release, deepspeed):
     monkeypatch.setattr(locate, "version", {"deepspeed": deepspeed, "torch": "2.6.0"}.get)
     selection = Selection(INDEX, Settings({"TRAINFIX_DEFAULTS": release}, INDEX.ids))
-    entries = [decide(INDEX, one, selection) for one in INDEX.ids]
-    assert [str(one) for one in entries if one.state in PROBLEMS] == []
+    entries = [decide(INDEX, patch_id, selection) for patch_id in INDEX.ids]
+    assert [str(entry) for entry in entries if entry.state in PROBLEMS] == []
 
 
 def test_the_variable_needs_no_call(dated, monkeypatch):

@@ -7,23 +7,23 @@ import pkgutil
 import pytest
 
 import trainfix.patches
-from trainfix.core import edges
+from trainfix.core.edges import Edge
 from trainfix.core.gate import release_of
 from trainfix.core.index import Index
-from trainfix.core.inner_gates import inner_gates
 
 INDEX = Index(plugins=False)
 BY_HOOK = """
-@patch.wrap("fakelib.maths:add", when=releases("fakelib", fixed="1.5"))
+@patch.wrap("fakelib.maths:add", when=releases("fakelib", fixed=BOUND))
 def old(original, a, b):
     return ["old"]
 
-@patch.wrap("fakelib.maths:add", when=releases("fakelib", since="1.5"))
+@patch.wrap("fakelib.maths:add", when=releases("fakelib", since=BOUND))
 def new(original, a, b):
     return ["new"]
 """
 BY_ASKING = """
-NEW = releases("fakelib", since="1.5")
+NEW = releases("fakelib", since=BOUND)
+patch.asks(NEW)
 
 def side():
     return "new" if NEW.covers_installed() else "old"
@@ -32,18 +32,16 @@ def side():
 def either(original, a, b):
     return [side()]
 """
-PRESENT = 'Edge("fakelib", "1.5.0", "fakelib.maths:add", text="a - b")'
-ABSENT = 'Edge("fakelib", "1.5", "fakelib.maths:subtract")'
-BY_NUMBER = 'Edge("fakelib", "1.5")'
+PRESENT = 'Edge("1.5.0", "fakelib.maths:add", text="a - b")'
+ABSENT = 'Edge("1.5", "fakelib.maths:subtract")'
+BY_NUMBER = 'Edge("1.5")'
 UNPATCHED = 1
 
 
 def outcome(world, version, code, declared):
     world.library(version)
-    world.patch("bug", code=code, options="probe=lambda: True")
-    if declared is not None:
-        text = f"from trainfix.core.edges import Edge\nEDGES = {{'bug': [{declared}]}}"
-        world.write("fakepatches/fakelib/_edges.py", text)
+    bound = f"from trainfix.core.edges import Edge\nBOUND = {declared or repr('1.5')}\n"
+    world.patch("bug", code=bound + code, options="probe=lambda: True")
     world.apply()
     return world.load().add(3, 2)[0], world.entry("bug").state
 
@@ -62,8 +60,7 @@ def outcome(world, version, code, declared):
         ("1.6.dev0", ABSENT, "new"),  # nor does a build beyond the edge
         ("1.4rc1", None, "old"),
         ("1.5+3f2a9c1", None, UNPATCHED),
-        ("1.5+3f2a9c1", 'Edge("fakelib", "1.2")', UNPATCHED),
-        ("1.5+3f2a9c1", f"{PRESENT}, {ABSENT}", UNPATCHED),
+        ("1.5+3f2a9c1", f"{PRESENT} & {ABSENT}", UNPATCHED),
         ("0.0.0", None, UNPATCHED),
     ],
 )
@@ -85,44 +82,25 @@ def test_a_gate_on_another_package_counts_too(world):
     assert "whether fakeside 1.5rc1 is in fakeside>=1.5" in world.entry("bug").reason
 
 
-def bounds(gates):
-    ranges = [one for gate in gates for ranges in gate.alternatives for one in ranges]
-    return {
-        (one.declared_in, one.package, release_of(bound))
-        for one in ranges
-        for bound in (one.since, one.fixed)
-        if bound and release_of(bound)
-    }
-
-
 def patch_modules():
     return [
-        one.name for one in pkgutil.walk_packages(trainfix.patches.__path__, "trainfix.patches.")
+        package.name
+        for package in pkgutil.walk_packages(trainfix.patches.__path__, "trainfix.patches.")
     ]
 
 
-def declared_bounds():
-    return {
-        (module, edge.package, release_of(edge.release))
-        for module in patch_modules()
-        for edge in edges.declared(module)
-    }
-
-
 @pytest.mark.parametrize("patch_id", INDEX.ids)
-def test_every_inner_edge_says_how_to_tell_its_sides(patch_id):
-    missing = bounds(inner_gates(INDEX.load(patch_id))) - declared_bounds()
-    assert not missing, "add these to the library's _edges.py, or git builds there go unverified"
+def test_every_inner_bound_says_how_to_tell_its_sides(patch_id):
+    gates = INDEX.load(patch_id).inner_gates
+    ranges = [span for gate in gates for ranges in gate.alternatives for span in ranges]
+    bounds = [bound for span in ranges for bound in (span.since, span.fixed) if bound]
+    plain = [bound for bound in bounds if release_of(bound) and not isinstance(bound, Edge)]
+    assert not plain, "make each an `Edge`, or git builds there go unverified"
 
 
-def test_no_edge_is_declared_in_vain():
-    used = bounds(gate for one in INDEX.ids for gate in inner_gates(INDEX.load(one)))
-    assert used and declared_bounds() - used == set()
-
-
-def test_every_gate_that_a_patch_asks_is_found():
-    """One that is made inside a function, or asked at import, would escape the checks above."""
-    found = {id(gate) for one in INDEX.ids for gate in inner_gates(INDEX.load(one))}
+def test_every_gate_that_a_patch_asks_is_declared():
+    """One that `patch.asks` does not name would escape the check above."""
+    found = {id(gate) for patch_id in INDEX.ids for gate in INDEX.load(patch_id).inner_gates}
     asked = [
         (module, node.value)
         for module in patch_modules()

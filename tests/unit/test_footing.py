@@ -6,7 +6,6 @@ import pytest
 
 import trainfix
 from trainfix.core import footing, notices
-from trainfix.patches._defaults import DEFAULT_SINCE
 from trainfix.patches._footing import files
 
 FIX = """
@@ -40,8 +39,8 @@ class Engine:
 @pytest.fixture
 def start(world, monkeypatch):
     def start(options, selection="default"):
-        world.patch("bug", code=FIX, options=f"unpatched='it subtracted.', {options}")
-        monkeypatch.setitem(DEFAULT_SINCE, ID, "0.6.0")
+        dated = "" if "default=False" in options else "default_since='0.6.0', "
+        world.patch("bug", code=FIX, options=f"unpatched='it subtracted.', {dated}{options}")
         for name, value in SELECTIONS[selection].items():
             monkeypatch.setenv(f"TRAINFIX_{name}", value)
         world.apply(strict=True)
@@ -86,7 +85,7 @@ def test_a_resume_says_once_what_it_keeps(world, start, caplog, selection, note,
             footing.resume(note)
             acts(), acts()
             assert world.entry("bug").state == state
-    assert [one for one in caplog.messages if "keeps" in one] == [
+    assert [message for message in caplog.messages if "keeps" in message] == [
         f"trainfix: this run keeps its number of steps as its checkpoint was written, with {ID} "
         f"{word}."
     ]

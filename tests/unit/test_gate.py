@@ -39,7 +39,7 @@ def test_vendor_conda_and_git_builds(version, expected):
 
 def test_an_open_bug_is_unsure_beyond_the_last_release_run():
     gate = releases("a", since="1", open_through="2.5")
-    placed = [gate.place({"a": one}) for one in ("0.9", "2.5.0.post15", "2.5.1")]
+    placed = [gate.place({"a": version}) for version in ("0.9", "2.5.0.post15", "2.5.1")]
     assert placed == [OUTSIDE, INSIDE, UNSURE]
 
 

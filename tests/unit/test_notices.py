@@ -25,7 +25,7 @@ def declared(name):
 
 def logged(caplog):
     notices.flush()
-    return [(one.levelname, one.getMessage()) for one in caplog.records]
+    return [(record.levelname, record.getMessage()) for record in caplog.records]
 
 
 def test_several_corrections_come_as_one_message(world, caplog):

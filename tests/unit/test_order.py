@@ -9,7 +9,9 @@ from trainfix.core.index import Index
 from trainfix.core.sites import innermost_first
 
 INDEX = Index(plugins=False)
-WRAPS = [hook for one in INDEX.ids for hook in INDEX.load(one).hooks if isinstance(hook, Wrap)]
+WRAPS = [
+    hook for patch_id in INDEX.ids for hook in INDEX.load(patch_id).hooks if isinstance(hook, Wrap)
+]
 ORDERED = """
 @patch.wrap("fakelib.maths:add", {order})
 def fix(original, a, b):
@@ -78,6 +80,6 @@ def test_a_senseless_order_leaves_the_target_alone(world, order, reason):
 def test_built_in_patches_name_only_others_on_the_same_target_and_no_cycle(target):
     layers = [wrap for wrap in WRAPS if wrap.target == target]
     for layer in layers:
-        others = {one.patch_id for one in layers} - {layer.patch_id}
+        others = {layer.patch_id for layer in layers} - {layer.patch_id}
         assert {*layer.outside, *layer.inside} <= others, layer.patch_id
     innermost_first(layers)

@@ -25,9 +25,9 @@ def test_format_1_is_written_and_stays_readable(world, tmp_path):
     written = record.record_of(world.apply())
     assert written["format"] == 1 and set(FORMAT_1) <= set(written)
     assert set(FORMAT_1["patches"][0]) <= set(written["patches"][0])
-    for one in (written, FORMAT_1, {**FORMAT_1, "a later key": 1}):
-        record.write(tmp_path / "record.json", one)
-        assert record.read(tmp_path / "record.json") == one
+    for kept in (written, FORMAT_1, {**FORMAT_1, "a later key": 1}):
+        record.write(tmp_path / "record.json", kept)
+        assert record.read(tmp_path / "record.json") == kept
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

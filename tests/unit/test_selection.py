@@ -97,7 +97,7 @@ def test_only_force_passes_the_gate(world, monkeypatch, value, expected):
 
 
 def test_an_unknown_id_raises_and_changes_nothing(three):
-    for call in (three.apply, three.revert, lambda one: three.apply(skip=[one])):
+    for call in (three.apply, three.revert, lambda patch_id: three.apply(skip=[patch_id])):
         with pytest.raises(trainfix.UnknownPatchError, match="did you mean 'fakelib-other'"):
             call("fakelib_othre")
     with pytest.raises(TypeError, match="one an argument"):

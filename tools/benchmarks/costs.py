@@ -133,7 +133,9 @@ def steps() -> Figures:
 
 
 def bug() -> Figures:
-    buggy, fixed = (Environment(pins=(f"deepspeed=={one}",)) for one in ("0.18.2", "0.18.3"))
+    buggy, fixed = (
+        Environment(pins=(f"deepspeed=={release}",)) for release in ("0.18.2", "0.18.3")
+    )
     yield "ZeRO-2 accumulation on 0.18.2, against 0.18.3", compare_steps(buggy, fixed, 2, 4, True)
 
 
@@ -193,8 +195,8 @@ def last_line(done: subprocess.CompletedProcess[str]) -> str:
 
 
 BENCHMARKS = {
-    one.__name__: one
-    for one in (
+    benchmark.__name__: benchmark
+    for benchmark in (
         *(startup, imports, steps, bug, fit, paths, check),
         *(histogram, histogram_memory, broadcast),
     )

@@ -42,7 +42,9 @@ def autocast() -> Any:
 
 def model_and_batch(rows: int) -> tuple[Any, Any]:
     layers = [(torch.nn.Linear(WIDTH, WIDTH), torch.nn.GELU()) for _ in range(8)]
-    return torch.nn.Sequential(*(one for pair in layers for one in pair)), torch.randn(rows, WIDTH)
+    return torch.nn.Sequential(*(layer for pair in layers for layer in pair)), torch.randn(
+        rows, WIDTH
+    )
 
 
 def entering(inner: Callable[[], Any]) -> Work:

@@ -47,7 +47,9 @@ def new_step(stage: int, accumulation: int, scratch: Path) -> Timed:
 
 def loaded_patches() -> list[trainfix.Patch]:
     """Not from status(), which would load them on the unpatched side too."""
-    modules = [one for name, one in sys.modules.items() if name.startswith("trainfix.patches.")]
+    modules = [
+        module for name, module in sys.modules.items() if name.startswith("trainfix.patches.")
+    ]
     return [module.patch for module in modules if hasattr(module, "patch")]
 
 

@@ -36,42 +36,48 @@ def _tell_alarms(title: str, run: Checked) -> None:
 
 
 def _findings(run: Checked, wanted: str) -> list[Finding]:
-    return [one for case, verdict in run if case.verdict == wanted for one in verdict.findings]
+    return [
+        finding for case, verdict in run if case.verdict == wanted for finding in verdict.findings
+    ]
 
 
 def _where_silent(record: Record) -> Environment | None:
     places = [*record.ci, *record.findings]
-    found = ((one, record.findings.get(one)) for one in places)
+    found = ((place, record.findings.get(place)) for place in places)
     return next(
-        (one for one, f in found if f and f.verdict == CURED and SILENT in f.unpatched), None
+        (where for where, f in found if f and f.verdict == CURED and SILENT in f.unpatched), None
     )
 
 
 def bugs(ids: Sequence[str], patched: bool) -> None:
     counts: collections.Counter[str] = collections.Counter()
-    for patch_id in ids or [one for one in INDEX.ids if SILENT in INDEX.load(one).symptoms]:
+    for patch_id in ids or [
+        patch_id for patch_id in INDEX.ids if SILENT in INDEX.load(patch_id).symptoms
+    ]:
         where, module = _where_silent(Record(patch_id)), INDEX.reproducer(patch_id)
         if where is None:
             continue
         # Its needs stay on, as in its proof: without them the run may not get as far.
-        needs = [one for one in INDEX.with_needs([patch_id]) if one != patch_id]
+        needs = [need for need in INDEX.with_needs([patch_id]) if need != patch_id]
         before = checked(where, module, patches=needs, exactly=True)
         # What a right case shows too is of the reproducer's loop, and not of this bug.
-        unrelated = {one.kind for one in _findings(before, RIGHT)}
-        found = [one for one in _findings(before, SILENT) if one.kind not in unrelated]
+        unrelated = {finding.kind for finding in _findings(before, RIGHT)}
+        found = [finding for finding in _findings(before, SILENT) if finding.kind not in unrelated]
         if found:
-            result = "named" if any(patch_id in one.patches for one in found) else "flagged"
+            result = "named" if any(patch_id in finding.patches for finding in found) else "flagged"
         else:
             has_steps = any(verdict.steps for case, verdict in before if case.verdict == SILENT)
             result = "missed" if has_steps else "stepless"
         counts[result] += 1
-        kinds = " ".join(sorted({one.kind for one in found}))
+        kinds = " ".join(sorted({finding.kind for finding in found}))
         print(f"{result} {patch_id}: {kinds}")
         _tell_alarms(f"{patch_id}, unpatched", before)
         if patched:
             _tell_alarms(patch_id, checked(where, module, patches=[patch_id], defaults=True))
         sys.stdout.flush()
-    print(f"{counts.total()} silent bugs:", ", ".join(f"{n} {one}" for one, n in counts.items()))
+    print(
+        f"{counts.total()} silent bugs:", ", ".join(f"{n} {result}" for result, n in counts.items())
+    )
 
 
 def tell_grid(release: str, run: Checked) -> None:
@@ -84,9 +90,10 @@ def tell_grid(release: str, run: Checked) -> None:
     for wanted in (RIGHT, SILENT):
         verdicts = [verdict for outcome, verdict in run if outcome.verdict == wanted]
         held = sum(
-            any(r.name == "gradient" and r.state == "held" for r in one.rules) for one in verdicts
+            any(r.name == "gradient" and r.state == "held" for r in verdict.rules)
+            for verdict in verdicts
         )
-        found = sum(bool(one.findings) for one in verdicts)
+        found = sum(bool(verdict.findings) for verdict in verdicts)
         print(f"{len(verdicts)} {wanted}: {found} with a finding, {held} whose gradient rule held")
 
 

@@ -33,10 +33,14 @@ def checked(
         own = {"WATCHED_MODULE": module, "WATCHED_NOTES": notes, "WATCHED_STEPS": str(steps)}
         env = where.variables(**own, **(variables or {}))
         run = runner.run("tools.checks.watched", python=where.python, env=env, **options)
-        inboxes = [Inbox(Path(notes, hashlib.sha256(one.case.encode()).hexdigest())) for one in run]
+        inboxes = [
+            Inbox(Path(notes, hashlib.sha256(outcome.case.encode()).hexdigest())) for outcome in run
+        ]
         for inbox in inboxes:
             inbox.read()
-        return [(one, judge(inbox.processes)) for one, inbox in zip(run, inboxes, strict=True)]
+        return [
+            (outcome, judge(inbox.processes)) for outcome, inbox in zip(run, inboxes, strict=True)
+        ]
 
 
 def grid(name: str, release: str, every: int, unpatched: bool = False) -> Checked:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import importlib
 import os
 from typing import Any, Callable
 
 import trainfix
 from trainfix.checking.delivery import FOLDER
+from trainfix.core.index import declared_in
 from trainfix.repros.kit.reproducer import Rank
 
 
@@ -21,6 +21,6 @@ def _watched(name: str, body: Callable[[Rank], Any], rank: Rank) -> Any:
     return body(rank)
 
 
-repro = importlib.import_module(os.environ["WATCHED_MODULE"]).repro
+repro = declared_in(os.environ["WATCHED_MODULE"], "repro")
 for _name, _case in repro.cases.items():
     repro.cases[_name] = _case._replace(body=functools.partial(_watched, _name, _case.body))

@@ -38,7 +38,9 @@ def prove(options: argparse.Namespace) -> int:
 def sweep(options: argparse.Namespace) -> int:
     libraries = [releases_of(name).library for name in options.names or known_libraries()]
     return int(
-        not _sweep([one for one in all_records() if one.patch.library in libraries], options)
+        not _sweep(
+            [record for record in all_records() if record.patch.library in libraries], options
+        )
     )
 
 
@@ -53,7 +55,7 @@ def _sweep(records: list[Record], options: argparse.Namespace) -> bool:
 def watch(options: argparse.Namespace) -> int:
     edits = []
     for library in [releases_of(name).library for name in options.names or known_libraries()]:
-        own = [Record(one) for one in INDEX.ids if INDEX.libraries[one] == library]
+        own = [Record(patch_id) for patch_id in INDEX.ids if INDEX.libraries[patch_id] == library]
         edits += edits_due(library, own)
     print("\n- ".join(["Edits due:", *edits]) if edits else "No edit is due.")
     return int(bool(edits))
@@ -68,7 +70,10 @@ def build(options: argparse.Namespace) -> int:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python dev.py")
     commands = parser.add_subparsers(required=True)
-    each = {one: commands.add_parser(one.__name__) for one in (new, prove, sweep, watch, build)}
+    each = {
+        command: commands.add_parser(command.__name__)
+        for command in (new, prove, sweep, watch, build)
+    }
     for command, own in each.items():
         own.set_defaults(run=command)
     commands.add_parser("catalogue").set_defaults(run=lambda _: catalogue.write())

@@ -57,8 +57,10 @@ def pages() -> dict[Path, str]:
         default = "yes" if patch.default else "no"
         index.append(_row(_link(patch.id, "patches/"), ", ".join(patch.symptoms), default))
     faults = [
-        _row(f"`{one.id}`", f"`{one.affects}`", one.symptom, f"{one.summary}.", one.advice)
-        for one in known_faults()
+        _row(
+            f"`{fault.id}`", f"`{fault.affects}`", fault.symptom, f"{fault.summary}.", fault.advice
+        )
+        for fault in known_faults()
     ]
     lines = {"patches.md": index, "faults.md": [FAULTS_HEAD, *faults]}
     for library, own in by_library.items():
@@ -74,7 +76,9 @@ def write() -> None:
 
 
 def _counts(library: str, records: Sequence[Record]) -> str:
-    runs = [(one, where, found) for one in records for where, found in one.findings.items()]
+    runs = [
+        (record, where, found) for record in records for where, found in record.findings.items()
+    ]
     shown = [run for run in runs if run[2].verdict not in SHOWS_NOTHING]
     releases = {record.versions(where)[library] for record, where, _ in shown}
     verdicts = [found.verdict for record, where, found in shown if record.is_settled(where)]

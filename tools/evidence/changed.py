@@ -24,7 +24,9 @@ class Change:
         self.files = set(files)
         self.patches: set[str] = set()
         unexplained = {
-            file for file in self.files if not any(file.match(f"{ROOT}/{one}") for one in HARMLESS)
+            file
+            for file in self.files
+            if not any(file.match(f"{ROOT}/{pattern}") for pattern in HARMLESS)
         }
         for patch_id in INDEX.ids:
             record = path_of(patch_id)
@@ -54,4 +56,6 @@ class Change:
             return True
         if patches is not None:
             return not self.patches.isdisjoint(patches)
-        return any(one.placement(environment) is not Placement.OUTSIDE for one in self._records)
+        return any(
+            record.placement(environment) is not Placement.OUTSIDE for record in self._records
+        )

@@ -16,28 +16,39 @@ from trainfix.core.index import Index
 SOURCE = ROOT / "src"
 INDEX = Index(plugins=False)
 # What installs a patch, runs its reproducer and judges the runs.
-MACHINERY = ("tools.evidence.inside.worker", "trainfix.core.session")
-# They hold numbers of releases, and every run is held to today's gate in any case. The package's
-# own file also leads to `check` and the run's record, which no proof turns on.
-LEFT_OUT = ("_library.py", "_defaults.py", "trainfix/__init__.py")
+MACHINERY = ("tools.evidence.inside.worker", "trainfix.core.session", "trainfix.core.bug")
+# They hold numbers of releases, to which every run is held in any case, and the vocabulary of
+# `audit` and `check`. The package's own file leads to the run's record, which no proof turns on.
+LEFT_OUT = (
+    *("_library.py", "core/defaults.py", "core/conditions.py", "core/finding_kinds.py"),
+    "trainfix/__init__.py",
+)
 
 
 def files_of(patch_id: str) -> set[Path]:
     """The patch, those that it needs, its reproducer, the machinery, and all that these import."""
-    modules = [INDEX.reproducer(one) for one in INDEX.with_needs([patch_id])]
-    modules = [one.replace(".repros.", ".patches.", 1) for one in modules]
+    modules = [INDEX.reproducer(need) for need in INDEX.with_needs([patch_id])]
+    modules = [module.replace(".repros.", ".patches.", 1) for module in modules]
     modules += [INDEX.reproducer(patch_id), *MACHINERY]
     found: set[Path] = set()
     seen: set[str] = set()
     while modules:
-        module = modules.pop()
+        module = modules.pop().partition(":")[0]
         path = None if module in seen else _file_of(module)
         seen.add(module)
         if path and not any(map(path.match, LEFT_OUT)):
             found.add(path)
-            package = path.parent.relative_to(_root_of(module)).parts
-            modules += [*_imports(path.read_bytes(), package), ".".join(package)]
+            modules += [*imported_by(path), module_of(path.parent)]
     return found
+
+
+def module_of(path: Path) -> str:
+    root = SOURCE if path.is_relative_to(SOURCE) else ROOT
+    return ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_by(path: Path) -> list[str]:
+    return _imports(path.read_bytes(), tuple(module_of(path.parent).split(".")))
 
 
 def digest_of(patch_id: str) -> str:
@@ -52,9 +63,10 @@ def digest_of_standin(name: str) -> str:
 
 def _digest(files: Iterable[Path]) -> str:
     meanings = {path: meaning.of(path) for path in sorted(files)}
-    used = frozenset().union(*(one.names for one in meanings.values()))
+    used = frozenset().union(*(meaning.names for meaning in meanings.values()))
     parts = (
-        f"{path.relative_to(ROOT).as_posix()} {one.text(used)}" for path, one in meanings.items()
+        f"{path.relative_to(ROOT).as_posix()} {meaning.text(used)}"
+        for path, meaning in meanings.items()
     )
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 

@@ -35,7 +35,7 @@ def examine(where: Environment, records: Sequence[Record]) -> Iterator[Examined]
         for event in worker.events(math.inf):  # it limits the time of each run itself
             record, (finding, *runs) = by_id[event["id"]], event["proof"]
             _require_versions(event["versions"], record.versions(where))
-            unpatched, patched = ([Outcome(*one) for one in run] for run in runs)
+            unpatched, patched = ([Outcome(*outcome) for outcome in run] for run in runs)
             evidence = event["digest"], event["recognised"]
             yield Examined(record, finding_of(*finding), unpatched, patched, *evidence)
         if any(worker.exits.values()):
@@ -44,5 +44,13 @@ def examine(where: Environment, records: Sequence[Record]) -> Iterator[Examined]
 
 def _require_versions(found: dict[str, str | None], locked: dict[str, str | None]) -> None:
     for package in locked:
-        if len({getattr(parse(one[package] or ""), "release", 0) for one in (found, locked)}) > 1:
+        if (
+            len(
+                {
+                    getattr(parse(versions[package] or ""), "release", 0)
+                    for versions in (found, locked)
+                }
+            )
+            > 1
+        ):
             raise BuildError(f"it has {package} {found[package]}, and not {locked[package]}")

@@ -11,7 +11,7 @@ from typing import AbstractSet, Iterator, NamedTuple
 # A declaration's fields that no run of its reproducer depends on. `errors` is read by the judge.
 UNREAD_FIELDS = {
     *("summary", "symptoms", "cause", "fix", "links", "unpatched", "limits"),
-    *("default", "fingerprint"),
+    *("default", "default_since", "fingerprint", "meets", "shows_as", "traceback"),
 }
 
 
@@ -61,7 +61,9 @@ class _Stripper(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if isinstance(node.func, ast.Name) and node.func.id == "Patch":
-            node.keywords = [one for one in node.keywords if one.arg not in UNREAD_FIELDS]
+            node.keywords = [
+                keyword for keyword in node.keywords if keyword.arg not in UNREAD_FIELDS
+            ]
         return self.generic_visit(node)
 
     def visit_If(self, node: ast.If) -> ast.AST:
@@ -70,7 +72,8 @@ class _Stripper(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST | None:
-        return None if node.module == "typing" else node
+        # The unread fields take their words from `bug`, which every proof rests on in any case.
+        return None if node.module in ("typing", "trainfix.core.bug") else node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.returns = None

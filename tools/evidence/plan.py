@@ -15,12 +15,12 @@ def at_edges(record: Record) -> list[Environment]:
     """Those that the record names, both sides of each bound, and the newest if the bug is open."""
     releases = record.releases.runnable
     ranges = itertools.chain(*record.patch.affects.alternatives)
-    own = [one for one in ranges if one.package == record.patch.library]
+    own = [span for span in ranges if span.package == record.patch.library]
     sides = []
-    for bound in filter(None, (bound for one in own for bound in (one.since, one.fixed))):
+    for bound in filter(None, (bound for span in own for bound in (span.since, span.fixed))):
         first = sum(Version(release) < Version(bound) for release in releases)
         sides += releases[max(first - 1, 0) : first + 1]
-    sides += releases[-1:] if any(one.open_through for one in own) else []
+    sides += releases[-1:] if any(span.open_through for span in own) else []
     return [*record.ci, *record.also, *map(record.environment, sides)]
 
 
@@ -45,17 +45,24 @@ def midpoints(record: Record) -> list[Environment]:
 def edges_seen(record: Record) -> str:
     shows = _shows_the_bug(record)
     starts = [*list(shows)[:1], *(after for _, after in _changes(record))]
-    return ", ".join(f"{'there' if shows[one] else 'absent'} from {one}" for one in starts)
+    return ", ".join(f"{'there' if shows[start] else 'absent'} from {start}" for start in starts)
 
 
 def _changes(record: Record) -> list[tuple[str, str]]:
     shows = _shows_the_bug(record)
-    return [(one, other) for one, other in itertools.pairwise(shows) if shows[one] != shows[other]]
+    return [
+        (release, other)
+        for release, other in itertools.pairwise(shows)
+        if shows[release] != shows[other]
+    ]
 
 
 def _shows_the_bug(record: Record) -> dict[str, bool]:
     """By release, oldest first, for those whose run can tell."""
-    runs = ((one, record.findings.get(record.environment(one))) for one in record.releases.runnable)
+    runs = (
+        (release, record.findings.get(record.environment(release)))
+        for release in record.releases.runnable
+    )
     return {
         release: finding.verdict not in (UNAFFECTED, UNSEEN)
         for release, finding in runs

@@ -42,8 +42,8 @@ class Record:
         self.path = path_of(patch_id)
         self.code = digest_of(patch_id)
         stored = self._stored = read_toml(self.path, Stored)
-        self.ci = [self.environment(one) for one in stored.ci]
-        self.also = [self.environment(one) for one in stored.also]
+        self.ci = [self.environment(where) for where in stored.ci]
+        self.also = [self.environment(spelled) for spelled in stored.also]
         recorded = {
             Environment.parse(where): finding_of(**{k: v for k, v in run.items() if k != "on"})
             for run in stored.runs
@@ -65,7 +65,9 @@ class Record:
 
     def versions(self, where: Environment) -> dict[str, str | None]:
         """Those of the packages in the patch's gate."""
-        return {one: where.version(distribution(one)) for one in self.patch.affects.packages}
+        return {
+            package: where.version(distribution(package)) for package in self.patch.affects.packages
+        }
 
     def placement(self, where: Environment) -> Placement:
         return self.patch.affects.place(self.versions(where))

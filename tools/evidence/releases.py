@@ -21,7 +21,9 @@ class Releases:
 
     @functools.cached_property
     def runnable(self) -> list[str]:
-        return sorted((one for group in self.releases.values() for one in group), key=Version)
+        return sorted(
+            (release for group in self.releases.values() for release in group), key=Version
+        )
 
     @property
     def published(self) -> list[str]:
@@ -35,7 +37,7 @@ class Releases:
     def environment(self, release: str, *adding: str) -> Environment:
         """A release that is not listed runs where the one before it does."""
         try:
-            before = [one for one in self.runnable if Version(one) <= Version(release)]
+            before = [listed for listed in self.runnable if Version(listed) <= Version(release)]
         except InvalidVersion:
             raise DataError(f"{release!r} is not a release number") from None
         like = (before or self.runnable[:1])[-1]

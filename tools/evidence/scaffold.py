@@ -13,8 +13,6 @@ from trainfix import __version__
 from trainfix.core.libraries import known_libraries
 
 TEMPLATES = Path(__file__).with_name("templates")
-PUBLIC_NAMES = ROOT / "tests/public_names.txt"
-DEFAULTS = SOURCE / "trainfix/patches/_defaults.py"
 
 
 def new(name: str) -> list[Path]:
@@ -35,20 +33,12 @@ def new(name: str) -> list[Path]:
         files[patches / "_library.py"] = "library"
         files[EVIDENCE / library / "releases.toml"] = "releases"
         files.update({folder / "__init__.py": "" for folder in (patches, repros)})
+    words = {"id": patch_id, "library": library, "newest": newest, "release": __version__}
     for path, template in files.items():
         text = (TEMPLATES / f"{template}.txt").read_text() if template else ""
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(Template(text).substitute(id=patch_id, library=library, newest=newest))
-    released = {*PUBLIC_NAMES.read_text().splitlines(), f"patch {patch_id}"}
-    PUBLIC_NAMES.write_text("".join(f"{line}\n" for line in sorted(released)))
-    _list_as_default(patch_id)
-    return [path.relative_to(ROOT) for path in (*files, PUBLIC_NAMES, DEFAULTS)]
-
-
-def _list_as_default(patch_id: str) -> None:
-    head, opening, table = DEFAULTS.read_text().partition("DEFAULT_SINCE = {\n")
-    rows = [*table.splitlines(keepends=True)[:-1], f'    "{patch_id}": "{__version__}",\n']
-    DEFAULTS.write_text("".join([head, opening, *sorted(rows), "}\n"]))
+        path.write_text(Template(text).substitute(words))
+    return [path.relative_to(ROOT) for path in files]
 
 
 def _library_and_bug(name: str) -> tuple[str, str]:

@@ -29,17 +29,19 @@ def lines(record: Record) -> Iterator[str]:
 
 def unreached_ends(record: Record) -> list[str]:
     """The bounds in its gate that name a release on which no case ran."""
-    shown = [where for where, one in record.findings.items() if one.verdict not in SHOWS_NOTHING]
+    shown = [
+        where for where, finding in record.findings.items() if finding.verdict not in SHOWS_NOTHING
+    ]
     bounds = {
-        (one.package, bound)
-        for one in itertools.chain(*record.patch.affects.alternatives)
-        for bound in (one.since, one.fixed, one.open_through)
+        (span.package, bound)
+        for span in itertools.chain(*record.patch.affects.alternatives)
+        for bound in (span.since, span.fixed, span.open_through)
         if bound
     }
     return [
         f"{package} {bound}"
         for package, bound in sorted(bounds)
-        if not any(f"{record.versions(one)[package]}.".startswith(f"{bound}.") for one in shown)
+        if not any(f"{record.versions(where)[package]}.".startswith(f"{bound}.") for where in shown)
     ]
 
 
@@ -54,9 +56,9 @@ def _label(finding: Finding) -> str:
 def _releases(record: Record, places: Sequence[Environment]) -> str:
     library, *neighbours = record.patch.affects.packages
     by_neighbours: dict[str, set[Version]] = {}
-    for one in map(record.versions, places):
-        beside = " and ".join(f"{name} {one[name]}" for name in neighbours if one[name])
-        by_neighbours.setdefault(beside, set()).add(Version(one[library] or "0"))
+    for versions in map(record.versions, places):
+        beside = " and ".join(f"{name} {versions[name]}" for name in neighbours if versions[name])
+        by_neighbours.setdefault(beside, set()).add(Version(versions[library] or "0"))
     return "; ".join(
         ", ".join(_spans(record, by_neighbours[beside])) + (beside and f" with {beside}")
         for beside in sorted(by_neighbours, key=in_release_order)

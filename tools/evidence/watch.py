@@ -30,8 +30,10 @@ def newer_releases(library: str) -> list[str]:
     if listed is None:
         raise BuildError(f"pip lists no release of {library}:\n{done.stderr[-1000:]}")
     newest = release_of(known_libraries()[library].newest)
-    builds = {one: parse(one) for one in listed[1].split(", ") if "+" not in one}
-    return sorted((one for one, it in builds.items() if it and it.release > newest), key=Version)
+    builds = {part: parse(part) for part in listed[1].split(", ") if "+" not in part}
+    return sorted(
+        (release for release, it in builds.items() if it and it.release > newest), key=Version
+    )
 
 
 def edits_due(library: str, records: Sequence[Record]) -> list[str]:
@@ -58,7 +60,8 @@ def edits_due(library: str, records: Sequence[Record]) -> list[str]:
                 open_bugs.remove(examined.record)
     faults = [fault.id for fault in known_faults() if _is_open(fault.affects, library)]
     edits += [
-        f"{one}: it has no reproducer, so see by hand whether it is still there" for one in faults
+        f"{fault}: it has no reproducer, so see by hand whether it is still there"
+        for fault in faults
     ]
     last_stack = list(releases_of(library).releases)[-1]
     return [
@@ -92,5 +95,5 @@ def _state_of(examined: Examined) -> str:
 
 def _is_open(gate: Gate, library: str) -> bool:
     return any(
-        one.open_through and one.package == library for rs in gate.alternatives for one in rs
+        span.open_through and span.package == library for rs in gate.alternatives for span in rs
     )

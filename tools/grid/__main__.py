@@ -19,8 +19,8 @@ from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT, SILENT, START_UP, Ou
 def counts(run: Run) -> str:
     if run[-1].case == START_UP:
         return "the import fails"
-    verdicts = [CRASH if one.verdict == HANG else one.verdict for one in run]
-    return " / ".join(str(verdicts.count(one)) for one in (RIGHT, SILENT, CRASH))
+    verdicts = [CRASH if outcome.verdict == HANG else outcome.verdict for outcome in run]
+    return " / ".join(str(verdicts.count(verdict)) for verdict in (RIGHT, SILENT, CRASH))
 
 
 def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool:
@@ -28,8 +28,10 @@ def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool
     runs = suite.run_every_mode(release, options.seed, options.only, options.every)
     print(f"| {release} | {len(runs[-1])} | {' | '.join(map(counts, runs))} |", flush=True)
     findings = list(suite.findings(release, runs))
-    faults = [(mode, one) for mode, run in zip(MODES, runs) for one in run]
-    shown = [(mode, one) for mode, one in faults if options.verbose and one.verdict != RIGHT]
+    faults = [(mode, outcome) for mode, run in zip(MODES, runs) for outcome in run]
+    shown = [
+        (mode, outcome) for mode, outcome in faults if options.verbose and outcome.verdict != RIGHT
+    ]
     for kind, outcome in [*shown, *findings]:
         _tell(release, kind, outcome, with_output=bool(options.only))
     return not any(kind.isupper() for kind, _ in findings)
@@ -57,7 +59,9 @@ def main() -> int | str:
     suite = suites()[options.grid]
     print(f"| {suite.library} | cases | {' | '.join(MODES)} |\n|---|---|---|---|")
     try:
-        passed = [run_release(suite, one, options) for one in options.releases or suite.releases()]
+        passed = [
+            run_release(suite, release, options) for release in options.releases or suite.releases()
+        ]
     except (BuildError, DataError, Stopped) as error:
         return str(error)
     return 0 if all(passed) else 1

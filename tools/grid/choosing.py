@@ -27,7 +27,7 @@ def add_cases(
     ranks: for a kind that has no such field.
     """
     rows = pairwise.cover(choices, allowed, int(os.environ["GRID_SEED"]))
-    named = {title + name_of(one): one for one in [*(kind(**row) for row in rows), *also]}
+    named = {title + name_of(setup): setup for setup in [*(kind(**row) for row in rows), *also]}
     for name in wanted(named):
         setup = named[name]
         repro.case(name, ranks=getattr(setup, "ranks", ranks))(functools.partial(body, setup))
@@ -41,5 +41,7 @@ def wanted(names: Iterable[str]) -> list[str]:
 def name_of(setup: Any) -> str:
     """What differs from the default set-up."""
     usual = setup._field_defaults
-    differing = [f"{key}={one}" for key, one in setup._asdict().items() if one != usual.get(key)]
+    differing = [
+        f"{key}={value}" for key, value in setup._asdict().items() if value != usual.get(key)
+    ]
     return " ".join(differing) or "as usual"

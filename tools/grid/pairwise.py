@@ -47,7 +47,7 @@ def _complete(
     """Give each open field the value that adds the most missing pairs."""
     for field in chance.sample(sorted(choices), len(choices)):
         if field not in row:
-            options = [(field, one) for one in choices[field] if allowed({**row, field: one})]
+            options = [(field, value) for value in choices[field] if allowed({**row, field: value})]
             chance.shuffle(options)
             gains = [
                 sum(tuple(sorted([option, held])) in missing for held in row.items())

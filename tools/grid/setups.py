@@ -13,7 +13,7 @@ from trainfix.repros.deepspeed._support import able_to_run
 
 
 def _values(field: str, *left_out: object) -> list[Any]:
-    return [one for one in VALUES[field] if one not in left_out]
+    return [value for value in VALUES[field] if value not in left_out]
 
 
 CHOICES: dict[str, list[Any]] = {
@@ -95,7 +95,9 @@ def supported(row: pairwise.Row, release: str) -> bool:
 
 @functools.cache
 def _has(release: str, field: str, value: Any) -> bool:
-    return any(_runs(Setup(**{"stage": one, field: value}), release) for one in CHOICES["stage"])
+    return any(
+        _runs(Setup(**{"stage": stage, field: value}), release) for stage in CHOICES["stage"]
+    )
 
 
 def _runs(setup: Setup, release: str) -> bool:
@@ -112,6 +114,6 @@ def coverable(row: pairwise.Row, release: str) -> bool:
 
 def setups(release: str, seed: int = 0) -> list[Setup]:
     rows = pairwise.cover(CHOICES, lambda row: coverable(row, release), seed)
-    named = [one for one in (*PATHS, *KEPT, *EXCEPTIONS) if supported(one._asdict(), release)]
+    named = [setup for setup in (*PATHS, *KEPT, *EXCEPTIONS) if supported(setup._asdict(), release)]
     chosen = dict.fromkeys([*(Setup(**row) for row in rows), *named])
-    return [one for one in chosen if _runs(one, release)]  # before 0.14.4, some mixes do not
+    return [setup for setup in chosen if _runs(setup, release)]  # before 0.14.4, some mixes do not

@@ -64,7 +64,9 @@ class Suite:
 
     def releases(self) -> list[str]:
         every = map(Version, releases_of(self.library).runnable)
-        last = {one.release[:2]: str(one) for one in every if one >= Version(self.since)}
+        last = {
+            version.release[:2]: str(version) for version in every if version >= Version(self.since)
+        }
         return list(self.usual or last.values())
 
     def environment(self, release: str) -> Environment:
@@ -80,8 +82,8 @@ class Suite:
         run = functools.partial(runner.run, self.cases, python=where.python, env=env)
         unpatched, able = run(), None
         if self.may_leave_out:
-            unpatched = [one for one in unpatched if one.verdict != CANNOT_RUN]
-            able = [one.case for one in unpatched]
+            unpatched = [outcome for outcome in unpatched if outcome.verdict != CANNOT_RUN]
+            able = [outcome.case for outcome in unpatched]
         defaults = run(defaults=True, cases=able)
         for outcome in defaults:
             if outcome.case == START_UP:
@@ -92,7 +94,7 @@ class Suite:
 
     def findings(self, release: str, runs: Sequence[Run]) -> Iterator[tuple[str, Outcome]]:
         """For one run of each mode. A finding in capitals fails the grid."""
-        unpatched = {one.case: one for one in runs[0]}
+        unpatched = {outcome.case: outcome for outcome in runs[0]}
         for default in runs[1]:
             before = unpatched.get(default.case)
             if before is not None and before.verdict == RIGHT:
@@ -106,21 +108,23 @@ class Suite:
                 has_failed = before is None or before.verdict in (CRASH, HANG)
                 yield "SILENCED" if has_failed else "WRONG", default
             elif default.verdict != RIGHT:
-                is_listed = any(one.covers(release, default.case) for one in self.exemptions)
+                is_listed = any(
+                    exemption.covers(release, default.case) for exemption in self.exemptions
+                )
                 yield "listed" if is_listed else "FAILED", default
 
     def _hides_its_bug(self, outcome: Outcome) -> bool:
-        names = [self.hidden.get(one) for one in outcome.triggered]
-        return bool(names) and all(one and re.search(one, outcome.case) for one in names)
+        names = [self.hidden.get(patch_id) for patch_id in outcome.triggered]
+        return bool(names) and all(name and re.search(name, outcome.case) for name in names)
 
 
 def of_its_day(pins: Mapping[str, Sequence[str]], release: Version) -> Sequence[str]:
     """Of rows in the order of their first releases, the one for `release`."""
-    since = [one for one in pins if Version(one) <= release] or list(pins)[:1]
+    since = [pin for pin in pins if Version(pin) <= release] or list(pins)[:1]
     return pins[since[-1]]
 
 
 def suites() -> dict[str, Suite]:
     found = pkgutil.iter_modules([str(Path(__file__).parent)])
-    names = [one.name for one in found if one.ispkg]
+    names = [module.name for module in found if module.ispkg]
     return {name: importlib.import_module(f"tools.grid.{name}.suite").SUITE for name in names}

@@ -33,11 +33,12 @@ def run_release(name: str, options: argparse.Namespace) -> tuple[list[str], bool
     after = running.run(name, grid, patched=True)
     unpatched = counts(before) if before else "not run"
     print(f"| {name} | {len(grid)} | {unpatched} | {counts(after)} |", flush=True)
-    notes = [_note(name, "unpatched", one) for one in judge.faults(before)]
+    notes = [_note(name, "unpatched", fault) for fault in judge.faults(before)]
     notes = notes if options.verbose else []
-    faults = [(setup, one) for setup, one in zip(grid, after) if one.verdict != RIGHT]
+    faults = [(setup, outcome) for setup, outcome in zip(grid, after) if outcome.verdict != RIGHT]
     notes += [
-        _note(name, "listed" if setup in EXCEPTIONS else "FAILED", one) for setup, one in faults
+        _note(name, "listed" if setup in EXCEPTIONS else "FAILED", outcome)
+        for setup, outcome in faults
     ]
     return notes, all(setup in EXCEPTIONS for setup, _ in faults)
 

@@ -56,11 +56,17 @@ def _positive(text: str) -> int:
 def targets_of(options: argparse.Namespace) -> list[Target]:
     frameworks = [options.framework] if options.framework else []
     if options.replay:
-        frameworks = list({Loop.parse(one).setup.framework: None for one in options.replay})
+        frameworks = list({Loop.parse(spelled).setup.framework: None for spelled in options.replay})
     if options.releases:
         chosen = frameworks or [DEEPSPEED]
-        return [Target.of(one, release) for one in chosen for release in options.releases]
-    return [target for one in frameworks or FRAMEWORKS for target in plan.default_targets(one)]
+        return [
+            Target.of(framework, release) for framework in chosen for release in options.releases
+        ]
+    return [
+        target
+        for framework in frameworks or FRAMEWORKS
+        for target in plan.default_targets(framework)
+    ]
 
 
 def generated(options: argparse.Namespace, target: Target, on: Bench) -> Iterator[Loop]:
@@ -87,7 +93,7 @@ def examine(
         if options.replay:
             loops = map(Loop.parse, options.replay)
             harvest = Harvest()
-            for loop in (one for one in loops if one.setup.framework == target.framework):
+            for loop in (loop for loop in loops if loop.setup.framework == target.framework):
                 harvest += search(
                     on, [loop], {*VIOLATIONS, *NOTES}, options.shrink or 0, True, show
                 )
@@ -109,14 +115,16 @@ def run(options: argparse.Namespace) -> int:
     stopped = threading.Event()
     with sources.snapshot(options.source) as source, ThreadPoolExecutor(options.jobs) as pool:
         try:
-            harvests = list(pool.map(lambda one: examine(options, one, source, stopped), targets))
+            harvests = list(
+                pool.map(lambda target: examine(options, target, source, stopped), targets)
+            )
         finally:
             stopped.set()  # an error or an interrupt ends the other environments too
     total = report.figures(sum(harvests, Harvest()))
     if len(targets) > 1:
         print(report.summary(f"all {len(targets)} environments", total))
     if options.figures:
-        each = {str(one): report.figures(harvest) for one, harvest in zip(targets, harvests)}
+        each = {str(target): report.figures(harvest) for target, harvest in zip(targets, harvests)}
         recorded = {"seed": options.seed, "patches": options.patch, **total, "environments": each}
         options.figures.write_text(json.dumps(recorded, indent=1) + "\n")
     return 1 if total["violations"] else 0

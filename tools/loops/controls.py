@@ -34,7 +34,7 @@ def was_rounded_to_fp16(loop: Loop, trial: Trial, try_without: Callable[[str], T
 
 def threw_the_mix_up_away(loop: Loop, trial: Trial, try_loop: Callable[[Loop], Trial]) -> bool:
     """The ranks did mix up their gradients, in a step that was dropped. Kept, it must go wrong."""
-    kept = tuple(one for one in loop.operations if one.name not in THROW_AWAY)
+    kept = tuple(operation for operation in loop.operations if operation.name not in THROW_AWAY)
     is_guards = rank_unused_guard.patch.id in trial.patched.triggered
     if trial.patched.verdict != REFUSAL or not is_guards or kept == loop.operations:
         return False

@@ -93,7 +93,7 @@ def _setup(dice: random.Random, framework: str, release: Release) -> Setup:
 def _operation(dice: random.Random, setup: Setup, release: Release) -> Operation:
     kinds = list(KINDS.values())
     while True:
-        kind = dice.choices(kinds, [one.often for one in kinds])[0]
+        kind = dice.choices(kinds, [kind.often for kind in kinds])[0]
         arguments = {name: dice.choice(values) for name, values in kind.choices.items()}
         drawn = Operation.of(kind.name, arguments)
         if drawn.fits(setup, release):
@@ -102,7 +102,7 @@ def _operation(dice: random.Random, setup: Setup, release: Release) -> Operation
 
 def _insert(dice: random.Random, operations: list[Operation], unusual: Operation) -> int:
     def positions(*places: Place) -> list[int]:
-        return [at for at, one in enumerate(operations) if one.kind.place in places]
+        return [at for at, operation in enumerate(operations) if operation.kind.place in places]
 
     possible = {
         Place.BATCH: positions(Place.BATCH),
@@ -130,7 +130,7 @@ def _before(dice: random.Random, earlier: list[Operation], companion: Operation)
     """Anywhere earlier; but what prepares micro-batches goes to the start of the same step."""
     if companion.kind.place is not Place.BEFORE_BATCH:
         return dice.randint(0, len(earlier))
-    steps = [at for at, one in enumerate(earlier) if one.kind.place is Place.STEP]
+    steps = [at for at, operation in enumerate(earlier) if operation.kind.place is Place.STEP]
     return max(steps, default=-1) + 1
 
 

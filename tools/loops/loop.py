@@ -21,7 +21,7 @@ class Operation(NamedTuple):
     @classmethod
     def of(cls, name: str, arguments: Mapping[str, str]) -> Operation:
         choices = KINDS[name].choices
-        changed = (one for one in arguments.items() if one[1] != choices[one[0]][0])
+        changed = (item for item in arguments.items() if item[1] != choices[item[0]][0])
         return cls(name, tuple(sorted(changed)))
 
     @classmethod
@@ -67,10 +67,10 @@ class Loop(NamedTuple):
 
     @property
     def applies_late(self) -> bool:
-        return any(one.name == "apply" for one in self.operations)
+        return any(operation.name == "apply" for operation in self.operations)
 
     def fits(self, release: Release) -> bool:
-        each_fits = all(one.fits(self.setup, release) for one in self.operations)
+        each_fits = all(operation.fits(self.setup, release) for operation in self.operations)
         return each_fits and setups.fits(self.setup, release)
 
 

@@ -61,12 +61,12 @@ def two_forwards(script: Script) -> None:
 def two_backwards(script: Script, order: str, first: str) -> None:
     """Two losses with a backward each. "retained" takes both from one forward call."""
     for rank in script.micro_batch():
-        one = script.loss(rank)
-        other = one.pow(2) / 4 if order == "retained" else None
+        loss = script.loss(rank)
+        other = loss.pow(2) / 4 if order == "retained" else None
         if order in ("forwards-first", "reversed"):
             other = script.loss(rank, part=1)
-            one, other = (other, one) if order == "reversed" else (one, other)
-        script.trainee.backward(one, by_tensor=first == "tensor", retain=order == "retained")
+            loss, other = (other, loss) if order == "reversed" else (loss, other)
+        script.trainee.backward(loss, by_tensor=first == "tensor", retain=order == "retained")
         script.trainee.backward(script.loss(rank, part=1) if other is None else other)
 
 
@@ -235,7 +235,7 @@ def set_grad(script: Script, layer: str) -> None:
 )
 def clip_by_hand(script: Script) -> None:
     gradients = script.trainee.gradients()
-    norm: Any = sum(one.pow(2).sum() for one in gradients.values()) ** 0.5
+    norm: Any = sum(gradient.pow(2).sum() for gradient in gradients.values()) ** 0.5
     for rank in script.trainee.ranks:
         script.note(rank, {"norm": norm})
     for name, gradient in gradients.items():

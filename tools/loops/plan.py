@@ -50,4 +50,7 @@ class Target(NamedTuple):
 
 
 def default_targets(framework: str) -> list[Target]:
-    return [Target.of(framework, one) for one in _OVER_DEEPSPEED.get(framework, DEEPSPEED_RELEASES)]
+    return [
+        Target.of(framework, release)
+        for release in _OVER_DEEPSPEED.get(framework, DEEPSPEED_RELEASES)
+    ]

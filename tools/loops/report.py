@@ -24,7 +24,7 @@ def describe(target: Target, group: Group, traces: bool) -> str:
 
 
 def _describe_run(result: Result) -> str:
-    quiet = [one for one in result.triggered if one not in result.corrected]
+    quiet = [patch_id for patch_id in result.triggered if patch_id not in result.corrected]
     text = ": ".join(filter(None, [result.verdict, result.detail[:200]]))
     for label, patches in (("corrected by", result.corrected), ("triggered", quiet)):
         text += f" [{label} {', '.join(patches)}]" if patches else ""

@@ -39,8 +39,8 @@ def schedule(loop: Loop) -> list[Action]:
         elif place is Place.STEP:
             done = 0
 
-    for one in loop.operations:
-        add(one)
+    for added in loop.operations:
+        add(added)
     if done or not batches:
         add(STEP)
     return actions

@@ -23,11 +23,11 @@ class Group:
     def explains(self, loop: Loop, trial: Trial) -> bool:
         ours, theirs = self.loop.setup.changes(), loop.setup.changes()
         counts = {name for name in ("ranks", "accumulation") if name in theirs}
-        unusual = {one.name for one in self.loop.operations} - {"batch", "step"}
+        unusual = {operation.name for operation in self.loop.operations} - {"batch", "step"}
         return (
             trial.signature == self.trial.signature
-            and all(name in counts or theirs.get(name) == one for name, one in ours.items())
-            and unusual <= {one.name for one in loop.operations}
+            and all(name in counts or theirs.get(name) == value for name, value in ours.items())
+            and unusual <= {operation.name for operation in loop.operations}
         )
 
 
@@ -66,10 +66,10 @@ def search(
         harvest.findings[trial.finding] += 1
         if trial.finding not in listed:
             continue
-        group = next((one for one in harvest.groups if one.explains(loop, trial)), None)
+        group = next((group for group in harvest.groups if group.explains(loop, trial)), None)
         if group is None:
             short = _shrunk(bench, loop, trial) if len(harvest.groups) < shrinks else (loop, trial)
-            group = next((one for one in harvest.groups if one.explains(*short)), None)
+            group = next((group for group in harvest.groups if group.explains(*short)), None)
             if group is None:
                 group = Group(*short, members=[])
                 harvest.groups.append(group)

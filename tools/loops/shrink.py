@@ -38,9 +38,12 @@ def _simpler(loop: Loop) -> Iterator[Loop]:
         values: Iterable[Any] = range(default, changes[field]) if field in _COUNTS else [default]
         for value in values:
             yield Loop(setup._replace(**{field: value}), operations)
-    for at, one in enumerate(operations):
-        plainer = [Operation(one.name, tuple(sorted({*one.changes} - {c}))) for c in one.changes]
-        if one.kind.place is Place.BATCH:
+    for at, operation in enumerate(operations):
+        plainer = [
+            Operation(operation.name, tuple(sorted({*operation.changes} - {c})))
+            for c in operation.changes
+        ]
+        if operation.kind.place is Place.BATCH:
             plainer.insert(0, Operation("batch"))
         for other in plainer:
             yield Loop(setup, (*operations[:at], other, *operations[at + 1 :]))

@@ -59,7 +59,7 @@ class Pair:
         # TRL needs `datasets`, and a release of accelerate that suits both.
         is_new = Version(self.beside).major >= 5
         taken = ("transformers", "tokenizers")
-        accelerate = max((str(one.version("accelerate")) for one in (own, there)), key=Version)
+        accelerate = max((str(where.version("accelerate")) for where in (own, there)), key=Version)
         pins = [f"{name}=={there.version(name)}" for name in taken]
         pins += [*HUB, KERNELS] if is_new and there.pins else ()
         peft = f"peft=={(there if is_new else own).version('peft')}"
@@ -75,9 +75,9 @@ class Pair:
     @property
     def is_listed(self) -> bool:
         both = {self.library, NEIGHBOURS[self.library]}
-        versions = {one: self.environment.version(one) for one in both}
-        gates = (one.affects for one in known_faults() if set(one.affects.packages) == both)
-        return any(one.place(versions) is Placement.INSIDE for one in gates)
+        versions = {package: self.environment.version(package) for package in both}
+        gates = (fault.affects for fault in known_faults() if set(fault.affects.packages) == both)
+        return any(gate.place(versions) is Placement.INSIDE for gate in gates)
 
 
 def _at_home(library: str, release: str) -> Environment:
@@ -90,9 +90,9 @@ def allowed(library: str, release: str) -> list[str]:
     name = NEIGHBOURS[library]
     ask = f"import importlib.metadata as m; print(*m.requires({library!r}), sep='\\n')"
     needs = map(Requirement, _at_home(library, release).run("-c", ask).stdout.splitlines())
-    bounds = [one.specifier for one in needs if one.name == name and _is_usual(one)]
+    bounds = [need.specifier for need in needs if need.name == name and _is_usual(need)]
     minors = Suite(name, "", since=OLDEST[name]).releases()
-    return [one for one in minors if all(one in bound for bound in bounds)]
+    return [minor for minor in minors if all(minor in bound for bound in bounds)]
 
 
 def _is_usual(need: Requirement) -> bool:
@@ -102,9 +102,9 @@ def _is_usual(need: Requirement) -> bool:
 
 def search(library: str, release: str) -> Iterator[tuple[Pair, Outcome]]:
     """Both ends, with trainfix; and for an end that fails, the nearest minor that does."""
-    pairs = [Pair(library, release, one) for one in allowed(library, release)]
+    pairs = [Pair(library, release, neighbour) for neighbour in allowed(library, release)]
     of_its_day = Version(str(_at_home(library, release).version(NEIGHBOURS[library])))
-    home = min(sum(Version(one.beside) < of_its_day for one in pairs), len(pairs) - 1)
+    home = min(sum(Version(pair.beside) < of_its_day for pair in pairs), len(pairs) - 1)
     for end in sorted({0, len(pairs) - 1}):
         outcome = pairs[end].run(patched=True)
         yield pairs[end], outcome

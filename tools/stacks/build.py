@@ -83,7 +83,7 @@ def _builder(package: str, version: str) -> Builder | None:
     for path in EVIDENCE.glob("*/build.toml"):
         if split_pin(path.parent.name)[0] == package:
             rows = read_toml(path, lambda builders: [Builder(**row) for row in builders])
-            fitting = (row for row in rows for one in row.releases if fnmatch(version, one))
+            fitting = (row for row in rows for release in row.releases if fnmatch(version, release))
             return next(fitting, None)
     return None
 

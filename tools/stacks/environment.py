@@ -40,7 +40,7 @@ class Environment:
         """With more pins, or another stand-in. A pin of what the stack has already is left out."""
         pins = {split_pin(pin)[0]: pin for pin in (*self.pins, *parts) if "==" in pin}
         bare = Environment(self.stack)
-        needed = (pins[one] for one in sorted(pins) if bare.version(one) != split_pin(pins[one])[1])
+        needed = (pins[pin] for pin in sorted(pins) if bare.version(pin) != split_pin(pins[pin])[1])
         standins = [self.standin, *(part for part in parts if "==" not in part)]
         return Environment(self.stack, tuple(needed), standins[-1])
 

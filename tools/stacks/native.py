@@ -66,7 +66,7 @@ def _prepare_byteps(pin: str, stack: Path, scratch: Path, compiler: Path) -> _Pr
         archive.extractall(scratch / "source")
     source = next((scratch / "source").iterdir())
 
-    # ps-lite downloads ZeroMQ unless it finds one in deps/, so lend it the stack's.
+    # ps-lite downloads ZeroMQ unless it finds one in deps/, so give it the stack's.
     ps_lite = source / "3rdparty/ps-lite"
     links = {
         scratch / "include/numa.h": "include/numa.h",
@@ -75,9 +75,9 @@ def _prepare_byteps(pin: str, stack: Path, scratch: Path, compiler: Path) -> _Pr
         ps_lite / "deps/lib/libzmq.a": "lib/libzmq.so",
         nccl / "lib/libnuma.so": "lib/libnuma.so",
     }
-    for link, lent in links.items():
+    for link, original in links.items():
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(stack / lent)
+        link.symlink_to(stack / original)
     cache.call("ar", "rc", nccl / "lib/libnccl_static.a")
     cache.call("make", "-j2", "ps", f"CXX={compiler}", "WGET=false", cwd=ps_lite)
     return source, env

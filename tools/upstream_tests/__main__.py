@@ -63,7 +63,7 @@ def run_side(
         plan = {"patches": options.patch, "variants": variants, "left_out": library.left_out}
         (supervisor.folder / "plan.json").write_text(json.dumps(plan))
         usual = sorted(path for file in library.files for path in tests.rglob(file))
-        chosen = [str(tests / one) for one in options.tests or usual or [library.landmark]]
+        chosen = [str(tests / test) for test in options.tests or usual or [library.landmark]]
         pytest = [environment.python, "-m", "pytest", f"--rootdir={tests}", "--tb=short"]
         for plugin in ("pytest_timeout", "tools.upstream_tests.plugin", *library.plugins):
             pytest += ["-p", plugin]
@@ -103,7 +103,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"{tally.BROKEN}: {test}", *after.get(test, tally.MISSING), sep="\n")
     for kind, tests in kinds.items():
         print(f"{len(tests):5} {kind}")
-    if not any(one.outcome == tally.PASSED for one in before.values()):
+    if not any(result.outcome == tally.PASSED for result in before.values()):
         raise SuiteError("no test passed without trainfix, so there was nothing to check")
     return 1 if tally.BROKEN in kinds else 0
 

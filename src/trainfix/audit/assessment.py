@@ -9,9 +9,9 @@ from trainfix.audit.environment import Environment, environments
 from trainfix.audit.exposure import Exposure
 from trainfix.audit.files import Reading
 from trainfix.audit.pin import Gap, Pin, package_key
-from trainfix.core.declaration import SYMPTOMS, Patch
-from trainfix.core.faults import Fault
-from trainfix.setups import Setup, Trait, setup_of
+from trainfix.core.bug import SYMPTOMS, Fault
+from trainfix.core.conditions import Conditions, Trait
+from trainfix.core.declaration import Patch
 
 
 class Options(NamedTuple):
@@ -21,7 +21,7 @@ class Options(NamedTuple):
     forced: AbstractSet[str]
 
 
-class Bug(NamedTuple):
+class Assessed(NamedTuple):
     """A patch's bug, or a fault with no patch, that the pins have or may have."""
 
     declared: Patch | Fault
@@ -34,12 +34,11 @@ class Bug(NamedTuple):
 
     @property
     def symptom(self) -> str:
-        declared = self.declared
-        return declared.symptom if isinstance(declared, Fault) else declared.symptoms[0]
+        return self.declared.symptom
 
     @property
-    def setup(self) -> Setup:
-        return setup_of(self.declared)
+    def setup(self) -> Conditions:
+        return self.declared.meets
 
     @property
     def certain(self) -> bool:
@@ -57,17 +56,34 @@ class Assessment:
         self.options = options
         audited = environments([reading.pins for reading in readings])
         every: list[Patch | Fault] = [*patches, *faults]
-        self.libraries = sorted({one.affects.packages[0] for one in every}, key=str.lower)
-        bugs = [bug for one in audited for bug in self._bugs_of(one, every)]
+        self.libraries = sorted({bug.affects.packages[0] for bug in every}, key=str.lower)
+        bugs = [bug for environment in audited for bug in self._bugs_of(environment, every)]
         self.bugs = sorted(bugs, key=_importance)
-        self.gaps: list[Gap] = list(dict.fromkeys(gap for one in readings for gap in one.gaps))
-        self.packages = len({p.package for one in readings for p in one.pins if not p.absent})
-        installed = [(one, it) for one in audited for it in self.libraries if one.installs(it)]
+        self.gaps: list[Gap] = list(
+            dict.fromkeys(gap for reading in readings for gap in reading.gaps)
+        )
+        self.packages = len(
+            {p.package for reading in readings for p in reading.pins if not p.absent}
+        )
+        installed = [
+            (environment, it)
+            for environment in audited
+            for it in self.libraries
+            if environment.installs(it)
+        ]
         self.installed = [name for _, name in installed]
-        loose = [(one, name) for one, name in installed if not one.is_pinned(name)]
-        self.unlisted = list(dict.fromkeys(name for one, name in loose if not one.pins_of(name)))
+        loose = [
+            (environment, name)
+            for environment, name in installed
+            if not environment.is_pinned(name)
+        ]
+        self.unlisted = list(
+            dict.fromkeys(name for environment, name in loose if not environment.pins_of(name))
+        )
         self.unpinned = [
-            pin for one, name in loose for pin in one.pins_of(name) or [_brought(one, name)]
+            pin
+            for environment, name in loose
+            for pin in environment.pins_of(name) or [_brought(environment, name)]
         ]
 
     def fails(self, only_uncovered: bool) -> bool:
@@ -79,22 +95,27 @@ class Assessment:
     def ignores(self, name: str) -> bool:
         return package_key(name) in map(package_key, self.options.ignored)
 
-    def _bugs_of(self, environment: Environment, every: Sequence[Patch | Fault]) -> list[Bug]:
-        found = {one.id: exposure.exposures(one.affects, [environment]) for one in every}
-        patches = {one.id: one for one in every if isinstance(one, Patch)}
-        old = {f.patch.id: [f.exposure] for f in exposure.untested(patches.values(), [environment])}
+    def _bugs_of(self, environment: Environment, every: Sequence[Patch | Fault]) -> list[Assessed]:
+        found = {bug.id: exposure.exposures(bug.affects, [environment]) for bug in every}
+        patches = {bug.id: bug for bug in every if isinstance(bug, Patch)}
+        old = {
+            patch.id: exposure.untested(patch.affects, environment) for patch in patches.values()
+        }
+        old = {patch_id: exposures for patch_id, exposures in old.items() if exposures}
         held = self._held_back({patches[name]: found[name][0] for name in patches if found[name]})
         bugs = []
-        for one in every:
-            library = one.affects.packages[0]
+        for declared in every:
+            library = declared.affects.packages[0]
             limited = any(pin.specifier or pin.constraint for pin in environment.pins_of(library))
-            selected = isinstance(one, Patch) and self.options.is_selected(one)
-            for it in found[one.id] or old.get(one.id, []):
-                untested = one.id in old
-                works = one.id in self.options.forced if untested else one.id not in held
-                aside = self._why_set_aside(one)
+            selected = isinstance(declared, Patch) and self.options.is_selected(declared)
+            for it in found[declared.id] or old.get(declared.id, []):
+                untested = declared.id in old
+                works = declared.id in self.options.forced if untested else declared.id not in held
+                aside = self._why_set_aside(declared)
                 bugs.append(
-                    Bug(one, it, untested, selected, selected and works, aside, not limited)
+                    Assessed(
+                        declared, it, untested, selected, selected and works, aside, not limited
+                    )
                 )
         return bugs
 
@@ -115,7 +136,7 @@ class Assessment:
     def _why_set_aside(self, declared: Patch | Fault) -> str:
         if self.ignores(declared.id):
             return "ignored"
-        unmet = setup_of(declared).unmet(self.options.lacking)
+        unmet = declared.meets.unmet(self.options.lacking)
         return f"needs {unmet}" if unmet else ""
 
 
@@ -125,5 +146,5 @@ def _brought(environment: Environment, library: str) -> Pin:
     return Pin(library, "", f"brought in by {bringer.name}{extras}, {bringer.where}")
 
 
-def _importance(bug: Bug) -> tuple[int, bool, int, str]:
+def _importance(bug: Assessed) -> tuple[int, bool, int, str]:
     return SYMPTOMS.index(bug.symptom), not bug.certain, bug.setup.rarity, bug.declared.id

@@ -38,7 +38,9 @@ def parse(text: str, where: str) -> Pin | None:
     clauses = [_CLAUSE.fullmatch(clause) for clause in versions.split(",")]
     if not all(clauses):
         return None
-    parts = (_specifier(one.group(1), one.group(2), bool(build)) for one in clauses if one)
+    parts = (
+        _specifier(clause.group(1), clause.group(2), bool(build)) for clause in clauses if clause
+    )
     return Pin(name, ",".join(filter(None, parts)), where)
 
 

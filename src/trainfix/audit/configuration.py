@@ -9,15 +9,15 @@ import os
 from typing import Any, Callable, Iterable, Iterator, Mapping, Optional, Tuple
 
 from trainfix.audit import parsers, text
+from trainfix.core.conditions import Trait
 from trainfix.inputs import InputError, label
-from trainfix.setups import Trait
 
 Fact = Tuple[Trait, Optional[bool]]  # None where the file does not show it
 Tell = Callable[[str], None]
 _STAGES = {"0": Trait.ZERO0, "1": Trait.ZERO1, "2": Trait.ZERO2, "3": Trait.ZERO3}
 _USES_DEEPSPEED: Fact = (Trait.DEEPSPEED, None)  # at a stage that this file does not give
 _PRECISIONS = Trait.FP32 | Trait.HALF
-_ONLY_IN_CONFIG = Trait.FP32_SUMS | Trait.HPZ | Trait.MICS | Trait.WRITER | Trait.MUON
+_ONLY_IN_CONFIG = Trait.FP32_SUM | Trait.HPZ | Trait.MICS | Trait.WRITER | Trait.MUON
 _DEEPSPEED_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "gradient_clipping")
 _TRAINER_KEYS = (
     *("output_dir", "per_device_train_batch_size", "deepspeed", "learning_rate"),
@@ -61,7 +61,7 @@ def _facts(config: Mapping[str, Any], path: str, tell: Tell) -> Iterator[Fact]:
         return _accelerate(config, path, tell)
     if not {"output_dir", "per_device_train_batch_size", "deepspeed"} & set(config) and (
         {"train_batch_size", *_DEEPSPEED_KEYS} & set(config)
-        or any(isinstance(one, dict) for one in sections)
+        or any(isinstance(section, dict) for section in sections)
     ):
         return _deepspeed(config, path)
     if set(_TRAINER_KEYS) & set(config):
@@ -80,7 +80,7 @@ def _deepspeed(config: Mapping[str, Any], path: str) -> Iterator[Fact]:
     device = (zero.get("offload_optimizer") or {}).get("device")
     yield Trait.OFFLOAD, bool(zero.get("cpu_offload")) or device not in (None, "none")
     yield Trait.OVERLAP, _flag(zero.get("overlap_comm"))
-    yield Trait.FP32_SUMS, bool((config.get("data_types") or {}).get("grad_accum_dtype"))
+    yield Trait.FP32_SUM, bool((config.get("data_types") or {}).get("grad_accum_dtype"))
     yield Trait.HPZ, _exceeds(zero.get("zero_hpz_partition_size", 1), 1)
     yield Trait.MICS, _exceeds(zero.get("mics_shard_size", 0), 0)
     yield Trait.WRITER, bool((config.get("checkpoint") or {}).get("writer"))

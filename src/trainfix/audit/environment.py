@@ -76,8 +76,8 @@ def environments(files: Sequence[Sequence[Pin]]) -> list[Environment]:
             if pin.version:
                 versions[pin.package].add(parse(pin.version))
         pinned.append(versions)
-    for one, other in itertools.combinations(pinned, 2):
-        if any(one[key].isdisjoint(other[key]) for key in one.keys() & other.keys()):
+    for first, other in itertools.combinations(pinned, 2):
+        if any(first[key].isdisjoint(other[key]) for key in first.keys() & other.keys()):
             return [Environment(file) for file in files]
     return [Environment(pin for file in files for pin in file)]
 
@@ -87,12 +87,16 @@ def _release(case: Sequence[Pin]) -> bool:
 
 
 def _samples(case: Sequence[Pin], edges: Sequence[str]) -> list[str]:
-    bounds = {"0", *edges, *(one for pin in case for one in _NUMBER.findall(pin.specifier))}
+    bounds = {"0", *edges, *(number for pin in case for number in _NUMBER.findall(pin.specifier))}
     candidates = set()
     for bound in bounds:
         *start, last = map(int, bound.split("."))
         just_above = ".".join([*bound.split("."), "0", "0", "0"][:4]) + ".1"
         candidates.update([bound, just_above, ".".join(map(str, [*start, last + 1]))])
     ranges = [pin.allowed() for pin in case]
-    allowed = [one for one in candidates if parse(one) and all(one in each for each in ranges)]
+    allowed = [
+        candidate
+        for candidate in candidates
+        if parse(candidate) and all(candidate in each for each in ranges)
+    ]
     return sorted(allowed, key=Version)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from typing import Iterable, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from trainfix.audit.environment import Environment
 from trainfix.audit.pin import Pin
-from trainfix.core.declaration import SYMPTOMS, Patch
 from trainfix.core.gate import Gate, Placement, Range, Versions, parse, release_of
 
 
@@ -21,33 +20,15 @@ class Exposure(NamedTuple):
     needs_evidence: bool  # the version alone does not show that a patch would be installed
 
 
-class Finding(NamedTuple):
-    patch: Patch
-    exposure: Exposure
-
-
-def findings(patches: Iterable[Patch], environments: Sequence[Environment]) -> list[Finding]:
-    """Silent bugs first, and within a symptom the certain ones."""
-    found = [Finding(one, it) for one in patches for it in exposures(one.affects, environments)]
-    return sorted(
-        found,
-        key=lambda f: (SYMPTOMS.index(f.patch.symptoms[0]), not f.exposure.certain, f.patch.id),
-    )
-
-
-def untested(patches: Iterable[Patch], environments: Sequence[Environment]) -> list[Finding]:
-    """The patches that were never tested on releases as old as these."""
-    return [
-        Finding(patch, exposure)
-        for patch in patches
-        for one in environments
-        if patch.affects.untested.alternatives and not exposures(patch.affects, [one])
-        for exposure in exposures(patch.affects.untested, [one])
-    ]
+def untested(gate: Gate, environment: Environment) -> list[Exposure]:
+    """Where the releases are older than any that the patch was tested on."""
+    if not gate.untested.alternatives or exposures(gate, [environment]):
+        return []
+    return exposures(gate.untested, [environment])
 
 
 def exposures(gate: Gate, environments: Sequence[Environment]) -> list[Exposure]:
-    return list(filter(None, (_exposure(gate, one) for one in environments)))
+    return list(filter(None, (_exposure(gate, environment) for environment in environments)))
 
 
 def _exposure(gate: Gate, environment: Environment) -> Exposure | None:
@@ -71,11 +52,11 @@ def _exposure(gate: Gate, environment: Environment) -> Exposure | None:
 
 
 def _ranges(gate: Gate, package: str) -> list[Range]:
-    return [one for ranges in gate.alternatives for one in ranges if one.package == package]
+    return [span for ranges in gate.alternatives for span in ranges if span.package == package]
 
 
 def _edges(gate: Gate, package: str) -> list[str]:
-    bounds = ((one.since, one.fixed, one.open_through) for one in _ranges(gate, package))
+    bounds = ((span.since, span.fixed, span.open_through) for span in _ranges(gate, package))
     return list(filter(None, itertools.chain.from_iterable(bounds)))
 
 
@@ -84,7 +65,7 @@ def _involved(gate: Gate, stacks: Sequence[Versions]) -> list[str]:
     alternatives = [Gate((ranges,)) for ranges in gate.alternatives]
     sure = [a for a in alternatives if all(a.place(s) is Placement.INSIDE for s in stacks)]
     live = [a for a in alternatives if any(a.place(s) is not Placement.OUTSIDE for s in stacks)]
-    return list(dict.fromkeys(name for one in sure[:1] or live for name in one.packages))
+    return list(dict.fromkeys(name for gate in sure[:1] or live for name in gate.packages))
 
 
 def _doubt(package: str, environment: Environment) -> str:

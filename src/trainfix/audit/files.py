@@ -18,11 +18,7 @@ class Reading(NamedTuple):
     gaps: list[Gap]
 
 
-def read(path: str) -> list[Pin]:
-    return read_all(path).pins
-
-
-def read_all(path: str) -> Reading:
+def read(path: str) -> Reading:
     found = Reading([], [])
     done: set[tuple[str, bool, str]] = set()
 

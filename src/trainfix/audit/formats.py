@@ -133,6 +133,8 @@ def read(text: str, file: str) -> list[Item]:
 
 
 def _format_of(text: str, name: str) -> Format:
-    named = (one for one in _FORMATS if re.fullmatch(one.name, name))
-    shown = (one for one in _FORMATS if re.search(rf"^[ \t]*(?:{one.content})", text, re.MULTILINE))
+    named = (known for known in _FORMATS if re.fullmatch(known.name, name))
+    shown = (
+        known for known in _FORMATS if re.search(rf"^[ \t]*(?:{known.content})", text, re.MULTILINE)
+    )
     return next(named, None) or next(shown, _REQUIREMENTS)

@@ -36,7 +36,7 @@ def from_yaml(text: str, file: str) -> list[Any]:
     loader.add_constructor("tag:yaml.org,2002:str", _located)
 
     def load(text: str) -> list[Any]:
-        return [one for one in yaml.load_all(text, loader) if one is not None]
+        return [document for document in yaml.load_all(text, loader) if document is not None]
 
     documents: list[Any] = _parsed("YAML", load, text, file, yaml.YAMLError)
     return documents

@@ -22,7 +22,7 @@ def read(paths: Sequence[str], packages: Iterable[str]) -> list[Reading]:
         versions = locate.versions(sorted(packages, key=str.lower))
         return [Reading(list(own_json.read_versions(versions, THIS_PYTHON)), [])]
     known = set(map(package_key, packages))
-    readings = [files.read_all(path) for path in dict.fromkeys(paths)]
+    readings = [files.read(path) for path in dict.fromkeys(paths)]
     return [Reading(pins, [*gaps, *_unseen_code(pins, known)]) for pins, gaps in readings]
 
 

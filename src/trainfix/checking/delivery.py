@@ -62,10 +62,12 @@ class Delivery:
 
     def _note_patches(self) -> None:
         index, report = self._session.index, self._session.status()
-        imported = sorted(one for one in set(index.libraries.values()) if one in sys.modules)
+        imported = sorted(
+            library for library in set(index.libraries.values()) if library in sys.modules
+        )
         versions = locate.versions(imported)
-        self._process.versions = {name: one or "unknown" for name, one in versions.items()}
-        self._applied = [one.id for one in report if one.state == APPLIED]
+        self._process.versions = {name: version or "unknown" for name, version in versions.items()}
+        self._applied = [entry.id for entry in report if entry.state == APPLIED]
         for entry in report:
             is_imported = index.libraries[entry.id] in imported
             if is_imported and entry.state in ("off", "unverified"):
@@ -75,7 +77,9 @@ class Delivery:
 
     def _note_triggers(self) -> None:
         load = self._session.index.load
-        self._process.triggered = [one for one in self._applied if load(one).triggered]
+        self._process.triggered = [
+            patch_id for patch_id in self._applied if load(patch_id).triggered
+        ]
 
 
 class ToFolder(Delivery):

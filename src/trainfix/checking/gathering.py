@@ -76,7 +76,7 @@ class ToLog(Delivery):
 
     def _report(self, world: int) -> None:
         try:
-            processes = [_process_of(one) for one in self._gather(world)]
+            processes = [_process_of(text) for text in self._gather(world)]
             verdict = judge(processes)
             logging.getLogger("trainfix").warning("%s", "\n".join(wording.lines_of(verdict)))
         except Exception as error:

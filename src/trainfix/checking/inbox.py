@@ -30,10 +30,16 @@ class Inbox:
     @property
     def processes(self) -> list[Process]:
         """One for each rank. Of programs that run one after another, the one that got furthest."""
-        in_order = sorted(self._processes.values(), key=lambda one: (one.is_done, len(one.steps)))
-        return list({one.rank: one for one in in_order if one.world == in_order[-1].world}.values())
+        in_order = sorted(
+            self._processes.values(), key=lambda process: (process.is_done, len(process.steps))
+        )
+        return list(
+            {
+                process.rank: process for process in in_order if process.world == in_order[-1].world
+            }.values()
+        )
 
     @property
     def steps(self) -> int:
-        taken = (step for one in self.processes for step in one.steps if not step.is_idle)
+        taken = (step for process in self.processes for step in process.steps if not step.is_idle)
         return max((step.number for step in taken), default=0)

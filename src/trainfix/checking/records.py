@@ -139,11 +139,11 @@ class Process:
 
 
 def _step_of(fields: Any) -> Step:
-    for one in fields["backwards"]:
-        one["terms"] = [Term(**term) for term in one["terms"]]
+    for backward in fields["backwards"]:
+        backward["terms"] = [Term(**term) for term in backward["terms"]]
     kinds = {"weights": Weight, "shares": Share, "backwards": Backward, "schedules": Schedule}
     for name, kind in kinds.items():
-        fields[name] = [kind(**one) for one in fields[name]]
+        fields[name] = [kind(**item) for item in fields[name]]
     return Step(**fields)
 
 

@@ -29,7 +29,7 @@ def lines_of(verdict: Verdict) -> Iterator[str]:
     for finding in verdict.findings:
         yield ""
         yield from _lines_of_finding(finding, verdict)
-    if any(not one.patches for one in verdict.findings):
+    if any(not finding.patches for finding in verdict.findings):
         yield from ("", _bug_report(verdict))
     yield from ("", f"Patches that this job triggered: {', '.join(verdict.triggered) or 'none'}")
 
@@ -62,8 +62,8 @@ def _lines_of_finding(finding: Finding, verdict: Verdict) -> Iterator[str]:
 
 def _bug_report(verdict: Verdict) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in verdict.versions.items())
-    left = " ".join(one.what for one in verdict.findings if not one.patches)
-    setup = ", ".join(one for one in verdict.setup if one != "ranks") or "a plain loop"
+    left = " ".join(finding.what for finding in verdict.findings if not finding.patches)
+    setup = ", ".join(part for part in verdict.setup if part != "ranks") or "a plain loop"
     return (
         "No patch cures the following. If the cause is not in your own code, this is fit for a bug "
         f"report: With {versions}, on {_count(verdict.world, 'rank')}, using {setup}, "

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from trainfix.audit.assessment import Assessment, Bug
+from trainfix.audit.assessment import Assessed, Assessment
 from trainfix.audit.pin import Pin
 from trainfix.cli import _faults, _patches
-from trainfix.core.faults import Fault
+from trainfix.core.bug import Fault
 
 
 def described(found: Assessment) -> dict[str, object]:
@@ -21,7 +21,7 @@ def described(found: Assessment) -> dict[str, object]:
     }
 
 
-def _bug(bug: Bug) -> dict[str, object]:
+def _bug(bug: Assessed) -> dict[str, object]:
     declared, exposed = bug.declared, bug.exposure
     outline = (
         _faults.outline(declared) if isinstance(declared, Fault) else _patches.outline(declared)

@@ -8,12 +8,12 @@ import os
 import sys
 from typing import Sequence
 
-from trainfix.audit.assessment import Assessment, Bug
+from trainfix.audit.assessment import Assessed, Assessment
 from trainfix.audit.pin import Pin, package_key
 from trainfix.cli import _faults, _patches
 from trainfix.cli._terminal import GREEN, RED, YELLOW, printable, show
+from trainfix.core.bug import Fault
 from trainfix.core.declaration import CRASH, HANG, SILENT
-from trainfix.core.faults import Fault
 
 _HEADINGS = {SILENT: "Silently wrong results", HANG: "Hangs", CRASH: "Crashes"}
 
@@ -29,7 +29,7 @@ def show_assessment(found: Assessment, everything: bool) -> None:
     _show_tally(found, counted, everything)
 
 
-def _show_lines(bugs: Sequence[Bug]) -> None:
+def _show_lines(bugs: Sequence[Assessed]) -> None:
     first = {bug.declared.id: bug for bug in reversed(bugs)}  # several files may each have it
     once = [bug for bug in bugs if first[bug.declared.id] is bug]
     for symptom, group in itertools.groupby(once, key=lambda bug: bug.symptom):
@@ -39,7 +39,7 @@ def _show_lines(bugs: Sequence[Bug]) -> None:
             _line(f"{bug.declared.id}: {bug.setup.words}{f' ({notes})' if notes else ''}")
 
 
-def _notes(bug: Bug) -> list[str]:
+def _notes(bug: Assessed) -> list[str]:
     if bug.untested:
         return ["not tested on a release so old"]
     notes = [] if bug.certain else ["maybe"]
@@ -60,7 +60,7 @@ def _line(text: str) -> None:
         print(f"  {printable(text)}")
 
 
-def _show_details(bug: Bug) -> None:
+def _show_details(bug: Assessed) -> None:
     declared, exposed = bug.declared, bug.exposure
     if isinstance(declared, Fault):
         _faults.show_fault(declared)
@@ -87,7 +87,7 @@ def _spelled(pin: Pin) -> str:
     return f"{pin} ({pin.where})"
 
 
-def _show_unknowns(found: Assessment, counted: Sequence[Bug]) -> None:
+def _show_unknowns(found: Assessment, counted: Sequence[Assessed]) -> None:
     folded = collections.Counter(
         package_key(bug.declared.affects.packages[0]) for bug in counted if bug.open_ended
     )
@@ -107,7 +107,7 @@ def _show_unknowns(found: Assessment, counted: Sequence[Bug]) -> None:
         show("For a full answer, run `trainfix audit` where the packages are installed.")
 
 
-def _show_tally(found: Assessment, counted: Sequence[Bug], everything: bool) -> None:
+def _show_tally(found: Assessment, counted: Sequence[Assessed], everything: bool) -> None:
     listed = _plural(found.packages, "package")
     if not (found.packages or found.gaps):  # as under pipx, where this Python is not the job's
         show("No library that trainfix covers is installed there. Is that the job's Python?")

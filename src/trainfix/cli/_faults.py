@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from trainfix.cli._terminal import RED, YELLOW, show
-from trainfix.core.faults import SILENT, Fault
+from trainfix.core.bug import SILENT, Fault
 
 
 def outline(fault: Fault) -> dict[str, object]:
     return {
         "id": fault.id,
         "summary": fault.summary,
-        "symptoms": [fault.symptom],
+        "symptoms": list(fault.symptoms),
         "affects": str(fault.affects),
         "advice": fault.advice,
     }

@@ -68,7 +68,7 @@ def _follow(job: subprocess.Popen[bytes], inbox: Inbox, steps: int) -> int | Non
         if inbox.steps > seen or now - told > PROGRESS_SECONDS:
             seen, told = inbox.steps, now
             tell(f"trainfix check: {min(seen, steps)} of {steps} steps after {now - began:.0f} s")
-        done = [one for one in inbox.processes if one.is_done]
+        done = [process for process in inbox.processes if process.is_done]
         if done and (len(done) >= done[0].world or now - heard > STRAGGLER_SECONDS):
             return None
         if code is not None:

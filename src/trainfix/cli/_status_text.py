@@ -13,8 +13,7 @@ import trainfix
 from trainfix.cli import _faults
 from trainfix.cli._survey import Survey
 from trainfix.cli._terminal import BOLD, GREEN, RED, YELLOW, printable, show
-from trainfix.core.declaration import SYMPTOMS, Patch
-from trainfix.core.faults import Fault
+from trainfix.core.bug import SYMPTOMS, Bug
 from trainfix.core.report import (
     APPLIED,
     BY_IMPORTANCE,
@@ -26,7 +25,6 @@ from trainfix.core.report import (
     Entry,
 )
 from trainfix.core.settings import PLUGINS, asks_for_plugins
-from trainfix.setups import setup_of
 
 _ENABLE = {
     True: "enable is on: every process of this Python is patched",
@@ -66,8 +64,8 @@ def show_survey(found: Survey, everything: bool) -> None:
 def _show_installation(found: Survey) -> None:
     pin = f", with the defaults of {found.settings.release}" if found.settings.release else ""
     show(f"trainfix {trainfix.__version__} on Python {platform.python_version()}{pin}")
-    installed = {name: one for name, one in found.versions.items() if one is not None}
-    versions = (f"{name} {one or '(unknown version)'}" for name, one in installed.items())
+    installed = {name: version for name, version in found.versions.items() if version is not None}
+    versions = (f"{name} {version or '(unknown version)'}" for name, version in installed.items())
     show(", ".join(versions) or "no library that it has patches for is installed", indent=2, hang=0)
     show(_ENABLE[found.enabled], indent=2, style=YELLOW if found.enabled is None else "")
     for plugin in found.plugins:
@@ -77,15 +75,16 @@ def _show_installation(found: Survey) -> None:
         name = f"{plugin.package} {plugin.version}".strip()
         style = "" if plugin.loaded else YELLOW
         show(f"plugin {name} is {state}: {', '.join(plugin.patches)}", indent=2, style=style)
-    for one in found.exported:
-        text = f"{one.file} sets {one.name}={one.value} on the nodes that DeepSpeed launches"
+    for exported in found.exported:
+        setting = f"{exported.name}={exported.value}"
+        text = f"{exported.file} sets {setting} on the nodes that DeepSpeed launches"
         show(text, indent=2, style=YELLOW)
 
 
 def _by_reason(found: Survey, off: Sequence[Entry]) -> dict[str, list[Entry]]:
     """The opt-in patches come last: nobody turned them off."""
     groups = collections.defaultdict(list)
-    for entry in sorted(off, key=lambda one: one.reason.startswith("opt-in")):
+    for entry in sorted(off, key=lambda entry: entry.reason.startswith("opt-in")):
         have = "have" if found.has_bug[entry.id] else "may have"
         reason = entry.reason.partition(":")[0]
         groups[f"off ({reason}), although these versions {have} the bug"].append(entry)
@@ -104,15 +103,15 @@ def _show_patches(
 ) -> None:
     if entries:
         _show_heading(heading, style)
-    for entry in sorted(entries, key=lambda one: _rank(found.patches.get(one.id))):
+    for entry in sorted(entries, key=lambda entry: _rank(found.patches.get(entry.id))):
         patch = found.patches.get(entry.id)
         if patch is None or everything:
             show(f"{entry.id}: {entry.reason}", indent=2)
         if patch is not None and everything:
             show(f"{', '.join(patch.symptoms)}: {patch.summary}", indent=4)
-            show(f"set-up: {setup_of(patch).words}", indent=4)
+            show(f"set-up: {patch.meets.words}", indent=4)
         elif patch is not None:
-            _show_line(f"{entry.id} ({_symptom(patch)}): {setup_of(patch).words}")
+            _show_line(f"{entry.id} ({patch.symptom}): {patch.meets.words}")
 
 
 def _show_faults(found: Survey, everything: bool) -> None:
@@ -122,20 +121,16 @@ def _show_faults(found: Survey, everything: bool) -> None:
         is_sure = found.is_sure_of(fault)
         if not everything:
             doubt = "" if is_sure else ", maybe"
-            _show_line(f"{fault.id} ({fault.symptom}{doubt}): {setup_of(fault).words}")
+            _show_line(f"{fault.id} ({fault.symptom}{doubt}): {fault.meets.words}")
             continue
         _faults.show_fault(fault, indent=2)
-        show(f"set-up: {setup_of(fault).words}", indent=4)
+        show(f"set-up: {fault.meets.words}", indent=4)
         if not is_sure:
             show(f"may not apply: this build cannot be placed against {fault.affects}", indent=4)
 
 
-def _symptom(bug: Patch | Fault) -> str:
-    return bug.symptom if isinstance(bug, Fault) else bug.symptoms[0]
-
-
-def _rank(bug: Patch | Fault | None) -> tuple[int, ...]:
-    return () if bug is None else (SYMPTOMS.index(_symptom(bug)), setup_of(bug).rarity)
+def _rank(bug: Bug | None) -> tuple[int, ...]:
+    return () if bug is None else (SYMPTOMS.index(bug.symptom), bug.meets.rarity)
 
 
 def _show_heading(heading: str, style: str) -> None:

@@ -10,8 +10,9 @@ from trainfix.cli import _trial, enable
 from trainfix.cli._patches import applies, declarations, placed_here
 from trainfix.cli._terminal import tell
 from trainfix.core import locate, plugins
+from trainfix.core.bug import Fault
 from trainfix.core.declaration import Patch
-from trainfix.core.faults import Fault, known_faults
+from trainfix.core.faults import known_faults
 from trainfix.core.gate import Placement, Versions
 from trainfix.core.index import Index
 from trainfix.core.judgement import as_reported, decide
@@ -55,13 +56,13 @@ def survey(trial_seconds: float | None) -> Survey:
     index = Index()
     settings = Settings(os.environ, index.ids)
     selection = Selection(index, settings, defaults=True)
-    found = {one: as_reported(decide(index, one, selection)) for one in index.ids}
+    found = {patch_id: as_reported(decide(index, patch_id, selection)) for patch_id in index.ids}
     pending = [entry.id for entry in found.values() if entry.state == PENDING]
     if trial_seconds and pending:
         tell(f"installing {len(pending)} of {len(found)} patches in a child process")
         found.update(_trial.install(index, pending, trial_seconds))
-    has_bug = {one: _has_bug(index, entry) for one, entry in found.items()}
-    entries = sorted(Report(index, found.__getitem__), key=lambda one: has_bug[one.id] is False)
+    has_bug = {patch_id: _has_bug(index, entry) for patch_id, entry in found.items()}
+    entries = sorted(Report(index, found.__getitem__), key=lambda entry: has_bug[entry.id] is False)
     patches, known = declarations(index), known_faults()
     gates = [*(patch.affects for patch in patches), *(fault.affects for fault in known)]
     packages = {name for gate in gates for name in gate.packages}
@@ -72,7 +73,7 @@ def survey(trial_seconds: float | None) -> Survey:
         entries,
         {patch.id: patch for patch in patches},
         has_bug,
-        [one for one in known if one.affects.place(versions) is not Placement.OUTSIDE],
+        [fault for fault in known if fault.affects.place(versions) is not Placement.OUTSIDE],
         enable.is_on(),
         _plugins(index),
         list(_exported()),
@@ -89,7 +90,10 @@ def _plugins(index: Index) -> list[Plugin]:
     for patch_id, entry_point in sorted(plugins.entry_points().items()):
         ids.setdefault(entry_point.origin(), []).append(patch_id)
     loaded = index.from_plugins()
-    return [Plugin(*one, not loaded.isdisjoint(ids[one]), ids[one]) for one in sorted(ids)]
+    return [
+        Plugin(*patch_id, not loaded.isdisjoint(ids[patch_id]), ids[patch_id])
+        for patch_id in sorted(ids)
+    ]
 
 
 def _exported() -> Iterator[Exported]:
@@ -103,4 +107,4 @@ def _exported() -> Iterator[Exported]:
                 name, _, value = (part.strip() for part in line.partition("="))
                 if name.startswith(PREFIX):
                     last[name] = Exported(str(path), name, value)
-    return (one for name, one in last.items() if os.environ.get(name) != one.value)
+    return (exported for name, exported in last.items() if os.environ.get(name) != exported.value)

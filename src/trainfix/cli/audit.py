@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         forced=settings.forced,
     )
     found = Assessment(readings, patches, faults, options)
-    known = [*index.ids, *(one.id for one in faults), *found.libraries]
+    known = [*index.ids, *(fault.id for fault in faults), *found.libraries]
     _require_known(arguments.ignore, [*known, *(gap.name for gap in found.gaps)])
     if arguments.json:
         show_json(_audit_json.described(found))
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _require_known(typed: Sequence[str], known: Sequence[str]) -> None:
     """A misspelt id would ignore nothing, and say nothing."""
     keys = set(map(package_key, known))
-    for names in (one for one in typed if package_key(one) not in keys):
+    for names in (name for name in typed if package_key(name) not in keys):
         for name in filter(None, map(str.strip, names.split(","))):
             if package_key(name) not in keys:
                 hint = nearest(name.lower(), known)

@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
     processes, trouble = _job.watch(arguments.command, arguments.steps, arguments.unpatched)
     verdict = judge(processes, arguments.ignore, trouble)
     for line in wording.lines_of(verdict):
-        is_rule = line.startswith(tuple(f"  {one} " for one in RULES))
+        is_rule = line.startswith(tuple(f"  {rule} " for rule in RULES))
         show(line.lstrip(), indent=len(line) - len(line.lstrip()), hang=23 if is_rule else 2)
     if target:
         try:

@@ -18,10 +18,9 @@ from trainfix.cli._terminal import FINDINGS, FINE, add_json_option, printable, s
 from trainfix.core.index import Index
 from trainfix.core.report import Entry
 from trainfix.core.settings import variable
-from trainfix.diagnosis import choice, own_lines, routes, stream
+from trainfix.diagnosis import choice, own_lines, stream
 from trainfix.diagnosis.search import ERROR, Note, Search, Sighting
 from trainfix.inputs import label
-from trainfix.setups import setup_of
 
 _MEANINGS = {
     own_lines.CORRECTED: "this run met the bug, and the patch corrected it",
@@ -39,16 +38,18 @@ def run(arguments: argparse.Namespace) -> int:
     index = Index()
     search = Search(_patches.declarations(index))
     sightings = _search(search, arguments.logs)
-    here = {one.patch.id: _patches.placed_here(index, one.patch.id) for one in sightings}
+    here = {
+        sighting.patch.id: _patches.placed_here(index, sighting.patch.id) for sighting in sightings
+    }
     lines = choice.rivals(sightings, lambda patch_id: _patches.applies(here[patch_id]))
     notes = list(search.notes.values())
     was_on = {note.log for note in notes if note.advice == own_lines.ON}
     steps = {it.patch.id: _next_step(it, here[it.patch.id], it.log in was_on) for it in sightings}
     if arguments.json:
         found = [
-            _as_json(one, here[one.patch.id], one is it[0], steps[one.patch.id])
+            _as_json(sighting, here[sighting.patch.id], sighting is it[0], steps[sighting.patch.id])
             for it in lines
-            for one in it
+            for sighting in it
         ]
         show_json({"findings": found, "notes": [_note_as_json(note) for note in notes]})
         return FINE if lines else FINDINGS
@@ -97,8 +98,8 @@ def _next_step(sighting: Sighting, here: Entry, was_on: bool) -> str:
         )
     switch = "" if patch.default else f"{variable(patch.id)}=1 "
     step = f"Start the job again as `{switch}trainfix run -- COMMAND`."
-    if patch.id in routes.LIKE_A_SLIP:
-        setup = setup_of(patch).words
+    if patch.traceback.is_like_a_slip:
+        setup = patch.meets.words
         step = f"Unless the job has {setup}, look in your own code. If it has: {step}"
     if _patches.applies(here):
         return step
@@ -141,15 +142,17 @@ def _show(sighting: Sighting, here: Entry, others: Sequence[Sighting], step: str
     else:
         if not sighting.traced:
             show(f"matched by its text alone: no traceback through {patch.library}", indent=2)
-        show(f"set-up: {setup_of(patch).words}", indent=2)
+        show(f"set-up: {patch.meets.words}", indent=2)
         show(f"affects: {patch.affects}", indent=2)
         _patches.show_applies(here)
     show(f"next: {step}", indent=2)
     # One that the traceback or the installed versions speak against is left to the JSON.
     equals = [
-        one.patch for one in others if one.patch.library == patch.library or not sighting.traced
+        other.patch
+        for other in others
+        if other.patch.library == patch.library or not sighting.traced
     ]
     if equals and not _patches.applies(here):
-        rivals = "; ".join(f"{one.id} ({setup_of(one).words})" for one in equals)
+        rivals = "; ".join(f"{equal.id} ({equal.meets.words})" for equal in equals)
         show(f"the log alone does not rule out: {rivals}", indent=2)
     show()

@@ -11,13 +11,13 @@ import argparse
 from trainfix.cli import _faults
 from trainfix.cli._patches import applies, outline, placed_here, show_applies, show_heading
 from trainfix.cli._terminal import BOLD, FINE, add_json_option, show, show_json
+from trainfix.core.bug import Fault
 from trainfix.core.declaration import CRASH, HANG, SILENT, Patch
-from trainfix.core.faults import Fault, known_faults
+from trainfix.core.faults import known_faults
 from trainfix.core.index import Index
 from trainfix.core.report import FAILED
 from trainfix.core.settings import variable
 from trainfix.inputs import InputError
-from trainfix.setups import known_setups, setup_of
 
 _SYMPTOMS = {
     SILENT: "results are wrong, and nothing says so.",
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         fields = ("cause", "fix", "errors", "unpatched", "limits", "needs", "links")
         declared = {field: getattr(patch, field) for field in fields}
         declared["not_tested"] = str(patch.affects.untested) or None
-        declared["setup"] = setup_of(patch).words
+        declared["setup"] = patch.meets.words
         show_json({**outline(patch), **declared, "applies": applies(here), "reason": here.reason})
         return FINE
     show_heading(patch, BOLD)
@@ -77,7 +77,7 @@ def _sections(patch: Patch) -> dict[str, list[str]]:
     usual = "On by default; =0 turns it off" if patch.default else "Opt-in; =1 turns it on"
     return {
         "Symptom": [*symptoms, *unpatched],
-        "Set-up": [setup_of(patch).words] if patch.id in known_setups() else [],
+        "Set-up": [patch.meets.words] if patch.meets.words != patch.summary else [],
         "Error texts": list(patch.errors),
         "Cause": [patch.cause],
         "Fix": [patch.fix],

@@ -17,10 +17,8 @@ from trainfix.cli import _faults
 from trainfix.cli._status_text import show_survey
 from trainfix.cli._survey import Survey, survey
 from trainfix.cli._terminal import FINDINGS, FINE, add_json_option, show_json
-from trainfix.core.defaults import default_since
 from trainfix.core.report import PROBLEMS
 from trainfix.inputs import InputError
-from trainfix.setups import setup_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,27 +65,27 @@ def _as_json(found: Survey) -> object:
         "versions": found.versions,
         "patches": [
             {
-                "id": one.id,
-                "state": one.state,
-                "reason": one.reason,
-                "triggered": one.triggered,
-                "has_bug": found.has_bug[one.id],
-                "default_since": default_since(one.id),
-                "setup": setup_of(found.patches[one.id]).words if one.id in found.patches else None,
+                "id": entry.id,
+                "state": entry.state,
+                "reason": entry.reason,
+                "triggered": entry.triggered,
+                "has_bug": found.has_bug[entry.id],
+                "default_since": getattr(found.patches.get(entry.id), "default_since", None),
+                "setup": found.patches[entry.id].meets.words if entry.id in found.patches else None,
             }
-            for one in found.entries
+            for entry in found.entries
         ],
         "faults": [
             {
-                **_faults.outline(one),
-                "verdict": "affected" if found.is_sure_of(one) else "may-be-affected",
-                "setup": setup_of(one).words,
+                **_faults.outline(fault),
+                "verdict": "affected" if found.is_sure_of(fault) else "may-be-affected",
+                "setup": fault.meets.words,
             }
-            for one in found.faults
+            for fault in found.faults
         ],
         "bad_variables": found.settings.problems,
         "defaults": found.settings.release,
         "enabled": found.enabled,
-        "plugins": [one._asdict() for one in found.plugins],
-        "deepspeed_env": [one._asdict() for one in found.exported],
+        "plugins": [plugin._asdict() for plugin in found.plugins],
+        "deepspeed_env": [exported._asdict() for exported in found.exported],
     }

@@ -72,7 +72,9 @@ def run(arguments: argparse.Namespace) -> int:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so cleanup runs
-    entries = [placed_here(index, one) for one in dict.fromkeys(arguments.ids or index.ids)]
+    entries = [
+        placed_here(index, patch_id) for patch_id in dict.fromkeys(arguments.ids or index.ids)
+    ]
     entries = [entry for entry in entries if arguments.ids or entry.state != NOT_NEEDED]
     usual = _usual_patches(index)
     results = []
@@ -103,7 +105,11 @@ def _usual_patches(index: Index) -> set[str]:
     """Those that `apply()` would try here."""
     forced = Settings(os.environ, index.ids).forced
     chosen = (patch.id for patch in declarations(index) if patch.default or patch.id in forced)
-    return {one for one in chosen if placed_here(index, one).state not in (NOT_NEEDED, NOT_TESTED)}
+    return {
+        patch_id
+        for patch_id in chosen
+        if placed_here(index, patch_id).state not in (NOT_NEEDED, NOT_TESTED)
+    }
 
 
 def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Result:
@@ -111,7 +117,9 @@ def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Resu
 
     def reproduce(mode: str, patches: set[str]) -> Run:
         tell(f"{progress} {patch_id}, {mode}")
-        left_out = {variable(one) for one in selected - patches}  # =force would turn it on
+        left_out = {
+            variable(patch_id) for patch_id in selected - patches
+        }  # =force would turn it on
         return runner.run(
             index.reproducer(patch_id),
             sorted(patches),
@@ -133,7 +141,7 @@ def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Resu
 
 def _why_pending(patch: Patch, cases: Run) -> str:
     """Empty unless the patch was still waiting for a module at the end of each of these cases."""
-    ends = [state for one in cases for state in one.states if state[0] == patch.id]
+    ends = [state for case in cases for state in case.states if state[0] == patch.id]
     if not ends or any(state != PENDING for _, state, _ in ends):
         return ""
     waiting = re.search(r"(\S+) is not imported yet", ends[0][2])
@@ -169,7 +177,10 @@ def _as_json(result: Result) -> object:
     cases = [
         {
             "name": case,
-            **{mode: {"verdict": one.verdict, "detail": one.detail} for mode, one in both.items()},
+            **{
+                mode: {"verdict": outcome.verdict, "detail": outcome.detail}
+                for mode, outcome in both.items()
+            },
         }
         for case, both in _cases(result).items()
     ]

@@ -12,7 +12,7 @@ _is_batching = False
 
 
 def rebind(old: object, new: object) -> None:
-    if any(old is one for pair in _pending.values() for one in pair):
+    if any(old is function for pair in _pending.values() for function in pair):
         _flush()
     _pending[id(old)] = old, new
     if not _is_batching:

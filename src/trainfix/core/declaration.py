@@ -8,25 +8,24 @@ from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from trainfix.core import data_workers, notices
 from trainfix.core import footing as footings
+from trainfix.core.bug import CRASH, HANG, SILENT, Bug, Traceback
+from trainfix.core.conditions import Conditions
+from trainfix.core.finding_kinds import FindingKind
 from trainfix.core.fingerprint import Fingerprint
 from trainfix.core.gate import Gate, releases
-from trainfix.core.hooks import Add, AroundImport, Hook, Setup, Wrap
+from trainfix.core.hooks import Add, AroundImport, Hook, OnInstall, Wrap
 
 __all__ = ["CRASH", "HANG", "SILENT", "Fingerprint", "Original", "Patch", "releases"]
-
-SILENT, HANG, CRASH = "silent", "hang", "crash"
-SYMPTOMS = (SILENT, HANG, CRASH)  # worst first
 
 Original = Callable[..., Any]
 _Fix = TypeVar("_Fix", bound=Callable[..., Any])
 _Steps = TypeVar("_Steps", bound=Callable[..., Iterator[None]])
 
 
-class Patch:
-    """One bug and its fix.
+class Patch(Bug):
+    """One bug and its fix. `Bug` describes the fields that are not listed here.
 
-    affects: the releases that have the bug. The first package named is the patch's library.
-    errors: texts that an unpatched run prints, each a literal part of one line.
+    default_since: the release of trainfix that made it a default. A plugin's patch has none.
     unpatched: for a patch that changes results, what a run without it does. It completes the
         sentence "Without trainfix, ...", which is logged when the patch first triggers.
     footing: what a run that is under way stands on, and the patch changes: one of `core.footing`'s
@@ -48,10 +47,14 @@ class Patch:
         cause: str,
         fix: str,
         affects: Gate,
+        meets: Conditions | None = None,
+        shows_as: Sequence[FindingKind] = (),
         errors: Sequence[str] = (),
+        traceback: Traceback | None = None,
         links: Sequence[str] = (),
         needs: Sequence[str] = (),
         default: bool = True,
+        default_since: str | None = None,
         unpatched: str | None = None,
         footing: str | None = None,
         watches: bool = False,
@@ -60,18 +63,26 @@ class Patch:
         probe: Callable[[], bool] | None = None,
         reproducer: str | None = None,
     ) -> None:
-        if not symptoms or not set(symptoms) <= set(SYMPTOMS):
-            raise ValueError(f"{id}: symptoms is a list drawn from {SYMPTOMS}, not {symptoms!r}")
+        super().__init__(
+            id,
+            summary=summary,
+            symptoms=symptoms,
+            affects=affects,
+            meets=meets,
+            shows_as=shows_as,
+            errors=errors,
+            traceback=traceback,
+            links=links,
+        )
         if SILENT in symptoms and not unpatched:
             raise ValueError(f"{id}: a fix for a silent bug changes results, so give `unpatched`")
         if footing is not None and footing not in footings.FOOTINGS:
             raise ValueError(f"{id}: footing is one of {footings.FOOTINGS}, not {footing!r}")
-        self.id, self.summary, self.cause, self.fix, self.limits = id, summary, cause, fix, limits
-        self.symptoms = tuple(symptom for symptom in SYMPTOMS if symptom in symptoms)
-        self.errors, self.links, self.needs = tuple(errors), tuple(links), tuple(needs)
-        self.affects, self.fingerprint, self.probe = affects, fingerprint, probe
-        self.default, self.unpatched, self.reproducer = default, unpatched, reproducer
+        self.cause, self.fix, self.unpatched, self.limits = cause, fix, unpatched, limits
+        self.needs, self.default, self.default_since = tuple(needs), default, default_since
+        self.fingerprint, self.probe, self.reproducer = fingerprint, probe, reproducer
         self.hooks: list[Hook] = []
+        self._asked: list[Gate] = []
         self.footing, self.watches, self.choice = footing, watches, footings.Choice()
         self.triggered = self.corrected = False
         self.bypassed: str | None = None  # how the run got round its hooks, if it did
@@ -79,8 +90,9 @@ class Patch:
         data_workers.declared.append(self)
 
     @property
-    def library(self) -> str:
-        return self.affects.packages[0]
+    def inner_gates(self) -> list[Gate]:
+        """Those on whose two sides the fix acts differently."""
+        return [*(hook.when for hook in self.hooks if hook.when), *self._asked]
 
     @property
     def changes_results(self) -> bool:
@@ -116,6 +128,10 @@ class Patch:
             self.trigger(by=by, of=of)
         return is_on
 
+    def asks(self, *gates: Gate) -> None:
+        """Name the gates whose `covers_installed()` the fix calls as it runs."""
+        self._asked += gates
+
     def wrap(
         self,
         target: str,
@@ -150,7 +166,7 @@ class Patch:
         """Run `steps(module)` up to its yield on install, and the rest on revert."""
 
         def register(steps: _Steps) -> _Steps:
-            self.hooks.append(Setup(module, when, optional, contextlib.contextmanager(steps)))
+            self.hooks.append(OnInstall(module, when, optional, contextlib.contextmanager(steps)))
             return steps
 
         return register

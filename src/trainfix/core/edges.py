@@ -1,45 +1,41 @@
-"""Tell from a build's source which side of a release it is on, where its number cannot.
-
-A package of patches says how in its `_edges.py`: `EDGES` maps the name of each module that calls
-`releases()` for a `when=` or a `covers_installed()` to the changes behind those bounds.
-"""
+"""Tell from a build's source which side of a release it is on, where its number cannot."""
 
 from __future__ import annotations
 
-import importlib
 import re
-from typing import Sequence
 
 from trainfix.core import locate
 from trainfix.core.fingerprint import definition
 
 
-class Edge:
-    """A change that came with a release: one of `places` exists from then on, and holds `text`.
+class Edge(str):
+    """A release, as a bound of `releases()`, with the change that it brought to the source.
 
-    places: each a "module" or a "module:Class.method". Give none where the number is enough,
-        because every build that carries it has the change, or because either side is right.
+    places: each a "module" or a "module:Class.method". From this release on, one of them exists
+        and holds `text`. Give none where the number is enough, because every build that carries
+        it has the change, or because either side is right.
     text: a regular expression. Comment lines and blank lines do not count.
     """
 
-    def __init__(self, package: str, release: str, *places: str, text: str = "") -> None:
-        self.package, self.release, self.places, self.text = package, release, places, text
+    changes: tuple[tuple[tuple[str, ...], str], ...]
 
-    def is_in_source(self) -> bool:
-        found = ("\n".join(definition(place)) for place in self.places)
-        return any(lines and re.search(self.text, lines) for lines in found)
+    def __new__(cls, release: str, *places: str, text: str = "") -> Edge:
+        edge = super().__new__(cls, release)
+        edge.changes = ((places, text),) if places else ()
+        return edge
+
+    def __and__(self, other: Edge) -> Edge:
+        """For a release that brought two changes."""
+        both = Edge(self)
+        both.changes = self.changes + other.changes
+        return both
+
+    def is_in_source(self, package: str) -> bool | None:
+        """None for a build that has only some of the changes, or that ships no source."""
+        found = {_exists(places, text) for places, text in self.changes}
+        return found.pop() if len(found) == 1 and locate.source(package) else None
 
 
-def declared(module: str) -> Sequence[Edge]:
-    """The edges of the gates that this module makes."""
-    package, _, name = module.rpartition(".")
-    if not package or locate.spec(f"{package}._edges") is None:
-        return ()
-    edges: Sequence[Edge] = importlib.import_module(f"{package}._edges").EDGES.get(name, ())
-    return edges
-
-
-def are_in_source(edges: Sequence[Edge]) -> bool | None:
-    """None for a build that has only some of them, or that ships no source."""
-    found = {edge.is_in_source() for edge in edges}
-    return found.pop() if len(found) == 1 and locate.source(edges[0].package) else None
+def _exists(places: tuple[str, ...], text: str) -> bool:
+    sources = ("\n".join(definition(place)) for place in places)
+    return any(source and re.search(text, source) for source in sources)

@@ -36,7 +36,11 @@ def nearest(word: str, valid: Iterable[str]) -> str:
     """The valid word that `word` most likely stands for."""
     import difflib
 
-    return max(valid, key=lambda one: difflib.SequenceMatcher(None, word, one).ratio(), default="")
+    return max(
+        valid,
+        key=lambda candidate: difflib.SequenceMatcher(None, word, candidate).ratio(),
+        default="",
+    )
 
 
 def describe(error: BaseException) -> str:

@@ -1,24 +1,12 @@
-"""The faults that no patch corrects: `FAULTS` in each `patches/<library>/_faults.py`."""
+"""Find the bugs that no patch corrects: `FAULTS` in each `patches/<library>/_faults.py`."""
 
 from __future__ import annotations
 
 import importlib
 import pkgutil
-from typing import NamedTuple
 
 from trainfix.core import locate
-from trainfix.core.declaration import CRASH, HANG, SILENT, SYMPTOMS
-from trainfix.core.gate import Gate, releases
-
-__all__ = ["CRASH", "HANG", "SILENT", "Fault", "known_faults", "releases"]
-
-
-class Fault(NamedTuple):
-    id: str  # permanent, and unlike any patch's
-    symptom: str
-    affects: Gate
-    summary: str  # the set-up that meets it, and what happens
-    advice: str = ""  # what to do, other than upgrade
+from trainfix.core.bug import SYMPTOMS, Fault
 
 
 def known_faults(package: str = "trainfix.patches") -> list[Fault]:

@@ -69,7 +69,7 @@ def resume(note: Any, *owners: object) -> None:
 def note(owner: object = None) -> dict[str, Any]:
     """What to store with a checkpoint."""
     notices.hear_the_workers()
-    return note_of({one.id: is_on(one, owner) for one in installed.values()})
+    return note_of({patch.id: is_on(patch, owner) for patch in installed.values()})
 
 
 def note_of(noted: Noted) -> dict[str, Any]:

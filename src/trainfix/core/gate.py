@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 import functools
 import re
-import sys
 from typing import Mapping, NamedTuple, Optional, Tuple
 
 from trainfix.core import locate
+from trainfix.core.edges import Edge
 
 Release = Tuple[int, ...]
 # A package's version as it names itself: None if it is absent, "" if it names none.
@@ -63,7 +63,6 @@ class Range(NamedTuple):
     fixed: str | None
     open_through: str | None
     untested_since: str | None = None
-    declared_in: str = ""  # the module, by which its edges are looked up
 
     def covers(self, release: Release) -> bool:
         started = self.since is None or release >= release_of(self.since)
@@ -100,17 +99,9 @@ class Range(NamedTuple):
         # A checkout's number may lag behind its code, but is never a whole release ahead of it.
         if not release or (build and (not build.approximate or build.release > release)):
             return by_number
-        from trainfix.core import edges
-
-        changes = [
-            edge
-            for edge in edges.declared(self.declared_in)
-            if (edge.package, release_of(edge.release)) == (self.package, release)
-        ]
-        if not changes:
+        if not isinstance(bound, Edge):
             return None if by_number else False
-        marked = [edge for edge in changes if edge.places]
-        return edges.are_in_source(marked) if marked else by_number
+        return bound.is_in_source(self.package) if bound.changes else by_number
 
     def __str__(self) -> str:
         bounds = [f">={self.since}"] if self.since and release_of(self.since) else []
@@ -134,7 +125,7 @@ class Gate:
 
     @property
     def packages(self) -> list[str]:
-        return list(dict.fromkeys(one.package for ranges in self.alternatives for one in ranges))
+        return list(dict.fromkeys(span.package for ranges in self.alternatives for span in ranges))
 
     def place(self, versions: Versions) -> Placement:
         each = (min(r.place(versions[r.package]) for r in ranges) for ranges in self.alternatives)
@@ -146,8 +137,10 @@ class Gate:
         return Gate(
             tuple(
                 tuple(
-                    Range(one.package, one.untested_since, one.since, None) if one is cut else one
-                    for one in ranges
+                    Range(span.package, span.untested_since, span.since, None)
+                    if span is cut
+                    else span
+                    for span in ranges
                 )
                 for ranges in self.alternatives
                 for cut in ranges
@@ -163,12 +156,12 @@ class Gate:
     def covers(self, versions: Versions) -> bool:
         """By release number alone. A build with no readable version counts as the newest."""
 
-        def holds(one: Range) -> bool:
-            version = versions[one.package]
+        def holds(span: Range) -> bool:
+            version = versions[span.package]
             if version is None:
                 return False
             build = parse(version)
-            return one.covers(build.release) if build else one.fixed is None
+            return span.covers(build.release) if build else span.fixed is None
 
         return any(all(map(holds, ranges)) for ranges in self.alternatives)
 
@@ -207,6 +200,8 @@ def releases(
 
     Where `since` is only the oldest release that was run, give `untested_since`, the first that has
     the code at all ("0" for every one). Those between are left alone, and reported as not tested.
+
+    A bound may be an `Edge`, which says what that release changed in the source.
     """
     if fixed and open_through:
         raise ValueError(f"{package}: a bug is either fixed or open, not both")
@@ -217,5 +212,4 @@ def releases(
         raise ValueError(f"{package}: no release is from {since} and before {fixed}")
     if untested_since and not (since and release_of(untested_since) < release_of(since)):
         raise ValueError(f"{package}: untested_since={untested_since!r} needs a later `since`")
-    caller = sys._getframe(1).f_globals.get("__name__", "")
-    return Gate(((Range(package, since, fixed, open_through, untested_since, caller),),))
+    return Gate(((Range(package, since, fixed, open_through, untested_since),),))

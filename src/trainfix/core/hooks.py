@@ -81,7 +81,7 @@ class Add(Hook):
         return undo
 
 
-class Setup(Hook):
+class OnInstall(Hook):
     def __init__(
         self,
         module: str,

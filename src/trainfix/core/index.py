@@ -10,7 +10,7 @@ from trainfix.core.settings import asks_for_plugins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable, Collection, Iterable
+    from typing import Any, Callable, Collection, Iterable
 
     from trainfix.core.declaration import Patch
 
@@ -23,14 +23,17 @@ class Index:
         __import__(package)
         self.package = package
         folder = sys.modules[package].__path__[0]
-        self._modules: dict[str, str] = {}
+        import_names = getattr(sys.modules[package], "IMPORT_NAMES", {})
+        self._modules: dict[str, str] = {}  # as `declared_in` takes them
         # The import name of the library whose import loads each patch.
         self.libraries: dict[str, str] = {}
         for library in _public_modules(folder):
             for bug in _public_modules(os.path.join(folder, library)):
-                patch_id = f"{library}-{bug}".lower().replace("_", "-")
-                self._modules[patch_id] = f"{package}.{library}.{bug}"
-                self.libraries[patch_id] = library
+                for name in import_names.get(library, [library]):
+                    patch_id = f"{name}-{bug}".lower().replace("_", "-")
+                    which = f":{name}" if library in import_names else ""
+                    self._modules[patch_id] = f"{package}.{library}.{bug}{which}"
+                    self.libraries[patch_id] = name
         self._plugins: dict[str, Patch | TrainfixError] | None = None
         self._resolved: dict[str, list[str]] = {}
         if asks_for_plugins(os.environ) if plugins is None else plugins:
@@ -57,7 +60,7 @@ class Index:
     def from_plugins(self) -> set[str]:
         """The ids of other packages' patches that have loaded."""
         found = (self._plugins or {}).items()
-        return {patch_id for patch_id, one in found if not isinstance(one, TrainfixError)}
+        return {patch_id for patch_id, loaded in found if not isinstance(loaded, TrainfixError)}
 
     @property
     def ids(self) -> list[str]:
@@ -72,15 +75,13 @@ class Index:
             if isinstance(plugin, TrainfixError):
                 raise plugin
             return plugin
-        module = self._modules[patch_id]
-        __import__(module)
-        patch: Patch = sys.modules[module].patch
+        patch: Patch = declared_in(self._modules[patch_id], "patch")
         return patch
 
-    def loadable(self) -> list[Patch]:
+    def loadable(self, ids: Iterable[str] | None = None) -> list[Patch]:
         """Every declaration but those that raise, which a report has as failed."""
         patches = []
-        for patch_id in self.ids:
+        for patch_id in self.ids if ids is None else ids:
             try:
                 patches.append(self.load(patch_id))
             except Exception:
@@ -102,7 +103,7 @@ class Index:
 
     def with_needs(self, ids: Iterable[str]) -> set[str]:
         """The ids and, transitively, all that they need. Unknown ids are left out."""
-        return {one for patch_id in ids for one in self.needs_first(patch_id)}
+        return {needed for patch_id in ids for needed in self.needs_first(patch_id)}
 
     def needs_first(self, patch_id: str) -> list[str]:
         """The order to install in: all that a patch needs, then itself."""
@@ -115,7 +116,17 @@ class Index:
         if start in seen or start not in self.libraries:
             return []
         seen.add(start)
-        return [*(one for need in needs(start) for one in self.walk(need, needs, seen)), start]
+        return [
+            *(reached for need in needs(start) for reached in self.walk(need, needs, seen)),
+            start,
+        ]
+
+
+def declared_in(module: str, name: str) -> Any:
+    """What a file declares under `name`. "module:library" is its `declare(library)`."""
+    module, _, library = module.partition(":")
+    __import__(module)
+    return sys.modules[module].declare(library) if library else getattr(sys.modules[module], name)
 
 
 def require_among(ids: Iterable[object], known: Collection[str]) -> None:

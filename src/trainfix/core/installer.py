@@ -32,20 +32,26 @@ class Installer:
 
     def load_patches_of(self, library: str) -> set[str]:
         """Return the modules that they act on, with their packages."""
-        ids = [one for one in self._index.ids if self._index.libraries[one] == library]
+        ids = [
+            patch_id for patch_id in self._index.ids if self._index.libraries[patch_id] == library
+        ]
         for patch_id in ids:
             if patch_id not in self._records:
                 record = self._records[patch_id] = _Record(patch_id, library)
                 with contextlib.suppress(Exception):  # decide() reports it
                     record.patch = self._index.load(patch_id)
-        modules = {hook.module for one in ids for hook in self._records[one].hooks}
+        modules = {hook.module for patch_id in ids for hook in self._records[patch_id].hooks}
         return modules | {module.partition(".")[0] for module in modules}
 
     def entries(self) -> list[Entry]:
         """Copies, of the patches whose library is imported."""
-        met = {one.id for one in self._records.values() if one.patch and one.patch.triggered}
-        entries = filter(None, (one.entry for one in self._records.values()))
-        return [Entry(one.id, one.state, one.reason, one.id in met) for one in entries]
+        met = {
+            record.id
+            for record in self._records.values()
+            if record.patch and record.patch.triggered
+        }
+        entries = filter(None, (record.entry for record in self._records.values()))
+        return [Entry(entry.id, entry.state, entry.reason, entry.id in met) for entry in entries]
 
     def before_body(self, module: str, body: Body, selection: Selection) -> Body:
         """Reopen what depends on a module. Return its body, inside the guards that are due."""
@@ -81,11 +87,11 @@ class Installer:
             if verdict is None or verdict is record.entry:  # too early, or nothing to install
                 continue
             due = verdict.state == DUE  # else its needs stay unloaded
-            for one in self._loaded(self._index.needs_first(record.id) if due else [record.id]):
-                self._settle(one, selection)
+            for needed in self._loaded(self._index.needs_first(record.id) if due else [record.id]):
+                self._settle(needed, selection)
 
     def _loaded(self, ids: Iterable[str]) -> list[_Record]:
-        return [self._records[one] for one in ids if one in self._records]
+        return [self._records[patch_id] for patch_id in ids if patch_id in self._records]
 
     def _verdict(self, record: _Record, selection: Selection) -> Entry | None:
         """None until the patch's library is imported."""
@@ -102,7 +108,7 @@ class Installer:
         why_off = entry.reason if entry and stands_by else None
         if record.patch and entry and entry.state in (DUE, STANDBY):
             record.patch.choice = footing.Choice(why_off, selection.is_named(record.id))
-            needs = [one.entry for one in self._loaded(record.patch.needs)]
+            needs = [needed.entry for needed in self._loaded(record.patch.needs)]
             unmet = [need for need in needs if need and need.state in PROBLEMS]
             blocked = unmet_need(record.id, unmet[-1]) if unmet else None
             try:
@@ -205,7 +211,7 @@ class _Record:
                     if not _exists(hook.module):
                         raise TrainfixError(f"the module {hook.module} does not exist")
                     return Entry(self.id, PENDING, f"{reason}; {hook.module} is not imported yet")
-            if all(isinstance(one, AroundImport) and one not in self._guarded for one in hooks):
+            if all(isinstance(hook, AroundImport) and hook not in self._guarded for hook in hooks):
                 return Entry(self.id, NOT_NEEDED, f"{hooks[0].module} was imported without it")
         for hook in hooks:
             if hook not in self._in_place and imports.is_whole(hook.module):

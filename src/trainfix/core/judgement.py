@@ -9,7 +9,6 @@ from trainfix.core.declaration import Patch
 from trainfix.core.errors import describe
 from trainfix.core.gate import Placement, Versions
 from trainfix.core.index import Index
-from trainfix.core.inner_gates import inner_gates
 from trainfix.core.report import (
     FAILED,
     NOT_NEEDED,
@@ -68,7 +67,7 @@ def _blocked(index: Index, asker: str, selection: Selection) -> Entry | None:
         """What a need itself needs counts only where it is due."""
         needed = index.load(patch_id)
         if patch_id != asker:
-            if selection.predates(asker, patch_id, needed):
+            if selection.predates(index.load(asker), needed):
                 return ()
             entry = judge(needed, patch_id in selection.settings.forced, can_probe=False)
             off = selection.why_off(patch_id, needed)
@@ -111,7 +110,7 @@ def judge(patch: Patch, forced: bool, can_probe: bool) -> Entry:
 
 def _doubt_about_hooks(patch: Patch) -> Entry | None:
     """A patch acts differently on either side of a release, and a build can lie between them."""
-    for gate in inner_gates(patch):
+    for gate in patch.inner_gates:
         if gate.holds_here() is None:
             build = _spelled(locate.versions(gate.packages))
             reason = f"its fix depends on whether {build} is in {gate}, and nothing shows that"

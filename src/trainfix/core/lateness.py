@@ -17,13 +17,17 @@ from trainfix.core.index import Index
 def notes(index: Index, before: Collection[str], after: Collection[str]) -> dict[str, str]:
     """Warn of the patches that came late. Return what to add to their reasons, by id."""
     found = {}
-    for library in sorted({index.libraries[one] for one in {*before} ^ {*after}}):
+    for library in sorted({index.libraries[patch_id] for patch_id in {*before} ^ {*after}}):
         name = f"{index.package}.{library}._late"
         if locate.spec(name) is None:
             continue
         late = importlib.import_module(name)
-        added = [one for one in after if one not in before and index.libraries[one] == library]
-        missed = late.missed_by(before, [index.load(one) for one in added])
+        added = [
+            patch_id
+            for patch_id in after
+            if patch_id not in before and index.libraries[patch_id] == library
+        ]
+        missed = late.missed_by(before, [index.load(patch_id) for patch_id in added])
         if missed is None:
             continue
         ids = [patch.id for patch in missed]

@@ -91,7 +91,9 @@ def _add(kind: int, notice: _Notice) -> None:
 def _is_a_daemon() -> bool:
     """A pool's worker is one. It is killed, and never reaches its exit."""
     modules = (sys.modules.get(f"{name}.process") for name in ("multiprocessing", "multiprocess"))
-    return any(getattr(getattr(one, "_current_process", None), "daemon", False) for one in modules)
+    return any(
+        getattr(getattr(module, "_current_process", None), "daemon", False) for module in modules
+    )
 
 
 def _listen_to_the_last_workers() -> None:
@@ -133,18 +135,18 @@ def _corrections(due: list[_Notice]) -> str:
         patch, _, size = due[0]
         amount = size and f" The difference is {size}."
         return f"{patch.id} corrected this run. Without trainfix, {patch.unpatched}{amount}"
-    named = _listed(one.patch.id + (one.size and f" (by {one.size})") for one in due)
+    named = _listed(notice.patch.id + (notice.size and f" (by {notice.size})") for notice in due)
     return f"{named} corrected this run. `trainfix explain ID` says what goes wrong without each."
 
 
 def _keeping(due: list[_Notice]) -> str:
-    footings = _listed(dict.fromkeys(str(one.patch.footing) for one in due))
-    states = _listed(f"{one.patch.id} {'on' if one.is_on else 'off'}" for one in due)
+    footings = _listed(dict.fromkeys(str(notice.patch.footing) for notice in due))
+    states = _listed(f"{notice.patch.id} {'on' if notice.is_on else 'off'}" for notice in due)
     return f"this run keeps {footings} as its checkpoint was written, with {states}."
 
 
 def _left_off(due: list[_Notice]) -> str:
-    named = _listed(f"{one.patch.id} ({one.patch.choice.why_off})" for one in due)
+    named = _listed(f"{notice.patch.id} ({notice.patch.choice.why_off})" for notice in due)
     if len(due) == 1:
         return f"this run met the bug of a patch that is off: {named}. So {due[0].patch.unpatched}"
     return f"this run met the bugs of patches that are off: {named}."

@@ -89,8 +89,8 @@ class StoredReport(Report):
         import copy
 
         self._ids = self._entries = {
-            one["id"]: Entry(one["id"], one["state"], one["reason"], one["triggered"])
-            for one in described["patches"]
+            patch["id"]: Entry(patch["id"], patch["state"], patch["reason"], patch["triggered"])
+            for patch in described["patches"]
         }
         self._describe = lambda: copy.deepcopy(described)
 

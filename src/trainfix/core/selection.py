@@ -32,7 +32,9 @@ class Selection:
         self._named, self._skipped, self._reverted = named, skipped, reverted
         self._defaults = defaults if settings.defaults is None else settings.defaults
         asked = {*named, *settings.patches}
-        self._explicit = index.with_needs(one for one in asked if not self._veto(one))
+        self._explicit = index.with_needs(
+            patch_id for patch_id in asked if not self._veto(patch_id)
+        )
 
     def after_apply(
         self, settings: Settings, ids: Sequence[str], skip: Sequence[str], release: str | None
@@ -50,7 +52,9 @@ class Selection:
     def after_revert(self, ids: Sequence[str]) -> Selection:
         if not ids:
             return Selection(self._index)
-        gone = {one for one in self._index.ids if self._index.with_needs([one]) & {*ids}}
+        gone = {
+            patch_id for patch_id in self._index.ids if self._index.with_needs([patch_id]) & {*ids}
+        }
         named, reverted = self._named - gone, self._reverted | gone
         defaults, release, skipped = self._defaults_asked, self._release_asked, self._skipped
         return Selection(self._index, self.settings, defaults, named, skipped, reverted, release)
@@ -70,7 +74,7 @@ class Selection:
         if patch is not None and not patch.default:
             return f"opt-in: set {variable(patch_id)}=1, or name it in apply()"
         if self._defaults:
-            return self._why_too_new(patch_id, patch, self.release) if self.release else None
+            return self._why_too_new(patch, self.release) if patch and self.release else None
         return f"{DEFAULTS}=0" if self.settings.defaults is False else "not selected"
 
     def is_named(self, patch_id: str) -> bool:
@@ -85,20 +89,19 @@ class Selection:
         can_stand_by = patch.watches or patch.footing is not None
         return patch.footing in PLACING if self._veto(patch.id) else can_stand_by
 
-    def predates(self, patch_id: str, need: str, needed: Patch) -> bool:
+    def predates(self, patch: Patch, need: Patch) -> bool:
         """Whether the pinned release had the patch on by default, and without this need."""
-        if not self.release or self._veto(need) or need in self._explicit:
+        if not self.release or self._veto(need.id) or need.id in self._explicit:
             return False
-        from trainfix.core.defaults import default_since
+        return bool(patch.default_since and self._why_too_new(need, self.release))
 
-        return bool(default_since(patch_id) and self._why_too_new(need, needed, self.release))
+    def _why_too_new(self, patch: Patch, release: str) -> str | None:
+        from trainfix.core.defaults import came_after
 
-    def _why_too_new(self, patch_id: str, patch: Patch | None, release: str) -> str | None:
-        from trainfix.core.defaults import later_release
-
-        later = later_release(patch_id, patch, release)
+        if not came_after(patch.default_since, release):
+            return None
         pin = f"{DEFAULTS}={release}" if self.settings.release else f"defaults={release!r}"
-        return later and f"{pin}, but a default since {later}"
+        return f"{pin}, but a default since {patch.default_since}"
 
     def _veto(self, patch_id: str) -> str | None:
         if self.settings.disabled:

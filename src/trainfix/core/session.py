@@ -132,7 +132,9 @@ class Session:
         if before is not None and after != before:  # so the library was imported already
             from trainfix.core import lateness
 
-            kept = {one: note for one, note in self._lateness.items() if one in after}
+            kept = {
+                patch_id: note for patch_id, note in self._lateness.items() if patch_id in after
+            }
             self._lateness = {**kept, **lateness.notes(self.index, before, after)}
         settled = {entry.id: entry for entry in entries}
         for patch_id, note in self._lateness.items():
@@ -215,7 +217,11 @@ class Session:
 def _overruled() -> dict[str, bool]:
     from trainfix.core import footing
 
-    return {one: on for one, on in footing.overruled.copy().items() if one in footing.installed}
+    return {
+        patch_id: on
+        for patch_id, on in footing.overruled.copy().items()
+        if patch_id in footing.installed
+    }
 
 
 def _applied(entries: Iterable[Entry]) -> list[str]:

@@ -27,18 +27,20 @@ def require_fit(fix: Callable[..., Any], target: Callable[..., Any], name: str) 
 
 
 def _fits(expected: list[Parameter], actual: list[Parameter]) -> bool:
-    ours = [one for one in expected if one.kind in _POSITIONAL]
-    theirs = [one for one in actual if one.kind in _POSITIONAL]
+    ours = [parameter for parameter in expected if parameter.kind in _POSITIONAL]
+    theirs = [parameter for parameter in actual if parameter.kind in _POSITIONAL]
     # Callers may pass any of them by keyword, but for the instance.
     if any(a.name != b.name and b.name not in ("self", "cls") for a, b in zip(ours, theirs)):
         return False
-    hidden = any(one.kind is Parameter.VAR_POSITIONAL for one in actual)
-    if not hidden and any(one.default is Parameter.empty for one in ours[len(theirs) :]):
+    hidden = any(parameter.kind is Parameter.VAR_POSITIONAL for parameter in actual)
+    if not hidden and any(
+        parameter.default is Parameter.empty for parameter in ours[len(theirs) :]
+    ):
         return False
-    if any(one.kind in _VARIADIC for one in expected):
+    if any(parameter.kind in _VARIADIC for parameter in expected):
         return True
-    known = {one.name for one in expected} | {"self", "cls"}
-    return all(one.name in known for one in actual if one.kind not in _VARIADIC)
+    known = {parameter.name for parameter in expected} | {"self", "cls"}
+    return all(parameter.name in known for parameter in actual if parameter.kind not in _VARIADIC)
 
 
 def _spelled(parameter: Parameter) -> str:

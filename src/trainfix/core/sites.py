@@ -10,25 +10,38 @@ import contextlib
 import functools
 import inspect
 from types import FunctionType, ModuleType
-from typing import Any, Callable, Dict, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, Sequence
 
 import wrapt
 
 from trainfix.core import aliases
 from trainfix.core.errors import TrainfixError
-from trainfix.core.hooks import Undo, Wrap, nothing_to_undo
 from trainfix.core.signature import require_fit
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class Layer(Protocol):
+        """One patch's fix on a target."""
+
+        target: str
+        patch_id: str
+        fix: Callable[..., Any]
+        outside: Sequence[str]
+        inside: Sequence[str]
+
 
 _MOST_FOREIGN_WRAPPERS = 100
 _sites: dict[int, _Site] = {}  # by the wrapper's id: functools.wraps would copy a marker
 
 
-def add_layer(owner: Any, name: str, layer: Wrap) -> Undo:
+def add_layer(owner: Any, name: str, layer: Layer) -> Callable[[], None]:
+    """Return what removes it again."""
     aliases.settle(vars(owner).get(name))
     stored = wrapt.resolve_path(owner, name)[2]
     site = _site_under(stored, owner)
     if site is not None and layer in site.layers:
-        return nothing_to_undo
+        return lambda: None
     require_fit(layer.fix, _function_of(stored), layer.target)
     layers = innermost_first([*site.layers, layer] if site else [layer])
     site = site or _Site(owner, name, stored)
@@ -36,7 +49,7 @@ def add_layer(owner: Any, name: str, layer: Wrap) -> Undo:
     return functools.partial(site.remove, layer)
 
 
-def innermost_first(layers: list[Wrap]) -> list[Wrap]:
+def innermost_first(layers: list[Layer]) -> list[Layer]:
     """As stated, and otherwise by id: every rank stacks them alike, whatever order they came in."""
     pairs = {(inner, layer.patch_id) for layer in layers for inner in layer.outside}
     pairs |= {(layer.patch_id, outer) for layer in layers for outer in layer.inside}
@@ -58,7 +71,7 @@ class _Site:
         self.owner, self.name, self.stored = owner, name, stored
         self.inherited = name not in vars(owner)
         self.original = _function_of(stored)
-        self.layers: list[Wrap] = []
+        self.layers: list[Layer] = []
         self.call: Callable[..., Any] = self.original
         wrapper = _wrapper_of(self)
         if not isinstance(self.original, FunctionType):  # pickle must find it under its name
@@ -72,7 +85,7 @@ class _Site:
         if isinstance(owner, ModuleType):
             aliases.rebind(self.original, wrapper)
 
-    def set_layers(self, layers: list[Wrap]) -> None:
+    def set_layers(self, layers: list[Layer]) -> None:
         self.layers = layers
         call = self.original
         # A fix that several patches share is their common mechanism, and runs once.
@@ -80,7 +93,7 @@ class _Site:
             call = functools.partial(fix, call)
         self.call = call
 
-    def remove(self, layer: Wrap) -> None:
+    def remove(self, layer: Layer) -> None:
         self.set_layers(innermost_first([other for other in self.layers if other is not layer]))
         if self.layers:
             return

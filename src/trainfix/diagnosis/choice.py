@@ -6,11 +6,8 @@ import collections
 from typing import Callable, Iterable
 
 from trainfix.diagnosis.search import ERROR, Sighting
-from trainfix.setups import setup_of
 
 _APPLICABLE_FIRST = (True, None, False)
-# Trainer fills this setting in, and only then hands the config to accelerate.
-_OUTER_CAUSES = ("transformers-prefetch-bucket-float",)
 
 
 def rivals(
@@ -18,21 +15,25 @@ def rivals(
 ) -> list[list[Sighting]]:
     """For each line, its patches with the likeliest first. The surest lines come first."""
 
-    def doubt(one: Sighting) -> tuple[int, bool]:
-        return _APPLICABLE_FIRST.index(applies(one.patch.id)), not one.traced
+    def doubt(sighting: Sighting) -> tuple[int, bool]:
+        return _APPLICABLE_FIRST.index(applies(sighting.patch.id)), not sighting.traced
 
-    def rank(one: Sighting) -> tuple[object, ...]:
-        distance = 0 if one.patch.id in _OUTER_CAUSES and one.traced else one.distance
+    def rank(sighting: Sighting) -> tuple[object, ...]:
+        distance = (
+            0 if sighting.patch.traceback.is_outer_cause and sighting.traced else sighting.distance
+        )
         return (
-            *doubt(one),
+            *doubt(sighting),
             distance,
-            not one.patch.default,
-            setup_of(one.patch).rarity,
-            one.patch.id,
+            not sighting.patch.default,
+            sighting.patch.meets.rarity,
+            sighting.patch.id,
         )
 
     lines = collections.defaultdict(list)
-    for one in sightings:
-        lines[one.log, one.line, "" if one.kind == ERROR else one.patch.id].append(one)
+    for sighting in sightings:
+        lines[
+            sighting.log, sighting.line, "" if sighting.kind == ERROR else sighting.patch.id
+        ].append(sighting)
     ranked = [sorted(line, key=rank) for line in lines.values()]
     return sorted(ranked, key=lambda line: (*doubt(line[0]), line[0].line, line[0].patch.id))

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterable, Iterator
 
+from trainfix.core.bug import RaisedElsewhere
 from trainfix.core.declaration import Patch
-from trainfix.diagnosis import routes
-from trainfix.diagnosis.loaders import LOADERS, refused_class
 
 # How far above an error its traceback is looked for: other ranks' lines may lie between.
 CONTEXT_BYTES = 8192
@@ -25,6 +24,22 @@ _ANONYMOUS = re.compile(
     r"index out of range|division by zero|to unpack|not (iterable|subscriptable|callable)"
     r"|^\w+Error\b:? ?\d*$|^still in flight"
 )
+_HEADER = b"Traceback (most recent call last):"
+# An exception's message, which pydantic spreads over lines. A warning or an abort has no traceback.
+_IN_MESSAGE = re.compile(rb"(?:Error|Exception): [^\n]*(?:\n[^\n]*){0,2}\Z")
+_MESSAGE_BYTES = 1000
+_REFUSED_CLASS = re.compile(rb"Unsupported global: GLOBAL ([\w.]+)")
+_REFUSAL_BYTES = 2048  # torch names the class some lines below the refusal
+
+
+def frame_pattern(declared: str) -> re.Pattern[bytes]:
+    """With either kind of slash in a path."""
+    return re.compile(declared.encode().replace(b"/", rb"[/\\]"))
+
+
+def _ends_in_a_traceback(above: bytes) -> bool:
+    """Whether the text above a match holds the whole traceback of its exception."""
+    return _HEADER in above and bool(_IN_MESSAGE.search(above[-_MESSAGE_BYTES:]))
 
 
 def shape_of(text: bytes) -> bytes:
@@ -40,7 +55,8 @@ _PASSED_FRAME = _frame_in(["torch", "trainfix"])
 
 
 class Clue:
-    def __init__(self, patch: Patch, error: str) -> None:
+    def __init__(self, patch: Patch, error: str, any_loader: re.Pattern[bytes]) -> None:
+        """any_loader: the frames of all the callers of `torch.load` that a patch is for."""
         self.patch, self.error, self.text = patch, error, error.encode()
         self.shape = shape_of(self.text)
         self._anonymous = bool(_ANONYMOUS.search(error))
@@ -48,10 +64,11 @@ class Clue:
         # Nearly every traceback passes through torch, so it vouches only for its own patches.
         self._frame = _frame_in({patch.library, *(set(patch.affects.packages) - {"torch"})})
         self._own_frame = _frame_in([patch.library])
-        self._loader = LOADERS.get(patch.id)
-        self._route = routes.ROUTES.get(patch.id)
+        declared, self._any_loader = patch.traceback, any_loader
+        self._loader = frame_pattern(declared.loader) if declared.loader else None
+        self._route = frame_pattern(declared.through) if declared.through else None
         # torch raises from C, with no frame of its own.
-        needs_frame = patch.library != "torch" and not routes.RAISED_ELSEWHERE.search(error)
+        needs_frame = patch.library != "torch" and not isinstance(error, RaisedElsewhere)
         self._needed = self._route or (self._frame if needs_frame and not self._loader else None)
 
     def matches(self, text: bytes, start: int) -> Iterator[tuple[int, bool]]:
@@ -78,19 +95,19 @@ class Clue:
         if (
             self._needed
             and not self._needed.search(above)
-            and routes.ends_in_a_traceback(above + self.text)
+            and _ends_in_a_traceback(above + self.text)
         ):
             return None
         if not (self._generic or self._loader):
             return bool(self._frame.search(above))
         raiser = self._raiser(above)
         if self._loader:
-            refused = refused_class(text, at)
-            if refused and not self._loader.allows.match(refused):
+            refused = _REFUSED_CLASS.search(text, at, at + _REFUSAL_BYTES)
+            if refused and not re.match(self.patch.traceback.allows, refused[1].decode()):
                 return None
-            if self._loader.frame.search(raiser):
+            if self._loader.search(raiser):
                 return True
-            if raiser and (refused or any(one.frame.search(raiser) for one in LOADERS.values())):
+            if raiser and (refused or self._any_loader.search(raiser)):
                 return None
         if self._frame.search(raiser):
             return True

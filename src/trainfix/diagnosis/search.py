@@ -6,8 +6,8 @@ import re
 from typing import Iterable, NamedTuple, Sequence
 
 from trainfix.core.declaration import Patch
-from trainfix.diagnosis import own_lines, routes
-from trainfix.diagnosis.clue import CONTEXT_BYTES, Clue, shape_of
+from trainfix.diagnosis import own_lines
+from trainfix.diagnosis.clue import CONTEXT_BYTES, Clue, frame_pattern, shape_of
 
 ERROR = "error"
 _MOST_NOTES = 20
@@ -41,8 +41,10 @@ class Search:
         self._patches = {patch.id: patch for patch in patches}
         self._own: dict[str, Sighting] = {}
         self.notes: dict[str, Note] = {}
+        loaders = [patch.traceback.loader for patch in self._patches.values()]
+        any_loader = frame_pattern("|".join(filter(None, loaders)))
         self._clues = [
-            Clue(patch, error)
+            Clue(patch, error, any_loader)
             for patch in self._patches.values()
             for error in patch.errors
             if error
@@ -70,19 +72,20 @@ class Search:
 
     def sightings(self) -> list[Sighting]:
         """Where patches share an error and its traceback points at some, the others drop out."""
-        explained = {(one.log, one.line) for one in self._traced_errors}
+        explained = {(error.log, error.line) for error in self._traced_errors}
         found = {
-            name: one
-            for name, one in self._best.items()
-            if one.traced or (one.log, one.line) not in explained
+            name: sighting
+            for name, sighting in self._best.items()
+            if sighting.traced or (sighting.log, sighting.line) not in explained
         }
-        for effect, cause in routes.EXPLAINED_BY.items():
-            if effect in found and cause in found and found[effect].log == found[cause].log:
-                del found[effect]
-        for name, one in self._own.items():  # that a patch failed explains its error
+        for effect in list(found.values()):
+            cause = found.get(effect.patch.traceback.explained_by)
+            if cause and cause.log == effect.log:
+                del found[effect.patch.id]
+        for name, line in self._own.items():  # that a patch failed explains its error
             has_crashed = name in found and found[name].traced
-            if one.kind != own_lines.CORRECTED or not has_crashed:
-                found[name] = one
+            if line.kind != own_lines.CORRECTED or not has_crashed:
+                found[name] = line
         return list(found.values())
 
     def _read_own_lines(self, log: str, text: bytes, lines_before: int) -> None:

@@ -17,7 +17,7 @@ from trainfix.core.errors import TrainfixError
 from trainfix.core.settings import variable
 from trainfix.patches._footing import accelerate, marks, owner, trainer
 from trainfix.patches._instance_methods import wrap_method
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 MARKER = f"{marks.PREFIX}regrouped_until_step"
 
@@ -55,7 +55,9 @@ class Move:
     ) -> None:
         self.patch, self.optimizer, self.source, self.target = patch, optimizer, source, target
         moved = set(map(id, weights))
-        self._weights = {at: one for at, one in enumerate(source["params"]) if id(one) in moved}
+        self._weights = {
+            at: parameter for at, parameter in enumerate(source["params"]) if id(parameter) in moved
+        }
         self._size = len(source["params"])
         self._order = {id(weight): place for place, weight in enumerate(order)}
         self._owner: object = optimizer  # of the footing, until a step or a load settles it
@@ -96,7 +98,9 @@ class Move:
         if layout is None or not self.patch.corrects(self):
             yield
             return
-        with lent(self.source, "params", layout[0]), lent(self.target, "params", layout[1]):
+        with override_name(self.source, "params", layout[0]), override_name(
+            self.target, "params", layout[1]
+        ):
             yield
 
     def _state_dict(self, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -160,7 +164,9 @@ class Move:
         return (staying, [*self.target["params"], *leaving]) if leaving else None
 
     def _held(self) -> Iterator[int]:
-        return (id(one) for group in self.optimizer.param_groups for one in group["params"])
+        return (
+            id(parameter) for group in self.optimizer.param_groups for parameter in group["params"]
+        )
 
     def _places(self) -> list[int]:
         """The two groups' numbers, unless the script has replaced or dropped one."""
@@ -173,5 +179,5 @@ class Move:
 
 
 def _steps_in(saved: Mapping[str, Any]) -> int:
-    states = [one for one in saved.get("state", {}).values() if isinstance(one, dict)]
+    states = [state for state in saved.get("state", {}).values() if isinstance(state, dict)]
     return max((int(state.get("step", 0)) for state in states), default=0)

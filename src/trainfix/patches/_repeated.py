@@ -18,7 +18,7 @@ class Repeated(numpy.ndarray):  # type: ignore[misc]
         self.repeats = getattr(source, "repeats", None)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        plain = [numpy.asarray(one) if one is self else one for one in args]
+        plain = [numpy.asarray(argument) if argument is self else argument for argument in args]
         weights = {"weights": self.repeats} if function is numpy.histogram else {}
         return function(*plain, **kwargs, **weights)
 
@@ -28,13 +28,15 @@ def tally_for(values: Any, bins: Any) -> Tally | None:
     if isinstance(bins, str) or not _numpy_asks_subclasses():  # a rule such as "auto"
         return None
     tensors = values if isinstance(values, (list, tuple)) else [values]
-    kinds = {(one.shape, one.dtype) if torch.is_tensor(one) else None for one in tensors}
+    kinds = {
+        (tensor.shape, tensor.dtype) if torch.is_tensor(tensor) else None for tensor in tensors
+    }
     first = tally(tensors[0]) if len(kinds) == 1 else None
     if first is None:
         return None
     parts = [first, *filter(None, map(tally, tensors[1:]))]
-    distinct = torch.cat([one.values.cpu().float() for one in parts]).to(first.values.dtype)
-    return Tally(distinct, torch.cat([one.repeats.cpu() for one in parts]))
+    distinct = torch.cat([part.values.cpu().float() for part in parts]).to(first.values.dtype)
+    return Tally(distinct, torch.cat([part.repeats.cpu() for part in parts]))
 
 
 def repeated(values: torch.Tensor, repeats: torch.Tensor) -> Repeated:

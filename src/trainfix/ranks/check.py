@@ -72,7 +72,7 @@ def _facts(session: Session) -> Facts:
 def _differences(facts: Mapping[int, Facts]) -> list[str]:
     """One line for each way in which the ranks split, however many names split that way."""
     names_by_split = collections.defaultdict(list)
-    for name in dict.fromkeys(name for one in facts.values() for name in one):
+    for name in dict.fromkeys(name for fact in facts.values() for name in fact):
         ranks_by_value = collections.defaultdict(list)
         for rank in sorted(facts):
             ranks_by_value[facts[rank].get(name, "not installed")].append(rank)

@@ -16,8 +16,8 @@ def announce(session: Session) -> None:
         return
     libraries, report = session.index.libraries, session.status()
     versions = locate.versions(sorted({*libraries.values()}, key=str.lower))
-    here = (one for one, library in libraries.items() if versions[library] is not None)
-    on = [libraries[one] for one in here if report[one].state in (APPLIED, PENDING)]
+    here = (patch_id for patch_id, library in libraries.items() if versions[library] is not None)
+    on = [libraries[patch_id] for patch_id in here if report[patch_id].state in (APPLIED, PENDING)]
     named = ", ".join(f"{name} {versions[name]}".strip() for name in versions if name in on)
     count = "1 patch" if len(on) == 1 else f"{len(on)} patches"
     pin = f" (the defaults of {session.release})" if session.release else ""

@@ -9,16 +9,14 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, ContextManager
+from typing import Any, Callable, ContextManager
 
 from trainfix import _process
 from trainfix.core.errors import TrainfixError
 from trainfix.core.gate import Gate, releases
 from trainfix.core.hooks import Wrap
 from trainfix.core.importhook import ImportWatcher
-
-if TYPE_CHECKING:
-    from trainfix.recording.recorder import Recorder
+from trainfix.recording.recorder import Recorder
 
 Original = Callable[..., Any]
 NAME = "trainfix.json"
@@ -53,7 +51,9 @@ class CheckpointHooks:
         for package in ("lightning.fabric", "lightning_fabric"):
             fixes[f"{package}.fabric:Fabric.save"] = self._save_fabric
             fixes[f"{package}.fabric:Fabric.load"] = self._load_fabric
-        self._hooks = [Wrap(one, gates.get(one), True, fixes[one], _OUTERMOST) for one in fixes]
+        self._hooks = [
+            Wrap(target, gates.get(target), True, fixes[target], _OUTERMOST) for target in fixes
+        ]
         modules = {hook.module for hook in self._hooks}
         ImportWatcher(self._run_body).watch(modules)
         for module in filter(sys.modules.get, sorted(modules)):

@@ -21,10 +21,14 @@ def difference(saved: Record, now: Record) -> str:
 
 def _only_in(record: Record, other: Record) -> list[str]:
     """Those that triggered come first."""
-    right = {one["id"] for one in other["patches"] if one["state"] in _RIGHT}
-    on = [one for one in record["patches"] if one["state"] == APPLIED and one["changes_results"]]
-    on.sort(key=lambda one: (not one.get("triggered"), one["id"]))
-    return [one["id"] for one in on if one["id"] not in right]
+    right = {patch["id"] for patch in other["patches"] if patch["state"] in _RIGHT}
+    on = [
+        patch
+        for patch in record["patches"]
+        if patch["state"] == APPLIED and patch["changes_results"]
+    ]
+    on.sort(key=lambda entry: (not entry.get("triggered"), entry["id"]))
+    return [entry["id"] for entry in on if entry["id"] not in right]
 
 
 def _listed(ids: list[str]) -> str:

@@ -16,7 +16,6 @@ from typing import Iterator
 from trainfix.core.errors import describe, warn
 from trainfix.core.session import Session
 from trainfix.recording import record
-from trainfix.recording.checkpoints import CheckpointHooks
 from trainfix.recording.comparison import difference
 
 
@@ -31,7 +30,6 @@ class Recorder:
         with self.attempt(f"cannot write the report into {folder}"):
             self._folder = self._folder.absolute()  # the job may change its directory
         atexit.register(self.write_own)
-        CheckpointHooks(self)
 
     def write_own(self) -> None:
         with self.attempt(f"cannot write the report into {self._folder}"):
@@ -54,7 +52,7 @@ class Recorder:
     def _is_new_checkpoint(self, checkpoint: Path) -> bool:
         """One resume reads Trainer's or accelerate's folder, and DeepSpeed's within it."""
         is_new = not any(
-            one == checkpoint.parent or one.parent == checkpoint for one in self._differing
+            warned == checkpoint.parent or warned.parent == checkpoint for warned in self._differing
         )
         self._differing.add(checkpoint)
         return is_new

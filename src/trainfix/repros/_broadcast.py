@@ -72,7 +72,10 @@ def add_cases(repro: Reproducer, start: Callable[[], Any]) -> None:
             library = start()
             rank.must_end_within(30)
             return check(
-                rank, build, root, lambda one: library.broadcast_optimizer_state(one, root)
+                rank,
+                build,
+                root,
+                lambda optimizer: library.broadcast_optimizer_state(optimizer, root),
             )
 
     case("plain SGD", plain_sgd)
@@ -84,7 +87,7 @@ def add_cases(repro: Reproducer, start: Callable[[], Any]) -> None:
 
 def check(rank: Rank, build: Build, root: int, broadcast: Callable[[Any], object]) -> str:
     optimizer = build(rank.number == root)
-    parameters = [one for group in optimizer.param_groups for one in group["params"]]
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     before = copy.deepcopy(parameters)
     broadcast(optimizer)
     require(not any(differences(parameters, before, "")), "the broadcast changed a weight")

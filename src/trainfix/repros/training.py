@@ -135,7 +135,7 @@ def _spacing(values: torch.Tensor) -> torch.Tensor:
 
 def digest(tensors: Mapping[str, torch.Tensor]) -> str:
     """Equal only for bit-identical values."""
-    exact = [(name, str(one.dtype), one.tolist()) for name, one in sorted(tensors.items())]
+    exact = [(name, str(tensor.dtype), tensor.tolist()) for name, tensor in sorted(tensors.items())]
     return hashlib.sha256(repr(exact).encode()).hexdigest()[:16]
 
 

@@ -19,7 +19,7 @@ THIS = sys.modules[__name__]  # Python 2 empties a module that nobody holds
 
 
 def run_hidden_sitecustomize():
-    ours = [(at, one) for at, one in enumerate(sys.path) if os.path.abspath(one) == FOLDER]
+    ours = [(at, entry) for at, entry in enumerate(sys.path) if os.path.abspath(entry) == FOLDER]
     for at, _ in reversed(ours):
         del sys.path[at]
     del sys.modules["sitecustomize"]
@@ -60,7 +60,9 @@ def carry_variables():
                     os.environ.pop(name, None)
         os.environ.update(copies[-1])
     pairs = ["=".join(pair) for pair in os.environ.items() if pair[0].startswith("TRAINFIX_")]
-    carrier = CARRIER + "_" + str(max([time.time_ns()] + [time_of(one) + 1 for one in carriers]))
+    carrier = (
+        CARRIER + "_" + str(max([time.time_ns()] + [time_of(carrier) + 1 for carrier in carriers]))
+    )
     os.environ[carrier] = os.fsencode("\0".join(sorted(pairs)) or "\0").hex()
     os.environ[NOTHING_DROPPED] = carrier
 

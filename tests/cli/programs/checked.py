@@ -9,7 +9,7 @@ import time
 
 import torch
 
-words = dict(one.partition("=")[::2] for one in sys.argv[1:])
+words = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
 rank = int(os.environ.get("RANK", 0))
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if "child" in words:

@@ -8,7 +8,6 @@ from pathlib import Path
 from trainfix.audit.configuration import lacking
 from trainfix.core.index import Index
 from trainfix.repros.deepspeed._setup import Setup
-from trainfix.setups import setup_of
 
 
 def configuration(setup):
@@ -25,14 +24,14 @@ def configuration(setup):
 
 def main(path):
     index, checked = Index(), 0
-    for patch_id in (one for one in index.ids if one.startswith("deepspeed-")):
+    for patch_id in (patch_id for patch_id in index.ids if patch_id.startswith("deepspeed-")):
         if any(word in patch_id for word in ("muon", "hpz", "mics")):  # `Setup` cannot say these
             continue
         for case in importlib.import_module(index.reproducer(patch_id)).repro.cases.values():
             setup = getattr(case.body, "keywords", {}).get("setup")
             if isinstance(setup, Setup) and not case.healthy:
                 path.write_text(json.dumps(configuration(setup)))
-                unmet = setup_of(index.load(patch_id)).unmet(lacking([str(path)], print))
+                unmet = index.load(patch_id).meets.unmet(lacking([str(path)], print))
                 checked += 1
                 if unmet:
                     print(f"{patch_id}: {setup} is said to need {unmet}")

@@ -38,7 +38,9 @@ def loss_of(tokens):
         return model(tokens, labels=tokens).loss
 
 
-optimizer = torch.optim.AdamW(one for one in model.parameters() if one.requires_grad)
+optimizer = torch.optim.AdamW(
+    parameter for parameter in model.parameters() if parameter.requires_grad
+)
 while True:
     loss_of(torch.randint(2, 50, (2, 12))).backward()
     optimizer.step()

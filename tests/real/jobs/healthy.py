@@ -82,7 +82,7 @@ def two_optimizers():
 @job(f"{CORE}: a GAN with a gradient penalty", penalty=True)
 def gan(penalty, wrap=lambda model: model):
     maker, critic = wrap(net(outputs=WIDTH)), wrap(net(outputs=1))
-    making, judging = (torch.optim.Adam(one.parameters()) for one in (maker, critic))
+    making, judging = (torch.optim.Adam(model.parameters()) for model in (maker, critic))
     score = functional.binary_cross_entropy_with_logits
     for step in range(STEPS):
         real, fake = batch(step)[0].requires_grad_(penalty), maker(batch(100 + step)[0])
@@ -236,7 +236,9 @@ def typed(dtype):
 @job("healthy update: float32 masters of one's own")
 def own_masters():
     model = net().bfloat16()
-    pairs = [(one, one.detach().float().requires_grad_()) for one in model.parameters()]
+    pairs = [
+        (parameter, parameter.detach().float().requires_grad_()) for parameter in model.parameters()
+    ]
 
     def hand_over():
         for weight, master in pairs:
@@ -247,7 +249,7 @@ def own_masters():
             weight.data.copy_(master)
 
     return train(
-        model, torch.optim.Adam([one for _, one in pairs]), before=hand_over, after=copy_back
+        model, torch.optim.Adam([second for _, second in pairs]), before=hand_over, after=copy_back
     )
 
 
@@ -276,7 +278,7 @@ def sharpness_aware():
         for sign in (1, -1):
             optimizer.zero_grad()
             loss_of(model, step).backward()
-            nudges = nudges or [0.05 * one.grad for one in weights]
+            nudges = nudges or [0.05 * weight.grad for weight in weights]
             for weight, nudge in zip(weights, nudges):
                 weight.data.add_(sign * nudge)
         optimizer.step()
@@ -305,7 +307,7 @@ def surgery():
         for task in range(2):
             optimizer.zero_grad()
             loss_of(model, 2 * step + task).backward()
-            each.append([one.grad.clone() for one in model.parameters()])
+            each.append([parameter.grad.clone() for parameter in model.parameters()])
         for weight, first, second in zip(model.parameters(), *each):
             weight.grad = first + second * (first * second > 0)
         optimizer.step()
@@ -316,7 +318,10 @@ def surgery():
 def noisy():
     model = net()
     return train(
-        model, before=lambda: [one.grad.add_(torch.randn_like(one)) for one in model.parameters()]
+        model,
+        before=lambda: [
+            parameter.grad.add_(torch.randn_like(parameter)) for parameter in model.parameters()
+        ],
     )
 
 

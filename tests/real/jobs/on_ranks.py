@@ -102,7 +102,9 @@ def by_hand():
     model = net()
     return train(
         model,
-        before=lambda: [distributed.all_reduce(one.grad.div_(2)) for one in model.parameters()],
+        before=lambda: [
+            distributed.all_reduce(parameter.grad.div_(2)) for parameter in model.parameters()
+        ],
     )
 
 

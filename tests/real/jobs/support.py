@@ -32,9 +32,13 @@ def job(name, ranks=1, when=None, **arguments):
         models = body(**arguments)
         models = models if isinstance(models, tuple) else (models,)
         held = [
-            getattr(one, "_local_tensor", one) for model in models for one in model.parameters()
+            getattr(parameter, "_local_tensor", parameter)
+            for model in models
+            for parameter in model.parameters()
         ]
-        return repr([one.detach().double().sum().item() for one in held] + [torch.rand(1).item()])
+        return repr(
+            [weight.detach().double().sum().item() for weight in held] + [torch.rand(1).item()]
+        )
 
     def declare(body):
         repro.case(name, ranks=ranks, when=when)(functools.partial(run, body))

@@ -64,7 +64,7 @@ def whole_texts(models: Models, row: Tokens) -> torch.Tensor:
 
 @_over_tokens
 def jensen_shannon(models: Models, row: Tokens) -> torch.Tensor:
-    student, teacher = (_log_probabilities(one, row, texts.answer_start(row)) for one in models)
+    student, teacher = (_log_probabilities(model, row, texts.answer_start(row)) for model in models)
     sides = torch.stack([student, teacher.detach()])
     return (sides.exp() * (sides - sides.exp().mean(0).log())).sum(-1).mean(0)
 

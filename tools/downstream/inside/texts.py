@@ -37,7 +37,7 @@ def row(number: int) -> dict[str, str]:
         "chosen": draw(CHOSEN, k=1 + 3 * number % 7),
         "rejected": draw(REJECTED, k=1 + number % 4),
     }
-    return {name: "".join(f" {WORDS[one]}" for one in part) for name, part in parts.items()}
+    return {name: "".join(f" {WORDS[word]}" for word in part) for name, part in parts.items()}
 
 
 def unpaired(number: int) -> tuple[str, str, bool]:

@@ -17,7 +17,7 @@ from trainfix.core import locate
 from trainfix.core.declaration import Patch
 from trainfix.core.gate import Placement
 from trainfix.core.hooks import AroundImport
-from trainfix.core.index import Index
+from trainfix.core.index import Index, declared_in
 from trainfix.core.settings import FORCE, variable
 from trainfix.repros.kit import runner
 from trainfix.repros.kit.launchers import TorchRanks
@@ -42,14 +42,14 @@ def acts_on_import(patch_id: str) -> bool:
 def run(
     module: str, patches: AbstractSet[str], cases: list[str] | None = None, fork: bool = False
 ) -> Run:
-    unplaced = (variable(one) for one in patches if PLACES[one] is Placement.UNSURE)
+    unplaced = (variable(patch) for patch in patches if PLACES[patch] is Placement.UNSURE)
     env = {**os.environ, **dict.fromkeys(unplaced, FORCE)}
     python = None if fork else sys.executable
     return runner.run(module, sorted(patches), exactly=True, cases=cases, python=python, env=env)
 
 
 def in_fresh_process(module: str, patches: AbstractSet[str], healthy: bool) -> Run:
-    return [one for one in run(module, patches) if healthy or not one.healthy]
+    return [outcome for outcome in run(module, patches) if healthy or not outcome.healthy]
 
 
 def in_forks(module: str, reproducer: Reproducer, patches: AbstractSet[str], healthy: bool) -> Run:
@@ -57,10 +57,12 @@ def in_forks(module: str, reproducer: Reproducer, patches: AbstractSet[str], hea
     keys = {case.name: (_identity(case), frozenset(patches)) for case in cases}
     missing = [name for name in keys if keys[name] not in _outcomes]
     outcomes = run(module, patches, missing, fork=True) if missing else []
-    if [one.case for one in outcomes] != missing:  # the driver itself failed
+    if [outcome.case for outcome in outcomes] != missing:  # the driver itself failed
         return outcomes
-    _outcomes.update({keys[one.case]: one for one in outcomes})
-    return [_outcomes[keys[one.name]]._replace(case=one.name, healthy=one.healthy) for one in cases]
+    _outcomes.update({keys[outcome.case]: outcome for outcome in outcomes})
+    return [
+        _outcomes[keys[case.name]]._replace(case=case.name, healthy=case.healthy) for case in cases
+    ]
 
 
 def _identity(case: Case) -> Hashable:
@@ -72,7 +74,7 @@ def _identity(case: Case) -> Hashable:
 def way_to_run(module: str) -> examine.Reproduce:
     if not any(map(acts_on_import, DUE)):  # a fork is patched too late for that
         try:
-            reproducer = importlib.import_module(module).repro
+            reproducer = declared_in(module, "repro")
             reproducer.prepare()
         except Exception:
             return partial(in_fresh_process, module)
@@ -98,11 +100,13 @@ def is_recognised(patch: Patch) -> bool:
 
 
 def main(folder: str, *ids: str) -> None:
-    defaults = {one for one in DUE if PATCHES[one].default}
+    defaults = {patch_id for patch_id in DUE if PATCHES[patch_id].default}
     for patch in map(PATCHES.__getitem__, ids):
         reproduce = way_to_run(INDEX.reproducer(patch.id))
         if patch.id in DUE:
-            needed = set(INDEX.walk(patch.id, lambda one: DUE & {*PATCHES[one].needs}, set()))
+            needed = set(
+                INDEX.walk(patch.id, lambda patch_id: DUE & {*PATCHES[patch_id].needs}, set())
+            )
             proof = examine.where_it_applies(patch, needed, defaults, reproduce)
         else:
             proof = examine.outside_its_gate(patch, defaults, reproduce)

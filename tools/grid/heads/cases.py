@@ -63,14 +63,14 @@ def train(name: str, rank: Rank) -> str:
 
 def _step_plainly(model: Any, rows: list[dict[str, torch.Tensor]]) -> torch.Tensor:
     model.train()
-    losses = [model(**{key: one[None] for key, one in row.items()}).loss for row in rows]
+    losses = [model(**{key: tensor[None] for key, tensor in row.items()}).loss for row in rows]
     torch.stack(losses).mean().backward()
     torch.optim.SGD(model.parameters(), lr=1.0).step()
     return _flat(model)
 
 
 def _flat(model: Any) -> torch.Tensor:
-    return torch.cat([one.detach().flatten() for one in model.parameters()])
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
 
 
 def _classes() -> list[str]:

@@ -16,8 +16,8 @@ from tools.grid import choosing
 from tools.grid.lightning import model, setups
 from tools.grid.lightning.setups import BATCH, EPOCHS, Setup
 from trainfix.repros import training
-from trainfix.repros._lightning import fitting
 from trainfix.repros.kit.reproducer import Rank, require
+from trainfix.repros.lightning import _fitting
 
 PACKAGE = os.environ["GRID_PACKAGE"]
 lightning: Any = importlib.import_module(PACKAGE)
@@ -54,7 +54,7 @@ def train(setup: Setup, rank: Rank) -> str:
     logging.disable(logging.INFO)
     unbroken = _fit(setup, rank)
     got = training.weights_of(unbroken.network)
-    seen, draws = (_of_every_rank(setup, one) for one in (unbroken.seen, unbroken.draws))
+    seen, draws = (_of_every_rank(setup, mine) for mine in (unbroken.seen, unbroken.draws))
     _require_same(setup, got, _train_plainly(setup, _epochs_of(setup, seen)), "")
     every = [*chain(*draws)]
     if setup.workers:  # the ranks themselves are seeded alike, by design
@@ -87,7 +87,7 @@ def _fit(setup: Setup, rank: Rank, resume: str | None = None) -> Module:
         callbacks=[saver] if saves else [],
         enable_checkpointing=saves,
         **dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False),
-        **(fitting.on_ranks(PACKAGE, rank) if setup.ranks > 1 else {}),
+        **(_fitting.on_ranks(PACKAGE, rank) if setup.ranks > 1 else {}),
     )
     validation = DataLoader([(0,), (1,)])
     if setup.validation == "none":
@@ -143,11 +143,11 @@ def _train_plainly(setup: Setup, epochs: list[list[list[int]]]) -> training.Weig
 
 def _require_same(setup: Setup, got: Any, want: Any, adjective: str) -> None:
     every = (got, want, training.weights_of(model.new_network()))
-    named = [{adjective + name: weight for name, weight in one.items()} for one in every]
+    named = [{adjective + name: weight for name, weight in weights.items()} for weights in every]
     is_rounded = "bf16" in setup.precision and not adjective
     tolerance = training.TOLERANCES[torch.bfloat16 if is_rounded else torch.float32]
     training.require_same_update(named[0], named[1], named[2], tolerance)
 
 
-repro = fitting.reproducer(PACKAGE)
+repro = _fitting.reproducer(PACKAGE)
 choosing.add_cases(repro, Setup, setups.CHOICES, lambda row: True, train)

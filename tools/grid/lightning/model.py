@@ -40,8 +40,8 @@ def new_network() -> Any:
 
 
 def loss_of(network: Any, numbers: Any) -> Any:
-    seeded = (torch.Generator().manual_seed(int(one)) for one in numbers)
-    rows = [torch.randn(2, WIDTH, generator=one, dtype=torch.float32) for one in seeded]
+    seeded = (torch.Generator().manual_seed(int(number)) for number in numbers)
+    rows = [torch.randn(2, WIDTH, generator=generator, dtype=torch.float32) for generator in seeded]
     inputs, targets = torch.stack(rows, dim=1).to(network[0].weight.dtype)
     return (network(inputs) - targets).pow(2).mean()
 

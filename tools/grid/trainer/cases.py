@@ -172,7 +172,10 @@ def _train_plainly(setup: Setup, model: Any, steps: list[list[list[int]]]) -> tr
 def _require_same(got: Any, want: Any, start: Any, adjective: str) -> None:
     """As one vector: some gradients are zero but for rounding, such as that of a key's bias."""
     name = f"the {adjective}model"
-    flat = [{name: torch.cat([one[key].flatten() for key in start])} for one in (got, want, start)]
+    flat = [
+        {name: torch.cat([weights[key].flatten() for key in start])}
+        for weights in (got, want, start)
+    ]
     training.require_same_update(flat[0], flat[1], flat[2], TOLERANCE)
 
 

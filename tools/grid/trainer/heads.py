@@ -128,7 +128,7 @@ def collate(rows: Sequence[Tensors]) -> Tensors:
 
 
 def logits_of(model: Any, batch: Tensors) -> Any:
-    return model(**{name: one for name, one in batch.items() if name != "labels"}).logits
+    return model(**{name: tensor for name, tensor in batch.items() if name != "labels"}).logits
 
 
 def loss_of(setup: Setup, logits: Any, labels: Any, reduction: str = "mean") -> Any:

@@ -60,7 +60,9 @@ COMMON = [
     for rows in ("even", "uneven")
 ]
 _NEEDS = {"mean-method": HAS_COUNT, "mean-func": HAS_LOSS_FUNC, "count-func": GIVES_A_COUNT}
-_LOSSES = {one for one in CHOICES["loss"] if one not in _NEEDS or _NEEDS[one].covers_installed()}
+_LOSSES = {
+    loss for loss in CHOICES["loss"] if loss not in _NEEDS or _NEEDS[loss].covers_installed()
+}
 
 
 def allowed(row: Row) -> bool:

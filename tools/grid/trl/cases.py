@@ -37,7 +37,7 @@ def train(setup: Setup, rank: Rank) -> str:
     stay_in_one_process()
     model = _model_of(setup)
     got, steps = _train(setup, rank, copy.deepcopy(model))
-    numbers = sorted(one for step in steps for one in {*map(objectives.number_of, step)})
+    numbers = sorted(number for step in steps for number in {*map(objectives.number_of, step)})
     require(numbers == [*range(_count(setup))], f"it trained on the rows {numbers}")
     _require_same(got, _train_plainly(setup, model, steps), model, "")
     if not setup.resume:
@@ -151,7 +151,10 @@ def _train_plainly(setup: Setup, start: Any, steps: Steps) -> training.Weights:
 
 def _require_same(got: Any, want: Any, model: Any, adjective: str) -> None:
     start, name = training.weights_of(model), f"the {adjective}model"
-    flat = [{name: torch.cat([one[key].flatten() for key in start])} for one in (got, want, start)]
+    flat = [
+        {name: torch.cat([weights[key].flatten() for key in start])}
+        for weights in (got, want, start)
+    ]
     training.require_same_update(flat[0], flat[1], flat[2], TOLERANCE)
 
 

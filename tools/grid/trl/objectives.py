@@ -10,13 +10,13 @@ from torch.nn.functional import logsigmoid
 from tools.grid.trl.setups import Setup
 
 PAD, BEGIN, FIRST_WORD, END = 0, 1, 2, 40
-WORDS = ["<p>", "<b>", *(f"w{one}" for one in range(FIRST_WORD, END)), "<e>"]
+WORDS = ["<p>", "<b>", *(f"w{number}" for number in range(FIRST_WORD, END)), "<e>"]
 BETA, TEMPERATURE, ANSWER = 0.1, 0.7, 3
 Tokens = Sequence[int]
 
 
 def text_of(tokens: Tokens) -> str:
-    return "".join(f" {WORDS[one]}" for one in tokens)
+    return "".join(f" {WORDS[token]}" for token in tokens)
 
 
 def parts_of(setup: Setup, number: int) -> tuple[list[int], list[int], list[int]]:
@@ -24,7 +24,7 @@ def parts_of(setup: Setup, number: int) -> tuple[list[int], list[int], list[int]
     seeded = torch.Generator().manual_seed(number)
     lengths = (2, 2, 2) if setup.rows == "even" else (number % 2, 1 + number % 4, 1 + number % 3)
     more, chosen, rejected = (
-        torch.randint(FIRST_WORD, END, (one,), generator=seeded).tolist() for one in lengths
+        torch.randint(FIRST_WORD, END, (length,), generator=seeded).tolist() for length in lengths
     )
     return [BEGIN, FIRST_WORD + number, *more], chosen, rejected
 
@@ -40,20 +40,20 @@ def row_of(setup: Setup, number: int) -> dict[str, Any]:
         return {"input_ids": tokens, "attention_mask": [1] * len(tokens)}
     if setup.kind == "Reward":
         both = {"chosen": chosen, "rejected": rejected}
-        return {side: text_of([*prompt, *one, END]) for side, one in both.items()}
+        return {side: text_of([*prompt, *answer, END]) for side, answer in both.items()}
     row = {"prompt": text_of(prompt), "chosen": text_of(chosen), "rejected": text_of(rejected)}
     return row if setup.kind == "DPO" else {"prompt": row["prompt"]}
 
 
 def reward_of(text: str) -> float:
-    return float(sum(WORDS.index(one) for one in text.split() if one.startswith("w")))
+    return float(sum(WORDS.index(part) for part in text.split() if part.startswith("w")))
 
 
 def loss_of(setup: Setup, model: Any, start: Any, seen: list[list[int]]) -> Any:
     """`seen` are the step's sequences. Only GRPO takes more from them than the rows' numbers."""
     if setup.kind == "GRPO":
         return _policy_loss(model, seen)
-    rows = [parts_of(setup, one) for one in sorted({*map(number_of, seen)})]
+    rows = [parts_of(setup, number) for number in sorted({*map(number_of, seen)})]
     if setup.kind == "SFT":
         return -torch.cat([_scores(model, [*a, *b, END], 1) for a, b, _ in rows]).mean()
 
@@ -61,7 +61,7 @@ def loss_of(setup: Setup, model: Any, start: Any, seen: list[list[int]]) -> Any:
         tokens = [*prompt, *answer, END]
         if setup.kind == "Reward":
             return model(input_ids=torch.tensor([tokens])).logits.sum()
-        mine, first = (_scores(one, tokens, len(prompt)).sum() for one in (model, start))
+        mine, first = (_scores(scorer, tokens, len(prompt)).sum() for scorer in (model, start))
         return BETA * (mine - first.detach())
 
     return -logsigmoid(torch.stack([worth(a, b) - worth(a, c) for a, b, c in rows])).mean()
@@ -71,8 +71,8 @@ def _policy_loss(model: Any, seen: list[list[int]]) -> Any:
     """Every answer has one length, so all of TRL's ways to take the mean agree."""
     terms = []
     for number in sorted({*map(number_of, seen)}):
-        group = [one[one.index(BEGIN) :] for one in seen if number_of(one) == number]
-        rewards = torch.tensor([reward_of(text_of(one[-ANSWER:])) for one in group])
+        group = [tokens[tokens.index(BEGIN) :] for tokens in seen if number_of(tokens) == number]
+        rewards = torch.tensor([reward_of(text_of(tokens[-ANSWER:])) for tokens in group])
         advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-4)
         for tokens, advantage in zip(group, advantages):
             terms.append(advantage * _scores(model, tokens, len(tokens) - ANSWER, TEMPERATURE))

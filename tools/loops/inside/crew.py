@@ -68,7 +68,7 @@ class Crew:
         waiting, deadline = list(self._lines), time.monotonic() + LONGEST_SECONDS
         while waiting and not any(map(gives_up, answers)) and time.monotonic() < deadline:
             ready = wait(waiting, GLANCE_SECONDS)
-            for line in [one for one in waiting if one in ready]:
+            for line in [pipe for pipe in waiting if pipe in ready]:
                 waiting.remove(line)
                 with contextlib.suppress(EOFError):
                     answers.append(line.recv())

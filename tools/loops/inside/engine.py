@@ -78,9 +78,13 @@ class Engine(Trainee):
 
         found = {}
         for name, weight in self.trainable().items():
-            one = deepspeed.utils.safe_get_full_grad(weight) if self.setup.stage else weight.grad
+            gradient = (
+                deepspeed.utils.safe_get_full_grad(weight) if self.setup.stage else weight.grad
+            )
             shape = (WIDTH - 1,) if name.startswith("bias") else (WIDTH, WIDTH)
-            found[name] = torch.zeros(shape) if one is None else one.float() / self._loss_scale()
+            found[name] = (
+                torch.zeros(shape) if gradient is None else gradient.float() / self._loss_scale()
+            )
         return found
 
     def set_gradient(self, name: str, gradient: torch.Tensor) -> None:

@@ -23,7 +23,7 @@ from trainfix.repros.training import Weights
 def encode(readings: Mapping[str, Weights]) -> dict[str, Any]:
     """As JSON, with every bit."""
     return {
-        name: {key: one.tolist() for key, one in values.items()}
+        name: {key: value.tolist() for key, value in values.items()}
         for name, values in readings.items()
     }
 
@@ -34,7 +34,9 @@ def differences(spelled: str, readings: Mapping[str, Any]) -> dict[str, str]:
     start = training.weights_of(Model(setup))
     for name, want in _plainly(spelled).items():
         got = {key: torch.tensor(values) for key, values in readings[name].items()}
-        origin = start if name.startswith(FINAL) else {key: one * 0 for key, one in want.items()}
+        origin = (
+            start if name.startswith(FINAL) else {key: tensor * 0 for key, tensor in want.items()}
+        )
         try:
             _require_same(got, want, origin, _tolerance(setup))
         except Wrong as wrong:
@@ -45,8 +47,10 @@ def differences(spelled: str, readings: Mapping[str, Any]) -> dict[str, str]:
 def _require_same(got: Weights, want: Weights, origin: Weights, tolerance: float) -> None:
     require(got, "the model's weights are not the optimizer's, rounded")
     # A gradient that has overflowed has no right value.
-    lost = {key for key, one in want.items() if not torch.isfinite(one).all()}
-    got, want = ({key: one[key] for key in one if key not in lost} for one in (got, want))
+    lost = {key for key, tensor in want.items() if not torch.isfinite(tensor).all()}
+    got, want = (
+        {key: tensors[key] for key in tensors if key not in lost} for tensors in (got, want)
+    )
     for key in sorted(want.keys() & got.keys()):
         require(got[key].shape == want[key].shape, f"{key} has the shape {tuple(got[key].shape)}")
         require(torch.isfinite(got[key]).all(), f"{key} {NOT_FINITE}")

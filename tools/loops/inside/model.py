@@ -115,7 +115,9 @@ class Model(torch.nn.Module):
 def sgd(model: Model) -> torch.optim.Optimizer:
     """Adam would hide a gradient of the wrong size."""
     setup = model.setup
-    weights = [one for name, one in model.named_parameters() if not name.startswith("fixed")]
+    weights = [
+        parameter for name, parameter in model.named_parameters() if not name.startswith("fixed")
+    ]
     shares = [weights] if setup.groups == "one" else [weights[0::2], weights[1::2]]
     groups = [{"params": share, "lr": rate} for share, rate in zip(shares, RATES)]
     if setup.groups in ("empty", "frozen"):

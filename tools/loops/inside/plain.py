@@ -46,7 +46,9 @@ class Plain(Trainee):
         if not self.setup.engine:  # by design, DeepSpeed steps an unused weight on zeros
             gradients = {n: w.grad for n, w in self.trainable().items() if w.grad is not None}
         self.zero_grad("engine")
-        if self.setup.is_fp16 and not all(one.isfinite().all() for one in gradients.values()):
+        if self.setup.is_fp16 and not all(
+            gradient.isfinite().all() for gradient in gradients.values()
+        ):
             return
         for name, master in self._master.named_parameters():
             master.grad = gradients.get(name)

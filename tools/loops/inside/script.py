@@ -62,7 +62,7 @@ class Script:
 
     def note(self, rank: int, values: Weights) -> None:
         name = f"{self.action.operation.name} #{self.position} on rank {rank}"
-        self.readings[name] = {key: one.detach().clone() for key, one in values.items()}
+        self.readings[name] = {key: value.detach().clone() for key, value in values.items()}
 
     def note_rate(self) -> None:
         for rank in self.trainee.ranks:
@@ -91,7 +91,7 @@ class Script:
         self._skips[during].append(layer_of_rank)
 
     def skipped(self, rank: int) -> set[int]:
-        return {one[rank] for skips in self._skips.values() for one in skips if rank in one}
+        return {skip[rank] for skips in self._skips.values() for skip in skips if rank in skip}
 
     def data(self, rank: int, part: int = 0) -> Data:
         return data_of(self.setup, self.action.batch, rank, part)

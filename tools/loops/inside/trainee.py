@@ -75,7 +75,7 @@ class Trainee:
         """In half precision: the optimizer's float32 copies, or none if the model has others."""
         engine: Any = self.call
         weights = self.weights()
-        if not all(torch.isfinite(one).all() for one in weights.values()):
+        if not all(torch.isfinite(weight).all() for weight in weights.values()):
             return weights
         try:
             return _masters.master_weights(self.model, engine.optimizer)
@@ -86,7 +86,11 @@ class Trainee:
         return list(self.optimizer.param_groups)
 
     def trainable(self) -> Weights:
-        return {name: one for name, one in self.model.named_parameters() if one.requires_grad}
+        return {
+            name: parameter
+            for name, parameter in self.model.named_parameters()
+            if parameter.requires_grad
+        }
 
     def set_frozen(self, layer: int, frozen: bool) -> None:
         self._frozen[layer] = frozen

@@ -58,7 +58,7 @@ class Worker:
 
 
 def _joint_result(answers: list[dict[str, Any]], size: int, crew: Crew) -> dict[str, Any]:
-    triggers = [one for answer in answers for one in answer["triggers"].items()]
+    triggers = [item for answer in answers for item in answer["triggers"].items()]
     result: dict[str, Any] = {
         "triggered": sorted({patch for patch, _ in triggers}),
         "corrected": sorted({patch for patch, claims in triggers if claims}),
@@ -75,7 +75,7 @@ def _joint_result(answers: list[dict[str, Any]], size: int, crew: Crew) -> dict[
         return {**result, "verdict": CRASH, "detail": "a rank died", "trace": crew.output()}
     if len(answers) < size:
         return {**result, "verdict": HANG, "detail": f"{size - len(answers)} of {size} ranks wait"}
-    readings = {name: one for answer in answers for name, one in answer["readings"].items()}
+    readings = {name: reading for answer in answers for name, reading in answer["readings"].items()}
     return {**result, "verdict": RIGHT, "readings": readings}
 
 

@@ -116,14 +116,14 @@ def _collectives(torch):
         def call(*args, **kwargs):
             copies = []
 
-            def widened(one):
-                if isinstance(one, list):
-                    return [widened(each) for each in one]
-                if torch.is_tensor(one) and not one.numel():
+            def widened(given):
+                if isinstance(given, list):
+                    return [widened(each) for each in given]
+                if torch.is_tensor(given) and not given.numel():
                     return torch.zeros(1)
-                if not torch.is_tensor(one) or one.dtype != torch.bfloat16:
-                    return one
-                copies.append((one, one.detach().float()))
+                if not torch.is_tensor(given) or given.dtype != torch.bfloat16:
+                    return given
+                copies.append((given, given.detach().float()))
                 return copies[-1][1]
 
             work = collective(*map(widened, args), **{k: widened(v) for k, v in kwargs.items()})

@@ -169,7 +169,7 @@ vars(torch.cuda).update(
     mem_get_info=lambda device=None: (_MEMORY, _MEMORY),
     memory_stats=lambda device=None: collections.defaultdict(int),
     manual_seed=lambda seed: _seed(_index(), seed),
-    manual_seed_all=lambda seed: [_seed(one, seed) for one in range(COUNT)],
+    manual_seed_all=lambda seed: [_seed(number, seed) for number in range(COUNT)],
     **dict.fromkeys(
         ("empty_cache", "reset_peak_memory_stats", "reset_max_memory_allocated"), _nothing
     ),
@@ -181,8 +181,10 @@ vars(torch.cuda).update(
 for _home in (torch.cuda, torch.cuda.random):
     _home.get_rng_state = lambda device=None: _ops.rng_state(_index(device))
     _home.set_rng_state = lambda state, device=None: _ops.set_rng_state(_index(device), state)
-    _home.get_rng_state_all = lambda: [_ops.rng_state(one) for one in range(COUNT)]
-    _home.set_rng_state_all = lambda states: [_ops.set_rng_state(*one) for one in enumerate(states)]
+    _home.get_rng_state_all = lambda: [_ops.rng_state(number) for number in range(COUNT)]
+    _home.set_rng_state_all = lambda states: [
+        _ops.set_rng_state(*state) for state in enumerate(states)
+    ]
 vars(torch.cuda.nvtx).update(range_push=_nothing, range_pop=_nothing)
 torch.Tensor.record_stream = _nothing
 
@@ -220,10 +222,10 @@ def _scatter(tensor, devices, sizes, dim, streams):
 
 torch._C._scatter = _scatter
 torch._C._gather = lambda tensors, dim, to: torch.cat(
-    [one.to("cpu" if to == -1 else f"cuda:{to}") for one in tensors], dim
+    [tensor.to("cpu" if to == -1 else f"cuda:{to}") for tensor in tensors], dim
 )
 torch._C._broadcast_coalesced = lambda tensors, devices, size: [
-    [one.to(f"cuda:{index}") for one in tensors] for index in devices
+    [tensor.to(f"cuda:{index}") for tensor in tensors] for index in devices
 ]
 torch.cuda.nccl.is_available = lambda tensors: False
 
@@ -244,8 +246,8 @@ def _play_nccl(dist):
 
     def refusing(collective):
         def checked(*args, **options):
-            given = [one for one in (*args, *options.values()) if torch.is_tensor(one)]
-            if _kept.get("is strict") and any(not one.is_cuda for one in given):
+            given = [value for value in (*args, *options.values()) if torch.is_tensor(value)]
+            if _kept.get("is strict") and any(not tensor.is_cuda for tensor in given):
                 raise RuntimeError("No backend type associated with device type cpu")
             return collective(*args, **options)
 

@@ -16,7 +16,9 @@ def _install(torch):
 
     def broadcast_coalesced(tensors, devices, buffer_size=None):
         # As on GPUs, the first device gets the tensors themselves.
-        return [list(tensors)] + [[one.detach().clone() for one in tensors] for _ in devices[1:]]
+        return [list(tensors)] + [
+            [tensor.detach().clone() for tensor in tensors] for _ in devices[1:]
+        ]
 
     comm.broadcast_coalesced = broadcast_coalesced
     comm.reduce_add_coalesced = lambda inputs, *rest: tuple(map(sum, zip(*inputs)))

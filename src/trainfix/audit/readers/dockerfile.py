@@ -72,7 +72,7 @@ def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
 def _expanded(text: str, variables: Mapping[str, str]) -> str:
     def value(found: re.Match[str]) -> str:
         known = variables.get(found[1] or found[2])
-        return known or next(one for one in (found[3], known, found[0]) if one is not None)
+        return known or next(value for value in (found[3], known, found[0]) if value is not None)
 
     return _VARIABLE.sub(value, text)
 

@@ -17,7 +17,9 @@ def read(document: Mapping[str, Any], file: str) -> Iterator[Item]:
         if left_out:  # an older trainfix covered fewer
             yield Gap(file, file, f"it does not say whether these are there: {', '.join(left_out)}")
         return
-    entries = [one for key in ("findings", "faults", "not_tested") for one in document.get(key, [])]
+    entries = [
+        entry for key in ("findings", "faults", "not_tested") for entry in document.get(key, [])
+    ]
     pins = [*(pin for entry in entries for pin in entry["pins"]), *document["unpinned"]]
     for text in dict.fromkeys(pin["requirement"] for pin in pins):
         is_constraint = text.startswith("-c ")

@@ -21,11 +21,11 @@ def read(table: Mapping[str, Any], file: str) -> Iterator[Item]:
 def _dependencies(table: Mapping[str, Any], file: str) -> Iterator[Item]:
     for name in (name for name in table if name != "python"):
         entries = table[name] if isinstance(table[name], list) else [table[name]]
-        tables = [{"version": one} if isinstance(one, str) else one for one in entries]
+        tables = [{"version": entry} if isinstance(entry, str) else entry for entry in entries]
         choices = [
-            {**one, "version": _specifier(version)}
-            for one in tables
-            for version in re.split(r"\|\|?", one.get("version", "*"))
+            {**table, "version": _specifier(version)}
+            for table in tables
+            for version in re.split(r"\|\|?", table.get("version", "*"))
         ]
         for number, choice in enumerate(choices):
             pin = table_entry.parse(name, choice, file)

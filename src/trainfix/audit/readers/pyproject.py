@@ -64,7 +64,9 @@ def _dynamic(document: Mapping[str, Any], file: str) -> Iterator[Item]:
     setuptools = _at(tool, "setuptools", "dynamic")
     hook = _at(tool, "hatch", "metadata", "hooks", "requirements_txt")
     main = _at(setuptools, "dependencies").get("file") or hook.get("files") or hook.get("filename")
-    extras = {name: one["file"] for name, one in _at(setuptools, "optional-dependencies").items()}
+    extras = {
+        name: extra["file"] for name, extra in _at(setuptools, "optional-dependencies").items()
+    }
     extras.update(hook.get("optional-dependencies", {}))
     for group, paths in {"": main or [], **extras}.items():
         for path in [paths] if isinstance(paths, str) else paths:
@@ -104,7 +106,7 @@ def _lines(lines: object, file: str) -> Iterator[Item]:
 
 
 def _constraints(lines: Iterable[str], file: str) -> Iterator[Pin]:
-    return (one._replace(constraint=True) for one in _lines(lines, file) if isinstance(one, Pin))
+    return (line._replace(constraint=True) for line in _lines(lines, file) if isinstance(line, Pin))
 
 
 def _at(table: Mapping[str, Any], *keys: str) -> Mapping[str, Any]:

@@ -61,7 +61,9 @@ def _option(line: str, where: str) -> Iterator[Item]:
         raise unreadable(where, line, "a requirement")
     option, value = parsed.group(1), parsed.group(2).strip("\"'")
     if len(option) > 4:  # pip takes an abbreviation
-        option = next((one for one in (*_INCLUDES, *_EDITABLE) if one.startswith(option)), option)
+        option = next(
+            (spelled for spelled in (*_INCLUDES, *_EDITABLE) if spelled.startswith(option)), option
+        )
     if option in (*_INCLUDES, *_EDITABLE) and not value:
         raise unreadable(where, line, "followed by a path")
     if option in _INCLUDES:

@@ -5,21 +5,22 @@ from __future__ import annotations
 import math
 
 from trainfix.checking.rules.job import Round, Rule
+from trainfix.core.finding_kinds import FindingKind
 
 TOLERANCE = 0.03
 
 
-def judge_engine(one: Round, factor: float, rule: Rule) -> None:
+def judge_engine(current: Round, factor: float, rule: Rule) -> None:
     """factor: by which the gradient was found to be multiplied."""
-    limit = one.first.clip
+    limit = current.first.clip
     if limit is None:
         return
-    if math.isinf(limit) or len(one.steps) < one.world:
+    if math.isinf(limit) or len(current.steps) < current.world:
         rule.cannot_tell("the norm that clipping uses is not known here")
         return
     squares = {
         (copies, share.start): share.squared_norm or 0.0
-        for copies in one.copies
+        for copies in current.copies
         for _, share in copies.shares
     }
     length = math.sqrt(sum(squares.values()))
@@ -31,4 +32,4 @@ def judge_engine(one: Round, factor: float, rule: Rule) -> None:
                 f"The gradient is not clipped: its norm is {length:.3g}, and the limit {limit:g}."
             )
         cause = "The library ignores gradient_clipping, or takes the norm of a part."
-        rule.breaks("clipping", what, cause, one.number, one.steps)
+        rule.breaks(FindingKind.CLIPPING, what, cause, current.number, current.steps)

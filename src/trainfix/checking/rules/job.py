@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Iterable, Iterator, Sequence
 
 from trainfix.checking.records import Process, Share, Step, Values, Weight
+from trainfix.core.finding_kinds import FindingKind
 
 HELD, BROKEN, NOT_CHECKED = "held", "broken", "not checked"
 
@@ -47,37 +48,37 @@ class Round:
 
     @property
     def is_skipped(self) -> bool:
-        return any(one.is_skipped for one in self.steps.values())
+        return any(step.is_skipped for step in self.steps.values())
 
     def peer_groups(self) -> list[Sequence[int]]:
         """The ranks that train one model on different data. An expert has fewer."""
-        widest = max((len(one.ranks) for one in self.copies), default=0)
-        return list({one.ranks: None for one in self.copies if len(one.ranks) == widest})
+        widest = max((len(copy.ranks) for copy in self.copies), default=0)
+        return list({copy.ranks: None for copy in self.copies if len(copy.ranks) == widest})
 
 
 class Job:
     def __init__(self, processes: Sequence[Process]) -> None:
-        self.processes = sorted(processes, key=lambda one: one.rank)
-        self.world = max((one.world for one in processes), default=1)
+        self.processes = sorted(processes, key=lambda process: process.rank)
+        self.world = max((process.world for process in processes), default=1)
         taken: dict[tuple[str, int], dict[int, Step]] = collections.defaultdict(dict)
         for process in self.processes:
-            for step in (one for one in process.steps if not one.is_idle):
+            for step in (step for step in process.steps if not step.is_idle):
                 taken[step.team, step.number][process.rank] = step
         self.rounds = [Round(steps, self.world) for steps in taken.values()]
 
     def teams(self) -> list[list[Round]]:
         """Each model's steps, without the skipped ones."""
         teams = collections.defaultdict(list)
-        for one in self.rounds:
-            if not one.is_skipped:
-                teams[one.team].append(one)
+        for current in self.rounds:
+            if not current.is_skipped:
+                teams[current.team].append(current)
         return list(teams.values())
 
 
 @dataclass
 class Finding:
     rule: str
-    kind: str
+    kind: FindingKind
     what: str
     cause: str
     step: int  # the first
@@ -89,7 +90,7 @@ class Finding:
 class Rule:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.findings: dict[str, Finding] = {}
+        self.findings: dict[FindingKind, Finding] = {}
         self.passed: list[str] = []  # what was seen to hold
         self.unchecked: list[str] = []  # why the rest was not
 
@@ -101,7 +102,7 @@ class Rule:
 
     def breaks(
         self,
-        kind: str,
+        kind: FindingKind,
         what: str,
         cause: str,
         step: int,
@@ -119,11 +120,11 @@ class Rule:
 
 
 def norm(values: Iterable[float]) -> float:
-    return math.sqrt(sum(one * one for one in values))
+    return math.sqrt(sum(value * value for value in values))
 
 
 def is_finite(*lists: Values | None) -> bool:
-    return all(math.isfinite(value) for one in lists for value in one or ())
+    return all(math.isfinite(value) for values in lists for value in values or ())
 
 
 def is_near(value: float, wanted: float, tolerance: float = 0.02) -> bool:

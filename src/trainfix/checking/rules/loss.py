@@ -9,47 +9,50 @@ from typing import Iterator, NamedTuple, Sequence
 from trainfix.checking.records import Backward, Term
 from trainfix.checking.rules.gradient import rescaling
 from trainfix.checking.rules.job import Job, Round, Rule, habitual, is_near
+from trainfix.core.finding_kinds import FindingKind
 
 EVEN = 1.02  # the largest weight over the least; half precision rounds them
 _ON_PURPOSE = "the loss has weights of its own, which are taken as meant"
 _CAUSES = {
-    "mean-of-means": "Each micro-batch is averaged by itself, though they hold different numbers "
-    "of labels. Sum the losses, and divide by the step's count.",
-    "rank-means": "Each rank averages by itself, though the ranks hold different numbers of "
-    "labels. Divide by the count over all ranks.",
-    "undivided": "Each micro-batch's mean is not divided by the accumulation steps.",
-    "divided-twice": "The loss is divided by the accumulation steps twice. The library does it, "
-    "so your code must not.",
-    "miscounted": "The loss is divided by another number than that of its labels.",
-    "engine-weight": "DeepSpeed divides it by the accumulation steps twice or not at all, or "
-    "leaves out its loss scale.",
-    "unshifted": "The labels are not shifted, so the model learns to copy its input.",
-    "shifted-twice": "Both your data and the model shift the labels.",
+    FindingKind.MEAN_OF_MEANS: "Each micro-batch is averaged by itself, though they hold "
+    "different numbers of labels. Sum the losses, and divide by the step's count.",
+    FindingKind.RANK_MEANS: "Each rank averages by itself, though the ranks hold different "
+    "numbers of labels. Divide by the count over all ranks.",
+    FindingKind.UNDIVIDED: "Each micro-batch's mean is not divided by the accumulation steps.",
+    FindingKind.DIVIDED_TWICE: "The loss is divided by the accumulation steps twice. The library "
+    "does it, so your code must not.",
+    FindingKind.MISCOUNTED: "The loss is divided by another number than that of its labels.",
+    FindingKind.ENGINE_WEIGHT: "DeepSpeed divides it by the accumulation steps twice or not at "
+    "all, or leaves out its loss scale.",
+    FindingKind.UNSHIFTED: "The labels are not shifted, so the model learns to copy its input.",
+    FindingKind.SHIFTED_TWICE: "Both your data and the model shift the labels.",
 }
 
 
 class Fault(NamedTuple):
-    kind: str
+    kind: FindingKind
     what: str
     ranks: Sequence[int]
 
 
 def judge(job: Job, rule: Rule) -> None:
     for team in job.teams():
-        found: dict[str, dict[Round, Fault]] = collections.defaultdict(dict)
-        for one in team:
-            for fault in _faults(one, rule):
-                found[fault.kind].setdefault(one, fault)
+        found: dict[FindingKind, dict[Round, Fault]] = collections.defaultdict(dict)
+        for current in team:
+            for fault in _faults(current, rule):
+                found[fault.kind].setdefault(current, fault)
         for kind, faults in found.items():
             rounds = list(habitual(list(faults), team))
-            for one in rounds:
-                rule.breaks(kind, faults[one].what, _CAUSES[kind], one.number, faults[one].ranks)
+            for current in rounds:
+                rule.breaks(
+                    kind, faults[current].what, _CAUSES[kind], current.number, faults[current].ranks
+                )
             if not rounds:
                 rule.cannot_tell("a few steps differ, as with a short last batch")
 
 
-def _faults(one: Round, rule: Rule) -> Iterator[Fault]:
-    for rank, step in one.steps.items():
+def _faults(current: Round, rule: Rule) -> Iterator[Fault]:
+    for rank, step in current.steps.items():
         for call in step.backwards:
             if (
                 call.excess is not None
@@ -57,12 +60,12 @@ def _faults(one: Round, rule: Rule) -> Iterator[Fault]:
                 and not is_near(call.excess, 1)
             ):
                 what = f"The engine gives the loss {call.excess:.3g} times the weight that is due."
-                yield Fault("engine-weight", what, [rank])
+                yield Fault(FindingKind.ENGINE_WEIGHT, what, [rank])
             yield from _shift_faults(call, rank, rule)
-    for ranks in one.peer_groups():
-        if set(ranks) <= set(one.steps):
-            calls = {rank: one.steps[rank].backwards for rank in ranks}
-            yield from _weight_faults(one, calls, rule)
+    for ranks in current.peer_groups():
+        if set(ranks) <= set(current.steps):
+            calls = {rank: current.steps[rank].backwards for rank in ranks}
+            yield from _weight_faults(current, calls, rule)
 
 
 def _shift_faults(call: Backward, rank: int, rule: Rule) -> Iterator[Fault]:
@@ -71,9 +74,11 @@ def _shift_faults(call: Backward, rank: int, rule: Rule) -> Iterator[Fault]:
     if 1 in shifts:
         rule.holds("labels are shifted once")
     elif shifts == [0]:
-        yield Fault("unshifted", "Each token's label is that token itself.", [rank])
+        yield Fault(FindingKind.UNSHIFTED, "Each token's label is that token itself.", [rank])
     elif shifts == [2]:
-        yield Fault("shifted-twice", "Each token's label is the token after next.", [rank])
+        yield Fault(
+            FindingKind.SHIFTED_TWICE, "Each token's label is the token after next.", [rank]
+        )
 
 
 def _weight_faults(step: Round, calls: dict[int, list[Backward]], rule: Rule) -> Iterator[Fault]:
@@ -88,9 +93,9 @@ def _weight_faults(step: Round, calls: dict[int, list[Backward]], rule: Rule) ->
         rank: [call.terms[0] for call in own if call.terms[0].count] for rank, own in calls.items()
     }
     flat = [term for own in terms.values() for term in own]
-    if not flat or not all(math.isfinite(one.total) and one.least > 0 for one in flat):
+    if not flat or not all(math.isfinite(loss.total) and loss.least > 0 for loss in flat):
         return
-    if any(one.most > one.least * EVEN for one in flat):
+    if any(loss.most > loss.least * EVEN for loss in flat):
         rule.cannot_tell(_ON_PURPOSE)
         return
     faults = list(_evenness_faults(terms, rule))
@@ -104,7 +109,7 @@ def _weight_faults(step: Round, calls: dict[int, list[Backward]], rule: Rule) ->
 
 
 def _spread(terms: Sequence[Term]) -> float:
-    return max(one.most for one in terms) / min(one.most for one in terms) if terms else 1.0
+    return max(term.most for term in terms) / min(term.most for term in terms) if terms else 1.0
 
 
 def _evenness_faults(terms: dict[int, list[Term]], rule: Rule) -> Iterator[Fault]:
@@ -116,11 +121,11 @@ def _evenness_faults(terms: dict[int, list[Term]], rule: Rule) -> Iterator[Fault
         f"Within one step, some tokens or rows weigh {_spread(flat):.2f} times as much as others."
     )
     uneven = [rank for rank, own in terms.items() if _spread(own) > EVEN]
-    totals = [sum(one.total for one in own) for own in terms.values()]
-    if uneven and all(is_near(one.total, flat[0].total) for one in flat):
-        yield Fault("mean-of-means", what, uneven)
-    elif not uneven and all(is_near(one, totals[0]) for one in totals):
-        yield Fault("rank-means", what, list(terms))
+    totals = [sum(loss.total for loss in own) for own in terms.values()]
+    if uneven and all(is_near(loss.total, flat[0].total) for loss in flat):
+        yield Fault(FindingKind.MEAN_OF_MEANS, what, uneven)
+    elif not uneven and all(is_near(total, totals[0]) for total in totals):
+        yield Fault(FindingKind.RANK_MEANS, what, list(terms))
     else:
         rule.cannot_tell(_ON_PURPOSE)
 
@@ -128,9 +133,9 @@ def _evenness_faults(terms: dict[int, list[Term]], rule: Rule) -> Iterator[Fault
 def _sum_faults(
     step: Round, calls: list[Backward], terms: list[Term], ranks: list[int], rule: Rule
 ) -> Iterator[Fault]:
-    total, count = sum(one.total for one in terms) / len(ranks), len(calls) / len(ranks)
+    total, count = sum(term.total for term in terms) / len(ranks), len(calls) / len(ranks)
     what = f"The weights of a step's tokens or rows sum to {total:.3g}, not to 1."
-    is_stock, are_means = all(one.is_stock for one in calls), all(one.is_mean for one in terms)
+    is_stock, are_means = all(call.is_stock for call in calls), all(term.is_mean for term in terms)
     # Half a loss is too common a weight to blame on two micro-batches.
     is_divided_for_us = is_stock or (bool(calls[0].driver) and count > 2)
     rescaled = 1.0 if is_near(total, 1, 0.01) else rescaling(step)
@@ -139,10 +144,10 @@ def _sum_faults(
     elif is_near(total * rescaled, 1, 0.01):
         rule.holds("a step's weights sum to one")
     elif count > 1 and is_near(total, count) and (are_means or is_stock):
-        yield Fault("undivided", what, ranks)
+        yield Fault(FindingKind.UNDIVIDED, what, ranks)
     elif count > 1 and is_near(total, 1 / count) and is_divided_for_us:
-        yield Fault("divided-twice", what, ranks)
+        yield Fault(FindingKind.DIVIDED_TWICE, what, ranks)
     elif is_stock:
-        yield Fault("miscounted", what, ranks)
+        yield Fault(FindingKind.MISCOUNTED, what, ranks)
     else:
         rule.cannot_tell("the loss is a sum or is weighted, which is taken as meant")

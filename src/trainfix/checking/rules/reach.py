@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from trainfix.checking.records import HALF_TYPES, spacing
 from trainfix.checking.rules.job import Job, Round, Rule, habitual, is_finite
+from trainfix.core.finding_kinds import FindingKind
 
 FEWEST_STEPS = 3
 MOST_LOST = 0.5
@@ -13,9 +14,11 @@ _OFTEN_UNUSED = "pooler."
 
 def judge(job: Job, rule: Rule) -> None:
     for process in job.processes:
-        if len(process.steps) >= FEWEST_STEPS and all(one.is_idle for one in process.steps):
+        if len(process.steps) >= FEWEST_STEPS and all(step.is_idle for step in process.steps):
             what = "The optimizer steps, and no weight ever has a gradient."
-            rule.breaks("no-backward", what, "backward() is never called.", 1, [process.rank])
+            rule.breaks(
+                FindingKind.NO_BACKWARD, what, "backward() is never called.", 1, [process.rank]
+            )
     _judge_orphans(job, rule)
     for team in job.teams():
         _judge_unreached(team, rule)
@@ -25,8 +28,8 @@ def judge(job: Job, rule: Rule) -> None:
 
 def _judge_orphans(job: Job, rule: Rule) -> None:
     for process in job.processes:
-        steps = [one for one in process.steps if not one.is_idle]
-        if any(one.has_own_masters for one in steps):
+        steps = [step for step in process.steps if not step.is_idle]
+        if any(step.has_own_masters for step in steps):
             rule.cannot_tell("the optimizer steps on gradients that your code sets")
         elif len(steps) < FEWEST_STEPS:
             rule.cannot_tell(f"it takes {FEWEST_STEPS} steps")
@@ -34,7 +37,7 @@ def _judge_orphans(job: Job, rule: Rule) -> None:
             rule.holds("every weight that gets a gradient has an optimizer")
         else:
             rule.breaks(
-                "no-optimizer",
+                FindingKind.NO_OPTIMIZER,
                 "Weights get a gradient, and no optimizer has them, so they never train.",
                 "The optimizer was made before they were added or replaced. If they are meant to "
                 "stay, freeze them with requires_grad_(False).",
@@ -43,19 +46,25 @@ def _judge_orphans(job: Job, rule: Rule) -> None:
 
 
 def _judge_unreached(team: list[Round], rule: Rule) -> None:
-    steps = [step for one in team for step in one.steps.values()]
-    if len(team) < FEWEST_STEPS or any(one.has_own_masters for one in steps):
+    steps = [step for current in team for step in current.steps.values()]
+    if len(team) < FEWEST_STEPS or any(step.has_own_masters for step in steps):
         return
     weights = [weight for step in steps for weight in step.weights]
-    excused = {one.name for one in weights if one.is_reached or not one.is_trainable or one.doubt}
-    excused |= {one.name for step in steps for one in step.shares if any(one.gradient or ())}
-    idle = {one.name: one.was_called for one in weights if one.name not in excused}
-    idle.update({one.name: True for one in weights if one.name in idle and one.was_called})
+    excused = {
+        weight.name
+        for weight in weights
+        if weight.is_reached or not weight.is_trainable or weight.doubt
+    }
+    excused |= {share.name for step in steps for share in step.shares if any(share.gradient or ())}
+    idle = {weight.name: weight.was_called for weight in weights if weight.name not in excused}
+    idle.update(
+        {weight.name: True for weight in weights if weight.name in idle and weight.was_called}
+    )
     is_all = not excused
     cut_off = [name for name in idle if (idle[name] and _OFTEN_UNUSED not in name) or is_all]
     if cut_off:
         rule.breaks(
-            "no-gradient",
+            FindingKind.NO_GRADIENT,
             "Weights are trainable and in the optimizer, and never get a gradient.",
             "A detach(), no_grad() or a checkpoint with frozen inputs cuts them off, or the "
             "optimizer has another model's. If they are meant to stay, freeze them.",
@@ -68,26 +77,26 @@ def _judge_unreached(team: list[Round], rule: Rule) -> None:
 
 
 def _judge_frozen(team: list[Round], rule: Rule) -> None:
-    steps = [(rank, step) for one in team for rank, step in one.steps.items()]
+    steps = [(rank, step) for current in team for rank, step in current.steps.items()]
     for rank, step in steps:
-        live = {one.name for one in step.weights if one.is_trainable or one.is_reached}
+        live = {weight.name for weight in step.weights if weight.is_trainable or weight.is_reached}
         for share in step.shares:
             is_still = share.before == share.after or not is_finite(share.before)
             if share.name in live or is_still or any(share.gradient or ()) or step.unknown:
                 continue
             moved = max(abs(a - b) for a, b in zip(share.before, share.after))
             rule.breaks(
-                "frozen-moves",
+                FindingKind.FROZEN_MOVES,
                 f"Frozen weights move, by up to {moved:.2g} a step.",
                 "The optimizer is given a zero gradient for them, and applies decay or momentum.",
                 *(step.number, [rank], [share.name]),
             )
 
 
-def _lost_share(one: Round) -> float:
+def _lost_share(current: Round) -> float:
     """Of the update, in half precision. A warm-up is judged by the rate that it leads to."""
     lost, whole = 0.0, 0.0
-    for share in (share for step in one.steps.values() for share in step.shares):
+    for share in (share for step in current.steps.values() for share in step.shares):
         if not share.intended or not share.rate or not is_finite(share.intended):
             continue
         rates = (share.rate, share.base_rate or 0, (share.first_settings or [0])[0])
@@ -100,12 +109,18 @@ def _lost_share(one: Round) -> float:
 
 
 def _judge_rounding(team: list[Round], rule: Rule) -> None:
-    for one in habitual([one for one in team if _lost_share(one) > MOST_LOST], team):
-        shares = [share for step in one.steps.values() for share in step.shares]
+    for current in habitual(
+        [current for current in team if _lost_share(current) > MOST_LOST], team
+    ):
+        shares = [share for step in current.steps.values() for share in step.shares]
         rule.breaks(
-            "rounded-away",
-            f"{_lost_share(one):.0%} of the update is lost to rounding.",
+            FindingKind.ROUNDED_AWAY,
+            f"{_lost_share(current):.0%} of the update is lost to rounding.",
             "The optimizer steps half-precision weights with no float32 master copy. Keep the "
             "weights in float32, and use autocast.",
-            *(one.number, one.steps, (each.name for each in shares if each.dtype in HALF_TYPES)),
+            *(
+                current.number,
+                current.steps,
+                (each.name for each in shares if each.dtype in HALF_TYPES),
+            ),
         )

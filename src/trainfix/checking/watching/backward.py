@@ -26,7 +26,7 @@ from trainfix.checking.watching.weights import Tracked
 
 
 def nodes_from(roots: Iterable[Any]) -> list[Any]:
-    found = dict.fromkeys(one for one in roots if one is not None)
+    found = dict.fromkeys(root for root in roots if root is not None)
     queue = list(found)
     for node in queue:
         for following, _ in node.next_functions:
@@ -50,7 +50,7 @@ class Call:
         self.undo = contextlib.ExitStack()
 
     def record(self, scale: float) -> Backward:
-        terms = [term for term in (one.term(scale) for one in self.losses) if term]
+        terms = [term for term in (loss.term(scale) for loss in self.losses) if term]
         return Backward(*self.caller, terms, self.excess(scale) if self.excess else None)
 
 
@@ -85,7 +85,7 @@ class Autograd:
 
     def _backward(self, tensors: Any, *_: Any, **__: Any) -> Observation:
         roots = list(tensors) if isinstance(tensors, (tuple, list)) else [tensors]
-        roots = [one for one in roots if isinstance(one, torch.Tensor)]
+        roots = [root for root in roots if isinstance(root, torch.Tensor)]
         if self.current is not None:
             self._hook_graph(self.current, roots, [])
             yield
@@ -111,7 +111,7 @@ class Autograd:
 
     def _hook_graph(self, call: Call, roots: list[Any], inputs: list[Any]) -> None:
         leaves = []
-        for node in nodes_from(one.grad_fn for one in roots):
+        for node in nodes_from(root.grad_fn for root in roots):
             kind = type(node).__name__
             if kind == "AccumulateGrad":
                 leaves.append(node.variable)
@@ -119,7 +119,7 @@ class Autograd:
                 call.casts_a_weight |= hasattr(node.next_functions[0][0], "variable")
             elif "Loss" in kind or "Entropy" in kind:
                 self._hook_loss(call, node, inputs)
-        weights = [one for one in leaves if self._is_a_weight(one)]
+        weights = [leaf for leaf in leaves if self._is_a_weight(leaf)]
         call.reaches_an_input |= len(weights) < len(leaves)
         self._census.meet(weights)
         for weight in map(self._census.track, weights):

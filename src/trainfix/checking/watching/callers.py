@@ -33,11 +33,13 @@ def caller() -> Caller:
     return Caller("", driver, False)
 
 
-_LIBRARIES = tuple(f"{one}." for one in (*_PASSED_THROUGH, "trainfix.core", "trainfix.patches"))
+_LIBRARIES = tuple(
+    f"{package}." for package in (*_PASSED_THROUGH, "trainfix.core", "trainfix.patches")
+)
 
 
 def _is_stock(trainer: Any) -> bool:
     model = getattr(trainer.model, "get_base_model", lambda: trainer.model)()
     makers = (type(model).forward, type(trainer).compute_loss)
     has_own = getattr(trainer, "compute_loss_func", None) or trainer.label_smoother
-    return not has_own and all(one.__module__.startswith("transformers.") for one in makers)
+    return not has_own and all(maker.__module__.startswith("transformers.") for maker in makers)

@@ -27,13 +27,13 @@ _SOUGHT = {
 def live_objects() -> dict[str, list[Any]]:
     """By the name of a base class."""
     found, names = collections.defaultdict(list), {}
-    for one in gc.get_objects():
-        kind = type(one)
+    for candidate in gc.get_objects():
+        kind = type(candidate)
         if id(kind) not in names:
             bases = type.__dict__["__mro__"].__get__(kind)
             names[id(kind)] = _SOUGHT.intersection(base.__name__ for base in bases)
         for name in names[id(kind)]:
-            found[name].append(one)
+            found[name].append(candidate)
     return found
 
 
@@ -53,17 +53,23 @@ class Census:
     def meet(self, tensors: Iterable[Any]) -> None:
         """Search again if one of these is new."""
         new = [
-            one for one in tensors if id(one) not in self._tracked and id(one) not in self.pieces
+            tensor
+            for tensor in tensors
+            if id(tensor) not in self._tracked and id(tensor) not in self.pieces
         ]
         if not new:
             return
         found = live_objects()
-        modules = [one for one in found["Module"] if issubclass(type(one), torch.nn.Module)]
+        modules = [
+            candidate
+            for candidate in found["Module"]
+            if issubclass(type(candidate), torch.nn.Module)
+        ]
         self._names.update(_names_in(modules))
-        flags = (vars(one).get("gradient_checkpointing") for one in modules)
-        self.has_checkpointing = any(one is True for one in flags)
+        flags = (vars(module).get("gradient_checkpointing") for module in modules)
+        self.has_checkpointing = any(flag is True for flag in flags)
         kinds = (kind for kind in _SOUGHT if "LR" in kind or kind == "OneCycle")
-        self.schedulers = list({id(one): one for kind in kinds for one in found[kind]}.values())
+        self.schedulers = list({id(item): item for kind in kinds for item in found[kind]}.values())
         wrappers.place(found, self)
         for tensor in new:
             if id(tensor) not in self.pieces:
@@ -100,9 +106,9 @@ class Census:
 
 def _names_in(modules: list[Any]) -> dict[int, tuple[str, Any]]:
     """Each parameter's name in the largest model that has it, and the module that owns it."""
-    children = {id(child) for one in modules for child in _children(one)}
+    children = {id(child) for module in modules for child in _children(module)}
     models = []
-    for root in (one for one in modules if id(one) not in children):
+    for root in (module for module in modules if id(module) not in children):
         with contextlib.suppress(AttributeError):  # its constructor has failed, or still runs
             models.append(
                 [
@@ -112,7 +118,7 @@ def _names_in(modules: list[Any]) -> dict[int, tuple[str, Any]]:
                     if weight is not None
                 ]
             )
-    return {key: one for model in sorted(models, key=len) for key, one in reversed(model)}
+    return {key: value for model in sorted(models, key=len) for key, value in reversed(model)}
 
 
 def _children(module: Any) -> Iterable[Any]:

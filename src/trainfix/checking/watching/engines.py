@@ -96,10 +96,12 @@ class Engines:
 
         @functools.lru_cache(maxsize=None)
         def divisor_below(node: Any) -> int:
-            below = [one for one in nodes_from([node])[1:] if one in divided] if divided else []
+            below = (
+                [child for child in nodes_from([node])[1:] if child in divided] if divided else []
+            )
             if below and is_undone:
                 return 1 if node in nodes_from(divided) else divided[below[0]]
-            return max((divided[one] * divisor_below(one) for one in below), default=1)
+            return max((divided[child] * divisor_below(child) for child in below), default=1)
 
         for loss in call.losses:
             loss.factor = 1 / divisor_below(loss.node)
@@ -119,4 +121,6 @@ def _has_callers_hook(loss: Any) -> bool:
     hooks = (getattr(loss, "_backward_hooks", None) or {}).values()
     engines = ("deepspeed.", tensor_backward_scaling.__name__)  # that patch stands in for its hooks
     functions = (getattr(hook, "func", hook) for hook in hooks)
-    return any(not str(getattr(one, "__module__", "")).startswith(engines) for one in functions)
+    return any(
+        not str(getattr(function, "__module__", "")).startswith(engines) for function in functions
+    )

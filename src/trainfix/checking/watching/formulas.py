@@ -90,6 +90,6 @@ def formula_of(step: Callable[..., Any]) -> Formula | None:
 
 def implied_options(optimizer: Any) -> dict[str, Any]:
     """What a class says, and its groups do not."""
-    names = [one.__name__ for one in type(optimizer).__mro__]
-    modes = (getattr(optimizer, one, False) for one in ("adam_w_mode", "adamw_mode"))
+    names = [kind.__name__ for kind in type(optimizer).__mro__]
+    modes = (getattr(optimizer, flag, False) for flag in ("adam_w_mode", "adamw_mode"))
     return {"decoupled_weight_decay": "AdamW" in names or any(modes)}

@@ -42,10 +42,10 @@ class Loaders:
         """This step's batches, and the shuffled epochs that have got far enough to compare."""
         batches, self._batches = self._batches, []
         # Only one such call may follow a validation loop, on a batch that was fetched before it.
-        ready = [one for one in self._trained if one.trained > 1]
-        self._trained = [one for one in self._trained[-2:] if one not in ready]
-        epochs = [(one.dataset, one.rows) for one in ready if one.is_shuffled]
-        return [one.values for one in batches], epochs
+        ready = [epoch for epoch in self._trained if epoch.trained > 1]
+        self._trained = [epoch for epoch in self._trained[-2:] if epoch not in ready]
+        epochs = [(epoch.dataset, epoch.rows) for epoch in ready if epoch.is_shuffled]
+        return [batch.values for batch in batches], epochs
 
     def _iterate(self, loader: Any) -> Observation:
         epoch = self._starting = Epoch(loader)  # workers are sent rows before this call returns
@@ -59,14 +59,15 @@ class Loaders:
         epoch = self._starting or self._epochs.get(id(iterator))
         if epoch is not None and len(epoch.rows) < _KEPT_ROWS:
             rows = index if isinstance(index, list) else [index]
-            epoch.rows += [one for one in rows[:_KEPT_ROWS] if type(one) is int]
+            epoch.rows += [row for row in rows[:_KEPT_ROWS] if type(row) is int]
 
     def _next(self, iterator: Any) -> Observation:
         batch = yield
         epoch = self._latest = self._epochs.get(id(iterator))
         if epoch is not None and len(epoch.batches) < _KEPT_BATCHES:
             epoch.batches += [
-                self._sampler.take(one, coordinates(one.numel())) for one in _tensors_in(batch)
+                self._sampler.take(tensor, coordinates(tensor.numel()))
+                for tensor in _tensors_in(batch)
             ]
 
     def _start(self, _: Call, __: list[Any]) -> None:
@@ -82,13 +83,15 @@ def _tensors_in(batch: Any) -> Iterator[Any]:
         if batch.layout == torch.strided and batch.dtype in _SAMPLED_TYPES:
             yield batch
     elif isinstance(batch, (Mapping, list, tuple)):
-        for one in list(batch.values() if isinstance(batch, Mapping) else batch)[:_KEPT_BATCHES]:
-            yield from _tensors_in(one)
+        for part in list(batch.values() if isinstance(batch, Mapping) else batch)[:_KEPT_BATCHES]:
+            yield from _tensors_in(part)
 
 
 def _shuffles(owner: Any, depth: int = 4) -> bool:
     fields = getattr(owner, "__dict__", {})
     if "RandomSampler" in type(owner).__name__ or fields.get("shuffle") is True:
         return True
-    inner = (fields.get(one) for one in ("sampler", "batch_sampler"))
-    return depth > 0 and any(_shuffles(one, depth - 1) for one in inner if one is not None)
+    inner = (fields.get(name) for name in ("sampler", "batch_sampler"))
+    return depth > 0 and any(
+        _shuffles(sampler, depth - 1) for sampler in inner if sampler is not None
+    )

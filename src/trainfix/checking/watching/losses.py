@@ -56,7 +56,7 @@ class Loss:
         self.factor = 1.0  # what hooks further down multiply its gradient by
 
     def note(self, passed_on: tuple[Any, ...], given: tuple[Any, ...]) -> None:
-        gradient: Any = next((one for one in passed_on if one is not None), None)
+        gradient: Any = next((value for value in passed_on if value is not None), None)
         if not is_plain(gradient) or not gradient.numel():
             return
         if self._is_by_label and gradient.dim() > 1:
@@ -73,8 +73,8 @@ class Loss:
         places = torch.arange(1, len(labels) + 1, device=labels.device)
         checksum = (labels * places).sum() % 2**20
         figures = [counts.sum(), weights.sum(), least, weights.max(), checksum]
-        self._figures = self._sampler.keep(torch.stack([one.float() for one in figures]))
-        for ids in (one for one in self._inputs if one.device == labels.device):
+        self._figures = self._sampler.keep(torch.stack([figure.float() for figure in figures]))
+        for ids in (tensor for tensor in self._inputs if tensor.device == labels.device):
             self._matches += map(self._sampler.keep, _matches(labels, ids))
         self._inputs = []
 
@@ -87,8 +87,10 @@ class Loss:
             each = self._figures.values[0] * factor / (self._rows if is_mean else 1)
             return Term(is_mean, self._rows, each * self._rows, each, each)
         count, total, least, most, labels = self._figures.values
-        figures = (one.values for one in self._matches)
-        shifts = {int(one[0]) for one in figures if one[1] >= _FEWEST_LABELS and not one[2]}
+        figures = (match.values for match in self._matches)
+        shifts = {
+            int(figure[0]) for figure in figures if figure[1] >= _FEWEST_LABELS and not figure[2]
+        }
         weights = (total * factor, least * factor, most * factor)
         return Term(is_mean, count, *weights, labels, sorted(shifts))
 

@@ -29,30 +29,30 @@ class Notes:
         """The samples have been read."""
         is_engine = scope.engine is not None
         windows = {weight: Window(weight, is_engine) for weight in scope.weights}
-        calls = {visit.call for one in windows.values() for visit in one.counted}
+        calls = {visit.call for window in windows.values() for visit in window.counted}
         calls_in_order = sorted(calls, key=lambda call: call.number)
         self.first_call = calls_in_order[0].number if calls else 0
         scales = {call.scale.values[0] for call in calls}
         scale = scope.scale * max(scales, default=1.0)
         doubt = scope.doubt or ("its losses were scaled differently" if len(scales) > 1 else "")
-        weights = [one.record(self._census.label(weight)) for weight, one in windows.items()]
+        weights = [window.record(self._census.label(weight)) for weight, window in windows.items()]
         for tracked, weight in zip(windows, weights):
             weight.doubt = weight.doubt or doubt
             weight.was_called = id(tracked.module) in self._called
-        workers = [one.optimizer for one in scope.updates]
+        workers = [update.optimizer for update in scope.updates]
         step = Step(
             self._team_of(scope),
-            1 + max((one.steps for one in scope.weights), default=0),
+            1 + max((weight.steps for weight in scope.weights), default=0),
             type(workers[0] if workers else scope.optimizer).__name__,
             weights,
             [],
             [call.record(scale) for call in calls_in_order],
-            sorted({one.wrapper for one in scope.weights} - {""}),
+            sorted({weight.wrapper for weight in scope.weights} - {""}),
             scale,
             is_engine,
         )
         self._add_shares(step, scope, windows)
-        step.thrown_away = max((one.thrown_away for one in windows.values()), default=0)
+        step.thrown_away = max((window.thrown_away for window in windows.values()), default=0)
         step.schedules = list(schedules_of(self._census.schedulers, [scope.optimizer, *workers]))
         if is_engine:
             step.setup = zero.setup_of(scope.engine)
@@ -79,15 +79,15 @@ class Notes:
                 share.delivered = values_of(delivered) if delivered else None
                 step.shares.append(share)
                 piece.weight.last_gradient = share.gradient if update.formula else None
-        step.is_idle = scope.is_idle and not any(any(one.gradient or ()) for one in step.shares)
+        step.is_idle = scope.is_idle and not any(any(share.gradient or ()) for share in step.shares)
         step.after_hidden_step = self._follows_a_hidden_step(scope, step.is_idle)
 
     def _follows_a_hidden_step(self, scope: Scope, is_idle: bool) -> bool:
         """Whether a step without gradients has left its mark on Adam's count."""
-        ids = {id(one.optimizer) for one in scope.updates}
-        idled = [one for one in scope.updates if id(one.optimizer) in self._idled]
+        ids = {id(update.optimizer) for update in scope.updates}
+        idled = [update for update in scope.updates if id(update.optimizer) in self._idled]
         self._idled = self._idled | ids if is_idle else self._idled - ids
-        return not is_idle and bool(idled) and all(one.counts_an_empty_step for one in idled)
+        return not is_idle and bool(idled) and all(state.counts_an_empty_step for state in idled)
 
     def _close(self, step: Step, scope: Scope) -> None:
         for weight in scope.weights:
@@ -96,11 +96,15 @@ class Notes:
             if step.backwards and not weight.is_ever_reached and weight.module is not None:
                 self._listen_to(weight)
         # Tensors with gradients that are not autograd's may be copies of the model's weights.
-        unreached = {one.label for one in scope.weights if not (one.is_ever_reached or one.peers)}
+        unreached = {
+            weight.label for weight in scope.weights if not (weight.is_ever_reached or weight.peers)
+        }
         step.has_own_masters |= not step.is_engine and any(
-            one.name in unreached and any(one.gradient or ()) for one in step.shares
+            share.name in unreached and any(share.gradient or ()) for share in step.shares
         )
-        step.orphans = [one.name for one in self._census.weights if self._is_an_orphan(one)]
+        step.orphans = [
+            weight.name for weight in self._census.weights if self._is_an_orphan(weight)
+        ]
 
     def _is_an_orphan(self, weight: Tracked) -> bool:
         """It gets gradients, and nothing moves it, by hand or otherwise."""
@@ -109,7 +113,7 @@ class Notes:
         if id(weight.outlet.holder) in self._enrolled or len(weight.visits) < 2:
             return False
         weight.visits = [weight.visits[0], weight.visits[-1]]
-        first, last = (values_of(one.used) for one in weight.visits)
+        first, last = (values_of(visit.used) for visit in weight.visits)
         return first == last
 
     def _listen_to(self, weight: Tracked) -> None:

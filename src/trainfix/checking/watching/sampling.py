@@ -78,7 +78,9 @@ class Sampler:
         for device, kinds in sorted_out.items():
             widest = torch.float32 if device.type == "mps" else torch.float64
             with torch.autocast("cpu", enabled=False):
-                parts = [torch.cat([one for _, one in kind]).to(widest) for kind in kinds.values()]
+                parts = [
+                    torch.cat([tensor for _, tensor in kind]).to(widest) for kind in kinds.values()
+                ]
                 values, start = torch.cat(parts).tolist(), 0
             for sample, tensor in (pair for kind in kinds.values() for pair in kind):
                 sample.values = values[start : start + len(tensor)]

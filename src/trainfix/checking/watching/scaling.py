@@ -56,8 +56,8 @@ class Scaling:
         clips, self.clips = self.clips, []
         if not clips:
             return None, ""
-        if all(one.calls_before < first_call for one in clips):
-            is_empty = all(one.norm and not one.norm.values[0] for one in clips)
+        if all(clip.calls_before < first_call for clip in clips):
+            is_empty = all(clip.norm and not clip.norm.values[0] for clip in clips)
             return math.inf, "early" if is_empty else ""
         for limit, norm, scale, _ in clips:
             is_unmeant = scale.values[0] > 1 and limit < scale.values[0] * _MEANT_SCALED

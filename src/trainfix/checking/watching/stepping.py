@@ -67,7 +67,7 @@ class Stepping:
         group = optimizer.param_groups[-1]
         if len(optimizer.param_groups) == 1:
             self._born[id(optimizer)] = self._autograd.calls
-        rate, decay = (number_or_none(group.get(one)) or 0.0 for one in ("lr", "weight_decay"))
+        rate, decay = (number_or_none(group.get(key)) or 0.0 for key in ("lr", "weight_decay"))
         self._enrolled.update(dict.fromkeys(map(id, group["params"]), Enrolment(rate, decay)))
 
     def _follow_class(self, optimizer: Any) -> None:
@@ -104,7 +104,7 @@ class Stepping:
                 updates.append(self._begin(scope, optimizer, formula))
                 if len(updates) > 1:
                     scope.doubt = "the optimizer runs backward several times"
-                elif any(one is not None for one in (*args[1:], *others.values())):
+                elif any(argument is not None for argument in (*args[1:], *others.values())):
                     updates[0].unknown = scope.doubt = "the optimizer is passed more than gradients"
 
             others = {name: value for name, value in kwargs.items() if name != "closure"}
@@ -125,7 +125,7 @@ class Stepping:
             scope.is_idle = self._born.get(id(scope.optimizer)) == self._autograd.calls
             holders = holders_of(scope.optimizer)
             self._census.meet(holders)
-            pieces = (piece for one in holders for piece in self._census.pieces_of(one))
+            pieces = (piece for holder in holders for piece in self._census.pieces_of(holder))
             scope.weights = list(dict.fromkeys(piece.weight for piece in pieces))
         if self._autograd.current:
             scope.doubt = "the optimizer steps inside backward"

@@ -17,7 +17,7 @@ _HOOKS = ("optimizer_step_pre_hooks", "optimizer_step_post_hooks")
 
 
 def holders_of(optimizer: Any) -> list[Any]:
-    return [one for group in optimizer.param_groups for one in group["params"]]
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 class Part:
@@ -41,12 +41,12 @@ class Update:
         self.parts: list[Part] = []
         self.unknown = "" if formula else f"{type(optimizer).__name__} is not a known optimizer"
         everyones = vars(sys.modules["torch.optim.optimizer"])
-        if any(getattr(optimizer, f"_{one}", None) for one in _HOOKS) or any(
-            everyones.get(f"_global_{one.replace('_step', '')}") for one in _HOOKS
+        if any(getattr(optimizer, f"_{hook}", None) for hook in _HOOKS) or any(
+            everyones.get(f"_global_{hook.replace('_step', '')}") for hook in _HOOKS
         ):
             self.unknown = "the optimizer has step hooks"
         # A fused optimizer is handed the loss scale, and skips an overflow itself.
-        scale, overflow = (getattr(optimizer, one, None) for one in ("grad_scale", "found_inf"))
+        scale, overflow = (getattr(optimizer, name, None) for name in ("grad_scale", "found_inf"))
         self._scale = sampler.number(1 if scale is None else scale)
         self._overflow = sampler.number(0 if overflow is None else overflow)
 
@@ -90,20 +90,20 @@ class Update:
     @property
     def is_fresh(self) -> bool:
         """Whether it has made state that it did not have."""
-        had = any(one.state for one in self.parts)
-        states = (self.optimizer.state.get(one.piece.holder, {}) for one in self.parts)
+        had = any(part.state for part in self.parts)
+        states = (self.optimizer.state.get(part.piece.holder, {}) for part in self.parts)
         names = self.formula.state if self.formula else ()
-        return not had and any(one.get(name) is not None for one in states for name in names)
+        return not had and any(state.get(name) is not None for state in states for name in names)
 
     @property
     def counts_an_empty_step(self) -> bool:
         """Adam has counted a step, and has seen no gradient."""
-        squares = [one.state["exp_avg_sq"] for one in self.parts if "exp_avg_sq" in one.state]
-        is_counted = any(one.count.values[0] for one in self.parts)
+        squares = [part.state["exp_avg_sq"] for part in self.parts if "exp_avg_sq" in part.state]
+        is_counted = any(part.count.values[0] for part in self.parts)
         return (
             is_counted
-            and any(one.values for one in squares)
-            and not any(value for one in squares for value in one.values)
+            and any(square.values for square in squares)
+            and not any(value for square in squares for value in square.values)
         )
 
     def shares(self, enrolled: Mapping[int, Enrolment | None]) -> Iterator[tuple[Piece, Share]]:
@@ -115,7 +115,7 @@ class Update:
                 k: v.values[0] if isinstance(v, Sample) else v for k, v in part.options.items()
             }
             if part.gradient is not None:
-                gradient = [one / self._scale.values[0] for one in part.gradient.values]
+                gradient = [value / self._scale.values[0] for value in part.gradient.values]
             first = enrolled.get(id(piece.weight.leaf)) or enrolled.get(id(piece.holder))
             share = Share(
                 name=piece.weight.label,

@@ -40,7 +40,11 @@ class Piece:
     def __init__(self, weight: Tracked, holder: Any, start: int, stop: int, offset: int) -> None:
         self.weight, self.holder, self.start, self.offset = weight, holder, start, offset
         self.length = max(min(stop, weight.size) - start, 0)
-        inside = [one for one in enumerate(coordinates(weight.size)) if start <= one[1] < stop]
+        inside = [
+            coordinate
+            for coordinate in enumerate(coordinates(weight.size))
+            if start <= coordinate[1] < stop
+        ]
         self.at = [number for number, _ in inside]
         self._places = tuple(place - start + offset for _, place in inside)
 

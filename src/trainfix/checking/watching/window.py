@@ -31,7 +31,7 @@ class Window:
 
     def record(self, name: str) -> Weight:
         weight = self._weight
-        samples = [one.values for visit in self.counted for one in visit.produced]
+        samples = [sample.values for visit in self.counted for sample in visit.produced]
         record = Weight(name, weight.peers, weight.divisor, weight.doubt, weight.is_apart)
         record.is_trainable = weight.leaf.requires_grad
         record.is_reached = bool(weight.visits)
@@ -41,9 +41,9 @@ class Window:
         last = self.counted[-1]
         record.dtype = last.dtype if last.dtype in SPACING else record.dtype
         record.is_rounded |= record.dtype in HALF_TYPES
-        record.total = [sum(one) for one in zip(*samples)]
-        record.size = [sum(map(abs, one)) for one in zip(*samples)]
-        record.last = [sum(one) for one in zip(*(one.values for one in last.produced))]
+        record.total = [sum(column) for column in zip(*samples)]
+        record.size = [sum(map(abs, column)) for column in zip(*samples)]
+        record.last = [sum(column) for column in zip(*(sample.values for sample in last.produced))]
         record.used = values_of(last.used)
         carried = values_of(self.counted[0].found) if self._can_see else []
         record.is_stale = any(carried) and carried == weight.last_gradient
@@ -63,12 +63,12 @@ class Window:
             return 0
         kept = self.counted[0]
         return sum(
-            one.call.caller.site == kept.call.caller.site
-            and one.call.steps_before == kept.call.steps_before
-            and not one.call.reaches_an_input
-            and values_of(one.used) == values_of(kept.used)
-            and all(map(math.isfinite, values_of(one.left)))
-            for one in self.cleared
+            visit.call.caller.site == kept.call.caller.site
+            and visit.call.steps_before == kept.call.steps_before
+            and not visit.call.reaches_an_input
+            and values_of(visit.used) == values_of(kept.used)
+            and all(map(math.isfinite, values_of(visit.left)))
+            for visit in self.cleared
         )
 
 

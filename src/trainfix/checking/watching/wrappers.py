@@ -80,7 +80,7 @@ def _place_fsdp2(group: Any, parameter: Any, census: Census) -> None:
         _leave_unmatched(weight, census.track(holder))
         return
     own = ("gradient_divide_factor", "reduce_scatter_reduce_op", "_all_reduce_hook")
-    if any(getattr(group, one, None) is not None for one in own):
+    if any(getattr(group, name, None) is not None for name in own):
         weight.doubt = _OWN_EXCHANGE
     start = parameter.padded_sharded_param_size.numel() * mesh.shard_mesh_rank
     weight.outlet = Piece(weight, holder, start, start + local(holder).numel(), 0)

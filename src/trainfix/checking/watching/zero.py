@@ -27,7 +27,7 @@ def place(engine: Any, census: Census) -> list[Tracked]:
     groups = _first_of(fields, "bit16_groups", "bf16_groups", "fp16_groups")
     for holder, pieces in _masters(fields, groups, census):
         census.pieces[id(holder)] = pieces
-    groups = groups or [one["params"] for one in engine.optimizer.param_groups]
+    groups = groups or [group["params"] for group in engine.optimizer.param_groups]
     weights = [census.track(leaf) for group in groups for leaf in group]
     peers, doubt = ranks_of(_data_group(engine)), _doubt(engine)
     tied = getattr(engine.module, "tied_modules", None)
@@ -62,8 +62,8 @@ def setup_of(engine: Any) -> list[str]:
 
 
 def loss_scale_of(engine: Any) -> float:
-    scales = (getattr(engine.optimizer, one, None) for one in ("loss_scale", "cur_scale"))
-    return float(next((one for one in scales if one), 1.0))
+    scales = (getattr(engine.optimizer, name, None) for name in ("loss_scale", "cur_scale"))
+    return float(next((scale for scale in scales if scale), 1.0))
 
 
 def is_split_by_tensor(engine: Any) -> bool:
@@ -78,7 +78,7 @@ def _data_group(engine: Any) -> Any:
 
 def _doubt(engine: Any) -> str:
     name = str(asked(engine, "optimizer_name")).lower()
-    if any(asked(engine, one) for one in _LOSSY) or "onebit" in name or "zeroone" in name:
+    if any(asked(engine, option) for option in _LOSSY) or "onebit" in name or "zeroone" in name:
         return "DeepSpeed is told to compress what it sends"
     if "muon" in name or vars(engine).get("zenflow") or vars(engine).get("_deepcompile_active"):
         return "Muon, ZenFlow and DeepCompile take their own path"

@@ -17,7 +17,10 @@ from trainfix.patches._broadcast.transport import Transport, broadcast_tensors
 def broadcast_state(transport: Transport, optimizer: Any, root: int) -> Hazards:
     """Every refusal is raised on every rank, before any state changes."""
     message, tensors = _compose(optimizer) if transport.rank == root else (b"", [])
-    shapes = [[tuple(one.shape) for one in group["params"]] for group in optimizer.param_groups]
+    shapes = [
+        [tuple(parameter.shape) for parameter in group["params"]]
+        for group in optimizer.param_groups
+    ]
     rows = transport.gather([root, zlib.crc32(repr(shapes).encode()), len(message)])
     _require_agreement(rows, root)
 
@@ -31,7 +34,9 @@ def broadcast_state(transport: Transport, optimizer: Any, root: int) -> Hazards:
 
     if transport.rank != root:
         tensors = outline.room_for(plan, optimizer)
-    ordered = [one.data.permute(slot.dimension_order) for one, slot in zip(tensors, plan.slots)]
+    ordered = [
+        tensor.data.permute(slot.dimension_order) for tensor, slot in zip(tensors, plan.slots)
+    ]
     broadcast_tensors(transport, ordered, root)
     if transport.rank == root:
         return hazards_of(optimizer, optimizer.param_groups, optimizer.state)

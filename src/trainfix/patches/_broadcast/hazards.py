@@ -44,7 +44,7 @@ def _only_makes_room(optimizer: Any, root_groups: Sequence[Any], root_state: Any
         return False
     same_options = all(own.keys() == theirs.keys() for own, theirs in zip(groups, root_groups))
     return same_options and all(
-        bool(root_state.get(one)) == one.requires_grad for one in parameters
+        bool(root_state.get(parameter)) == parameter.requires_grad for parameter in parameters
     )
 
 

@@ -12,7 +12,9 @@ class Memory:
     """Ranges of addresses that are spoken for."""
 
     def __init__(self, tensors: Iterable[Any]) -> None:
-        dense = (one for one in tensors if one is not None and one.layout == torch.strided)
+        dense = (
+            tensor for tensor in tensors if tensor is not None and tensor.layout == torch.strided
+        )
         self._spans: list[tuple[int, int]] = []  # sorted, and apart
         for start, end in sorted(map(_span, dense)):
             if self._spans and start < self._spans[-1][1]:

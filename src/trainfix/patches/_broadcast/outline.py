@@ -52,7 +52,9 @@ def places_of(groups: Sequence[Any], state: Any) -> dict[tuple[Any, ...], Any]:
 
 def describe(optimizer: Any) -> tuple[Outline, list[torch.Tensor]]:
     parameters = parameters_of(optimizer)
-    known = {id(one): ("parameter", position) for position, one in enumerate(parameters)}
+    known = {
+        id(parameter): ("parameter", position) for position, parameter in enumerate(parameters)
+    }
     tensors: list[torch.Tensor] = []
 
     class Describer(Pickler):  # type: ignore[misc]
@@ -72,7 +74,7 @@ def describe(optimizer: Any) -> tuple[Outline, list[torch.Tensor]]:
     held = places_of(optimizer.param_groups, optimizer.state)
     place_of = {id(value): place for place, value in held.items()}
     slots = [_slot(tensor, place_of.get(id(tensor))) for tensor in tensors]
-    devices = [str(one.device) for one in parameters]
+    devices = [str(parameter.device) for parameter in parameters]
     return Outline(skeleton.getvalue(), slots, devices), list(map(_resolved, tensors))
 
 
@@ -105,7 +107,9 @@ def room_for(outline: Outline, optimizer: Any) -> list[torch.Tensor]:
     devices["cpu"] = torch.device("cpu")
     held = places_of(optimizer.param_groups, optimizer.state)
     # State may be a view of a weight, of a gradient or of other state.
-    taken = Memory([*parameters, *(one.grad for one in parameters if one.is_leaf)])
+    taken = Memory(
+        [*parameters, *(parameter.grad for parameter in parameters if parameter.is_leaf)]
+    )
     tensors = []
     for slot in outline.slots:
         dtype = getattr(torch, slot.dtype.rpartition(".")[2])
@@ -116,8 +120,8 @@ def room_for(outline: Outline, optimizer: Any) -> list[torch.Tensor]:
             tensors.append(own)
         else:
             order = slot.dimension_order
-            fresh = torch.empty([slot.shape[one] for one in order], dtype=dtype, device=device)
-            tensors.append(fresh.permute([order.index(one) for one in range(len(order))]))
+            fresh = torch.empty([slot.shape[axis] for axis in order], dtype=dtype, device=device)
+            tensors.append(fresh.permute([order.index(number) for number in range(len(order))]))
     return tensors
 
 

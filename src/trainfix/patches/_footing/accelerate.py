@@ -43,8 +43,10 @@ def _with_note(original: Original, output_dir: Any, *args: Any, **kwargs: Any) -
 
     result, accelerator = original(output_dir, *args, **kwargs), _acting.get()
     if accelerator is not None and _writes(accelerator):
-        shared = [getattr(one, "synchronized_generator", None) for one in _loaders_of(accelerator)]
-        seeds = [one and one.initial_seed() for one in shared]
+        shared = [
+            getattr(loader, "synchronized_generator", None) for loader in _loaders_of(accelerator)
+        ]
+        seeds = [generator and generator.initial_seed() for generator in shared]
         files.write(output_dir, {**footing.note(accelerator), "seeds": seeds}, _sealed(output_dir))
     return result
 
@@ -54,7 +56,9 @@ def _taking_up_the_note(original: Original, input_dir: Any, *args: Any, **kwargs
 
     accelerator = _acting.get()
     if accelerator is not None:
-        optimizers = [getattr(one, "optimizer", None) for one in accelerator._optimizers]
+        optimizers = [
+            getattr(optimizer, "optimizer", None) for optimizer in accelerator._optimizers
+        ]
         loaders = _loaders_of(accelerator)
         owners = (accelerator, *loaders, *map(_collator_of, loaders), *optimizers)
         note = _resumed[accelerator] = files.resume(input_dir, _sealed(input_dir), *owners)

@@ -41,7 +41,7 @@ def _from_the_scheduler(original: Original, self: Any, sd: Any) -> Any:
 def _from_the_shards(
     original: Original, self: Any, state_dict_list: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    shards = [one for one in state_dict_list or () if one]  # a rank may read only its own
+    shards = [state for state in state_dict_list or () if state]  # a rank may read only its own
     if shards and kwargs.get("load_optimizer_states", True):
         footing.resume(shards[0].get(KEY), self)
     return original(self, state_dict_list, *args, **kwargs)

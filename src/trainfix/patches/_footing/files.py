@@ -50,7 +50,7 @@ def from_record(path: Path) -> dict[str, Any] | None:
 
     with contextlib.suppress(OSError, TrainfixError):
         entries = record.read(path)["patches"]
-        return footing.note_of({one["id"]: one["state"] == APPLIED for one in entries})
+        return footing.note_of({entry["id"]: entry["state"] == APPLIED for entry in entries})
     return None
 
 

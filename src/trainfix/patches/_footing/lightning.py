@@ -10,7 +10,7 @@ from typing import Any, Mapping
 
 from trainfix.core import footing
 from trainfix.core.declaration import Original, Patch
-from trainfix.patches._lightning import Package
+from trainfix.patches.lightning._package import Package
 
 KEY = "trainfix"
 _resumed: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()

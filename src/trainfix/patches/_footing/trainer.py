@@ -67,8 +67,8 @@ def _state_in(folder: Any) -> Any:
 
 def _sealed(state: Mapping[str, Any]) -> bytes:
     """Not all of it: people edit that file, to save at other intervals or to empty its log."""
-    logged = [one for one in state.get("log_history") or () if isinstance(one, Mapping)]
-    losses = [one["loss"] for one in logged if "loss" in one]
+    logged = [entry for entry in state.get("log_history") or () if isinstance(entry, Mapping)]
+    losses = [entry["loss"] for entry in logged if "loss" in entry]
     place = [*map(state.get, ("global_step", "epoch", "total_flos")), losses[-1:]]
     # An editor may write 1.0 as 1.
     return json.dumps(json.loads(json.dumps(place, default=str), parse_int=float)).encode()

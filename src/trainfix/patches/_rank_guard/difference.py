@@ -16,11 +16,13 @@ class History(NamedTuple):
     latest: Sequence[Event]
 
 
-def between(one: History, other: History) -> str | None:
+def between(first: History, other: History) -> str | None:
     """The first difference in the part that both hold."""
-    one, other = sorted((one, other))
-    start = max(each.length - len(each.latest) for each in (one, other))
-    ours, theirs = (each.latest[start - each.length + len(each.latest) :] for each in (one, other))
+    first, other = sorted((first, other))
+    start = max(each.length - len(each.latest) for each in (first, other))
+    ours, theirs = (
+        each.latest[start - each.length + len(each.latest) :] for each in (first, other)
+    )
     for (does, names), (also_does, others) in zip(ours, theirs):
         if does == also_does and list(names) == list(others):
             continue
@@ -29,14 +31,14 @@ def between(one: History, other: History) -> str | None:
             here, there = (
                 _listed([n for n in each if n not in shared]) for each in (names, others)
             )
-            return f"rank {one.rank} {does}{here}, where rank {other.rank} {also_does}{there}"
+            return f"rank {first.rank} {does}{here}, where rank {other.rank} {also_does}{there}"
         extra = set(names) ^ set(others)
         if extra:
-            having, lacking = (one, other) if extra <= set(names) else (other, one)
+            having, lacking = (first, other) if extra <= set(names) else (other, first)
             listed = _listed(sorted(extra))
             return f"rank {having.rank} {does}{listed}, where rank {lacking.rank} does not"
         moved = _listed([name for name, its in zip(names, others) if name != its])
-        return f"rank {one.rank} {does}{moved} in another order than rank {other.rank}"
+        return f"rank {first.rank} {does}{moved} in another order than rank {other.rank}"
     return None
 
 

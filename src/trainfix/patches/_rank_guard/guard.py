@@ -9,13 +9,17 @@ import weakref
 from functools import partial
 from typing import Any, Iterator, Sequence
 
+from trainfix.core.bug import RaisedElsewhere
 from trainfix.core.declaration import Patch
 from trainfix.core.errors import TrainfixError
 from trainfix.core.log import say
 from trainfix.patches._rank_guard import difference
 from trainfix.patches._rank_guard.trace import Trace
 
-BACKEND_ERRORS = ["op.preamble.length <= op.nbytes", "Received data size doesn't match"]
+BACKEND_ERRORS = [
+    RaisedElsewhere("op.preamble.length <= op.nbytes"),
+    RaisedElsewhere("Received data size doesn't match"),
+]
 UNPATCHED = "ranks that used different layers would have exchanged the wrong tensors, or hung."
 LIMITS = (
     "Each optimizer step on several ranks pays one all-reduce of eight bytes, and a device sync. "
@@ -48,10 +52,12 @@ class Guard:
         if whole is None:
             return
         members = set(whole.ranks)
-        traces = [one for ranks, one in sorted(self._here().items()) if members.issuperset(ranks)]
+        traces = [
+            history for ranks, history in sorted(self._here().items()) if members.issuperset(ranks)
+        ]
         for trace in traces:
             self._refuse(trace.add(difference.STEP), remedy)
-        total = torch.tensor([sum(one.balance() for one in traces)], device=device)
+        total = torch.tensor([sum(trace.balance() for trace in traces)], device=device)
         with self.naming_the_cause(remedy):
             torch.distributed.all_reduce(total, group=_or_world(group))
         if total.tolist() != [0]:
@@ -91,7 +97,7 @@ class Guard:
         return self._traces.setdefault(_or_world(None), {})
 
     def _every_trace(self) -> list[Trace]:
-        return [one for traces in self._traces.values() for one in traces.values()]
+        return [trace for traces in self._traces.values() for trace in traces.values()]
 
     def _refuse(self, found: str | None, remedy: str) -> None:
         if found:
@@ -119,7 +125,9 @@ def _difference_in(group: Any, traces: Sequence[Trace]) -> str:
     import torch.distributed as dist
 
     everyones: list[Any] = [None] * dist.get_world_size(group)
-    dist.all_gather_object(everyones, {one.ranks: one.history() for one in traces}, group=group)
+    dist.all_gather_object(
+        everyones, {trace.ranks: trace.history() for trace in traces}, group=group
+    )
     firsts: dict[tuple[int, ...], difference.History] = {}
     for histories in everyones:
         for ranks, history in histories.items():

@@ -7,7 +7,7 @@ import inspect
 import sys
 from typing import Any, Callable, ContextManager, Iterator
 
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 NO_SYNC = "accelerate.accelerator:Accelerator.no_sync"
 TRAINERS_LOOP = "_inner_training_loop"  # in any module: projects copy it into their subclasses
@@ -67,7 +67,7 @@ def accumulating(
         return backward(loss, *args, **options)
 
     with contextlib.ExitStack() as held:
-        held.enter_context(lent(vars(engine), "backward", watch_backward))
+        held.enter_context(override_name(vars(engine), "backward", watch_backward))
         wrapper = getattr(accelerator, "deepspeed_engine_wrapped", None)
         if by_hand and not steps_after_every_backward() and wrapper and wrapper.engine is engine:
             held.enter_context(_without_steps(wrapper))
@@ -80,7 +80,7 @@ def _without_steps(wrapper: Any) -> ContextManager[None]:
     def only_accumulate(loss: Any, sync_gradients: bool = True, **options: Any) -> Any:
         return backward(loss, sync_gradients=False, **options)
 
-    return lent(vars(wrapper), "backward", only_accumulate)
+    return override_name(vars(wrapper), "backward", only_accumulate)
 
 
 def _disagrees_with_the_caller(engine: Any) -> bool:

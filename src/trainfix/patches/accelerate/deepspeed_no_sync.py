@@ -3,6 +3,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.accelerate import _no_sync
 from trainfix.patches.accelerate._no_sync import NO_SYNC
@@ -16,6 +17,8 @@ patch = Patch(
     fix="Leaves accumulation to an engine that is configured for it, as before 0.16.",
     affects=releases("accelerate", since="0.10", fixed="1.9")
     & releases("deepspeed", since="0.16.0"),
+    meets=common("DeepSpeed with accumulation", Trait.DEEPSPEED),
+    default_since="0.1.0",
     errors=[
         "no_sync context manager is incompatible with gradient partitioning",
         "It is illegal to call Engine.step() inside no_sync context manager",

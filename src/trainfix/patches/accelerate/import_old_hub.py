@@ -3,8 +3,9 @@ from __future__ import annotations
 import importlib
 from typing import Any, Iterator
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 SPLIT = "split_torch_state_dict_into_shards"
 
@@ -18,6 +19,8 @@ patch = Patch(
     "does not call that.",
     affects=releases("accelerate", since="0.32", fixed="1.13")
     & releases("huggingface_hub", fixed="0.21"),
+    meets=common("any import of accelerate"),
+    default_since="0.1.0",
     errors=[f"cannot import name '{SPLIT}' from 'huggingface_hub'"],
     limits="`Accelerator.save_model` raises an error that says to install accelerate 0.31.",
     fingerprint=Fingerprint(
@@ -34,11 +37,11 @@ def unavailable(*args: Any, **kwargs: Any) -> None:
 
 
 @patch.around_import("accelerate.accelerator")
-def lend_the_name() -> Iterator[None]:
+def supply_the_name() -> Iterator[None]:
     hub = importlib.import_module("huggingface_hub")
     if hasattr(hub, SPLIT):
         yield
     else:
         patch.trigger()
-        with lent(vars(hub), SPLIT, unavailable):
+        with override_name(vars(hub), SPLIT, unavailable):
             yield

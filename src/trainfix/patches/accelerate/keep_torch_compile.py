@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import RaisedElsewhere, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 UNWRAP = "accelerate.accelerator:Accelerator.unwrap_model"
@@ -13,7 +14,11 @@ patch = Patch(
     cause="It passes `keep_torch_compile` to `unwrap_model`, yet allows releases that lack it.",
     fix="Accepts the argument, and takes off `torch.compile`'s wrapper if asked to.",
     affects=releases("accelerate", fixed="1.3") & releases("transformers", since="4.52"),
-    errors=["unwrap_model() got an unexpected keyword argument 'keep_torch_compile'"],
+    meets=common("any Trainer"),
+    default_since="0.4.0",
+    errors=[
+        RaisedElsewhere("unwrap_model() got an unexpected keyword argument 'keep_torch_compile'")
+    ],
     fingerprint=Fingerprint(UNWRAP, digests=["ce4c402144a7"]),
 )
 

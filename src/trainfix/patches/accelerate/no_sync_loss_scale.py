@@ -3,7 +3,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.accelerate import _no_sync
 from trainfix.patches.accelerate._no_sync import NO_SYNC
 
@@ -17,6 +19,11 @@ patch = Patch(
     "an `accelerator.no_sync` of your own, under any stage, it keeps the engine from stepping.",
     affects=releases("accelerate", since="1.8")
     & releases("deepspeed", since="0.16.0", fixed="0.18.3"),
+    meets=occasional(
+        "accumulate() under ZeRO-0 or ZeRO-1", Trait.ZERO0 | Trait.ZERO1, Trait.ACCUMULATION
+    ),
+    shows_as=[FindingKind.ENGINE_WEIGHT, FindingKind.UNDIVIDED],
+    default_since="0.1.0",
     unpatched="the gradients of every micro-batch but the last were too large, by a factor of "
     "the accumulation steps; or ZeRO-2 or ZeRO-3 took a step inside `no_sync`.",
     limits="Outside `no_sync` and `accumulate`, each `accelerator.backward` takes a step, as it "
@@ -28,7 +35,11 @@ patch = Patch(
         digests=["f479d80467ac", "9f3f28cac057", "45c27a1c0140", "55d43ca82824", "180278d9ae5d"],
     ),
 )
-IGNORES_NO_SYNC_FROM_ZERO_2 = releases("accelerate", since="1.9")
+IGNORES_NO_SYNC_FROM_ZERO_2 = releases(
+    "accelerate",
+    since=Edge("1.9", "accelerate.accelerator:Accelerator.no_sync", text="zero_stage < 2"),
+)
+patch.asks(IGNORES_NO_SYNC_FROM_ZERO_2)
 
 
 @patch.wrap(NO_SYNC)

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 WRAPPER = "accelerate.optimizer:AcceleratedOptimizer"
@@ -15,6 +16,8 @@ patch = Patch(
     fix="Passes the call on only to an optimizer that takes it, even from inside DeepSpeed's.",
     affects=releases("accelerate", since="0.30", fixed="0.34")
     & releases("transformers", since="4.45"),
+    meets=common("any Trainer"),
+    default_since="0.1.0",
     errors=["object has no attribute 'train'", "object has no attribute 'eval'"],
     links=["https://github.com/huggingface/transformers/issues/33620"],
     fingerprint=Fingerprint(f"{WRAPPER}.train", digests=["7df3748b212a"]),

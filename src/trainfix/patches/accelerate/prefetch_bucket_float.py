@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches import _prefetch_bucket
 
@@ -12,6 +13,8 @@ patch = Patch(
     cause=_prefetch_bucket.CAUSE,
     fix=_prefetch_bucket.FIX,
     affects=releases("accelerate", since="0.10", fixed="0.31") & _prefetch_bucket.REJECTS_FRACTIONS,
+    meets=common('DeepSpeed with an "auto" prefetch size', Trait.DEEPSPEED),
+    default_since="0.1.0",
     errors=[_prefetch_bucket.ERROR],
     links=[_prefetch_bucket.LINK],
     fingerprint=Fingerprint(

@@ -3,10 +3,19 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 LOADERS = "accelerate.data_loader"
-REACHES_INNER_SAMPLER = releases("accelerate", since="1.7")
+REACHES_INNER_SAMPLER = releases(
+    "accelerate",
+    since=Edge(
+        "1.7",
+        "accelerate.data_loader:DataLoaderShard.set_epoch",
+        text=r"batch_sampler\.batch_sampler",
+    ),
+)
 
 patch = Patch(
     "accelerate-resume-epoch",
@@ -16,6 +25,8 @@ patch = Patch(
     "with `set_epoch`, such as a stream, and from 1.7 to Trainer's sampler too.",
     fix="The new loader starts with the epoch of the one that it was made from.",
     affects=releases("accelerate", since="0.24", fixed="1.15"),
+    meets=common("a resume in mid-epoch"),
+    default_since="0.4.0",
     links=[
         "https://github.com/huggingface/transformers/issues/40690",
         "https://github.com/huggingface/accelerate/issues/4071",
@@ -27,6 +38,7 @@ patch = Patch(
         f"{LOADERS}:skip_first_batches", digests=["28ec6afc3764", "d593964fb7cc"]
     ),
 )
+patch.asks(REACHES_INNER_SAMPLER)
 _corrected: weakref.WeakSet[Any] = weakref.WeakSet()  # unless the caller yet sets their epoch
 # The epoch that a pass left each loader at. A script may since have gone back to a checkpoint.
 _counted: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
@@ -75,4 +87,4 @@ def _passes_epoch_on(loader: Any) -> bool:
     told = [dataset, getattr(batches, "sampler", None)]
     if isinstance(loader, DataLoaderShard) and REACHES_INNER_SAMPLER.covers_installed():
         told.append(getattr(getattr(batches, "batch_sampler", None), "sampler", None))
-    return any(hasattr(one, "set_epoch") for one in told)
+    return any(hasattr(holder, "set_epoch") for holder in told)

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import accelerate as states
@@ -19,6 +20,11 @@ patch = Patch(
     "that lies one level deeper, and its `set_epoch` is never called.",
     fix="Calls it, as on one rank.",
     affects=releases("accelerate", since="0.24", fixed="1.7"),
+    meets=occasional(
+        "your own sampler on several ranks", Trait.RANKS, Trait.ACCELERATE | Trait.TRANSFORMERS
+    ),
+    shows_as=[FindingKind.SAME_ORDER],
+    default_since="0.6.0",
     links=["https://github.com/huggingface/accelerate/pull/3556"],
     footing=ORDER,
     unpatched="the sampler was never told the epoch.",

@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import accelerate as states
@@ -17,6 +18,8 @@ patch = Patch(
     fix="Gives it one with the first rank's seed, as later releases do. That takes one broadcast "
     "when the loader is prepared.",
     affects=releases("accelerate", since="0.24", fixed="0.25"),
+    meets=common("shuffled data on several ranks", Trait.RANKS),
+    default_since="0.6.0",
     footing=ORDER,
     unpatched="every seed gave the same order of data.",
     limits="A job that sets no seed is left alone, and so is a loader with a generator. Every "

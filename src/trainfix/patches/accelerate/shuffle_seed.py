@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import accelerate as states
@@ -19,6 +20,8 @@ patch = Patch(
     fix="Seeds it with torch's own seed, and draws no random number.",
     affects=releases("accelerate", since="0.14", fixed="0.24")
     | releases("accelerate", since="0.30", fixed="1.6"),
+    meets=common("shuffled data on several ranks", Trait.RANKS),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/accelerate/issues/3398"],
     footing=ORDER,
     unpatched="every seed gave the same order of data.",
@@ -40,10 +43,14 @@ _unseeded: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 def note_the_generator(original: Original, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
     import torch
 
-    bare = [one for one in samplers_of(dataloader) if getattr(one, "generator", True) is None]
+    bare = [
+        sampler
+        for sampler in samplers_of(dataloader)
+        if getattr(sampler, "generator", True) is None
+    ]
     prepared = original(dataloader, *args, **kwargs)
     generator = getattr(prepared, "synchronized_generator", None)
-    if generator is None or not any(one.generator is generator for one in bare):
+    if generator is None or not any(sampler.generator is generator for sampler in bare):
         return prepared
     # Ranks may have seeds of their own. Then only the broadcast keeps their shares apart.
     is_alone = not (torch.distributed.is_available() and torch.distributed.is_initialized())
@@ -58,7 +65,7 @@ def seed_before_the_first_draw(original: Original, self: Any) -> Any:
     import torch
 
     generator = self.synchronized_generator  # a loader that skips batches shares it
-    for loader in [one for one in _unseeded if one.synchronized_generator is generator]:
+    for loader in [loader for loader in _unseeded if loader.synchronized_generator is generator]:
         seed = _seed_for(loader, _unseeded.pop(loader), torch.initial_seed())
         is_untouched = generator.initial_seed() == torch.Generator().initial_seed()
         if is_untouched and seed is not None and patch.corrects(loader):

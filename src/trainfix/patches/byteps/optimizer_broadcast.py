@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.byteps._library import NEWEST
 
@@ -17,6 +18,8 @@ patch = Patch(
     fix="The root describes its state, and the other ranks take that layout, with no step. Tensors "
     "travel as their exact bytes, through buffers of at most 16 MB.",
     affects=releases("byteps", since="0.2.0", open_through=NEWEST, untested_since="0"),
+    meets=common("broadcast_optimizer_state()"),
+    default_since="0.1.0",
     errors=["must be real number, not NoneType", "param_state = state_dict['state'][pid]"],
     links=["https://github.com/bytedance/byteps/issues/363"],
     unpatched="broadcast_optimizer_state took a stray optimizer step, rounded the options to "

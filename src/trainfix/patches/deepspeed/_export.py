@@ -6,7 +6,7 @@ import contextlib
 import sys
 from typing import Any, Callable, Iterable, Iterator
 
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 EXPORT = "deepspeed.utils.zero_to_fp32"
 ASSEMBLE = f"{EXPORT}:_get_fp32_state_dict_from_zero_checkpoint"
@@ -38,7 +38,7 @@ def picking(pick: Callable[[Any], Any]) -> Iterator[list[Any]]:
     """A list that gets `pick` of the first model state, which is the one that the export uses."""
     names = vars(sys.modules[EXPORT])
     watched = _WatchedTorch(names["torch"], pick)
-    with lent(names, "torch", watched):
+    with override_name(names, "torch", watched):
         yield watched.picked
 
 
@@ -46,9 +46,9 @@ def tensors_in(saved: Any) -> dict[str, Any]:
     import torch
 
     return {
-        name: one
-        for name, one in (saved.get("module") or {}).items()
-        if torch.is_tensor(one) and not one.is_sparse and not name.endswith("_extra_state")
+        name: tensor
+        for name, tensor in (saved.get("module") or {}).items()
+        if torch.is_tensor(tensor) and not tensor.is_sparse and not name.endswith("_extra_state")
     }
 
 
@@ -70,4 +70,4 @@ def left_out(saved: Any, trained: Iterable[str]) -> dict[str, Any]:
     # By place: a second name of a trained weight would overwrite it with a rounded copy.
     exported = names.union(saved.get("buffer_names", ())).intersection(tensors)
     places = {place_of(tensors[name]) for name in exported}
-    return {name: one for name, one in tensors.items() if place_of(one) not in places}
+    return {name: tensor for name, tensor in tensors.items() if place_of(tensor) not in places}

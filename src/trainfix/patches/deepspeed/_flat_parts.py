@@ -38,7 +38,7 @@ def _in_one_partition(zero: Any, master: Any, ids: AbstractSet[int]) -> Iterator
         if masters[at] is not master:
             continue
         working = partitions[at][torch.distributed.get_rank(sharers_of(zero, at))]
-        for param in (one for one in params if id(one) in ids):
+        for param in (parameter for parameter in params if id(parameter) in ids):
             # By its place in the flat buffer, as a group may be flattened in another order.
             start = param.storage_offset() - working.storage_offset()
             part = slice(max(start, 0), max(start + param.numel(), 0))

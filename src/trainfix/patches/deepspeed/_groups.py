@@ -19,7 +19,9 @@ class AllGroups:
 
     def note_removals(self) -> bool:
         kept = {id(group) for group in self.optimizer.param_groups}
-        self._removed = {at: one for at, one in enumerate(self._groups) if id(one) not in kept}
+        self._removed = {
+            at: group for at, group in enumerate(self._groups) if id(group) not in kept
+        }
         return bool(self._removed)
 
     @property
@@ -73,5 +75,9 @@ def schedulers_of(optimizer: Any, known: Any) -> list[Any]:
         lr_scheduler.ReduceLROnPlateau,
         *(getattr(lr_schedules, name) for name in lr_schedules.VALID_LR_SCHEDULES),
     )
-    found = [one for one in gc.get_objects() if issubclass(type(one), kinds) and one is not known]
-    return [one for one in (known, *found) if getattr(one, "optimizer", None) is optimizer]
+    found = [
+        candidate
+        for candidate in gc.get_objects()
+        if issubclass(type(candidate), kinds) and candidate is not known
+    ]
+    return [holder for holder in (known, *found) if getattr(holder, "optimizer", None) is optimizer]

@@ -53,7 +53,7 @@ def reduce_in_one_order(
             return
         notice(self, held_back.pop(self, []))
         for group, params in enumerate(trained_groups(self)):
-            for param in (one for one in params if one.requires_grad):
+            for param in (parameter for parameter in params if parameter.requires_grad):
                 if gradient_of(self, param) is None:
                     give_zero_gradient(self, param)
                 self.reduce_independent_p_g_buckets_and_remove_grads(param, group)

@@ -38,14 +38,18 @@ def missed_by(before: Collection[str], added: Collection[Patch]) -> list[Patch] 
         history = _histories.setdefault(engine, _History(before))
         position = engine.micro_steps, getattr(engine.optimizer, "micro_step_id", None)
         history.last_at.update(dict.fromkeys(before, position))
-        new = [one.id for one in added if history.last_at.get(one.id) != position]
+        new = [patch.id for patch in added if history.last_at.get(patch.id) != position]
         history.came_at.update(dict.fromkeys(new, engine.micro_steps))
         if new and _is_in_mid_step(engine):
             history.sits_out.update(dict.fromkeys(new, engine.global_steps))
         late += [patch for patch in added if patch.id not in history.built_under]
     if not late:
         return None
-    return [one for one in added if one in late and any(_SETS_UP.search(h.path) for h in one.hooks)]
+    return [
+        patch
+        for patch in added
+        if patch in late and any(_SETS_UP.search(h.path) for h in patch.hooks)
+    ]
 
 
 def came_in_this_micro_batch(patch: Patch, engine: Any) -> bool:
@@ -76,5 +80,5 @@ def _engines() -> list[Any]:
     kind = getattr(sys.modules.get("deepspeed.runtime.engine"), "DeepSpeedEngine", None)
     if kind is None or not sys.modules["torch"].distributed.is_initialized():
         return []  # spares the search of the heap
-    found = [one for one in gc.get_objects() if issubclass(type(one), kind)]
+    found = [candidate for candidate in gc.get_objects() if issubclass(type(candidate), kind)]
     return [engine for engine in found if {"micro_steps", "optimizer"} <= vars(engine).keys()]

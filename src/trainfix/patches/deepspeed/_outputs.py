@@ -65,7 +65,7 @@ _by_engine: weakref.WeakKeyDictionary[Any, Outputs] = weakref.WeakKeyDictionary(
 
 
 def other_engines(outputs: Outputs) -> list[Outputs]:
-    return [one for one in _by_engine.values() if one is not outputs]
+    return [other for other in _by_engine.values() if other is not outputs]
 
 
 def outputs_of(engine: Any) -> Outputs:

@@ -71,7 +71,7 @@ def reach_of(edges: list[Edge]) -> Reach:
             weights.add(id(node.variable))
         elif hasattr(node, "run_function"):
             checkpoints.append(node._sequence_nr())
-        below = {one for one in node.next_functions if one[0] is not None} - seen
+        below = {function for function in node.next_functions if function[0] is not None} - seen
         seen |= below
         queue += below
     hides = bool(met and checkpoints) and min(checkpoints) < min(met)
@@ -102,7 +102,7 @@ def terms_of(loss: Edge, engine: Any) -> Iterator[Edge]:
             yield term
         elif node not in seen:
             seen.add(node)
-            queue += [one for one in node.next_functions if one[0] is not None]
+            queue += [function for function in node.next_functions if function[0] is not None]
 
 
 def _only_scales(node: Any) -> bool:

@@ -74,7 +74,7 @@ def join_remaining_norms(optimizer: Any, missing: int) -> None:
     def extended(group_norm: Any) -> Any:
         def with_the_rest(*args: Any, **kwargs: Any) -> Any:
             norm = group_norm(*args, **kwargs)
-            if not any(one is optimizer.params_in_partition[-1] for one in args):
+            if not any(argument is optimizer.params_in_partition[-1] for argument in args):
                 return norm
             rest = torch.zeros(missing, 1, dtype=torch.float32, device=_device.current())
             for square in rest:

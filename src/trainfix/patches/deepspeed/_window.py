@@ -13,13 +13,17 @@ from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
 
 from trainfix.core import sites
 from trainfix.core.declaration import Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import warn
 from trainfix.core.hooks import Wrap
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._targets import ENGINE
-from trainfix.patches.deepspeed._zero import at_boundary, pretending, trained_groups
+from trainfix.patches.deepspeed._zero import at_boundary, trained_groups
 
 FRAGMENTS = "deepspeed.utils.tensor_fragment"
-SETS_GRADIENTS = releases("deepspeed", since="0.15.3")
+SETS_GRADIENTS = releases(
+    "deepspeed", since=Edge("0.15.3", "deepspeed.utils.tensor_fragment:safe_set_full_grad")
+)
 DISCARDS = (
     "It sees a batch thrown away by `zero_grad()` on the engine, either optimizer or the whole "
     "model: not on a part of the model, inside `torch.compile`, or by `weight.grad = None`. To "
@@ -93,7 +97,7 @@ class Window:
             return True
         if optimizer.dtype == torch.float16:  # the step must see an overflow, and is then skipped
             return False
-        sums = [one.sum(dtype=torch.float32) for one in self.rescued(optimizer)]
+        sums = [gradient.sum(dtype=torch.float32) for gradient in self.rescued(optimizer)]
         return bool(sums) and not torch.stack(sums).isfinite().all()
 
     def end_pass(self, last: bool) -> None:
@@ -163,7 +167,7 @@ class Windows(Generic[_Kind]):
     def _finish_pass(self, original: Original, optimizer: Any) -> None:
         self.in_pass(optimizer)
         window = self._windows[optimizer]
-        with pretending(window, in_deepspeed=True):
+        with override_attributes(window, in_deepspeed=True):
             original(optimizer)
         window.end_pass(last=at_boundary(optimizer))
 
@@ -210,7 +214,7 @@ class Windows(Generic[_Kind]):
     def _step_engine(self, original: Original, engine: Any, *args: Any, **kw: Any) -> Any:
         for window in self._of_engine(engine):
             window.stepped = True
-            with pretending(window, in_deepspeed=True):
+            with override_attributes(window, in_deepspeed=True):
                 return original(engine, *args, **kw)
         return original(engine, *args, **kw)
 
@@ -221,7 +225,9 @@ class Windows(Generic[_Kind]):
         return result
 
     def _of_engine(self, engine: Any) -> list[_Kind]:
-        return [window for one, window in self._windows.items() if one is engine.optimizer]
+        return [
+            window for optimizer, window in self._windows.items() if optimizer is engine.optimizer
+        ]
 
     def _read(self, original: Original, param: Any) -> Any:
         for window in self._windows.values():

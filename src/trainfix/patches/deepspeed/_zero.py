@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any, Callable, Iterator, Sequence, TypeVar
+from typing import Any, Callable, Sequence, TypeVar
 
 from trainfix.core.declaration import Patch, releases
 from trainfix.core.gate import Gate
-from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import OLD_ZERO_2, OPTIMIZER_MOVED, ZERO_1_AND_2
 
 _Fix = TypeVar("_Fix", bound=Callable[..., Any])
 _HOMES = {
-    OLD_ZERO_2: releases("deepspeed", fixed="0.5.9"),
-    ZERO_1_AND_2: releases("deepspeed", since="0.5.9"),
+    OLD_ZERO_2: releases("deepspeed", fixed=OPTIMIZER_MOVED),
+    ZERO_1_AND_2: releases("deepspeed", since=OPTIMIZER_MOVED),
 }
 
 
@@ -39,19 +38,6 @@ def at_boundary(optimizer: Any) -> bool:
     """Whether this is the last micro-batch of a step. The flag became a method in 0.19.5."""
     flag = optimizer.is_gradient_accumulation_boundary
     return bool(flag() if callable(flag) else flag)
-
-
-@contextlib.contextmanager
-def pretending(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Send DeepSpeed's own code down another branch, by changing what it tests for a while."""
-    real = {name: getattr(owner, name) for name in attributes}
-    for name, value in attributes.items():
-        setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        for name, value in real.items():
-            setattr(owner, name, value)
 
 
 def has_peers(optimizer: Any, group: int | None = None) -> bool:

@@ -4,11 +4,12 @@ import contextlib
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._late import came_in_mid_step, came_in_this_micro_batch
 from trainfix.patches.deepspeed._outputs import Edge, Outputs, other_engines, outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-accumulation-scaling",
@@ -20,6 +21,9 @@ patch = Patch(
     fix="Unless every path from the loss to a weight passes exactly one hook, divides the loss "
     "instead.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.19.6"),
+    meets=common("accumulation, with logits returned", Trait.DEEPSPEED, Trait.ACCUMULATION),
+    shows_as=[FindingKind.ENGINE_WEIGHT, FindingKind.DIVIDED_TWICE, FindingKind.MISCOUNTED],
+    default_since="0.1.0",
     unpatched="gradients were divided by the accumulation steps twice, or some not at all.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/8224"],
     needs=["deepspeed-tensor-backward-scaling"],  # which marks the outputs, and owns their hooks
@@ -45,7 +49,7 @@ def divide_exactly_once(
             return original(self, loss, retain_graph, scale_wrt_gas)
         patch.trigger()
         for each in (outputs, *other_engines(outputs)):
-            undo.enter_context(pretending(each, loss_is_divided=True))
+            undo.enter_context(override_attributes(each, loss_is_divided=True))
         # The hooks go on reading it, in a later `loss.backward()`.
         undo.callback(setattr, self, "_scale_wrt_gas", True)
         return original(self, loss / steps, retain_graph, False)
@@ -82,7 +86,11 @@ def _bypasses(engine: Any, outputs: Outputs, loss: Any) -> list[tuple[Any, int]]
         elif hasattr(node, "run_function") and not divided:  # a checkpoint hides its weights
             return None
         elif not hooks:
-            queue += [(node, one, divided) for one in node.next_functions if one[0] is not None]
+            queue += [
+                (node, function, divided)
+                for function in node.next_functions
+                if function[0] is not None
+            ]
     return _turnings(takers, hooked) if hooked else None
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK
@@ -18,6 +19,8 @@ patch = Patch(
     "also in a pass that accumulates nothing. That spoils a gradient penalty, or an attack.",
     fix="Lets the gradient through whole in a pass that adds to none of the engine's weights.",
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
+    meets=rare("autograd.grad with accumulation", Trait.DEEPSPEED, Trait.ACCUMULATION),
+    default_since="0.6.0",
     unpatched="what `torch.autograd.grad` returned was divided by the accumulation steps.",
     limits="If you multiply the result by the accumulation steps yourself, turn this patch off.",
     fingerprint=Fingerprint(

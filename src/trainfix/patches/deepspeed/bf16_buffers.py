@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -15,6 +16,7 @@ patch = Patch(
     fix="Puts the buffers back as they were, except for BatchNorm's and InstanceNorm's statistics, "
     "which some kernels want in their weights' type.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.2", untested_since="0"),
+    meets=common("half precision with float32 buffers", Trait.DEEPSPEED, Trait.HALF),
     default=False,
     watches=True,
     unpatched="float32 buffers were rounded to half precision.",

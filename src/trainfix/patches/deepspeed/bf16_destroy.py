@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Traceback, Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 DESTROY = "deepspeed.runtime.bf16_optimizer:BF16_Optimizer.destroy"
@@ -14,6 +15,9 @@ patch = Patch(
     "that stands in for a missing optimizer.",
     fix="Skips the optimizer's part, which has nothing to release. The engine's part still runs.",
     affects=releases("deepspeed", since="0.14.5", fixed="0.18.4"),
+    meets=rare("destroying a bf16 reference model", Trait.DEEPSPEED, Trait.BF16),
+    traceback=Traceback(through=r"in destroy\b"),
+    default_since="0.1.0",
     errors=["IndexError: list index out of range"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7752"],
     fingerprint=Fingerprint(DESTROY, digests=["9d023cb6a54f"]),

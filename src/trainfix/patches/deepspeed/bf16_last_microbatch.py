@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ENGINE
 from trainfix.patches.deepspeed._zero import has_peers
@@ -14,6 +15,14 @@ patch = Patch(
     "them. Without accumulation that is the whole gradient.",
     fix="Adds the micro-batch first.",
     affects=releases("deepspeed", since="0.18.5", fixed="0.19.0"),
+    meets=rare(
+        "ZeRO-1, bf16, float32 accumulation",
+        Trait.ZERO0 | Trait.ZERO1,
+        Trait.BF16,
+        Trait.ZERO0 | Trait.FP32_SUM,
+    ),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
     unpatched="each rank stepped its share of the weights with its own last micro-batch only.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7985"],
     fingerprint=Fingerprint(

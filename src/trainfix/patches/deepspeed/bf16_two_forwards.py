@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import BF16_OPTIMIZER
@@ -18,6 +19,14 @@ patch = Patch(
     "a later call used, or that lie in a reentrant checkpoint.",
     fix="Clears them once in each pass of autograd.",
     affects=releases("deepspeed", since="0.18.5", open_through=NEWEST),
+    meets=rare(
+        "ZeRO-1, bf16, two forward calls",
+        Trait.ZERO0 | Trait.ZERO1,
+        Trait.BF16,
+        Trait.ZERO0 | Trait.FP32_SUM,
+    ),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.4.0",
     unpatched="a loss from several forward calls lost part of its gradient.",
     fingerprint=Fingerprint(BEGIN, digests=["4f683533699d"]),
 )

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
 from trainfix.patches.deepspeed._targets import ENGINE
@@ -16,6 +17,15 @@ patch = Patch(
     "it took before that. Only the pipeline engine reduces the sums.",
     fix="Reduces the sums, as the pipeline engine does.",
     affects=releases("deepspeed", since="0.7.6", fixed="0.13.3", untested_since="0.6.2"),
+    meets=occasional(
+        "ZeRO-0 or 1, bf16, float32 accumulation",
+        Trait.ZERO0 | Trait.ZERO1,
+        Trait.BF16,
+        Trait.ZERO0 | Trait.FP32_SUM,
+        Trait.RANKS,
+    ),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.2.0",
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     limits="These releases cannot reduce the sums of a mixture of experts, so the patch raises an "
     "error for one. Use ZeRO-2.",

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 
 RATIO = "deepspeed.runtime.lr_schedules:WarmupCosineLR.get_lr_ratio"
@@ -14,6 +15,8 @@ patch = Patch(
     "divides by zero.",
     fix="Stays at `cos_min_ratio` from then on.",
     affects=releases("deepspeed", since="0.12.3", fixed="0.19.3"),
+    meets=rare("WarmupCosineLR past its last step", Trait.DEEPSPEED, Trait.WARMUP),
+    default_since="0.4.0",
     errors=["in get_lr_ratio"],
     unpatched="the learning rate rose again after `total_num_steps`.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8142"],

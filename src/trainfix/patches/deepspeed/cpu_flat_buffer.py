@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 
@@ -13,6 +14,8 @@ patch = Patch(
     "gloo may not write into views of it.",
     fix="Detaches the buffer.",
     affects=releases("deepspeed", since="0.18.7", fixed="0.19.0"),
+    meets=rare("ZeRO-1 or 2 on CPUs", Trait.ZERO12),
+    default_since="0.1.0",
     errors=["is a view and is being modified inplace"],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7948"],
     fingerprint=Fingerprint(f"{ZERO_1_AND_2}.__init__", digests=["1ca1f201ad77", "e3b6199fdb4f"]),

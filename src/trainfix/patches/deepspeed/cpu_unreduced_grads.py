@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._in_order import reduce_in_one_order
@@ -19,6 +20,9 @@ patch = Patch(
     fix="Sorts them by dtype when no name matches. It reduces them after the backward pass, in "
     "one order, so that ranks on different layers do not turn this fault into a crash.",
     affects=releases("deepspeed", since="0.14.1", fixed="0.19.8", untested_since="0.9.3"),
+    meets=rare("ZeRO-1 or 2 on CPUs", Trait.ZERO12, Trait.RANKS),
+    shows_as=[FindingKind.UNREDUCED, FindingKind.FACTOR, FindingKind.DIFFERS],
+    default_since="0.1.0",
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     limits="Under ZeRO-2 each rank holds the whole model's gradients during a backward pass. With "
     "`contiguous_gradients` it does not, and the bug does not strike.",

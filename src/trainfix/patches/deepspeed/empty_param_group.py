@@ -3,11 +3,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from trainfix.core.bug import FindingKind, RaisedElsewhere, Trait, common
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._groups import VIEW, AllGroups, schedulers_of
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-empty-param-group",
@@ -18,7 +20,14 @@ patch = Patch(
     fix="Lets the scheduler go on seeing every original group. The optimizer and the checkpoint "
     "keep the layout that they have without the patch.",
     affects=releases("deepspeed", since="0.3.13", open_through=NEWEST),
-    errors=["zip() argument 2 is longer", "lr_lambdas, but got", "value for max_lr, got"],
+    meets=common("an empty parameter group, as in LoRA", Trait.DEEPSPEED),
+    shows_as=[FindingKind.MISALIGNED, FindingKind.OTHER_GROUP],
+    default_since="0.1.0",
+    errors=[
+        RaisedElsewhere("zip() argument 2 is longer"),
+        RaisedElsewhere("lr_lambdas, but got"),
+        RaisedElsewhere("value for max_lr, got"),
+    ],
     unpatched="the groups after an empty one followed another group's learning rate.",
     limits="Your own code that indexes `optimizer.param_groups` after `deepspeed.initialize`, or "
     "builds a scheduler only then, sees the shorter list.",
@@ -28,7 +37,8 @@ patch = Patch(
     ),
 )
 
-TORCH_CHECKS_LENGTHS = releases("torch", since="2.10")
+TORCH_CHECKS_LENGTHS = releases("torch", since=Edge("2.10"))
+patch.asks(TORCH_CHECKS_LENGTHS)
 SCALE_CURRENT_RATES = ("StepLR", "MultiStepLR", "ExponentialLR")  # so positions do not matter
 
 
@@ -74,7 +84,7 @@ def build_over_every_group(original: Original, self: Any, *args: Any) -> None:
     except (ValueError, IndexError):
         if view is None:
             raise
-        with pretending(view.optimizer, param_groups=view.param_groups):
+        with override_attributes(view.optimizer, param_groups=view.param_groups):
             original(self, *args)
         patch.trigger(changed_result=False)
         for scheduler in schedulers_of(view.optimizer, self.lr_scheduler):

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -15,6 +16,8 @@ patch = Patch(
     fix="When the config names an optimizer and the caller passes neither an optimizer nor "
     "parameters, passes the model's trainable parameters. `engine.quantizer` defaults to None.",
     affects=releases("deepspeed", since="0.3.10", fixed="0.7.4", untested_since="0"),
+    meets=occasional("initialize() without model_parameters", Trait.DEEPSPEED),
+    default_since="0.1.0",
     errors=[
         "'DeepSpeedEngine' object has no attribute 'quantizer'",
         "object has no attribute 'dp_process_group'",
@@ -78,4 +81,4 @@ def supply_parameters(original: Original, self: Any, model: Any) -> None:
         self.client_model_parameters = None
         if self.optimizer_name() is not None:
             patch.trigger()
-            parameters += [one for one in model.parameters() if one.requires_grad]
+            parameters += [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import Traceback, Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches import _weights_only
 from trainfix.patches.deepspeed._checkpoints import OWN_CLASSES, saved_by_deepspeed
@@ -16,6 +17,11 @@ patch = Patch(
     fix="Allows those classes, only inside these two engines' `load`. `weights_only` stays on.",
     affects=releases("deepspeed", since="0.17.1", open_through=NEWEST)
     & releases("torch", since="2.6"),
+    meets=rare("a resume with checkpoint.writer", Trait.DEEPSPEED, Trait.WRITER),
+    traceback=Traceback(
+        loader=r"(fast|decoupled)_checkpoint_engine\.py", allows=r"(deepspeed|numpy)\."
+    ),
+    default_since="0.1.0",
     errors=[_weights_only.REFUSAL],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/8500"],
     limits=OWN_CLASSES,

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Traceback, Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import TrainfixError
 from trainfix.patches.deepspeed._groups import VIEW
 from trainfix.patches.deepspeed._library import NEWEST
@@ -12,7 +14,7 @@ from trainfix.patches.deepspeed._peer_groups import (
     Notices,
     join_remaining_norms,
 )
-from trainfix.patches.deepspeed._targets import ENGINE, ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import BF16_OPTIMIZER_CAME, ENGINE, ZERO_1_AND_2, ZERO_3
 
 patch = Patch(
     "deepspeed-frozen-param-group",
@@ -24,6 +26,9 @@ patch = Patch(
     "A pipeline stage or tensor-parallel rank that is left with fewer groups than the others "
     "still joins in each of their gradient norms.",
     affects=releases("deepspeed", since="0.6.1", open_through=NEWEST, untested_since="0"),
+    meets=occasional("ZeRO with an all-frozen group", Trait.ZERO),
+    traceback=Traceback(through="deepspeed/runtime/"),
+    default_since="0.1.0",
     errors=[
         "list index out of range",
         "expected a non-empty list of Tensors",
@@ -41,10 +46,17 @@ patch = Patch(
         digests=["1e28f751dbe6", "56ebdf8b5740", "50cae36b60da", "4b7222bd810c"],
     ),
 )
-ZERO_3_CRASHES_TOO = releases("deepspeed", since="0.8.0", fixed="0.11.1")
+ZERO_3_CRASHES_TOO = releases(
+    "deepspeed",
+    since=Edge("0.8.0", f"{ZERO_3}._get_trainable_parameter_groups"),
+    fixed=Edge("0.11.1"),
+)
+patch.asks(ZERO_3_CRASHES_TOO)
 
 
-@patch.wrap(f"{ENGINE}._configure_bf16_optimizer", when=releases("deepspeed", since="0.6.3"))
+@patch.wrap(
+    f"{ENGINE}._configure_bf16_optimizer", when=releases("deepspeed", since=BF16_OPTIMIZER_CAME)
+)
 @patch.wrap(f"{ENGINE}._configure_zero_optimizer")
 def remove_frozen_groups(original: Original, self: Any, optimizer: Any) -> Any:
     crashes = self.zero_optimization_stage() < 3 or ZERO_3_CRASHES_TOO.covers_installed()

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -15,6 +16,8 @@ patch = Patch(
     "of an operation with several, such as `chunk`, gets None.",
     fix="Passes the None through.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.18.4"),
+    meets=occasional("a loss that ignores a model's output", Trait.DEEPSPEED),
+    default_since="0.1.0",
     errors=["unsupported operand type(s) for /: 'NoneType'"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7708"],
     fingerprint=Fingerprint(DIVIDE, digests=["95d63232270e"]),

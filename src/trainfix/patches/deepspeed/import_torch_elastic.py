@@ -3,8 +3,9 @@ from __future__ import annotations
 import contextlib
 from typing import Iterator
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 AGENT = "deepspeed.elasticity.elastic_agent"
 
@@ -14,9 +15,11 @@ patch = Patch(
     symptoms=[CRASH],
     cause="DeepSpeed's elastic agent imports `log` and `_get_socket_with_port` from torch's, "
     "which no longer has them.",
-    fix="Lends torch's agent their successors while that one DeepSpeed module is imported, and "
+    fix="Gives torch's agent their successors while that one DeepSpeed module is imported, and "
     "then takes them back.",
     affects=releases("deepspeed", since="0.10.1", fixed="0.14.4") & releases("torch", since="2.4"),
+    meets=common("any import of deepspeed"),
+    default_since="0.1.0",
     errors=["cannot import name 'log' from", "cannot import name '_get_socket_with_port' from"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/5337"],
     needs=["deepspeed-import-numpy-bufsize", "deepspeed-import-torch-six"],
@@ -29,7 +32,7 @@ patch = Patch(
 
 
 @patch.around_import(AGENT)
-def lend_the_old_names() -> Iterator[None]:
+def supply_the_old_names() -> Iterator[None]:
     from torch.distributed.elastic.agent.server import api
     from torch.distributed.elastic.utils import distributed, logging
 
@@ -37,8 +40,8 @@ def lend_the_old_names() -> Iterator[None]:
         "log": logging.get_logger(api.__name__),
         "_get_socket_with_port": distributed.get_socket_with_port,
     }
-    with contextlib.ExitStack() as loans:
+    with contextlib.ExitStack() as overrides:
         for name in successors.keys() - vars(api).keys():
             patch.trigger()
-            loans.enter_context(lent(vars(api), name, successors[name]))
+            overrides.enter_context(override_name(vars(api), name, successors[name]))
         yield

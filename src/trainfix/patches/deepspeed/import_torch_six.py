@@ -5,8 +5,10 @@ import sys
 from types import ModuleType
 from typing import Iterator
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
+from trainfix.patches.deepspeed._targets import OPTIMIZER_MOVED
 
 RUNTIME = "deepspeed.runtime"
 
@@ -19,6 +21,8 @@ patch = Patch(
     "imported, and then takes it back.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.8.2", untested_since="0")
     & releases("torch", since="2.0"),
+    meets=common("any import of deepspeed"),
+    default_since="0.1.0",
     errors=["No module named 'torch._six'"],
     needs=["deepspeed-import-numpy-bufsize", "deepspeed-import-torch-elastic"],
     limits="trainfix must be on before `import deepspeed`. Releases from 0.7.0 also need "
@@ -39,15 +43,17 @@ patch = Patch(
 
 @patch.around_import(f"{RUNTIME}.utils")
 @patch.around_import(
-    f"{RUNTIME}.zero.stage2", when=releases("deepspeed", fixed="0.5.9"), optional=True
+    f"{RUNTIME}.zero.stage2", when=releases("deepspeed", fixed=OPTIMIZER_MOVED), optional=True
 )
 @patch.around_import(
-    f"{RUNTIME}.zero.stage_1_and_2", when=releases("deepspeed", since="0.5.9"), optional=True
+    f"{RUNTIME}.zero.stage_1_and_2",
+    when=releases("deepspeed", since=OPTIMIZER_MOVED),
+    optional=True,
 )
 @patch.around_import(f"{RUNTIME}.zero.stage3", optional=True)
-def lend_the_module() -> Iterator[None]:
+def supply_the_module() -> Iterator[None]:
     six = ModuleType("torch._six")
     vars(six)["inf"] = math.inf
     patch.trigger()
-    with lent(sys.modules, six.__name__, sys.modules.get(six.__name__, six)):
+    with override_name(sys.modules, six.__name__, sys.modules.get(six.__name__, six)):
         yield

@@ -3,10 +3,12 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import TrainfixError
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._targets import ENGINE
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-load-module-only",
@@ -17,6 +19,8 @@ patch = Patch(
     "else.",
     fix="Loads the weights from the shards, and not the optimizer's state.",
     affects=releases("deepspeed", since="0.5.5", fixed="0.19.9", untested_since="0"),
+    meets=rare("ZeRO, a load with load_module_only", Trait.ZERO),
+    default_since="0.6.0",
     unpatched="`load_module_only=True` did not load exactly the model's weights.",
     limits="Under ZeRO-3 it raises an error if the shards are missing, are on NVMe, or were "
     "written by another number of ranks or for other parameter groups.",
@@ -24,7 +28,10 @@ patch = Patch(
         f"{ENGINE}.load_checkpoint", digests=["1f863ce422ca", "2531afbad24b", "4596ea2001ad"]
     ),
 )
-SKIPS_THE_SHARDS = releases("deepspeed", since="0.13.0")
+SKIPS_THE_SHARDS = releases(
+    "deepspeed", since=Edge("0.13.0", f"{ENGINE}.load_checkpoint", text="not load_module_only")
+)
+patch.asks(SKIPS_THE_SHARDS)
 _LOSS_SCALE = ("loss_scaler", "dynamic_loss_scale", "overflow")  # which the shards hold too
 # From a load of only the module until its shards are loaded: the step of an engine's checkpoint.
 _module_only: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -62,7 +69,7 @@ def leave_out_the_state(
 
 def _has_state(optimizer: Any) -> bool:
     """Whether this kind of optimizer keeps any."""
-    return any(one is not None for state in optimizer.state.values() for one in state.values())
+    return any(value is not None for state in optimizer.state.values() for value in state.values())
 
 
 def _load_shards(engine: Any, load_dir: Any, tag: Any, shapes: Any) -> None:
@@ -73,7 +80,7 @@ def _load_shards(engine: Any, load_dir: Any, tag: Any, shapes: Any) -> None:
     before = [part.clone() for part in _first_elements(engine)]
     if not fits or optimizer.swap_optimizer:
         _refuse()
-    with pretending(optimizer, **{name: getattr(optimizer, name) for name in _LOSS_SCALE}):
+    with override_attributes(optimizer, **{name: getattr(optimizer, name) for name in _LOSS_SCALE}):
         if not engine._load_zero_checkpoint(load_dir, tag, load_optimizer_states=False):
             _refuse()
     if not all(old.equal(new) for old, new in zip(before, _first_elements(engine))):
@@ -90,7 +97,9 @@ def _first_elements(engine: Any) -> list[Any]:
 
     rank = get_rank(engine.optimizer.dp_process_group)
     parts = [
-        (one.ds_tensor, one.ds_numel) for group in engine.optimizer.fp16_groups for one in group
+        (weight.ds_tensor, weight.ds_numel)
+        for group in engine.optimizer.fp16_groups
+        for weight in group
     ]
     return [part.data[: max(0, min(64, size - rank * len(part)))] for part, size in parts]
 

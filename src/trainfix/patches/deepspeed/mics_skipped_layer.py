@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._targets import ZERO_3
@@ -18,6 +19,9 @@ patch = Patch(
     "it.",
     fix="Averages the remaining ones when that micro-batch ends.",
     affects=releases("deepspeed", since="0.14.1", fixed="0.19.7", untested_since="0.9.2"),
+    meets=rare("MiCS with a skipped layer", Trait.ZERO3, Trait.MICS),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.4.0",
     unpatched="each replica stepped a skipped layer with its own gradient.",
     limits="All replicas must skip the same layers, as ZeRO-3 requires in any case.",
     needs=["deepspeed-zero3-unused-grads"],

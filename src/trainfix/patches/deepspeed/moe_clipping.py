@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -13,6 +14,9 @@ patch = Patch(
     "averaged where their squares should be summed.",
     fix="Sums the experts' squares over their group, in place of that average.",
     affects=releases("deepspeed", since="0.6.0", fixed="0.20.2", untested_since="0.5.0"),
+    meets=rare("clipping experts in float32, no ZeRO", Trait.ZERO0, Trait.FP32, Trait.EXPERTS),
+    shows_as=[FindingKind.CLIPPING],
+    default_since="0.4.0",
     unpatched="gradients were clipped by a norm that left out other ranks' experts.",
     limits="With a pipeline or tensor parallelism the norm stays DeepSpeed's. Until it first "
     "clips, a run with expert parallelism reads the norm from the device once a step.",
@@ -30,12 +34,16 @@ def count_every_expert(original: Original, self: Any) -> Any:
     if self.mpu is not None or not self.has_moe_layers:
         return original(self)
     params = list(self.module.parameters())
-    names = [_split_over(self, one) for one in params]
+    names = [_split_over(self, parameter) for parameter in params]
     if not any(names):
         return original(self)
     # By name, so that every rank takes the groups in one order, whichever experts were used.
     squares = {name: torch.zeros((), device=params[0].device) for name in sorted({"", *names})}
-    grads = [(name, one.grad.data) for name, one in zip(names, params) if one.grad is not None]
+    grads = [
+        (name, parameter.grad.data)
+        for name, parameter in zip(names, params)
+        if parameter.grad is not None
+    ]
     for name, grad in grads:
         squares[name] += grad.float().norm() ** 2
     for name in filter(None, squares):

@@ -3,9 +3,12 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._targets import ENGINE, ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import gradient_of, pretending
+from trainfix.patches.deepspeed._zero import gradient_of
 
 patch = Patch(
     "deepspeed-moe-expert-scale",
@@ -18,6 +21,9 @@ patch = Patch(
     fix="Divides every gradient by the number of data-parallel ranks, once, and reduces it over "
     "its own group.",
     affects=releases("deepspeed", since="0.6.0", fixed="0.15.4", untested_since="0.5.0"),
+    meets=rare("expert parallelism", Trait.DEEPSPEED, Trait.EXPERTS),
+    shows_as=[FindingKind.DIFFERS, FindingKind.FACTOR],
+    default_since="0.4.0",
     unpatched="the experts' gradients had the wrong scale, which also upsets clipping.",
     limits="Turn it off if your code rescales the experts' gradients or rate to make up for this. "
     "Without ZeRO, several backward calls for one step need `gradient_accumulation_steps`, as on "
@@ -28,8 +34,15 @@ patch = Patch(
         digests=["adfcc26d1803", "92390e78b752", "ab693f000654", "4a77d665e71d", "f4c89e861630"],
     ),
 )
-DIVIDES_TWICE = releases("deepspeed", since="0.12.4", fixed="0.13.1")
-MIXES_GROUPS = releases("deepspeed", fixed="0.10.0")
+DIVIDES_TWICE = releases(
+    "deepspeed",
+    since=Edge("0.12.4", f"{ZERO_1_AND_2}.allreduce_and_scatter"),
+    fixed=Edge("0.13.1", f"{ZERO_1_AND_2}.average_tensor", text="divide=False"),
+)
+MIXES_GROUPS = releases(
+    "deepspeed", fixed=Edge("0.10.0", f"{ZERO_1_AND_2}.average_tensor", text="prev_process_group")
+)
+patch.asks(MIXES_GROUPS)
 
 
 @patch.wrap(f"{ZERO_1_AND_2}.average_tensor")
@@ -41,8 +54,8 @@ def scale_under_zero(original: Original, self: Any, tensor: Any) -> Any:
     if not MIXES_GROUPS.covers_installed():
         return original(self, tensor)
     start = 0
-    for _, run in itertools.groupby(self.params_in_ipg_bucket, lambda one: _ranks(self, one[1])):
-        with pretending(self, params_in_ipg_bucket=list(run)):
+    for _, run in itertools.groupby(self.params_in_ipg_bucket, lambda item: _ranks(self, item[1])):
+        with override_attributes(self, params_in_ipg_bucket=list(run)):
             size = sum(param.numel() for _, param, _ in self.params_in_ipg_bucket)
             original(self, tensor.narrow(0, start, size))
         start += size
@@ -61,7 +74,13 @@ def _ranks(zero: Any, param: Any) -> int:
     return get_world_size(_replicas_of(zero, param))  # type: ignore[no-any-return]
 
 
-@patch.wrap(f"{ENGINE}._reduce_expert_gradients", when=releases("deepspeed", fixed="0.14.1"))
+@patch.wrap(
+    f"{ENGINE}._reduce_expert_gradients",
+    when=releases(
+        "deepspeed",
+        fixed=Edge("0.14.1", f"{ENGINE}._reduce_expert_gradients", text="dp_world_size"),
+    ),
+)
 def scale_without_zero(
     original: Original, self: Any, expert_grads: Any, elements_per_buffer: int
 ) -> Any:

@@ -3,8 +3,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.deepspeed._targets import FUSED_HALF_OPTIMIZER
 
 STEP = f"{FUSED_HALF_OPTIMIZER}.step"
@@ -18,6 +19,8 @@ patch = Patch(
     "gradients of those.",
     fix="Gives it the gradients, in a run that clips.",
     affects=releases("deepspeed", since="0.14.1", fixed="0.19.8"),
+    meets=rare("clipping experts with FusedAdam", Trait.ZERO0, Trait.HALF),
+    default_since="0.6.0",
     unpatched="gradients were clipped by a norm that held the experts' weights in place of their "
     "gradients.",
     limits="In a run that does not clip, the norm that the engine reports stays wrong.",
@@ -33,13 +36,13 @@ def clip_by_the_gradients(original: Original, self: Any, *args: Any, **kwargs: A
     take_norm = names[NORM]
 
     def of_the_gradients(others: Any, expert_tensors: Any, **options: Any) -> Any:
-        grads = {name: [one.grad for one in some] for name, some in expert_tensors.items()}
+        grads = {name: [weight.grad for weight in some] for name, some in expert_tensors.items()}
         norm = take_norm(others, expert_tensors=grads, **options)
         if grads and not patch.corrected:
-            weights = (one.data.norm() for some in expert_tensors.values() for one in some)
+            weights = (tensor.data.norm() for some in expert_tensors.values() for tensor in some)
             if max(norm, *weights) > self.clip_grad * (self.loss_scale or 1):
                 patch.trigger()
         return norm
 
-    with lent(names, NORM, of_the_gradients):
+    with override_name(names, NORM, of_the_gradients):
         return original(self, *args, **kwargs)

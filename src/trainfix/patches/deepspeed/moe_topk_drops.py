@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 GATING = "deepspeed.moe.sharded_moe:topkgating"
@@ -15,6 +16,8 @@ patch = Patch(
     fix="Where the choice would differ, shifts each token's logits so that they are positive and "
     "rank as its probabilities do. The probabilities stay the same.",
     affects=releases("deepspeed", since="0.15.0", fixed="0.19.0"),
+    meets=rare("DeepSpeed's MoE with k over 2"),
+    default_since="0.4.0",
     unpatched="the gate dropped tokens whose logits were negative, or kept less likely ones.",
     limits="Such a gate reads one more flag from the device in each call.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7986"],

@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 
 FLATTEN = f"{ZERO_1_AND_2}.get_flat_partition"
@@ -17,6 +18,8 @@ patch = Patch(
     "matrix, which undoes the matrices before it.",
     fix="Makes the copy once for a partition.",
     affects=releases("deepspeed", since="0.19.7", fixed="0.19.8"),
+    meets=rare("Muon with several matrices", Trait.ZERO12, Trait.MUON),
+    default_since="0.6.0",
     unpatched="most of Muon's matrices were stepped without momentum.",
     fingerprint=Fingerprint(FLATTEN, digests=["06ce230e3c26"]),
 )
@@ -34,5 +37,5 @@ def copy_the_momentum_once(original: Original, self: Any, *args: Any, **kwargs: 
             patch.trigger()
         return copies[0]
 
-    with lent(vars(self), STAGE, the_copy):
+    with override_name(vars(self), STAGE, the_copy):
         return original(self, *args, **kwargs)

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.deepspeed import _muon
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
@@ -13,6 +14,8 @@ patch = Patch(
     cause="Gradients are orthogonalised where a partition is flattened, and offload skips that.",
     fix=_muon.REFUSES,
     affects=releases("deepspeed", since="0.17.6", fixed="0.19.8"),
+    meets=rare("Muon with optimizer offload", Trait.ZERO12, Trait.MUON, Trait.OFFLOAD),
+    default_since="0.6.0",
     unpatched="Muon's matrices would have been stepped with their raw gradients.",
     fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=["3ef31ab75934", "42b83aff2617"]),
 )

@@ -3,9 +3,10 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-muon-partial",
@@ -15,6 +16,8 @@ patch = Patch(
     "whole matrix, so one that spans two ranks is mixed with a rank's local gradient.",
     fix="Where one of Muon's matrices spans ranks, averages whole buckets on every rank.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.19.3"),
+    meets=rare("Muon under ZeRO-1 or 2", Trait.ZERO12, Trait.MUON),
+    default_since="0.4.0",
     unpatched="Muon's update was wrong for each matrix that spans two ranks.",
     limits="A mixture of experts needs `reduce_scatter`, and is not corrected.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7807"],
@@ -30,7 +33,7 @@ def reduce_whole_matrices(original: Original, self: Any, *args: Any, **kwargs: A
     if not (_spanning[self] and self.reduce_scatter):
         return original(self, *args, **kwargs)
     patch.trigger()
-    with pretending(self, reduce_scatter=False):
+    with override_attributes(self, reduce_scatter=False):
         return original(self, *args, **kwargs)
 
 

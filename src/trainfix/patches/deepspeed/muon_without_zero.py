@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 STEP = "deepspeed.runtime.zero.muon.muon_optimizer:MuonWithAuxAdam.step"
@@ -14,6 +15,8 @@ patch = Patch(
     "in a weight's gradient.",
     fix="Applies DeepSpeed's own Muon update to each gradient that is still a matrix.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.19.7"),
+    meets=rare("Muon without ZeRO", Trait.ZERO0, Trait.MUON),
+    default_since="0.4.0",
     unpatched="Muon's matrices were stepped with their raw gradients, and without momentum.",
     fingerprint=Fingerprint(STEP, digests=["2fe652ea08a7", "b56a0d18adfb"]),
 )
@@ -26,7 +29,12 @@ def orthogonalise_first(original: Original, self: Any, *args: Any, **kwargs: Any
 
     # ZeRO's partitions are flat, and hold the update already.
     groups = [group for group in self.param_groups if group["use_muon"]]
-    matrices = [(group, one) for group in groups for one in group["params"] if one.dim() > 1]
+    matrices = [
+        (group, parameter)
+        for group in groups
+        for parameter in group["params"]
+        if parameter.dim() > 1
+    ]
     if not matrices:
         return original(self, *args, **kwargs)
     closure = args[0] if args else kwargs.pop("closure", None)

@@ -3,20 +3,24 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _offload
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._window import DISCARDS
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
     gradient_of,
-    pretending,
     sums_in_own_buffer,
     wrap_optimizer,
 )
 
 TAKE_GRADIENT = f"{ZERO_1_AND_2}.copy_grads_in_partition"
 ACCUMULATE = f"{ZERO_1_AND_2}.async_accumulate_grad_in_cpu_via_gpu"
+COUNTS_FROM_MINUS_ONE = Edge("0.15.2", f"{ZERO_1_AND_2}.__init__", text="INITIAL_MICRO_STEP_ID")
+STORES_ON_FIRST_USE = Edge("0.19.0", TAKE_GRADIENT, text="micro_step_id > 0|first_use")
 
 patch = Patch(
     "deepspeed-offload-accumulation",
@@ -30,6 +34,9 @@ patch = Patch(
     fix="Keeps track of which parameters have a sum in this step, and stores the sum after "
     "every micro-batch but the last. `zero_grad()` throws the sums away.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.20.2", untested_since="0.3.0"),
+    meets=common("ZeRO-1 or 2, offload, accumulation", Trait.ZERO12, Trait.OFFLOAD),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
     unpatched="offloaded gradients lacked some micro-batches, or included an earlier step's or a "
     "discarded one.",
     limits=DISCARDS,
@@ -54,10 +61,14 @@ patch = Patch(
 
 
 _offload.ledgers.follow(patch, partial(wrap_optimizer, patch))
-STORES_THE_FIRST_ONLY = releases("deepspeed", since="0.15.2", fixed="0.19.0")
+STORES_THE_FIRST_ONLY = releases(
+    "deepspeed", since=COUNTS_FROM_MINUS_ONE, fixed=STORES_ON_FIRST_USE
+)
 
 
-@wrap_optimizer(patch, "copy_grads_in_partition", when=releases("deepspeed", fixed="0.15.2"))
+@wrap_optimizer(
+    patch, "copy_grads_in_partition", when=releases("deepspeed", fixed=COUNTS_FROM_MINUS_ONE)
+)
 def sum_whatever_the_config_says(original: Original, self: Any, param: Any) -> None:
     _take(original, self, param, stores=not at_boundary(self))
 
@@ -71,11 +82,13 @@ def sum_every_micro_batch(original: Original, self: Any, param: Any) -> None:
 def store_the_sum(original: Original, self: Any, param: Any) -> None:
     original(self, param)
     if self.micro_step_id > 0 and _ledger_of(self) is not None and not at_boundary(self):
-        with pretending(self, micro_step_id=0):  # a first micro-batch is stored, and not added to
+        with override_attributes(
+            self, micro_step_id=0
+        ):  # a first micro-batch is stored, and not added to
             original(self, param)
 
 
-@patch.wrap(TAKE_GRADIENT, when=releases("deepspeed", since="0.19.0"))
+@patch.wrap(TAKE_GRADIENT, when=releases("deepspeed", since=STORES_ON_FIRST_USE))
 def sum_for_each_parameter(
     original: Original, self: Any, param: Any, *args: Any, **kw: Any
 ) -> None:
@@ -85,7 +98,7 @@ def sum_for_each_parameter(
         return
     later = self.micro_step_id > 0
     joins = _joins_a_sum(ledger, self, param, adds=later, stores=later or not at_boundary(self))
-    with pretending(self, micro_step_id=int(joins)):
+    with override_attributes(self, micro_step_id=int(joins)):
         original(self, param, *args, **kw)
 
 
@@ -99,7 +112,9 @@ def _take(original: Original, optimizer: Any, param: Any, stores: bool) -> None:
     adds = sums and optimizer.micro_step_id > 0
     joins = _joins_a_sum(ledger, optimizer, param, adds=adds, stores=sums and stores)
     steps = 2 if joins or not at_boundary(optimizer) or (sums and stores) else 1
-    with pretending(optimizer, micro_step_id=int(joins), gradient_accumulation_steps=steps):
+    with override_attributes(
+        optimizer, micro_step_id=int(joins), gradient_accumulation_steps=steps
+    ):
         original(optimizer, param)
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device, _offload
 from trainfix.patches.deepspeed._library import NEWEST
@@ -17,6 +18,8 @@ patch = Patch(
     "`safe_set_local_grad` replace the gradient, and not the note.",
     fix="Notes the new norm.",
     affects=releases("deepspeed", since="0.15.3", open_through=NEWEST),
+    meets=rare("offload, gradients set by hand", Trait.ZERO, Trait.OFFLOAD),
+    default_since="0.6.0",
     unpatched="gradients that the script had set were clipped by the norm that they had before.",
     limits="An optimizer on NVMe is left alone.",
     fingerprint=Fingerprint(f"{FRAGMENTS}:safe_set_full_grad", digests=["1a35d4515271"]),
@@ -72,7 +75,11 @@ def _clipping_owner(param: Any) -> Any:
     if zero3 is not None:
         on_host = zero3.offload_optimizer and not zero3.swap_optimizer
         return zero3 if on_host and zero3.clip_grad > 0 else None
-    holding = (one for one in _offloading if one.param_id.get(id(param)) in one.grad_position)
+    holding = (
+        optimizer
+        for optimizer in _offloading
+        if optimizer.param_id.get(id(param)) in optimizer.grad_position
+    )
     return next(holding, None)
 
 

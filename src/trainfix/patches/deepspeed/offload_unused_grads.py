@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device, _offload
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
@@ -17,6 +18,9 @@ patch = Patch(
     fix="When the last micro-batch ends, gives each such parameter the sum of its micro-batches, "
     "or zeros.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.20.2", untested_since="0.3.0"),
+    meets=occasional("ZeRO-1 or 2, offload, a skipped layer", Trait.ZERO12, Trait.OFFLOAD),
+    shows_as=[FindingKind.OLD, FindingKind.DIFFERS],
+    default_since="0.1.0",
     unpatched="a layer that a step's last micro-batch skipped was stepped with an old gradient.",
     needs=["deepspeed-offload-accumulation"],
     fingerprint=Fingerprint(

@@ -3,11 +3,12 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import deepspeed as checkpoints
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._library import NEWEST
-from trainfix.patches.deepspeed._zero import pretending
 
 ONE_CYCLE = "deepspeed.runtime.lr_schedules:OneCycle"
 SET_UP = f"{ONE_CYCLE}._initialize_momentum"
@@ -19,6 +20,8 @@ patch = Patch(
     cause="It cycles the first beta, and writes a constant beside it.",
     fix="Keeps each group's own second beta.",
     affects=releases("deepspeed", since="0.3.1", open_through=NEWEST, untested_since="0"),
+    meets=rare("OneCycle with Adam", Trait.ONE_CYCLE),
+    default_since="0.6.0",
     footing=UPDATES,
     unpatched="the optimizer's second beta was 0.99, whatever it was given.",
     limits="For a run that was tuned with 0.99, give the optimizer that value.",
@@ -34,7 +37,7 @@ checkpoints.keep_with_scheduler(patch, ONE_CYCLE)
 def keep_beta2(original: Original, self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
     given = [group.get("betas", (None, CONSTANT))[1] for group in optimizer.param_groups]
     original(self, optimizer, *args, **kwargs)
-    if self.cycle_momentum and any(one != CONSTANT for one in given):
+    if self.cycle_momentum and any(value != CONSTANT for value in given):
         _given[self] = given
         if patch.is_on(self):
             _set_the_groups(self)
@@ -44,9 +47,9 @@ def keep_beta2(original: Original, self: Any, optimizer: Any, *args: Any, **kwar
 @patch.wrap(f"{ONE_CYCLE}.get_lr")  # which sets the betas too, in the oldest releases
 def cycle_only_beta1(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     if self in _given:
-        low, high = (_with_own_beta2(self, one) for one in (self.min_moms, self.max_moms))
+        low, high = (_with_own_beta2(self, momenta) for momenta in (self.min_moms, self.max_moms))
         if low != list(map(tuple, self.min_moms)) and patch.corrects(self):
-            with pretending(self, min_moms=low, max_moms=high):
+            with override_attributes(self, min_moms=low, max_moms=high):
                 return original(self, *args, **kwargs)
     return original(self, *args, **kwargs)
 

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 ONE_CYCLE = "deepspeed.runtime.lr_schedules:OneCycle"
@@ -13,7 +14,11 @@ patch = Patch(
     cause="Its documentation allows such lists, but every group is given the whole list.",
     fix="Gives each group its own entry.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.6", untested_since="0"),
-    errors=[f"unsupported operand type(s) for -: '{one}' and 'list'" for one in ("list", "float")],
+    meets=rare("OneCycle with a rate for each group", Trait.ONE_CYCLE),
+    default_since="0.4.0",
+    errors=[
+        f"unsupported operand type(s) for -: '{kind}' and 'list'" for kind in ("list", "float")
+    ],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8201"],
     fingerprint=Fingerprint(
         f"{ONE_CYCLE}._initialize_lr", digests=["228a61560d05", "0d37ff65bbe3", "35822668ac6b"]

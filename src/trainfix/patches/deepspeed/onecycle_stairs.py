@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import deepspeed as checkpoints
@@ -17,6 +18,8 @@ patch = Patch(
     cause="`cycle_first_stair_count` and `cycle_second_stair_count` are stored, and never read.",
     fix="Rounds the height in each half of the cycle down to a whole stair, as later releases do.",
     affects=releases("deepspeed", since="0.3.11", fixed="0.19.4", untested_since="0"),
+    meets=rare("OneCycle with stairs", Trait.ONE_CYCLE),
+    default_since="0.6.0",
     footing=UPDATES,
     unpatched="the rate and the momentum changed at every step, and not in stairs.",
     limits="DeepSpeed's example configs give stair counts. To keep the smooth schedule that such a "

@@ -3,10 +3,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Traceback, Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._pipeline import PIPE_MODULE
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-pipe-checkpoint-embedding",
@@ -17,6 +18,10 @@ patch = Patch(
     fix="Runs such a block without a checkpoint. Its output then requires a gradient, so the "
     "later blocks keep theirs.",
     affects=releases("deepspeed", since="0.8.1", open_through=NEWEST, untested_since="0"),
+    meets=rare("a pipeline with checkpointing", Trait.ZERO0 | Trait.ZERO1, Trait.PIPELINE),
+    shows_as=[FindingKind.NO_GRADIENT],
+    traceback=Traceback(through="runtime/pipe/"),
+    default_since="0.4.0",
     errors=["element 0 of tensors does not require grad and does not have a grad_fn"],
     unpatched="the first layers of the pipeline got no gradient.",
     limits="That one block keeps its activations. A checkpoint function of your own is left alone.",
@@ -35,7 +40,7 @@ def keep_the_graph_whole(original: Original, self: Any, forward_input: Any) -> A
     at_risk = reentrant and self.activation_checkpoint_interval and torch.is_grad_enabled()
     if not at_risk:
         return original(self, forward_input)
-    with pretending(self, activation_checkpoint_func=partial(_run_block, checkpoint)):
+    with override_attributes(self, activation_checkpoint_func=partial(_run_block, checkpoint)):
         return original(self, forward_input)
 
 
@@ -49,4 +54,4 @@ def _run_block(checkpoint: Original, block: Original, *inputs: Any) -> Any:
 
 
 def _any_requires_grad(values: Any) -> bool:
-    return any(getattr(one, "requires_grad", False) for one in values)
+    return any(getattr(value, "requires_grad", False) for value in values)

@@ -3,10 +3,10 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_attributes, override_name
 from trainfix.patches.deepspeed._library import NEWEST
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-pipe-clipping",
@@ -16,6 +16,15 @@ patch = Patch(
     "numbers those ranks across its stages.",
     fix="Counts every stage, and a weight that is tied across stages once.",
     affects=releases("deepspeed", since="0.8.1", open_through=NEWEST, untested_since="0"),
+    meets=rare(
+        "clipping a float32 pipeline, no ZeRO",
+        Trait.ZERO0,
+        Trait.FP32,
+        Trait.PIPELINE,
+        Trait.CLIPPING,
+    ),
+    shows_as=[FindingKind.CLIPPING, FindingKind.DIFFERS],
+    default_since="0.4.0",
     unpatched="gradients were clipped by the first stage's norm, so too little or not at all.",
     limits="Until it first clips, a pipeline of several stages reads the norm from the device once "
     "a step. All weights of a `TiedLayerSpec` count on its first stage only, as under ZeRO.",
@@ -38,12 +47,14 @@ def count_every_stage(
     parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
     first_slice = mpu.get_slice_parallel_rank() == 0
     # On any rank but 0, DeepSpeed counts exactly the weights that are marked as shards.
-    with pretending(mpu, ds_model_rank=1), contextlib.ExitStack() as loans:
-        for one in parameters:
-            is_shard = any(getattr(one, mark, False) for mark in SHARD_MARKS)
-            counts = (first_slice or is_shard) and not getattr(one, "ds_pipe_replicated", False)
+    with override_attributes(mpu, ds_model_rank=1), contextlib.ExitStack() as overrides:
+        for parameter in parameters:
+            is_shard = any(getattr(parameter, mark, False) for mark in SHARD_MARKS)
+            counts = (first_slice or is_shard) and not getattr(
+                parameter, "ds_pipe_replicated", False
+            )
             for mark in SHARD_MARKS:
-                loans.enter_context(lent(vars(one), mark, counts))
+                overrides.enter_context(override_name(vars(parameter), mark, counts))
         norm = original(parameters, max_norm, norm_type, mpu)
     if not patch.triggered and norm > max_norm:
         patch.trigger()

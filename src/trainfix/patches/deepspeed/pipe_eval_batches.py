@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._pipeline import PIPE_ENGINE
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-pipe-eval-batches",
@@ -13,6 +14,8 @@ patch = Patch(
     cause="It runs as many micro-batches as a training step has, and divides their sum by `n`.",
     fix="Runs `n` of them.",
     affects=releases("deepspeed", since="0.13.0", fixed="0.15.2"),
+    meets=rare("a pipeline's eval_batch()", Trait.ZERO0 | Trait.ZERO1),
+    default_since="0.4.0",
     unpatched="`eval_batch` ran another number of micro-batches than it divided the loss by.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/6484"],
     fingerprint=Fingerprint(f"{PIPE_ENGINE}.eval_batch", digests=["5e4729528356"]),
@@ -26,5 +29,5 @@ def run_as_many_as_asked(original: Original, self: Any, *args: Any, **kwargs: An
     if count in (None, self.micro_batches):
         return original(self, *args, **kwargs)
     patch.trigger()
-    with pretending(self, micro_batches=count):
+    with override_attributes(self, micro_batches=count):
         return original(self, *args, **kwargs)

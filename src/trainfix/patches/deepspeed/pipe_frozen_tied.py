@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._pipeline import PIPE_ENGINE, PIPE_MODULE
 
@@ -12,6 +13,8 @@ patch = Patch(
     cause="The stages sum the gradients of every tied weight, and a frozen one has none.",
     fix="Leaves frozen weights out of that sum.",
     affects=releases("deepspeed", since="0.8.1", fixed="0.15.4", untested_since="0"),
+    meets=rare("a pipeline with a frozen tied weight", Trait.ZERO0 | Trait.ZERO1),
+    default_since="0.4.0",
     errors=["but got <class 'NoneType'> instead", "has no attribute '_hp_grad'"],
     limits="Freeze a tied weight on all of its stages, or on none.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/5477"],

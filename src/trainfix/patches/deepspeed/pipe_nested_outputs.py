@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._outputs import Outputs
 from trainfix.patches.deepspeed._targets import ENGINE
@@ -17,6 +18,9 @@ patch = Patch(
     "computed from another, gradients pass both.",
     fix="Divides the loss instead, for such outputs.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.19.6"),
+    meets=rare("a pipeline that returns a tuple", Trait.ZERO0 | Trait.ZERO1, Trait.PIPELINE),
+    shows_as=[FindingKind.ENGINE_WEIGHT],
+    default_since="0.4.0",
     unpatched="part of the gradient was divided by the micro-batch count more than once.",
     limits="A term of the loss that bypasses the last layer's outputs is still not divided.",
     needs=["deepspeed-pipe-stage-scaling"],
@@ -52,8 +56,11 @@ def _one_feeds_another(outputs: Any) -> bool:
     from torch.utils._pytree import tree_flatten
 
     leaves = tree_flatten(outputs)[0]
-    hooked, marks = [one for one in leaves if getattr(one, "grad_fn", None) is not None], Outputs()
+    hooked, marks = (
+        [leaf for leaf in leaves if getattr(leaf, "grad_fn", None) is not None],
+        Outputs(),
+    )
     if len(hooked) < 2:
         return False
-    repeats = max(marks.mark(one) for one in hooked) > 1
-    return repeats or any(any(marks.feeding(one.grad_fn)) for one in hooked)
+    repeats = max(marks.mark(tensor) for tensor in hooked) > 1
+    return repeats or any(any(marks.feeding(tensor.grad_fn)) for tensor in hooked)

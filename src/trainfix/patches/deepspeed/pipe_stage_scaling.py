@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._pipeline import PIPE_ENGINE
 from trainfix.patches.deepspeed._targets import ENGINE
@@ -14,6 +15,9 @@ patch = Patch(
     "and the gradient that a stage receives is divided already.",
     fix="Divides on the last stage only.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.19.3"),
+    meets=rare("a pipeline of several stages", Trait.ZERO0 | Trait.ZERO1, Trait.PIPELINE),
+    shows_as=[FindingKind.ENGINE_WEIGHT],
+    default_since="0.4.0",
     unpatched="all pipeline stages but the last got too small a gradient.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8154"],
     fingerprint=Fingerprint(

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -13,6 +14,9 @@ patch = Patch(
     "pipeline reduces them itself, once a step.",
     fix="Divides the loss by the number of micro-batches, as the releases before and after do.",
     affects=releases("deepspeed", since="0.16.0", fixed="0.18.3"),
+    meets=rare("a pipeline with micro-batches", Trait.ZERO0 | Trait.ZERO1, Trait.PIPELINE),
+    shows_as=[FindingKind.ENGINE_WEIGHT, FindingKind.UNDIVIDED],
+    default_since="0.4.0",
     unpatched="a pipeline's gradients were too large by the number of micro-batches.",
     limits="Turn it off if your `loss_fn` divides by that number to make up for this.",
     fingerprint=Fingerprint(

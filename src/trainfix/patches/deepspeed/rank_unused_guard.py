@@ -3,7 +3,9 @@ from __future__ import annotations
 import weakref
 from typing import Any, Iterable
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._rank_guard import guard as shared
 from trainfix.patches._rank_guard.difference import GATHERS, REDUCES
 from trainfix.patches.deepspeed import _device
@@ -17,7 +19,7 @@ from trainfix.patches.deepspeed._targets import (
 )
 from trainfix.patches.deepspeed._zero import at_boundary, sharers_of, trained_groups, wrap_optimizer
 
-GUARDS_ZERO_3 = releases("deepspeed", since="0.6.4")
+GUARDS_ZERO_3 = releases("deepspeed", since=Edge("0.6.4"))
 PRIVATE = "_DeepSpeedZeroOptimizer_Stage3__"
 GATHER = f"{ZERO_3_COORDINATOR}._PartitionedParameterCoordinator__all_gather_params"
 MICS_AVERAGE = "deepspeed.runtime.zero.mics:MiCS_Optimizer.allreduce_mics_shard_grads"
@@ -34,6 +36,8 @@ patch = Patch(
     "`overlap_comm`. If it differs they raise an error that names the parameters, before the "
     "optimizer steps.",
     affects=releases("deepspeed", since="0.4.2", open_through=NEWEST, untested_since="0"),
+    meets=occasional("ZeRO, ranks on different layers", Trait.ZERO, Trait.RANKS),
+    default_since="0.6.0",
     errors=[*shared.BACKEND_ERRORS, "Detected a disagreement on list contents"],
     unpatched=shared.UNPATCHED,
     limits=f"{shared.LIMITS} It guards ZeRO-3 from 0.6.4 on.",
@@ -44,6 +48,7 @@ patch = Patch(
         digests=["d8fff3ef86c8", "f8bd4f159051", "8f423e570a88"],
     ),
 )
+patch.asks(GUARDS_ZERO_3)
 guard = shared.Guard(patch)
 _names: weakref.WeakKeyDictionary[Any, dict[int, str]] = weakref.WeakKeyDictionary()  # by param id
 _zero3_names: dict[int, str] = {}  # by ds_id. DeepSpeed's own table holds only the latest model's
@@ -83,7 +88,7 @@ def _reduces_in_backward(optimizer: Any) -> bool:
 def _note_buckets(optimizer: Any, dtype: Any = None) -> None:
     if hasattr(optimizer, "ipg_buckets"):  # one for each dtype, from 0.17.2
         dtypes = [dtype] if dtype else sorted(optimizer.ipg_buckets, key=str)
-        buckets = [optimizer.ipg_buckets[one].params for one in dtypes]
+        buckets = [optimizer.ipg_buckets[dtype].params for dtype in dtypes]
     else:
         buckets = [optimizer.params_in_ipg_bucket]
     names = _names_in(optimizer)
@@ -102,7 +107,9 @@ def _names_in(optimizer: Any) -> dict[int, str]:
 
         known = getattr(optimizer, "param_names", debug.param_names)
         ids = {optimizer.get_param_id(p): p for group in trained_groups(optimizer) for p in group}
-        _names[optimizer] = {at: known.get(one, f"parameter {at}") for at, one in ids.items()}
+        _names[optimizer] = {
+            at: known.get(patch_id, f"parameter {at}") for at, patch_id in ids.items()
+        }
     return _names[optimizer]
 
 
@@ -170,4 +177,6 @@ def _ds_id(param: Any) -> int:
 
 
 def _named(params: Iterable[Any]) -> list[str]:
-    return [_zero3_names.get(one.ds_id) or f"parameter {one.ds_id}" for one in params]
+    return [
+        _zero3_names.get(parameter.ds_id) or f"parameter {parameter.ds_id}" for parameter in params
+    ]

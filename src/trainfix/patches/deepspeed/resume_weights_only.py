@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches import _weights_only
 from trainfix.patches.deepspeed._checkpoints import OWN_CLASSES, saved_by_deepspeed
@@ -13,6 +14,13 @@ patch = Patch(
     fix="Allows those classes, only inside DeepSpeed's own loading code: `load_checkpoint`, "
     "`zero_to_fp32`, and universal checkpoints. `weights_only` stays on.",
     affects=releases("deepspeed", fixed="0.16.0") & releases("torch", since="2.6"),
+    meets=common("a resume, or zero_to_fp32"),
+    traceback=Traceback(
+        loader=r"((torch|nebula)_checkpoint_engine|zero_to_fp32|ds_to_universal)\.py"
+        r"|deepspeed/checkpoint/|load_hp_checkpoint_state",
+        allows=r"(deepspeed|numpy)\.",
+    ),
+    default_since="0.1.0",
     errors=[_weights_only.REFUSAL],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/8500"],
     limits=f"{OWN_CLASSES} The `zero_to_fp32.py` in a checkpoint's folder is a process of its "

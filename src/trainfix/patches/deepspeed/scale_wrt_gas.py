@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._targets import ENGINE
@@ -17,6 +18,9 @@ patch = Patch(
     "never see the argument.",
     fix="Turns the hooks' division off during such a call.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.18.4"),
+    meets=common("Trainer with accumulation", Trait.DEEPSPEED, Trait.ACCUMULATION),
+    shows_as=[FindingKind.ENGINE_WEIGHT, FindingKind.DIVIDED_TWICE, FindingKind.MISCOUNTED],
+    default_since="0.1.0",
     unpatched="gradients that the caller had divided by the accumulation steps were divided again.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7724"],
     fingerprint=Fingerprint(DIVIDE, digests=["95d63232270e"]),

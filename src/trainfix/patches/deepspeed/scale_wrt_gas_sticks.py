@@ -4,12 +4,13 @@ import contextlib
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _passes
 from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK
 from trainfix.patches.deepspeed._targets import ENGINE
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-scale-wrt-gas-sticks",
@@ -21,6 +22,8 @@ patch = Patch(
     fix="Lets them divide in a `loss.backward()`, if the script divided the loss that it gave the "
     "engine by the accumulation steps, and not this one.",
     affects=releases("deepspeed", since="0.18.4", fixed="0.19.6"),
+    meets=rare("both kinds of backward call, mixed", Trait.DEEPSPEED, Trait.ACCUMULATION),
+    default_since="0.6.0",
     unpatched="`loss.backward()` did not divide its gradients by the accumulation steps.",
     limits="A script that shares its losses among the micro-batches in another way, such as by a "
     "count of tokens, is left alone. Make every backward call there through the engine.",
@@ -55,6 +58,6 @@ def forget_the_argument(original: Original, tensors: Any, *args: Any, **kwargs: 
             if not is_stuck or came_in_mid_step(patch, engine):
                 continue
             if not all(_passes.is_divided(root.grad_fn, steps) for root in roots):
-                undo.enter_context(pretending(engine, _scale_wrt_gas=True))
+                undo.enter_context(override_attributes(engine, _scale_wrt_gas=True))
                 patch.trigger()
         return original(tensors, *args, **kwargs)

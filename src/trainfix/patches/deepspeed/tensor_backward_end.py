@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK, announce_every_pass
 from trainfix.patches.deepspeed._targets import ENGINE
@@ -15,7 +16,10 @@ patch = Patch(
     "some from the count, and ZeRO-1 without `contiguous_gradients` may have none.",
     fix="Finishes the pass when autograd does, if it has reached any weight.",
     affects=releases("deepspeed", since="0.18.3", fixed="0.18.5"),
-    errors=["KeyError: 0", "unknown parameter type"],
+    meets=occasional("loss.backward(), reentrant checkpoints", Trait.DEEPSPEED),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
+    errors=["KeyError: 0", RaisedElsewhere("unknown parameter type")],
     unpatched="`loss.backward()` reduced gradients before it had made them all, or not at all.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7780"],
     needs=["deepspeed-zero-repeated-backward"],

@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, RaisedElsewhere, Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK, announce_every_pass
@@ -18,7 +19,10 @@ patch = Patch(
     "queued is cleared only by the next forward call, so a second pass queues none.",
     fix="Clears the note when a pass begins and no other is under way.",
     affects=releases("deepspeed", since="0.18.5", open_through=NEWEST),
-    errors=["has already been reduced", "unknown parameter type", "KeyError: 0"],
+    meets=rare("two loss.backward() calls in a row", Trait.DEEPSPEED),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
+    errors=["has already been reduced", RaisedElsewhere("unknown parameter type"), "KeyError: 0"],
     unpatched="the gradients of a second `loss.backward()` in a row were lost.",
     needs=[
         "deepspeed-offload-accumulation",

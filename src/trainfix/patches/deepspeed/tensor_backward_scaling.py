@@ -3,6 +3,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._library import NEWEST
@@ -17,6 +18,9 @@ patch = Patch(
     "Where one output is computed from another, as a loss is from logits, gradients pass both.",
     fix="Undoes one division on the way from one output to the next.",
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
+    meets=occasional("loss.backward() with accumulation", Trait.DEEPSPEED, Trait.ACCUMULATION),
+    shows_as=[FindingKind.ENGINE_WEIGHT],
+    default_since="0.1.0",
     unpatched="`loss.backward()` divided gradients by the accumulation steps more than once.",
     fingerprint=Fingerprint(
         MAKE_HOOK,
@@ -66,7 +70,11 @@ def accumulates(engine: Any) -> bool:
     if torch.autograd._is_checkpoint_valid():  # it names no inputs
         return True
     with torch.enable_grad():
-        views = [one.view_as(one) for one in engine.module.parameters() if one.requires_grad]
+        views = [
+            parameter.view_as(parameter)
+            for parameter in engine.module.parameters()
+            if parameter.requires_grad
+        ]
     accumulators = (view.grad_fn.next_functions[0][0] for view in views)
     try:
         return any(map(torch._C._will_engine_execute_node, accumulators))

@@ -2,13 +2,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _passes
 from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK, Edge, outputs_of
 from trainfix.patches.deepspeed._targets import ENGINE
-from trainfix.patches.deepspeed._zero import pretending
 
 patch = Patch(
     "deepspeed-tensor-backward-side-loss",
@@ -18,6 +19,8 @@ patch = Patch(
     "outputs. A penalty on the weights, or a router's loss that is kept on a module, passes none.",
     fix="If a path from the loss to a weight passes no hook, divides the loss instead.",
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
+    meets=rare("loss.backward() with a penalty term", Trait.DEEPSPEED, Trait.ACCUMULATION),
+    default_since="0.6.0",
     unpatched="`loss.backward()` did not divide a term of the loss by the accumulation steps.",
     limits="A term that the script itself divides by the accumulation steps is left alone. If "
     "those are 2, or the division is part of a coefficient, turn this patch off. A `backward()` "
@@ -45,7 +48,7 @@ def divide_the_whole_loss(original: Original, tensors: Any, *args: Any, **kwargs
     patch.trigger()
     with torch.enable_grad():
         divided = [root / engine.gradient_accumulation_steps() for root in roots]
-    with pretending(outputs_of(engine), loss_is_divided=True):
+    with override_attributes(outputs_of(engine), loss_is_divided=True):
         return original(divided, *args, **kwargs)
 
 

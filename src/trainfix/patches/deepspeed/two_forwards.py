@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE
@@ -15,9 +16,12 @@ patch = Patch(
     "nesting, takes it for an interrupted pass, and reduces nothing.",
     fix="Counts one beginning for each pass of autograd.",
     affects=releases("deepspeed", since="0.19.6", open_through=NEWEST),
+    meets=occasional("one loss from two forward calls", Trait.DEEPSPEED),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.4.0",
     errors=[
         "KeyError: 0",
-        "unknown parameter type",
+        RaisedElsewhere("unknown parameter type"),
         "Gradient computed twice for this partition",
         "'NoneType' object is not iterable",
     ],

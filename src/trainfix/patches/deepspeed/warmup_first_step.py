@@ -2,12 +2,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed import _start_rates
 from trainfix.patches.deepspeed._targets import ENGINE
 
 WARMUP = "deepspeed.runtime.lr_schedules:WarmupLR"
 COSINE = "deepspeed.runtime.lr_schedules:WarmupCosineLR"
+BASE_RENAMED = Edge("2.0", "torch.optim.lr_scheduler:LRScheduler")
 
 patch = Patch(
     "deepspeed-warmup-first-step",
@@ -17,6 +20,9 @@ patch = Patch(
     "sets only the first group's.",
     fix="Starts every group at the rate that later releases do, or on a resume at the schedule's.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.0", untested_since="0"),
+    meets=common("DeepSpeed's warm-up schedulers", Trait.WARMUP),
+    shows_as=[FindingKind.FIRST_STEP],
+    default_since="0.1.0",
     unpatched="the first step of the warm-up was taken at the optimizer's full learning rate.",
     limits="Your own code that reads a group's rate before the first step sees the warm-up's, as "
     "it does on later releases. Another scheduler that you build sees the optimizer's own.",
@@ -30,7 +36,7 @@ patch = Patch(
         digests=["7db4f5fd03d5", "10e4aab597ac", "d6f5610f7c92"],
     ),
 )
-HAS_COSINE = releases("deepspeed", since="0.12.3")
+HAS_COSINE = releases("deepspeed", since=Edge("0.12.3", COSINE))
 TORCH = "torch.optim.lr_scheduler"
 
 
@@ -53,8 +59,8 @@ def start_at_zero(original: Original, self: Any, optimizer: Any, *args: Any, **k
         _set_rates(self, [0.0] * len(self.org_lrs))
 
 
-@patch.wrap(f"{TORCH}:_LRScheduler.__init__", when=releases("torch", fixed="2.0"))
-@patch.wrap(f"{TORCH}:LRScheduler.__init__", when=releases("torch", since="2.0"))
+@patch.wrap(f"{TORCH}:_LRScheduler.__init__", when=releases("torch", fixed=BASE_RENAMED))
+@patch.wrap(f"{TORCH}:LRScheduler.__init__", when=releases("torch", since=BASE_RENAMED))
 def show_the_base_rates(
     original: Original, self: Any, optimizer: Any, *args: Any, **kwargs: Any
 ) -> None:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 BUILD = "deepspeed.runtime.lr_schedules:WarmupLR.__init__"
@@ -13,6 +14,9 @@ patch = Patch(
     cause="Without `warmup_max_lr` the rate is taken from the optimizer, but only from group 0.",
     fix="Takes each group's own.",
     affects=releases("deepspeed", since="0.17.2", fixed="0.19.4"),
+    meets=occasional("WarmupLR with a rate for each group", Trait.WARMUP),
+    shows_as=[FindingKind.ONE_RATE],
+    default_since="0.1.0",
     unpatched="every parameter group warmed up to the first group's learning rate.",
     links=["https://github.com/deepspeedai/DeepSpeed/pull/8171"],
     needs=["deepspeed-empty-param-group"],  # else removing a group would shift these rates
@@ -43,5 +47,7 @@ def inherit_each_rate(
 
 
 def _trained(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    live = [group for group in groups if any(one.requires_grad for one in group["params"])]
+    live = [
+        group for group in groups if any(parameter.requires_grad for parameter in group["params"])
+    ]
     return live or [group for group in groups if not group["params"]]  # ZeRO-3 empties those

@@ -3,7 +3,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -18,6 +20,8 @@ patch = Patch(
     "the rate that the optimizer had: from 0.15.3, in a new engine, the warm-up's lowest.",
     fix="Moves each group whose rate is still the scheduler's to the rate for the loaded count.",
     affects=releases("deepspeed", since="0.3.1", open_through=NEWEST, untested_since="0"),
+    meets=rare("a warm-up resumed without optimizer", Trait.WARMUP),
+    default_since="0.6.0",
     unpatched="the first step after a load was not taken at the schedule's learning rate.",
     fingerprint=Fingerprint(
         f"{WARMUP}.load_state_dict",
@@ -25,8 +29,9 @@ patch = Patch(
         digests=["39de1b568283", "7f007bacb0ee", "ac42d59097c6"],
     ),
 )
-HAS_COSINE = releases("deepspeed", since="0.12.3")
-KEEPS_ITS_RATES = releases("deepspeed", since="0.3.9")
+HAS_COSINE = releases("deepspeed", since=Edge("0.12.3", COSINE))
+KEEPS_ITS_RATES = releases("deepspeed", since=Edge("0.3.9", f"{WARMUP}.get_last_lr"))
+patch.asks(KEEPS_ITS_RATES)
 # For each scheduler, the rates that it was given. A rate that is set later is another object.
 _given: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 

@@ -3,7 +3,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._half import borrows_fp16_optimizer
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -16,6 +18,11 @@ patch = Patch(
     "On 0.18.3 and 0.18.4 that also strikes ZeRO-1 with float32 accumulation.",
     fix="Fixes the loss scale at 1, and clears the gradients after each step.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.18.6"),
+    meets=occasional(
+        "bf16 without ZeRO", Trait.ZERO0 | Trait.ZERO1, Trait.BF16, Trait.ZERO0 | Trait.FP32_SUM
+    ),
+    shows_as=[*WRONG_GRADIENT, FindingKind.ENGINE_WEIGHT],
+    default_since="0.1.0",
     unpatched="each step used the sum of all gradients so far, from 0.18.3 divided by 65536.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7837"],
     fingerprint=Fingerprint(
@@ -39,7 +46,10 @@ def scale_by_one(original: Original, self: Any, optimizer: Any, low_precision_dt
     return wrapped
 
 
-@patch.wrap(f"{ENGINE}._backward_epilogue", when=releases("deepspeed", since="0.18.3"))
+@patch.wrap(
+    f"{ENGINE}._backward_epilogue",
+    when=releases("deepspeed", since=Edge("0.18.3", f"{ENGINE}._backward_post_hook")),
+)
 def notice_the_missing_scale(original: Original, self: Any) -> None:
     if borrows_fp16_optimizer(self):
         _stop_scaling(self.optimizer)  # the engine may be older than the patch
@@ -56,12 +66,15 @@ def clear_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) ->
     original(self, *args, **kwargs)
     if borrows_fp16_optimizer(self) and not self.zero_optimization():
         used = [
-            one for group in self.optimizer.fp16_groups for one in group if one.grad is not None
+            weight
+            for group in self.optimizer.fp16_groups
+            for weight in group
+            if weight.grad is not None
         ]
         for weight in used:  # the loop may hold the old gradient, or zero this one in place
             weight.grad = weight.new_zeros(weight.shape)
         if used:
-            _baits[self] = bait = min(used, key=lambda one: one.numel() or float("inf"))
+            _baits[self] = bait = min(used, key=lambda weight: weight.numel() or float("inf"))
             bait.grad.fill_(-0.0)
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import warn
 from trainfix.patches.deepspeed._half import borrows_fp16_optimizer
@@ -17,6 +18,14 @@ patch = Patch(
     "ZeRO-1 with float32 accumulation uses the same optimizer on these releases.",
     fix="Saves the state where later releases do, and loads it.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.18.5"),
+    meets=occasional(
+        "a resume in bf16 without ZeRO",
+        Trait.ZERO0 | Trait.ZERO1,
+        Trait.BF16,
+        Trait.ZERO0 | Trait.FP32_SUM,
+    ),
+    shows_as=[FindingKind.WORKING_COPY],
+    default_since="0.1.0",
     errors=["object has no attribute 'dp_process_group'"],
     unpatched="the first step after a resume went back to the model's initial weights.",
     limits="A checkpoint written without the patch has no optimizer state. Its weights are "
@@ -81,8 +90,8 @@ def _masters_are_stale(optimizer: Any) -> bool:
     if hasattr(optimizer, "fp32_groups_flat"):
         masters, weights = optimizer.fp32_groups_flat, optimizer.fp16_groups_flat
     else:
-        masters = [one for group in optimizer.fp32_groups for one in group]
-        weights = [one for group in optimizer.fp16_groups for one in group]
+        masters = [master for group in optimizer.fp32_groups for master in group]
+        weights = [weight for group in optimizer.fp16_groups for weight in group]
     return not all(master.to(weight).equal(weight) for master, weight in zip(masters, weights))
 
 

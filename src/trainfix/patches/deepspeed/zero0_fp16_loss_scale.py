@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._late import came_in_mid_step
 from trainfix.patches.deepspeed._library import NEWEST
@@ -15,6 +16,9 @@ patch = Patch(
     "still undo the scale when they step.",
     fix="Scales the loss's gradient for them too.",
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST),
+    meets=occasional("fp16 without ZeRO", Trait.ZERO0, Trait.FP16),
+    shows_as=[FindingKind.ENGINE_WEIGHT, FindingKind.FACTOR],
+    default_since="0.1.0",
     unpatched="gradients were too small by the loss scale, and small ones underflowed to zero.",
     fingerprint=Fingerprint(f"{ENGINE}.backward", digests=["c4ad36ec201e", "26c09ee0694f"]),
 )

@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import HALF_OPTIMIZER
 
@@ -14,6 +15,15 @@ patch = Patch(
     "across pipeline stages counts on each, and a tensor-parallel one on the first rank only.",
     fix="Copies the marks to the gradients.",
     affects=releases("deepspeed", since="0.8.1", fixed="0.20.4", untested_since="0"),
+    meets=rare(
+        "model-parallel clipping without ZeRO",
+        Trait.ZERO0 | Trait.ZERO1,
+        Trait.HALF,
+        Trait.ZERO0 | Trait.FP32_SUM,
+        Trait.CLIPPING,
+    ),
+    shows_as=[FindingKind.CLIPPING, FindingKind.DIFFERS],
+    default_since="0.4.0",
     unpatched="gradients were clipped by a norm that counted some weights twice, or left out some.",
     limits="LAMB from the config flattens the gradients first, and is not corrected.",
     fingerprint=Fingerprint(
@@ -31,8 +41,10 @@ def mark_the_gradients(original: Original, self: Any, closure: Any = None) -> An
     from deepspeed.runtime.utils import bwc_tensor_model_parallel_rank
 
     marks = MARKS if bwc_tensor_model_parallel_rank(self.mpu) else MARKS[:1]
-    for param in (one for group in self.fp16_groups for one in group if one.grad is not None):
-        for mark in (one for one in marks if getattr(param, one, False)):
+    for param in (
+        weight for group in self.fp16_groups for weight in group if weight.grad is not None
+    ):
+        for mark in (mark for mark in marks if getattr(param, mark, False)):
             setattr(param.grad, mark, True)
             _recounted.add(self)
     return original(self, closure)

@@ -3,9 +3,10 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._targets import ENGINE, FUSED_HALF_OPTIMIZER, HALF_OPTIMIZER
-from trainfix.patches.deepspeed._zero import pretending
 
 KEY = "cur_hysteresis"  # in the optimizer's state, as from 0.19.9
 
@@ -16,6 +17,8 @@ patch = Patch(
     cause="Its two optimizers have loss scalers of their own, which never read the setting.",
     fix="Keeps the scale through as many overflows as the config allows, and saves their count.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.19.9", untested_since="0"),
+    meets=rare("fp16 hysteresis without ZeRO", Trait.ZERO0, Trait.FP16),
+    default_since="0.6.0",
     unpatched="the loss scale was lowered at an overflow that `hysteresis` allows.",
     limits="A config that does not name `hysteresis` is left alone, and so is a run whose "
     "checkpoint was written without this patch.",
@@ -56,7 +59,7 @@ def count_the_overflows(original: Original, self: Any, skip: Any) -> Any:
         hysteresis.left -= 1
         if before > scaler.min_loss_scale:
             patch.trigger()
-        with pretending(scaler, scale_factor=1):
+        with override_attributes(scaler, scale_factor=1):
             return original(self, skip)
     result = original(self, skip)
     if not skip and (hysteresis.consecutive or scaler.cur_scale > before):

@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import FUSED_HALF_OPTIMIZER, HALF_OPTIMIZER
@@ -16,6 +17,14 @@ patch = Patch(
     fix="Takes that step only where it changes nothing. Otherwise the first real step allocates "
     "the state, as it does under ZeRO.",
     affects=releases("deepspeed", since="0.3.1", open_through=NEWEST, untested_since="0"),
+    meets=occasional(
+        "half precision without ZeRO",
+        Trait.ZERO0 | Trait.ZERO1,
+        Trait.HALF,
+        Trait.ZERO0 | Trait.FP32_SUM,
+    ),
+    shows_as=[FindingKind.HIDDEN_STEP, FindingKind.WORKING_COPY],
+    default_since="0.1.0",
     unpatched="an extra step at start-up decayed the weights or advanced the optimizer's count.",
     fingerprint=Fingerprint(
         f"{HALF_OPTIMIZER}.initialize_optimizer_states",
@@ -61,5 +70,7 @@ def _ignores_zero_gradients(optimizer: Any) -> bool:
     counts = type(optimizer).__name__ not in ("SGD", "RMSprop", "Adadelta")
     groups = optimizer.param_groups
     if type(optimizer).__name__ == "SGD":  # with neither, as when a warm-up starts, it does nothing
-        groups = [one for one in groups if one["lr"] or one.get("momentum")]
-    return not counts and not any(one.get("weight_decay") or one.get("dampening") for one in groups)
+        groups = [group for group in groups if group["lr"] or group.get("momentum")]
+    return not counts and not any(
+        group.get("weight_decay") or group.get("dampening") for group in groups
+    )

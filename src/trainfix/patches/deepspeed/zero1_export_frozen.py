@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _export
 from trainfix.patches.deepspeed._export import EXPORT
@@ -17,6 +18,8 @@ patch = Patch(
     "`load_state_dict_from_zero_checkpoint` does not report the missing keys.",
     fix="Takes them from the model's own state in the checkpoint.",
     affects=releases("deepspeed", since="0.10.0", open_through=NEWEST),
+    meets=occasional("zero_to_fp32 of ZeRO-1, frozen weights", Trait.ZERO1),
+    default_since="0.4.0",
     unpatched="the export lacked the frozen weights.",
     limits=f"{_export.THE_SCRIPT} A model whose `state_dict` renames its weights is left alone.",
     fingerprint=Fingerprint(f"{EXPORT}:_zero2_merge_frozen_params", digests=["f44e0b7cfd80"]),

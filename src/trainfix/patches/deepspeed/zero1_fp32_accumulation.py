@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import has_peers, sums_apart
 
@@ -14,6 +16,9 @@ patch = Patch(
     "sum. Before 0.16.5, `overlap_comm` also reduces it before the last micro-batch is added.",
     fix="Completes the sum and replaces it with that copy, just before it is reduced.",
     affects=releases("deepspeed", since="0.10.1", fixed="0.19.8"),
+    meets=rare("ZeRO-1 with float32 accumulation", Trait.ZERO1, Trait.FP32_SUM),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
     errors=["'NoneType' object has no attribute 'view'"],
     unpatched="each rank stepped its share of the weights with its own gradients only.",
     needs=["deepspeed-zero-repeated-backward"],
@@ -25,7 +30,7 @@ patch = Patch(
 
 @patch.wrap(
     f"{ZERO_1_AND_2}.reduce_ready_partitions_and_remove_grads",
-    when=releases("deepspeed", fixed="0.16.5"),
+    when=releases("deepspeed", fixed=Edge("0.16.5", f"{ZERO_1_AND_2}.process_gradients")),
 )
 def add_the_last_micro_batch(original: Original, self: Any, param: Any, i: int) -> None:
     if sums_apart(self) and param.grad is not None:

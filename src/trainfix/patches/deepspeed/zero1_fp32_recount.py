@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
@@ -18,6 +19,9 @@ patch = Patch(
     "the next forward call. A backward call before that adds to them, and they are reduced again.",
     fix="Drops them once they are reduced.",
     affects=releases("deepspeed", since="0.19.8", open_through=NEWEST),
+    meets=rare("ZeRO-1 with float32 accumulation", Trait.ZERO1, Trait.FP32_SUM),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
     unpatched="of two backward calls in a row, the first was partly counted twice.",
     fingerprint=Fingerprint(EPILOGUE, digests=["27f121fc87f2", "ce7173069079"]),
 )

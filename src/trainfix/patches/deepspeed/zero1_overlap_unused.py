@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _ranks
 from trainfix.patches.deepspeed._in_order import held_back
@@ -31,6 +32,9 @@ patch = Patch(
     # The releases between these two ranges ignore overlap_comm under ZeRO-1.
     affects=releases("deepspeed", since="0.4.0", fixed="0.4.4", untested_since="0.2.0")
     | releases("deepspeed", since="0.13.0", open_through=NEWEST),
+    meets=rare("ZeRO-1, overlap_comm, a skipped layer", Trait.ZERO1, Trait.OVERLAP, Trait.RANKS),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
     unpatched="a layer that a step's last micro-batch skipped got one rank's gradient, or none.",
     limits="Where the last micro-batch skips a layer, the ranks agree on what is left by one "
     "all-reduce of a byte a parameter, and a device sync.",
@@ -71,10 +75,10 @@ def _left_over(optimizer: Any) -> list[tuple[int, Any]]:
         fates = [fate(param) for _, param in entries]
         # Their hooks have reduced the same parameters, so all of these ranks ask or none does.
         # Where gradients are held back they may differ, and that patch supplies the zeros.
-        asks = any(one != REDUCED for one in fates) and optimizer not in held_back
+        asks = any(fate != REDUCED for fate in fates) and optimizer not in held_back
         if asks and has_peers(optimizer, entries[0][0]):
             fates = _ranks.highest(fates, sharers)
-        left += [entry for entry, one in zip(entries, fates) if one == LEFT]
+        left += [entry for entry, fate in zip(entries, fates) if fate == LEFT]
     return left
 
 

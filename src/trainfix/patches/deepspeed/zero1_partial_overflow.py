@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import has_peers
@@ -16,7 +17,10 @@ patch = Patch(
     "step then wait in collectives that the others never join.",
     fix="Shares the finding between the ranks, as ZeRO-2 does.",
     affects=releases("deepspeed", since="0.17.1", fixed="0.18.0"),
-    errors=["op.preamble.length <= op.nbytes"],
+    meets=occasional("ZeRO-1 when gradients overflow", Trait.ZERO1),
+    shows_as=[FindingKind.SKIPPED],
+    default_since="0.4.0",
+    errors=[RaisedElsewhere("op.preamble.length <= op.nbytes")],
     unpatched="some ranks skipped a step for an overflow, and others took it.",
     limits="It adds a collective of one byte to each step that checks for overflow, as the "
     "releases before and after have.",

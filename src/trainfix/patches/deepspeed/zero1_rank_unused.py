@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed import _ranks
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
@@ -25,7 +27,13 @@ patch = Patch(
     fix="Finds the parameters that any rank has a gradient for. The other ranks reduce zeros for "
     "those, so that all send the same.",
     affects=releases("deepspeed", since="0.4.0", open_through=NEWEST, untested_since="0"),
-    errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
+    meets=occasional("ZeRO-1, ranks on different layers", Trait.ZERO1, Trait.RANKS, Trait.UNUSED),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
+    errors=[
+        RaisedElsewhere("op.preamble.length <= op.nbytes"),
+        RaisedElsewhere("Received data size doesn't match"),
+    ],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",
     limits="No rank can know what the others used, so each step on several ranks pays one "
     "all-reduce of a byte a parameter, and a rank with an unused parameter a device sync. "
@@ -39,7 +47,16 @@ patch = Patch(
     ),
 )
 
-REFUSES_NONE = releases("deepspeed", fixed="0.4.5")
+REFUSES_NONE = releases(
+    "deepspeed",
+    fixed=Edge(
+        "0.4.5",
+        f"{OLD_ZERO_2}.reduce_gradients",
+        f"{ZERO_1_AND_2}.reduce_gradients",
+        text=r"for param in group:[\s\S]*is (not )?None",
+    ),
+)
+patch.asks(REFUSES_NONE)
 
 
 @wrap_optimizer(patch, REDUCE)

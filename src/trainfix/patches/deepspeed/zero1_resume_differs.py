@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ENGINE, OLD_ZERO_2, ZERO_1_AND_2
 
@@ -13,6 +14,8 @@ patch = Patch(
     "settings. Loading the scheduler sets no rate either.",
     fix="Gives the groups the rates at which the loaded scheduler stands.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.5.10", untested_since="0"),
+    meets=common("a resume under ZeRO-1 or 2", Trait.ZERO12),
+    default_since="0.4.0",
     unpatched="the first step after a resume had the wrong learning rate.",
     limits="The checkpoint also lacks FusedAdam's step count, the momentum of a one-cycle "
     "schedule, and any setting that your own code changed. Later releases have the fault too if "

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
@@ -17,6 +18,9 @@ patch = Patch(
     "replaces the one before.",
     fix="Shows the running sum under both names while a micro-batch is added to it.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.18.3"),
+    meets=common("ZeRO-2 with accumulation", Trait.ZERO2, Trait.ACCUMULATION),
+    shows_as=[FindingKind.LAST_ONLY, FindingKind.DIFFERS],
+    default_since="0.1.0",
     unpatched="ZeRO-2 discarded every micro-batch of a step but the last.",
     limits=DISCARDS,
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7718"],
@@ -33,7 +37,9 @@ class RunningSums(Window):
         self.corrections.clear()
 
     def rescued(self, optimizer: Any) -> Iterable[Any]:
-        return (one for total in optimizer.all_grad_tensors.values() for one in total or ())
+        return (
+            gradient for total in optimizer.all_grad_tensors.values() for gradient in total or ()
+        )
 
 
 windows = Windows(RunningSums)

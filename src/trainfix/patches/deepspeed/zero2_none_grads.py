@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import RaisedElsewhere, Trait, common
 from trainfix.core.declaration import CRASH, HANG, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2
 
@@ -18,7 +19,12 @@ patch = Patch(
     fix="Empties the list when a backward pass ends. The bucket splitter also skips None. The "
     "other source of a None there is removed by `deepspeed-zero-autograd-none-grad`.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.3.13", untested_since="0.2.0"),
-    errors=["'NoneType' object has no attribute 'type'", "op.preamble.length <= op.nbytes"],
+    meets=common("ZeRO-2 with overlap_comm", Trait.ZERO2, Trait.OVERLAP),
+    default_since="0.1.0",
+    errors=[
+        "'NoneType' object has no attribute 'type'",
+        RaisedElsewhere("op.preamble.length <= op.nbytes"),
+    ],
     links=[
         "https://github.com/deepspeedai/DeepSpeed/issues/684",
         "https://github.com/deepspeedai/DeepSpeed/pull/856",

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Patch, releases
 from trainfix.patches.deepspeed._in_order import ON_GRADIENT, reduce_in_one_order
 from trainfix.patches.deepspeed._library import NEWEST
@@ -17,8 +18,13 @@ patch = Patch(
     "size or number.",
     fix="Reduces after the backward pass, in one order, with zeros for what a rank did not use.",
     affects=releases("deepspeed", since="0.4.0", open_through=NEWEST, untested_since="0.2.0"),
+    meets=occasional("ZeRO-2, ranks on different layers", Trait.ZERO12, Trait.RANKS, Trait.UNUSED),
+    shows_as=WRONG_GRADIENT,
     default=False,
-    errors=["op.preamble.length <= op.nbytes", "Received data size doesn't match"],
+    errors=[
+        RaisedElsewhere("op.preamble.length <= op.nbytes"),
+        RaisedElsewhere("Received data size doesn't match"),
+    ],
     unpatched="ranks that used different layers averaged one layer's gradient with another's.",
     limits="Each rank holds the whole model's gradients during a backward pass, as under ZeRO-1, "
     "and communication no longer overlaps it. ZeRO-3 has no sound fix, because its ranks must "

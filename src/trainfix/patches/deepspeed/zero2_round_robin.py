@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2
-from trainfix.patches.deepspeed._zero import pretending
 
 FIND_OWNERS = f"{OLD_ZERO_2}.initialize_gradient_partitioning_data_structures"
 
@@ -17,6 +18,9 @@ patch = Patch(
     "`round_robin_gradients`.",
     fix="Works it out from the order in which they were dealt.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.4.5"),
+    meets=common("ZeRO-2 with contiguous gradients", Trait.ZERO2, Trait.RANKS),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.2.0",
     unpatched="most weights were stepped with one rank's gradient, not the average.",
     fingerprint=Fingerprint(
         FIND_OWNERS, f"{OLD_ZERO_2}._round_robin_reorder", digests=["7f84ec558aa8"]
@@ -30,5 +34,5 @@ def follow_the_dealt_order(original: Original, self: Any) -> None:
     pairs = (pair for groups in zip(self.fp16_groups, dealt) for pair in zip(*groups))
     if self.contiguous_gradients and self.reduce_scatter and any(a is not b for a, b in pairs):
         patch.trigger()
-    with pretending(self, fp16_groups=dealt):
+    with override_attributes(self, fp16_groups=dealt):
         original(self)

@@ -4,9 +4,11 @@ import sys
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.deepspeed._library import NEWEST
+from trainfix.patches.deepspeed._targets import REGISTER_RENAMED
 from trainfix.patches.deepspeed._zero3_hooks import OFFLOAD_MODULE, OLD_REGISTER, REGISTER
 
 INJECT = f"{OFFLOAD_MODULE}:_inject_parameters"
@@ -22,6 +24,8 @@ patch = Patch(
     "The compiler is kept from tracing those hooks.",
     affects=releases("deepspeed", since="0.14.1", open_through=NEWEST, untested_since="0.7.0")
     & releases("torch", since="2.4"),
+    meets=occasional("ZeRO-3 with torch.compile", Trait.ZERO3),
+    default_since="0.4.0",
     errors=["'dict' object has no attribute '_in_forward'", "object has no attribute 'weight'"],
     limits="The compiled graph breaks at each hook. It was run with the `eager` backend only.",
     fingerprint=Fingerprint(INJECT, digests=["66869b6f8b42", "8a8ab8db0393"]),
@@ -48,8 +52,8 @@ def spare_the_inner_table(original: Original, module: Any, cls: Any) -> None:
         original(module, cls)
         return
     patch.trigger()
-    others = [one for one in module.modules() if not _is_at_fault(one)]
-    with lent(vars(module), "modules", lambda: iter(others)):
+    others = [child for child in module.modules() if not _is_at_fault(child)]
+    with override_name(vars(module), "modules", lambda: iter(others)):
         original(module, cls)
     for wrapper in wrappers:
         _spared.add(wrapper)
@@ -59,8 +63,8 @@ def spare_the_inner_table(original: Original, module: Any, cls: Any) -> None:
 
 
 # Outside the other patch, which would build hooks for a wrapper that is to have none.
-@patch.wrap(OLD_REGISTER, when=releases("deepspeed", fixed="0.16.4"), outside=[DELEGATING])
-@patch.wrap(REGISTER, when=releases("deepspeed", since="0.16.4"), outside=[DELEGATING])
+@patch.wrap(OLD_REGISTER, when=releases("deepspeed", fixed=REGISTER_RENAMED), outside=[DELEGATING])
+@patch.wrap(REGISTER, when=releases("deepspeed", since=REGISTER_RENAMED), outside=[DELEGATING])
 def hook_the_inner_module(
     original: Original, self: Any, module: Any, *args: Any, **kwargs: Any
 ) -> None:

@@ -3,7 +3,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import REGISTER_RENAMED
 from trainfix.patches.deepspeed._zero3_hooks import OLD_REGISTER, REGISTER
 
 BACKWARD_FUNCTIONS = ("pre_bwd_fn", "post_bwd_fn")
@@ -17,7 +19,12 @@ patch = Patch(
     "`__getattr__` asks the layer inside it is left with that layer's hooks.",
     fix="Hides each module's hooks until the whole model is registered, so that each gets its own.",
     affects=releases("deepspeed", since="0.13.2", fixed="0.19.3"),
-    errors=["has no attribute 'ds_grads_remaining'", "must match the size of tensor b (0)"],
+    meets=occasional("ZeRO-3 with PEFT's modules_to_save", Trait.ZERO3),
+    default_since="0.1.0",
+    errors=[
+        "has no attribute 'ds_grads_remaining'",
+        RaisedElsewhere("must match the size of tensor b (0)"),
+    ],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7203"],
     fingerprint=Fingerprint(
         OLD_REGISTER,
@@ -37,8 +44,8 @@ patch = Patch(
 _hidden: dict[int, list[tuple[Any, dict[str, Any]]]] = {}
 
 
-@patch.wrap(OLD_REGISTER, when=releases("deepspeed", fixed="0.16.4"))
-@patch.wrap(REGISTER, when=releases("deepspeed", since="0.16.4"))
+@patch.wrap(OLD_REGISTER, when=releases("deepspeed", fixed=REGISTER_RENAMED))
+@patch.wrap(REGISTER, when=releases("deepspeed", since=REGISTER_RENAMED))
 def give_each_module_its_own(
     original: Original, self: Any, module: Any, *args: Any, **kwargs: Any
 ) -> None:
@@ -54,8 +61,8 @@ def give_each_module_its_own(
     finally:
         if outermost:
             del _hidden[id(self)]
-            for one, functions in hidden:
-                vars(one).update(functions)
+            for child, functions in hidden:
+                vars(child).update(functions)
     if outermost:
         for wrapper in filter(_delegates, module.modules()):
             for counter in COUNTERS:
@@ -80,6 +87,6 @@ def _delegates(module: Any) -> bool:
 
 def _notice_the_bug(wrapper: Any, inputs: tuple[Any, ...], built_late: bool) -> None:
     """Borrowed hooks do not gather the wrapper's weights, nor count its inputs' gradients."""
-    passes_gradient = any(getattr(one, "requires_grad", False) for one in inputs)
+    passes_gradient = any(getattr(value, "requires_grad", False) for value in inputs)
     if wrapper._parameters or (passes_gradient and not built_late):
         patch.trigger()

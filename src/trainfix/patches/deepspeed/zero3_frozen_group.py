@@ -3,9 +3,10 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._targets import ZERO_3
-from trainfix.patches.deepspeed._zero import pretending
 
 LIST_GROUPS = f"{ZERO_3}._get_trainable_parameter_groups"
 
@@ -16,6 +17,9 @@ patch = Patch(
     cause="Groups are numbered with the frozen ones left out, and looked up with them left in.",
     fix="Looks up the right group during the step. Checkpoints keep DeepSpeed's numbering.",
     affects=releases("deepspeed", since="0.11.1", fixed="0.19.3"),
+    meets=occasional("ZeRO-3 with an all-frozen group", Trait.ZERO3),
+    shows_as=[FindingKind.OTHER_GROUP],
+    default_since="0.1.0",
     unpatched="the groups after a frozen one used the learning rate and weight decay of another.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/4055"],
     fingerprint=Fingerprint(LIST_GROUPS, digests=["da9fcd877c80"]),
@@ -28,7 +32,9 @@ _positions: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionar
 @patch.wrap(LIST_GROUPS)
 def note_positions(original: Original, self: Any) -> Any:
     groups = enumerate(self.optimizer.param_groups)
-    positions = [at for at, group in groups if any(one.requires_grad for one in group["params"])]
+    positions = [
+        at for at, group in groups if any(parameter.requires_grad for parameter in group["params"])
+    ]
     if positions != list(range(len(positions))):
         _positions[self] = positions
     return original(self)
@@ -43,7 +49,7 @@ def step_with_own_group(original: Original, self: Any, sub_group_id: int) -> Any
     groups = self.optimizer.param_groups
     if not patch.triggered and _settings(groups[mistaken]) != _settings(groups[own]):
         patch.trigger()
-    with pretending(self, sub_group_to_group_id={sub_group_id: own}):
+    with override_attributes(self, sub_group_to_group_id={sub_group_id: own}):
         return original(self, sub_group_id)
 
 

@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 GATHER = "deepspeed.runtime.zero.partition_parameters:Init._allgather_params_coalesced"
 # A smaller gather that lags may well end before anything reads it, so nothing is claimed for it.
@@ -17,6 +18,9 @@ patch = Patch(
     "for each and waits for the last. NCCL finishes them in order, and Gloo does not.",
     fix="Waits for each of them, over Gloo only.",
     affects=releases("deepspeed", since="0.14.1", fixed="0.19.8", untested_since="0.5.5"),
+    meets=rare("ZeRO-3 over Gloo", Trait.ZERO3, Trait.RANKS),
+    shows_as=[FindingKind.WORKING_COPY, FindingKind.APART],
+    default_since="0.1.0",
     unpatched="ZeRO-3 could read weights that were only partly gathered, and train on or save "
     "whatever the memory held.",
     fingerprint=Fingerprint(
@@ -42,7 +46,7 @@ def wait_for_each(original: Original, self: Any, param_list: Any, *args: Any, **
         started.append(_Gather(start(output, own_part, *args, **kwargs), own_part, started))
         return started[-1]
 
-    with lent(vars(comm), name, start_in_order):
+    with override_name(vars(comm), name, start_in_order):
         return original(self, param_list, *args, **kwargs)
 
 

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import warn
 from trainfix.patches.deepspeed._targets import ZERO_3_COORDINATOR
 
@@ -20,6 +22,8 @@ patch = Patch(
     fix="Waits for them and releases them. On its own that would uncover a silent fault, which "
     "`deepspeed-zero3-unused-grads` removes.",
     affects=releases("deepspeed", since="0.6.4", fixed="0.15.3", untested_since="0.3.12"),
+    meets=occasional("ZeRO-3 with a skipped layer", Trait.ZERO3),
+    default_since="0.1.0",
     errors=["still have inflight params", "still in flight"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/5828"],
     limits=SAME_LAYERS,
@@ -28,7 +32,16 @@ patch = Patch(
         f"{ZERO_3_COORDINATOR}.reset_step", digests=["368dee0fe049", "2f3cf394f206"]
     ),
 )
-RELEASE_TAKES_A_DIRECTION = releases("deepspeed", since="0.10.0", fixed="0.13.2")
+RELEASE_TAKES_A_DIRECTION = releases(
+    "deepspeed",
+    since=Edge("0.10.0", "deepspeed.runtime.zero.partition_parameters", text="ds_secondary_tensor"),
+    fixed=Edge(
+        "0.13.2",
+        ZERO_3_COORDINATOR,
+        text=r"\A(?=[\s\S]*quantiz)[\s\S]*def __release_param\((?![^)]*backward)",
+    ),
+)
+patch.asks(RELEASE_TAKES_A_DIRECTION)
 
 
 @patch.wrap(f"{ZERO_3_COORDINATOR}.reset_step")

@@ -3,9 +3,13 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_name
 from trainfix.patches.deepspeed._targets import ENGINE
+
+PROLOGUE_CAME = Edge("0.16.5", f"{ENGINE}._forward_prologue")
 
 patch = Patch(
     "deepspeed-zero3-late-module",
@@ -16,6 +20,8 @@ patch = Patch(
     fix="Gives such a module a table that takes the flag, whether it was attached between "
     "steps or inside `forward`.",
     affects=releases("deepspeed", fixed="0.19.1") & releases("torch", since="2.5"),
+    meets=rare("ZeRO-3, a module added later", Trait.ZERO3),
+    default_since="0.1.0",
     errors=["'dict' object has no attribute '_in_forward'"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/6961"],
     limits="A new weight in such a module is in no optimizer, so it is not trained. Before torch "
@@ -33,7 +39,7 @@ patch = Patch(
         ],
     ),
 )
-FLAGS_IN_HOOKS = releases("deepspeed", since="0.16.5")
+FLAGS_IN_HOOKS = releases("deepspeed", since=PROLOGUE_CAME)
 
 
 @patch.wrap(f"{ENGINE}._forward_prologue", when=FLAGS_IN_HOOKS)
@@ -45,13 +51,15 @@ def adopt_first(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any
     return original(self, *args, **kwargs)
 
 
-@patch.wrap(f"{ENGINE}.forward", when=releases("deepspeed", fixed="0.16.5"))
+@patch.wrap(f"{ENGINE}.forward", when=releases("deepspeed", fixed=PROLOGUE_CAME))
 def adopt_during_the_walks(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     """This one method walks the model, runs it, and walks it again."""
     if self.zero_optimization_stage() < 3:
         return original(self, *args, **kwargs)
     walk = self.module.modules
-    with lent(vars(self.module), "modules", lambda **options: map(_adopt, walk(**options))):
+    with override_name(
+        vars(self.module), "modules", lambda **options: map(_adopt, walk(**options))
+    ):
         return original(self, *args, **kwargs)
 
 
@@ -67,7 +75,7 @@ def _table_for(module: Any) -> Any:
     from deepspeed.runtime.zero.parameter_offload import ZeROOrderedDict
 
     weights = module._parameters
-    partitioned = all(hasattr(one, "ds_id") for one in weights.values() if one is not None)
+    partitioned = all(hasattr(weight, "ds_id") for weight in weights.values() if weight is not None)
     table = ZeROOrderedDict(module) if partitioned else OrderedDict()
     table.update(weights)
     return table

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 CONVERT = "deepspeed.runtime.zero.partition_parameters:Init._convert_to_deepspeed_param"
@@ -13,6 +14,8 @@ patch = Patch(
     cause="It sorts the parameters of a gather by type, and then passes all of them for each type.",
     fix="Starts one gather for each type.",
     affects=releases("deepspeed", since="0.17.2", fixed="0.17.5"),
+    meets=occasional("ZeRO-3 with mixed parameter types", Trait.ZERO3),
+    default_since="0.1.0",
     errors=["all params must have the same dtype"],
     fingerprint=Fingerprint(CONVERT, digests=["836440faa870"]),
 )
@@ -30,11 +33,15 @@ def gather_each_type_alone(original: Original, self: Any, param: Any) -> None:
 
     def gather_by_type(params: Any, safe_mode: bool = False, quantize: bool = False) -> Any:
         params = list(params)
-        dtypes = sorted({one.dtype for one in params}, key=str)  # in one order on every rank
+        dtypes = sorted(
+            {parameter.dtype for parameter in params}, key=str
+        )  # in one order on every rank
         if quantize or len(dtypes) < 2:
             return gather(params, safe_mode, quantize)
         patch.trigger()
-        groups = [[one for one in params if one.dtype == dtype] for dtype in dtypes]
+        groups = [
+            [parameter for parameter in params if parameter.dtype == dtype] for dtype in dtypes
+        ]
         return MultipleAllGatherHandles([gather(group, safe_mode) for group in groups])
 
     param.all_gather_coalesced = gather_by_type

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._targets import REGISTER_RENAMED
 from trainfix.patches.deepspeed._zero3_hooks import OFFLOAD, OLD_REGISTER, REGISTER
 
 patch = Patch(
@@ -13,6 +15,8 @@ patch = Patch(
     "recording for its prefetcher still holds the old ones.",
     fix="Gives the modules their numbers back, so the trace stays valid and prefetching goes on.",
     affects=releases("deepspeed", since="0.15.4", fixed="0.19.2"),
+    meets=occasional("ZeRO-3 with TRL's generation", Trait.ZERO3),
+    default_since="0.1.0",
     errors=["pop from an empty deque"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/8043"],
     fingerprint=Fingerprint(
@@ -24,18 +28,18 @@ patch = Patch(
 )
 
 
-@patch.wrap(OLD_REGISTER, when=releases("deepspeed", fixed="0.16.4"))
-@patch.wrap(REGISTER, when=releases("deepspeed", since="0.16.4"))
+@patch.wrap(OLD_REGISTER, when=releases("deepspeed", fixed=REGISTER_RENAMED))
+@patch.wrap(REGISTER, when=releases("deepspeed", since=REGISTER_RENAMED))
 def keep_module_numbers(
     original: Original, self: Any, module: Any, *args: Any, **kwargs: Any
 ) -> None:
     traced = _modules_in_unfinished_trace(self) if module is self.module else []
     name = "ds_id" if "ds_id" in vars(module) else "id"
-    numbers = [(one, getattr(one, name)) for one in traced]
+    numbers = [(counted, getattr(counted, name)) for counted in traced]
     original(self, module, *args, **kwargs)
-    for one, number in numbers:
+    for counted, number in numbers:
         patch.trigger()
-        setattr(one, name, number)
+        setattr(counted, name, number)
 
 
 def _modules_in_unfinished_trace(offload: Any) -> Any:

@@ -2,13 +2,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._targets import ZERO_3
 from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
-from trainfix.patches.deepspeed._zero import at_boundary, pretending
+from trainfix.patches.deepspeed._zero import at_boundary
 
 OLD_PARTITION = "_DeepSpeedZeroOptimizer_Stage3__partition_grads"
+PARTITION_RENAMED = Edge("0.9.2", f"{ZERO_3}.partition_grads")
 
 patch = Patch(
     "deepspeed-zero3-unused-grads",
@@ -21,6 +25,9 @@ patch = Patch(
     "the others, and with offload sends whatever the last micro-batch did not. `zero_grad()` "
     "throws this step's gradients away.",
     affects=releases("deepspeed", since="0.6.4", fixed="0.20.2", untested_since="0.3.12"),
+    meets=occasional("ZeRO-3 with a skipped layer", Trait.ZERO3),
+    shows_as=[FindingKind.OLD],
+    default_since="0.1.0",
     unpatched="ZeRO-3 stepped some layers with an old or a discarded gradient, or with part of "
     "this step's.",
     limits=f"{DISCARDS} Under MiCS, a layer that the last micro-batch skips is still not "
@@ -72,8 +79,8 @@ windows = Windows(Buffers)
 windows.follow(patch, lambda method: patch.wrap(f"{ZERO_3}.{method}"))
 
 
-@patch.wrap(f"{ZERO_3}.partition_grads", when=releases("deepspeed", since="0.9.2"))
-@patch.wrap(f"{ZERO_3}.{OLD_PARTITION}", when=releases("deepspeed", fixed="0.9.2"))
+@patch.wrap(f"{ZERO_3}.partition_grads", when=releases("deepspeed", since=PARTITION_RENAMED))
+@patch.wrap(f"{ZERO_3}.{OLD_PARTITION}", when=releases("deepspeed", fixed=PARTITION_RENAMED))
 def sum_for_each_parameter(
     original: Original, self: Any, params_to_release: list[Any], grad_partitions: list[Any]
 ) -> Any:
@@ -90,7 +97,7 @@ def sum_for_each_parameter(
     buffers.fresh |= arrived
     if not (first and adds):
         return original(self, params_to_release, grad_partitions)
-    with pretending(self, micro_step_id=1):
+    with override_attributes(self, micro_step_id=1):
         return original(self, params_to_release, grad_partitions)
 
 
@@ -151,13 +158,19 @@ def _settle(optimizer: Any) -> None:
     offloads = optimizer.offload_optimizer
     if unused or offloads:
         params = [param for group in optimizer.fp16_groups for param in group]
-        for param in (one for one in params if id(one) in unused):
+        for param in (parameter for parameter in params if id(parameter) in unused):
             _clear(buffers, optimizer, param)
         if not optimizer.swap_optimizer:  # on NVMe the zeros do not last, and go again next step
             buffers.stale -= unused
-        for param in (one for one in params if offloads and (id(one) in used or id(one) in unused)):
+        for param in (
+            parameter
+            for parameter in params
+            if offloads and (id(parameter) in used or id(parameter) in unused)
+        ):
             if optimizer.get_param_id(param) not in optimizer.norm_for_param_grads:
-                with pretending(buffers, blind=True, in_pass=True):  # it is no backward pass
+                with override_attributes(
+                    buffers, blind=True, in_pass=True
+                ):  # it is no backward pass
                     sent = _send_to_optimizer(optimizer, param)
                 if sent and id(param) in used:
                     buffers.correct(patch, UNSENT, param)
@@ -173,7 +186,11 @@ def _has_only_an_overflow(buffers: Buffers, optimizer: Any) -> bool:
     if buffers.fresh or not buffers.thrown_away or optimizer.dtype != torch.float16:
         return False
     params = (param for group in optimizer.fp16_groups for param in group)
-    held = (_buffer(optimizer, one.ds_id) for one in params if id(one) in buffers.thrown_away)
+    held = (
+        _buffer(optimizer, parameter.ds_id)
+        for parameter in params
+        if id(parameter) in buffers.thrown_away
+    )
     return not all(buffer.isfinite().all() for buffer in held)
 
 
@@ -190,7 +207,7 @@ def _send_to_optimizer(optimizer: Any, param: Any) -> bool:
     if share * torch.distributed.get_rank(param.ds_process_group) >= param.ds_numel:
         return False  # this rank holds only padding
     param.grad = param.new_empty(param.shape)  # released by the call
-    with pretending(optimizer, micro_step_id=1):
+    with override_attributes(optimizer, micro_step_id=1):
         methods = vars(DeepSpeedZeroOptimizer_Stage3)  # not a subclass's: MiCS adds a collective
         partition = methods.get(OLD_PARTITION) or methods["partition_grads"]
         partition(optimizer, [param], [param.new_zeros(share)])

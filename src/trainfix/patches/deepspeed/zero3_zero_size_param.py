@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ZERO_3_COORDINATOR
@@ -17,6 +18,8 @@ patch = Patch(
     "the parameter as available. Gathered with others, it has no pieces to be joined from.",
     fix="Gives it its shape and marks it, with no collective.",
     affects=releases("deepspeed", since="0.6.4", open_through=NEWEST, untested_since="0.3.12"),
+    meets=rare("ZeRO-3, an empty parameter", Trait.ZERO3),
+    default_since="0.1.0",
     errors=[
         "'status': 'NOT_AVAILABLE', 'numel': 0, 'ds_numel': 0",
         "expected a non-empty list of Tensors",
@@ -37,7 +40,9 @@ def supply_for_the_module(
 ) -> None:
     empty = _empty.get(current_submodule)
     if empty is None:
-        empty = [one for one in _parameters(current_submodule) if not one.ds_numel]
+        empty = [
+            parameter for parameter in _parameters(current_submodule) if not parameter.ds_numel
+        ]
         _empty[current_submodule] = empty
     for param in empty:
         _supply(param)

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import give_zero_gradient, gradient_of, wrap_optimizer
@@ -22,6 +23,8 @@ patch = Patch(
     fix="Reduces zeros in its place, which is what ZeRO steps any unused weight with. Leaving the "
     "weight out would misalign the buckets when only some ranks get None.",
     affects=AFFECTED,
+    meets=rare("ZeRO-1 or 2, a None gradient", Trait.ZERO12),
+    default_since="0.1.0",
     errors=["with None gradient", "'NoneType' object has no attribute 'view'"],
     limits="The releases outside this range leave such a weight out, which is right only if every "
     "rank gets None at the same step. Otherwise turn on `deepspeed-zero2-rank-unused`.",

@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 
@@ -13,6 +14,9 @@ patch = Patch(
     cause="Gradients are clipped while their loss scale is removed, and that is done only in fp16.",
     fix="Takes the norm and clips, as the releases before and after do.",
     affects=releases("deepspeed", since="0.9.2", fixed="0.10.0"),
+    meets=common("ZeRO-1 or 2, clipping, not fp16", Trait.ZERO12, Trait.BF16 | Trait.FP32),
+    shows_as=[FindingKind.CLIPPING],
+    default_since="0.2.0",
     unpatched="gradients were not clipped, though the config asked for it.",
     fingerprint=Fingerprint(f"{ZERO_1_AND_2}.step", digests=["3e490f67b5e4"]),
 )

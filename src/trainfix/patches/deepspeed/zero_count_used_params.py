@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any, Iterable
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._library import NEWEST
 
@@ -18,6 +19,8 @@ patch = Patch(
     fix="Counts in grad mode, and without the helper where torch has none.",
     affects=releases("deepspeed", since="0.18.3", open_through=NEWEST) & LACKS_THE_HELPER
     | releases("deepspeed", since="0.18.3", fixed="0.18.7") & HELPER_NEEDS_GRAD_MODE,
+    meets=common("any ZeRO", Trait.ZERO),
+    default_since="0.1.0",
     errors=["requires internal PyTorch APIs", "has no attribute 'next_functions'"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/7830"],
     fingerprint=Fingerprint(COUNT, digests=["18320c904d89", "baafbe3eaf3f"]),

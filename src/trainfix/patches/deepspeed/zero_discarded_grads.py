@@ -6,9 +6,12 @@ from types import ModuleType
 from typing import Any, Callable, Iterator
 
 from trainfix.core import sites
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import warn
 from trainfix.core.hooks import Wrap
+from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _sums
 from trainfix.patches.deepspeed._clearing import Loop
 from trainfix.patches.deepspeed._library import NEWEST
@@ -18,7 +21,9 @@ from trainfix.patches.deepspeed._window import (
     _holds_all_weights,
     _is_compiling,
 )
-from trainfix.patches.deepspeed._zero import pretending, sums_apart
+from trainfix.patches.deepspeed._zero import sums_apart
+
+POST_HOOK_CAME = Edge("0.18.3", f"{ENGINE}._backward_post_hook")
 
 patch = Patch(
     "deepspeed-zero-discarded-grads",
@@ -28,6 +33,8 @@ patch = Patch(
     "of its own by then. A batch that the loop drops, for a NaN or a spike, is trained on.",
     fix="Clears those buffers too.",
     affects=releases("deepspeed", since="0.3.1", open_through=NEWEST, untested_since="0.2.0"),
+    meets=rare("ZeRO, zero_grad() to drop a batch", Trait.ZERO),
+    default_since="0.6.0",
     unpatched="ZeRO stepped with gradients that `zero_grad()` had thrown away.",
     limits="It sees `zero_grad()` on the engine, either optimizer or the whole model: not on a "
     "part of the model, inside `torch.compile`, or as `weight.grad = None`. Every rank must make "
@@ -37,12 +44,15 @@ patch = Patch(
     "Pipelines, ZenFlow and an optimizer on NVMe are left alone.",
     fingerprint=Fingerprint(f"{ENGINE}.zero_grad", digests=["a05eb9bda4be"]),
 )
-HAS_EPILOGUE = releases("deepspeed", since="0.18.3")
-MARKS = releases("deepspeed", since="0.5.8")
+HAS_EPILOGUE = releases("deepspeed", since=POST_HOOK_CAME)
+MARKS = releases("deepspeed", since=Edge("0.5.8", f"{ENGINE}.set_gradient_accumulation_boundary"))
 # These decide only whether the patch triggers.
-LOSES_RUNNING_SUMS = releases("deepspeed", since="0.17.6", fixed="0.18.3")
-OFFLOAD_SUMS_UNASKED = releases("deepspeed", since="0.19.0")
-SKIPS_ANY_NAN = releases("deepspeed", fixed="0.10.1") | releases("deepspeed", since="0.19.8")
+LOSES_RUNNING_SUMS = releases("deepspeed", since=Edge("0.17.6"), fixed=POST_HOOK_CAME)
+OFFLOAD_SUMS_UNASKED = releases("deepspeed", since=Edge("0.19.0"))
+SKIPS_ANY_NAN = releases("deepspeed", fixed=Edge("0.10.1")) | releases(
+    "deepspeed", since=Edge("0.19.8")
+)
+patch.asks(LOSES_RUNNING_SUMS, OFFLOAD_SUMS_UNASKED, SKIPS_ANY_NAN)
 
 
 class Watch(Loop):
@@ -83,7 +93,7 @@ def note_the_pass(original: Original, self: Any, *args: Any, **kwargs: Any) -> A
     if watch is None or watch.in_deepspeed:
         return original(self, *args, **kwargs)
     _settle(self, watch)
-    with pretending(watch, in_deepspeed=True):
+    with override_attributes(watch, in_deepspeed=True):
         result = original(self, *args, **kwargs)
     watch.note_pass(_counts_micro_batches(self) or self.is_gradient_accumulation_boundary())
     watch.spares_step, watch.restore_overflow = False, None
@@ -119,7 +129,7 @@ def note_the_micro_batch(original: Original, self: Any, *args: Any, **kwargs: An
     watch.end_micro_batch()
     watch.took_for_a_habit |= watch.is_undecided
     watch.awaits_step = watch.is_undecided = False
-    with pretending(watch, in_deepspeed=True):
+    with override_attributes(watch, in_deepspeed=True):
         return original(self, *args, **kwargs)
 
 
@@ -154,7 +164,7 @@ def _clear_by_an_optimizer(original: Original, self: Any, *args: Any, **kwargs: 
 def _reduce(original: Original, self: Any) -> Any:
     """A loop may call this itself, and DeepSpeed ends it with a `zero_grad()`."""
     watch = _watch_of(self)
-    with pretending(watch, in_deepspeed=True) if watch else contextlib.nullcontext():
+    with override_attributes(watch, in_deepspeed=True) if watch else contextlib.nullcontext():
         return original(self)
 
 
@@ -166,7 +176,7 @@ def _step(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
         watch.restore_overflow()
     spared = watch.spares_step if watch.cleared else watch.spares_sum
     watch.spares_step, watch.spares_sum, watch.restore_overflow = False, False, None
-    with pretending(watch, in_deepspeed=True):
+    with override_attributes(watch, in_deepspeed=True):
         result = original(self, *args, **kwargs)
     watch.note_step()
     watch.is_undecided = False
@@ -214,7 +224,9 @@ def _hook_class(optimizer: Any, name: str, hook: Wrap) -> None:
 
 
 def _watch_of(optimizer: Any) -> Watch | None:
-    return next((one for engine, one in _watches.items() if engine.optimizer is optimizer), None)
+    return next(
+        (watche for engine, watche in _watches.items() if engine.optimizer is optimizer), None
+    )
 
 
 def _clear(concerns: Callable[[Any], bool], called: Any = None) -> None:

@@ -4,7 +4,9 @@ import inspect
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._targets import ENGINE
 
 patch = Patch(
@@ -15,14 +17,18 @@ patch = Patch(
     "are rounded to zero, and large ones to infinity.",
     fix="Sends them in the model's type, unless the config gives a `communication_data_type`.",
     affects=releases("deepspeed", since="0.5.8", fixed="0.9.0"),
+    meets=common("ZeRO in float32 or bf16", Trait.ZERO, Trait.BF16 | Trait.FP32),
+    shows_as=[FindingKind.DIFFERS, FindingKind.LOST],
+    default_since="0.4.0",
     unpatched="gradients were rounded to fp16 on their way between the ranks.",
     limits="A float32 model then sends twice as many bytes. On 0.8.3, ZeRO-1 in bf16 with float32 "
     "accumulation still sends fp16: give it a `communication_data_type`.",
     fingerprint=Fingerprint(f"{ENGINE}.communication_data_type", digests=["8a910b558750"]),
 )
 # The default way to reduce, in a contiguous bucket, converts only from these releases on.
-BUCKET_CONVERTED = releases("deepspeed", since="0.7.1")
-ZERO_3_BUCKET_CONVERTED = releases("deepspeed", since="0.8.2")
+BUCKET_CONVERTED = releases("deepspeed", since=Edge("0.7.1"))
+ZERO_3_BUCKET_CONVERTED = releases("deepspeed", since=Edge("0.8.2"))
+patch.asks(BUCKET_CONVERTED, ZERO_3_BUCKET_CONVERTED)
 
 
 @patch.wrap(f"{ENGINE}._configure_zero_optimizer")

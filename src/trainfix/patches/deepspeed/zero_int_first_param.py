@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE, ZERO_1_AND_2
 
@@ -18,6 +20,8 @@ patch = Patch(
     "gradient buffers the dtype of the optimizer's first one, frozen or not.",
     fix="Uses the dtype of the parameters that are trained.",
     affects=releases("deepspeed", since="0.6.7", open_through=NEWEST, untested_since="0"),
+    meets=rare("an integer first parameter", Trait.DEEPSPEED),
+    default_since="0.1.0",
     errors=["Invalid data type torch.", "can't be cast to the desired output type"],
     unpatched="gradients were cast to the type of a frozen parameter.",
     fingerprint=Fingerprint(
@@ -28,14 +32,23 @@ patch = Patch(
 )
 
 
-@patch.wrap(CONVERT, when=releases("deepspeed", since="0.12.3"))  # no mixed types before
+@patch.wrap(
+    CONVERT,
+    when=releases(
+        "deepspeed",
+        since=Edge("0.12.3", "deepspeed.runtime.zero.partition_parameters", text="dtype_params"),
+    ),
+)  # no mixed types before
 def take_a_supported_dtype(
     original: Original, self: Any, ds_config: Any, module: Any, mpu: Any
 ) -> None:
     import torch
 
     supported = (torch.float16, torch.bfloat16, torch.float32)
-    dtype = next((one.dtype for one in module.parameters() if one.dtype in supported), self.dtype)
+    dtype = next(
+        (parameter.dtype for parameter in module.parameters() if parameter.dtype in supported),
+        self.dtype,
+    )
     if self.dtype not in supported and dtype in supported:
         patch.trigger(changed_result=False)
         self.dtype = dtype
@@ -46,7 +59,9 @@ def take_a_supported_dtype(
 def lead_with_the_trained_dtype(original: Original, self: Any, optimizer: Any) -> Any:
     groups = optimizer.param_groups if optimizer is not None else []
     for group in groups:
-        trained = next((one for one in group["params"] if one.requires_grad), None)
+        trained = next(
+            (parameter for parameter in group["params"] if parameter.requires_grad), None
+        )
         if trained is not None:
             _lead_with(groups[0], trained)
             _lead_with(group, trained)  # it becomes the first if frozen groups are removed

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
 from trainfix.patches.deepspeed._zero import sums_in_own_buffer
@@ -19,6 +21,9 @@ patch = Patch(
     fix="Adds what was handed over earlier in the step to what replaces it, unless the loop "
     "has thrown it away with `zero_grad()`.",
     affects=releases("deepspeed", since="0.17.6", fixed="0.20.2"),
+    meets=occasional("ZeRO-1 or 2, several backward calls", Trait.ZERO12),
+    shows_as=WRONG_GRADIENT,
+    default_since="0.1.0",
     errors=["'NoneType' object is not iterable"],
     unpatched="only the last backward call before a step counted, or one that `zero_grad()` had "
     "thrown away did.",
@@ -31,7 +36,7 @@ patch = Patch(
 class HandedOver(Window):
     def has_begun(self, optimizer: Any) -> bool:
         sums = (*optimizer.averaged_gradients.values(), *optimizer.all_grad_tensors.values())
-        return not optimizer.cpu_offload and any(one is not None for one in sums)
+        return not optimizer.cpu_offload and any(total is not None for total in sums)
 
     def discard(self, optimizer: Any, everything: bool) -> None:
         optimizer.averaged_gradients.update(dict.fromkeys(_handed_over(optimizer)))
@@ -69,7 +74,14 @@ def keep_earlier_gradients(original: Original, self: Any) -> None:
                 total.add_(gradient)
 
 
-@patch.wrap(EPILOGUE, when=releases("deepspeed", since="0.18.5", fixed="0.19.8"))
+@patch.wrap(
+    EPILOGUE,
+    when=releases(
+        "deepspeed",
+        since=Edge("0.18.5", f"{ZERO_1_AND_2}._clear_param_grad_only"),
+        fixed=Edge("0.19.8", f"{ZERO_1_AND_2}._use_compact_grad_partition_buffer"),
+    ),
+)
 def drop_the_reduced_sums(original: Original, self: Any) -> None:
     """ZeRO-1's float32 sums last until the next forward call, and would be counted again."""
     window = windows.in_pass(self)

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import wrap_optimizer
 
@@ -16,6 +18,8 @@ patch = Patch(
     "is put into a bucket, though it may lie in no rank's partition, and searched for overflow.",
     fix="Leaves it out of all three.",
     affects=releases("deepspeed", since="0.4.4", fixed="0.19.6"),
+    meets=rare("ZeRO-1 or 2, an empty parameter", Trait.DEEPSPEED),
+    default_since="0.1.0",
     errors=[
         "should be < fragment_end",
         "self.param_to_partition_ids[i][param_id]",
@@ -41,7 +45,10 @@ def skip_empty_parameters(original: Original, self: Any, param: Any, i: int) -> 
 
 @patch.wrap(
     "deepspeed.utils.mixed_precision_linkage:_init_lp_to_hp_mapping",
-    when=releases("deepspeed", since="0.7.3"),
+    when=releases(
+        "deepspeed",
+        since=Edge("0.7.3", "deepspeed.utils.mixed_precision_linkage:_init_lp_to_hp_mapping"),
+    ),
 )
 def map_no_empty_parameters(original: Original, *args: Any, **kwargs: Any) -> Any:
     placed = original(*args, **kwargs)

@@ -5,9 +5,15 @@ import copy
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
-from trainfix.patches.deepspeed._targets import ENGINE, OLD_ZERO_2, ZERO_1_AND_2
+from trainfix.patches._overrides import override_name
+from trainfix.patches.deepspeed._targets import (
+    BF16_OPTIMIZER_CAME,
+    ENGINE,
+    OLD_ZERO_2,
+    ZERO_1_AND_2,
+)
 
 patch = Patch(
     "deepspeed-zero-startup-step",
@@ -17,6 +23,9 @@ patch = Patch(
     "zero gradients. That applies weight decay, and puts Adam's bias correction a step ahead.",
     fix="Takes that step without weight decay, and then sets the optimizer's counts back.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.13.2", untested_since="0"),
+    meets=common("any ZeRO, or bf16", Trait.DEEPSPEED, Trait.ZERO | Trait.BF16),
+    shows_as=[FindingKind.HIDDEN_STEP, FindingKind.WORKING_COPY],
+    default_since="0.4.0",
     unpatched="an extra step at start-up decayed the weights or advanced the optimizer's count.",
     limits="SGD's dampening still applies to the first real step. With a partial offload, the "
     "optimizer on the GPU keeps its extra step.",
@@ -30,7 +39,9 @@ patch = Patch(
 _spared: weakref.WeakSet[Any] = weakref.WeakSet()  # engines that the step would have changed
 
 
-@patch.wrap(f"{ENGINE}._configure_bf16_optimizer", when=releases("deepspeed", since="0.6.3"))
+@patch.wrap(
+    f"{ENGINE}._configure_bf16_optimizer", when=releases("deepspeed", since=BF16_OPTIMIZER_CAME)
+)
 @patch.wrap(f"{ENGINE}._configure_zero_optimizer")
 def only_allocate(original: Original, self: Any, optimizer: Any) -> Any:
     step = getattr(optimizer, "step", None)
@@ -43,12 +54,12 @@ def only_allocate(original: Original, self: Any, optimizer: Any) -> Any:
     def step_without_decay(*args: Any, **kwargs: Any) -> Any:
         groups = [group for group in optimizer.param_groups if group["params"]]
         taken.append(any(map(_is_changed_by_a_step, groups)))
-        with contextlib.ExitStack() as loans:
-            for group in (one for one in groups if one.get("weight_decay")):
-                loans.enter_context(lent(group, "weight_decay", 0.0))
+        with contextlib.ExitStack() as overrides:
+            for group in (group for group in groups if group.get("weight_decay")):
+                overrides.enter_context(override_name(group, "weight_decay", 0.0))
             return step(*args, **kwargs)
 
-    with lent(vars(optimizer), "step", step_without_decay):
+    with override_name(vars(optimizer), "step", step_without_decay):
         built = original(self, optimizer)
     if taken:
         _count_from_zero(optimizer)
@@ -82,7 +93,7 @@ def _is_changed_by_a_step(group: Any) -> bool:
 
 def _count_from_zero(optimizer: Any) -> None:
     """In place where it is a tensor: ZeRO has linked the state to the model's weights."""
-    states = [one for one in optimizer.state.values() if isinstance(one, dict)]  # not all are
+    states = [state for state in optimizer.state.values() if isinstance(state, dict)]  # not all are
     for holder in (*states, *optimizer.param_groups):
         for name, start in (("step", 0), ("mu_product", 1)):  # the second is NAdam's
             if hasattr(holder.get(name), "fill_"):

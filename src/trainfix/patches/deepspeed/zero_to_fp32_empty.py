@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 CONVERT = "deepspeed.utils.zero_to_fp32:to_torch_tensor"
@@ -14,6 +15,8 @@ patch = Patch(
     "very state dict that it then saves.",
     fix="Sizes the shards on a copy.",
     affects=releases("deepspeed", since="0.16.0", fixed="0.16.1"),
+    meets=common("an export with zero_to_fp32"),
+    default_since="0.4.0",
     unpatched="the exported weights were uninitialised memory.",
     limits="The copy of `zero_to_fp32.py` in a checkpoint's folder is a script of its own, and "
     "stays wrong. Call `convert_zero_checkpoint_to_fp32_state_dict` from "

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import warn
 from trainfix.patches.deepspeed import _export
@@ -15,6 +16,8 @@ patch = Patch(
     "`load_state_dict_from_zero_checkpoint` does not report the missing keys.",
     fix="Takes them from the model's own state in the checkpoint.",
     affects=releases("deepspeed", since="0.4.3", fixed="0.9.1", untested_since="0.3.14"),
+    meets=occasional("zero_to_fp32 with frozen weights"),
+    default_since="0.6.0",
     unpatched="the export lacked the frozen weights.",
     limits="A ZeRO-3 checkpoint does not hold them, so there a warning names them: load them from "
     f"their source. {_export.THE_SCRIPT}",

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._export import ASSEMBLE, THE_SCRIPT, picking, tensors_in
 
@@ -13,6 +14,8 @@ patch = Patch(
     fix="Exports a buffer in its own type if float32 cannot hold its values. The others stay "
     "float32, which `load_state_dict` converts back exactly.",
     affects=releases("deepspeed", since="0.4.3", fixed="0.19.8", untested_since="0.4.2"),
+    meets=rare("zero_to_fp32, large integers"),
+    default_since="0.6.0",
     unpatched="the export rounded the large values of integer buffers.",
     limits=THE_SCRIPT,
     fingerprint=Fingerprint(
@@ -38,8 +41,8 @@ def _too_large(saved: Any) -> dict[str, Any]:
 
     buffers = saved.get("buffer_names", ())
     return {
-        name: one
-        for name, one in tensors_in(saved).items()
-        if name in buffers and one.dtype in (torch.int32, torch.int64)
-        if not one.float().to(one.dtype).equal(one)
+        name: tensor
+        for name, tensor in tensors_in(saved).items()
+        if name in buffers and tensor.dtype in (torch.int32, torch.int64)
+        if not tensor.float().to(tensor.dtype).equal(tensor)
     }

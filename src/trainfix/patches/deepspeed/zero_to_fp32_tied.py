@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._export import ASSEMBLE, THE_SCRIPT, picking, place_of, tensors_in
 
@@ -14,6 +15,8 @@ patch = Patch(
     "that only ZeRO-3 fills.",
     fix="Exports it under every name that shares its storage in the model's own state.",
     affects=releases("deepspeed", since="0.4.3", fixed="0.10.1", untested_since="0.3.14"),
+    meets=occasional("zero_to_fp32 with tied weights"),
+    default_since="0.6.0",
     unpatched="the export lacked the second name of a tied weight, or gave it another weight.",
     limits=THE_SCRIPT,
     fingerprint=Fingerprint(
@@ -45,5 +48,5 @@ def _names_by_weight(saved: Any) -> list[list[str]]:
     return list(names.values())
 
 
-def _is_same(one: Any, other: Any) -> bool:
-    return one is other or place_of(one) == place_of(other)
+def _is_same(first: Any, other: Any) -> bool:
+    return first is other or place_of(first) == place_of(other)

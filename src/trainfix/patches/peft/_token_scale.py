@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 from trainfix.core.declaration import Original, Patch
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.peft._embedding_scale import scale_of
 
 LAYER = "peft.tuners.trainable_tokens.layer:TrainableTokensLayer"
@@ -109,7 +109,7 @@ def _write_the_key(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
     if not vars(self).get(SCALED):
         return original(self, *args, **kwargs)
     # Only for this call: a script may build another config from `to_dict`.
-    with lent(vars(self), "to_dict", {**self.to_dict(), KEY: True}.copy):
+    with override_name(vars(self), "to_dict", {**self.to_dict(), KEY: True}.copy):
         return original(self, *args, **kwargs)
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.peft._library import NEWEST
 
@@ -17,6 +18,8 @@ patch = Patch(
     affects=releases("peft", since="0.18", open_through=NEWEST)
     & releases("transformers", fixed="4.47")
     & releases("torch", since="2.5"),
+    meets=common("adding any adapter"),
+    default_since="0.4.0",
     errors=["module 'torch.distributed' has no attribute 'tensor'"],
     fingerprint=Fingerprint(FEATURES, digests=["025065c12b7e", "c20226179717"]),
 )

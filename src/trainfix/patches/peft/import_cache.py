@@ -6,8 +6,9 @@ import sys
 from types import ModuleType
 from typing import Any, Iterator
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.peft._library import NEWEST
 
 CACHES = ("Cache", "DynamicCache", "EncoderDecoderCache", "HybridCache")
@@ -25,6 +26,8 @@ patch = Patch(
     )
     | (releases("peft", since="0.18", fixed="0.18.1") & releases("transformers", fixed="4.52"))
     | (releases("peft", since="0.16", fixed="0.18") & releases("transformers", since="5.0")),
+    meets=common("any import of peft"),
+    default_since="0.4.0",
     errors=[
         *(f"cannot import name '{name}' from 'transformers'" for name in CACHES),
         f"No module named '{LAYERS}'",
@@ -56,14 +59,16 @@ def stand_in(name: str) -> type:
 
 
 @patch.around_import("peft.peft_model")
-def lend_the_names() -> Iterator[None]:
-    missing = [one for one in CACHES if not hasattr(importlib.import_module("transformers"), one)]
+def supply_the_names() -> Iterator[None]:
+    missing = [
+        cache for cache in CACHES if not hasattr(importlib.import_module("transformers"), cache)
+    ]
     # Asked for anew, because a lazy import can put another object in the package's place.
     namespace = vars(importlib.import_module("transformers"))
-    with contextlib.ExitStack() as loans:
+    with contextlib.ExitStack() as overrides:
         for name in missing:
             patch.trigger()
-            loans.enter_context(lent(namespace, name, stand_in(name)))
+            overrides.enter_context(override_name(namespace, name, stand_in(name)))
         yield
 
 
@@ -73,7 +78,7 @@ class _Absent(type):
 
 
 @patch.around_import("peft.tuners.lora.model")
-def lend_the_module() -> Iterator[None]:
+def supply_the_module() -> Iterator[None]:
     from importlib.util import find_spec
 
     if LAYERS in sys.modules or find_spec(LAYERS) is not None:
@@ -81,7 +86,7 @@ def lend_the_module() -> Iterator[None]:
         return
     module = ModuleType(LAYERS)
     vars(module)["GradientCheckpointingLayer"] = _Absent("GradientCheckpointingLayer", (), {})
-    with lent(sys.modules, LAYERS, module):
+    with override_name(sys.modules, LAYERS, module):
         yield
     if hasattr(sys.modules["peft.tuners.lora.model"], "GradientCheckpointingLayer"):
         patch.trigger()

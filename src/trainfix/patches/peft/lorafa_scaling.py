@@ -4,9 +4,10 @@ import itertools
 from typing import Any, Iterator
 
 from trainfix.core import footing
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._footing import accelerate, marks, owner, trainer
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 HOME = "peft.optimizers.lorafa"
 SCALES = "_trainfix_scales"  # on the optimizer
@@ -21,6 +22,8 @@ patch = Patch(
     fix="Gives each layer the `eps` that makes its update that of its own scale. The saved moments "
     "mean what they mean to PEFT alone.",
     affects=releases("peft", since="0.16", fixed="0.20"),
+    meets=rare("LoRA-FA with several ranks or alphas"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/peft/pull/3315"],
     footing=footing.UPDATES,
     unpatched="LoRA-FA scaled some layers' gradients by another layer's rank and alpha.",
@@ -50,7 +53,7 @@ class _Scales:
 
     def split(self, group: dict[str, Any]) -> Iterator[dict[str, Any]]:
         pairs = zip(group["names"], group["params"])
-        for scale, run in itertools.groupby(pairs, lambda one: self._scale_of(one[0])):
+        for scale, run in itertools.groupby(pairs, lambda item: self._scale_of(item[0])):
             names, weights = zip(*run)
             eps = group["eps"] * (scale / self.shared) ** 2
             yield {**group, "names": names, "params": weights, "eps": eps}
@@ -82,5 +85,5 @@ def step_by_layer(original: Original, self: Any, *args: Any, **kwargs: Any) -> A
         owner.settle(patch, scales, scales.is_on, like=self)
     if first.get("scaling_factor") != scales.shared or not patch.corrects(scales):
         return original(self, *args, **kwargs)
-    with lent(vars(self), "param_groups", [*scales.split(first), *others]):
+    with override_name(vars(self), "param_groups", [*scales.split(first), *others]):
         return original(self, *args, **kwargs)

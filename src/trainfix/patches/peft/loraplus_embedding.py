@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import LAYOUT
 from trainfix.patches import _regrouping
@@ -16,6 +17,8 @@ patch = Patch(
     fix="Steps each embedding's adapter in that group, whose rate is 1e-6 unless you give one. "
     "Between steps, and in a checkpoint, the groups are PEFT's.",
     affects=releases("peft", since="0.13", fixed="0.21"),
+    meets=rare("LoRA+ on an embedding"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/peft/pull/3503"],
     footing=LAYOUT,
     unpatched="an embedding's adapter was trained at `lr`.",
@@ -31,7 +34,11 @@ _regrouping.keep(patch)
 def fill_the_group(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
     optimizer = original(model, *args, **kwargs)
     named = dict(model.named_parameters())
-    moved = [one for name, one in named.items() if one.requires_grad and "lora_embedding_" in name]
+    moved = [
+        weight
+        for name, weight in named.items()
+        if weight.requires_grad and "lora_embedding_" in name
+    ]
     if moved:
         first_factors, embeddings = optimizer.param_groups[:2]
         _regrouping.Move(patch, optimizer, moved, first_factors, embeddings, named.values())

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 LAYERS = "peft.tuners.lora.layer"
@@ -13,6 +14,8 @@ patch = Patch(
     cause="The forward pass scales the adapter's bias by `lora_alpha / r`, and merging does not.",
     fix="Scales it when merging and unmerging.",
     affects=releases("peft", since="0.14", fixed="0.16"),
+    meets=rare("merging with lora_bias=True"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/peft/pull/2489"],
     unpatched="merging added the adapter's bias without its scale.",
     limits="Quantised layers are left alone.",
@@ -26,7 +29,11 @@ patch = Patch(
 @patch.wrap(f"{LAYERS}:_ConvNd.unmerge")
 def scale_the_bias(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     # `lora_bias` still names an adapter that was deleted.
-    names = [one for one, scale in self.scaling.items() if scale != 1 and self.lora_bias.get(one)]
+    names = [
+        adapter
+        for adapter, scale in self.scaling.items()
+        if scale != 1 and self.lora_bias.get(adapter)
+    ]
     kept = {name: self.lora_B[name].bias.data for name in names}
     before = set(self.merged_adapters)
     try:

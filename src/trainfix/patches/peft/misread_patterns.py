@@ -6,12 +6,14 @@ import weakref
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_name
 
 TUNERS = "peft.tuners.tuners_utils"
 MATCH = f"{TUNERS}:check_target_module_exists"
-SHARES_A_KEY = releases("peft", fixed="0.14")
+SHARES_A_KEY = releases("peft", fixed=Edge("0.14", "peft.utils.other:get_pattern_key"))
 
 patch = Patch(
     "peft-misread-patterns",
@@ -23,6 +25,7 @@ patch = Patch(
     fix="Builds a new adapter as later releases do, and names its modules in full in the config "
     "that is saved. An adapter that is read with its saved config keeps its meaning.",
     affects=releases("peft", since="0.6", fixed="0.20"),
+    meets=rare("some layers of experts, or two patterns"),
     links=[f"https://github.com/huggingface/peft/pull/{number}" for number in (2195, 3318)],
     default=False,
     watches=True,
@@ -81,7 +84,7 @@ def take_the_first_number(original: Original, config: Any, key: str) -> Any:
         return found
     right, numbers = found, [int(part) for part in key.split(".")[1:-1] if part.isdecimal()]
     if len(numbers) > 1 and key not in config.target_modules:
-        with lent(vars(config), "layers_to_transform", None):
+        with override_name(vars(config), "layers_to_transform", None):
             is_among = numbers[0] in ([layers] if isinstance(layers, int) else layers)
             right = is_among and original(config, key)
     if right:

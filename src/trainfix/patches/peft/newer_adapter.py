@@ -4,6 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 CONFIG = "peft.config:PeftConfigMixin"
@@ -18,6 +19,8 @@ patch = Patch(
     "writes all the options that it has.",
     fix="Leaves out the unknown options that are off. One that is on is still refused, by name.",
     affects=releases("peft", since="0.6", fixed="0.14"),
+    meets=occasional("loading a newer PEFT's adapter"),
+    default_since="0.4.0",
     errors=["Config.__init__() got an unexpected keyword argument"],
     links=["https://github.com/huggingface/peft/issues/2275"],
     limits="Adapters that an old release might read differently stay refused: those with an "
@@ -40,7 +43,7 @@ def drop_options_that_are_off(original: Original, cls: Any, *args: Any, **kwargs
     if not is_config or _may_be_misread(saved):
         return saved
     fields = dataclasses.fields(PEFT_TYPE_TO_CONFIG_MAPPING[saved["peft_type"]])
-    known = {one.name for one in fields}
+    known = {field.name for field in fields}
     kept = {key: value for key, value in saved.items() if key in known or not _is_off(key, value)}
     if len(kept) < len(saved):
         patch.trigger()

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 LAYER = "peft.tuners.lora.layer:LoraLayer"
@@ -15,6 +16,8 @@ patch = Patch(
     cause="Both start again from `lora_alpha / r`, where rsLoRA divides by the root of `r`.",
     fix="Starts from the scale that the adapter was built with.",
     affects=releases("peft", since="0.8", fixed="0.18"),
+    meets=rare("rescaling an rsLoRA adapter"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/peft/pull/2775"],
     unpatched="rescaling an rsLoRA adapter also divided it by the root of its rank.",
     limits="A scale that already makes up for the root looks like any other: remove that factor.",

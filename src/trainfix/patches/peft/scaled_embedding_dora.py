@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.peft import _scale_history
 from trainfix.patches.peft._embedding_scale import scale_of
@@ -18,6 +19,8 @@ patch = Patch(
     fix="Merges to the weight that gives the trained output, and unmerges from it. Training and "
     "saved adapters stay as they are.",
     affects=releases("peft", since="0.13", fixed="0.18"),
+    meets=rare("merging DoRA on Gemma's embedding"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/peft/pull/2839"],
     unpatched="merging DoRA into an embedding gave other outputs than the adapter was trained on.",
     limits="Several adapters that are merged into one embedding are left alone. The scale is "

@@ -3,9 +3,10 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import warn
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.peft import _scale_history
 from trainfix.patches.peft._embedding_scale import scale_of
 
@@ -21,6 +22,8 @@ patch = Patch(
     fix="Divides by the scale when merging and unmerging. Training and saved adapters stay as "
     "they are.",
     affects=releases("peft", since="0.7", fixed="0.18"),
+    meets=rare("merging LoRA on Gemma's embedding"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/peft/issues/2809"],
     unpatched="merging multiplied the embedding's adapter by the embedding's scale.",
     limits="PEFT 0.18 trains with the scale, so its adapters merge rightly as they are: once the "
@@ -58,7 +61,7 @@ def merge_unscaled(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
         return delta / scale
 
     # Only for this call: `add_weighted_adapter` needs the delta as it is.
-    with lent(vars(self), "get_delta_weight", divided):
+    with override_name(vars(self), "get_delta_weight", divided):
         return original(self, *args, **kwargs)
 
 
@@ -81,5 +84,7 @@ def unmerge_as_merged(original: Original, self: Any) -> Any:
     divisors, delta_of = vars(self).pop(DIVISORS, None), self.get_delta_weight
     if not divisors:
         return original(self)
-    with lent(vars(self), "get_delta_weight", lambda one: delta_of(one) / divisors.get(one, 1)):
+    with override_name(
+        vars(self), "get_delta_weight", lambda adapter: delta_of(adapter) / divisors.get(adapter, 1)
+    ):
         return original(self)

@@ -3,6 +3,7 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import warn
 from trainfix.patches.peft import _token_scale
@@ -17,6 +18,8 @@ patch = Patch(
     cause="The layer looks tokens up by itself, and so skips the embedding's own `forward`.",
     fix="Applies the embedding's scale, as the base model and the merged one do.",
     affects=releases("peft", since="0.15", fixed="0.18"),
+    meets=rare("trainable tokens in Gemma"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/peft/pull/2825"],
     unpatched="the model read embeddings that lacked their scale.",
     limits=f"An adapter that ran with the scale is saved with `{_token_scale.KEY}` in its config, "

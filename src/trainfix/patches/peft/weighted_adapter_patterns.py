@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 ADD = "peft.tuners.lora.model:LoraModel.add_weighted_adapter"
@@ -14,6 +15,8 @@ patch = Patch(
     "`use_rslora`, and before 0.16 its `alpha_pattern` and `rank_pattern`.",
     fix="Gives each layer of the sum a scale of 1, and says so in its config.",
     affects=releases("peft", since="0.6", fixed="0.22"),
+    meets=rare("add_weighted_adapter, rsLoRA or patterns"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/peft/pull/2550"],
     unpatched="`add_weighted_adapter` scaled some layers of the sum a second time.",
     fingerprint=Fingerprint(ADD, digests=["91f2714df5dc", "d1084c47f6c0", "fad569b0fdce"]),
@@ -35,7 +38,9 @@ def scale_only_once(
     existed = adapter_name in self.peft_config
     result = original(self, adapters, weights, adapter_name, *args, **kwargs)
     layers = [
-        one for one in self.modules() if isinstance(one, LoraLayer) and adapter_name in one.scaling
+        module
+        for module in self.modules()
+        if isinstance(module, LoraLayer) and adapter_name in module.scaling
     ]
     if existed or all(layer.scaling[adapter_name] == 1 for layer in layers):
         return result

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 COMBINE = "peft.tuners.lora.model:LoraModel._generalized_task_arithmetic_weighted_adapter"
@@ -14,6 +15,8 @@ patch = Patch(
     "the weight's sign to both, and so it cancels.",
     fix="Gives the sign to the first factor only, as later releases do.",
     affects=releases("peft", since="0.18", fixed="0.19"),
+    meets=rare("add_weighted_adapter, a negative weight"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/peft/issues/2918"],
     unpatched="`add_weighted_adapter` lost the sign of a negative weight.",
     fingerprint=Fingerprint(COMBINE, digests=["d70146204260"]),
@@ -40,7 +43,11 @@ def sign_one_factor(
     import torch
 
     # Each call gives one factor. DARE must draw in both what it would draw in one.
-    devices = {one.device.index for one in target.parameters() if one.device.type == "cuda"}
+    devices = {
+        parameter.device.index
+        for parameter in target.parameters()
+        if parameter.device.type == "cuda"
+    }
     with torch.random.fork_rng(devices):
         first, _ = combine(weights)
     _, second = combine([-weight if by < 0 else weight for weight, by in zip(weights, scaled)])

@@ -2,11 +2,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import lightning as footing
-from trainfix.patches._lending import lent
-from trainfix.patches._lightning import PYTORCH_LIGHTNING
+from trainfix.patches._overrides import override_name
+from trainfix.patches.lightning._package import PYTORCH_LIGHTNING
 
 START = "pytorch_lightning.loops.evaluation_loop:_EvaluationLoop.on_run_start"
 
@@ -17,6 +18,8 @@ patch = Patch(
     cause="The evaluation loop begins with the model's `zero_grad`.",
     fix="Keeps the gradients while a window is open.",
     affects=PYTORCH_LIGHTNING.releases(fixed="2.1"),
+    meets=occasional("accumulation, val_check_interval"),
+    default_since="0.6.0",
     footing=UPDATES,
     unpatched="a validation erased the gradients of an open window, and the next step lacked them.",
     limits="Only for `accumulate_grad_batches`: a window that the script keeps itself is not seen.",
@@ -30,9 +33,9 @@ def keep_the_window(original: Original, self: Any) -> None:
     trainer, model = self.trainer, self.trainer.lightning_module
     is_open = trainer.state.fn == "fit" and trainer.validating
     is_open = is_open and trainer.fit_loop._should_accumulate() and not trainer.should_stop
-    has_gradients = is_open and any(one.grad is not None for one in model.parameters())
+    has_gradients = is_open and any(parameter.grad is not None for parameter in model.parameters())
     if has_gradients and patch.corrects(trainer):
-        with lent(vars(model), "zero_grad", lambda *args, **kwargs: None):
+        with override_name(vars(model), "zero_grad", lambda *args, **kwargs: None):
             original(self)
     else:
         original(self)

@@ -61,7 +61,9 @@ def _kernel(op: Any, fix: Original, trigger: Original) -> Original:
         results = fix(values, *arguments, **options)
         if fix is exact.histc:
             histc = functools.partial(_pass_on, torch.ops.aten.histc.default)
-            exact.report(trigger, lambda one: histc(one, *arguments, **options), values, results)
+            exact.report(
+                trigger, lambda values: histc(values, *arguments, **options), values, results
+            )
         else:
             trigger(changed_result=False)
         return exact.fill(out[0] if len(out) == 1 else out, results) if out else results

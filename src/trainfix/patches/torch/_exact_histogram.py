@@ -82,7 +82,7 @@ def fill(out: Any, results: Any) -> Any:
                 f"an `out` of {out.dtype} cannot hold this histogram: pass one of {results.dtype}"
             )
         return out.resize_(results.shape).copy_(results)
-    return _like(results, [fill(one, result) for one, result in zip(out, results)])
+    return _like(results, [fill(target, result) for target, result in zip(out, results)])
 
 
 def report(trigger: Original, unpatched: Original, values: torch.Tensor, counts: Any) -> None:
@@ -134,14 +134,14 @@ def _in_float64(
     if density:
         counts, edges = total
         counts /= counts.sum()
-        for axis, one in enumerate([edges] if torch.is_tensor(edges) else edges):
-            counts.transpose(axis, -1).div_(one[1:] - one[:-1])
+        for axis, bounds in enumerate([edges] if torch.is_tensor(edges) else edges):
+            counts.transpose(axis, -1).div_(bounds[1:] - bounds[:-1])
     return total
 
 
 def _edges_of_each_dimension(points: torch.Tensor, bins: Any, ends: Any) -> list[torch.Tensor]:
     edges = torch.histogramdd(_extremes(points), bins, range=ends)[1]
-    return [_respaced(one) for one in edges]
+    return [_respaced(edge) for edge in edges]
 
 
 def _extremes(points: torch.Tensor) -> torch.Tensor:

@@ -38,7 +38,7 @@ def call(
     results = exact(values, *rest, **options)
     if exact is _exact_histogram.histc:
         _exact_histogram.report(
-            trigger, lambda one: original(one, *rest, **options), values, results
+            trigger, lambda source: original(source, *rest, **options), values, results
         )
     else:
         trigger(changed_result=False)

@@ -41,7 +41,7 @@ def _noting_the_weights(
     result = original(self, state_dict, *args, **kwargs)
     assigns = args[1] if len(args) > 1 else kwargs.get("assign")  # then the caller has cast them
     if isinstance(state_dict, dict) and isinstance(self, Hashable) and not assigns:
-        dtypes = {name: getattr(one, "dtype", None) for name, one in dict.items(state_dict)}
+        dtypes = {name: getattr(value, "dtype", None) for name, value in dict.items(state_dict)}
         _loaded[self] = {**_loaded.pop(self, {}), **dtypes}
     return result
 
@@ -52,7 +52,7 @@ def note(optimizer: Any, state_dict: Any) -> None:
     for key, weight, state in states_in(optimizer, state_dict):
         if given.get(id(weight), weight.dtype) != weight.dtype:
             continue  # the model was cast since, and this state may be from before
-        others = {one.dtype for one in _tensors_in(state) if one.is_floating_point()}
+        others = {tensor.dtype for tensor in _tensors_in(state) if tensor.is_floating_point()}
         noted[key] = [str(weight.dtype), *sorted(map(str, others))]
     if noted and type(state_dict["state"]) is dict:
         state_dict["state"] = collections.OrderedDict(state_dict["state"])
@@ -90,7 +90,7 @@ class Evidence:
         if id(weight) in self._loaded_from:
             return bool(self._loaded_from[id(weight)] == weight.dtype)
         if self._has_masters is None:
-            self._has_masters = all(_holds_a_master(*one[1:]) for one in self._states)
+            self._has_masters = all(_holds_a_master(*state[1:]) for state in self._states)
         return self._has_masters or None
 
 
@@ -105,13 +105,17 @@ def _dtypes_in_checkpoints() -> dict[int, Any]:
 
 def _holds_a_master(weight: Any, state: Any) -> bool:
     """A finer copy of the weight, which a run that had it in that precision would not need."""
-    finer = (one for one in _tensors_in(state) if one.element_size() > weight.element_size())
-    return any(is_cast_of(weight, one) for one in finer)
+    finer = (
+        tensor for tensor in _tensors_in(state) if tensor.element_size() > weight.element_size()
+    )
+    return any(is_cast_of(weight, saved) for saved in finer)
 
 
 def is_cast_of(tensor: Any, source: Any) -> bool:
     """Of a sharded tensor, only this rank's part is compared."""
-    return _comparing.is_cast_of(*(getattr(one, "_local_tensor", one) for one in (tensor, source)))
+    return _comparing.is_cast_of(
+        *(getattr(held, "_local_tensor", held) for held in (tensor, source))
+    )
 
 
 def _tensors_in(state: Any) -> Iterator[Any]:

@@ -4,6 +4,7 @@ import sys
 import threading
 from typing import Any, Iterator
 
+from trainfix.core.bug import FindingKind, Traceback, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Original, Patch, releases
 from trainfix.patches.torch._autocast_block import Block
 from trainfix.patches.torch._autocast_witness import Witness
@@ -31,6 +32,12 @@ patch = Patch(
     fix="Drops those casts before gradients are recorded again. If the cache may hold casts that "
     "have a history, which must stay shared, the first pass without gradients bypasses it.",
     affects=releases("torch", since="2.1", fixed="2.11", untested_since="1.6"),
+    meets=occasional("a no_grad forward inside autocast", Trait.MIXED_PRECISION),
+    shows_as=[FindingKind.NO_GRADIENT],
+    traceback=Traceback(
+        is_like_a_slip=True, explained_by="transformers-checkpointing-frozen-input"
+    ),
+    default_since="0.4.0",
     errors=["element 0 of tensors does not require grad and does not have a grad_fn"],
     unpatched="weights that were first used under `no_grad` got no gradient for the rest of that "
     "`autocast` block.",

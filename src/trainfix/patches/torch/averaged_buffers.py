@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any, Iterator
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch._comparing import is_cast_of, is_plain
 
@@ -17,6 +18,8 @@ patch = Patch(
     fix="Copies them at each update, as later releases do. A buffer that the script is seen to "
     "write, with `update_bn` or in any other way, is left alone from then on.",
     affects=releases("torch", since="1.8", fixed="2.0", untested_since="1.6"),
+    meets=occasional("AveragedModel with buffers"),
+    default_since="0.6.0",
     unpatched="the averaged model kept its first buffers, such as BatchNorm's statistics, until "
     "`update_bn` was called.",
     limits="A buffer whose name or shape differs between the two models is left alone. To see "
@@ -104,7 +107,10 @@ def take_no_resume_for_a_write(original: Original, self: Any, *args: Any, **kwar
 
 def _catch_up(averaged: Any) -> None:
     buffers = _buffers.get(averaged, {}).values()
-    if any(one.waiting is not None or (one.is_copied and not patch.triggered) for one in buffers):
+    if any(
+        buffer.waiting is not None or (buffer.is_copied and not patch.triggered)
+        for buffer in buffers
+    ):
         for _, own, buffer in _untouched(averaged):
             if buffer.waiting is not None:
                 buffer.copy(own, buffer.waiting)

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch._library import NEWEST
 
@@ -17,6 +18,8 @@ patch = Patch(
     fix="Starts on the cosine, as the releases in between do, if the rate is still `initial_lr`.",
     affects=releases("torch", since="1.4", fixed="1.12", untested_since="0")
     | releases("torch", since="2.8", open_through=NEWEST),
+    meets=occasional("CosineAnnealingLR with last_epoch"),
+    default_since="0.4.0",
     unpatched="`CosineAnnealingLR` built with `last_epoch` stayed above its schedule.",
     limits="The other schedulers that multiply the present rate need a restored optimizer, on "
     "every release. A subclass with its own `get_lr` is left alone.",
@@ -32,7 +35,9 @@ def start_on_the_cosine(
     original: Original, self: Any, optimizer: Any, *args: Any, **kwargs: Any
 ) -> None:
     groups = getattr(optimizer, "param_groups", [])
-    are_fresh = ["initial_lr" in one and bool(one["lr"] == one["initial_lr"]) for one in groups]
+    are_fresh = [
+        "initial_lr" in group and bool(group["lr"] == group["initial_lr"]) for group in groups
+    ]
     original(self, optimizer, *args, **kwargs)
     if self.last_epoch <= 0 or not all(are_fresh) or type(self).get_lr.__module__ != HOME:
         return

@@ -4,6 +4,7 @@ import inspect
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch._library import NEWEST
 
@@ -31,6 +32,9 @@ patch = Patch(
     fix="Takes that step at a rate of zero, then puts the new state back to its starting values, "
     "in place, so that a checkpoint can still be loaded into it.",
     affects=releases("torch", since="2.2", open_through=NEWEST),
+    meets=occasional("distributed checkpoints' get_state_dict"),
+    shows_as=[FindingKind.HIDDEN_STEP],
+    default_since="0.4.0",
     unpatched="asking for the state of a fresh optimizer counted as a step, which changed the "
     "updates that followed.",
     limits="Only for the `step` of torch's own optimizers, whose starting values are known. SGD "

@@ -3,6 +3,7 @@ from __future__ import annotations
 import collections
 from typing import Any, Iterator, Mapping, OrderedDict
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch._comparing import is_cast_of, is_plain
 
@@ -17,6 +18,8 @@ patch = Patch(
     fix="Each such state leads back to its object, so a later `save` or `load` reaches the object. "
     "A script may still read it as a dict, and one that it edits is saved as it is.",
     affects=releases("torch", since="2.4", fixed="2.6"),
+    meets=rare("one dict to load and then save"),
+    default_since="0.6.0",
     links=["https://github.com/pytorch/pytorch/pull/138575"],
     unpatched="a distributed checkpoint was saved with the rates and counts that had been loaded.",
     fingerprint=Fingerprint(LOAD, digests=["7519f0597419"]),
@@ -25,7 +28,7 @@ patch = Patch(
 
 @patch.wrap(LOAD, optional=True)
 def keep_the_objects(original: Original, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-    before = {key: one for key, one in state_dict.items() if hasattr(one, "load_state_dict")}
+    before = {key: value for key, value in state_dict.items() if hasattr(value, "load_state_dict")}
     result = original(state_dict, *args, **kwargs)
     for key, owner in before.items():
         if state_dict[key] is not owner and isinstance(state_dict[key], dict):
@@ -45,7 +48,7 @@ class _LoadedState(OrderedDict[Any, Any]):
         self._leaves = dict(_leaves_of(self))
 
     def state_dict(self) -> Any:
-        if not self._matches(self, lambda one, other: one is other):
+        if not self._matches(self, lambda first, other: first is other):
             self._owner = None  # the script has edited it, so it need no longer fit the object
         if self._owner is None:
             return dict(self)

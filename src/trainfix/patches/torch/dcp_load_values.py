@@ -3,8 +3,9 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 HOME = "torch.distributed.checkpoint.state_dict_loader"
 
@@ -16,6 +17,8 @@ patch = Patch(
     "values at the top level are lost.",
     fix="Writes them into the dicts and lists that the script passed.",
     affects=releases("torch", since="2.2", fixed="2.4"),
+    meets=occasional("a resume from a distributed checkpoint"),
+    default_since="0.4.0",
     unpatched="a distributed checkpoint's plain values, such as the learning rate and the step, "
     "kept their fresh values after `load`.",
     fingerprint=Fingerprint(f"{HOME}:load", digests=["329624398933", "35b92ff26993"]),
@@ -27,7 +30,7 @@ _call = threading.local()
 @patch.wrap(f"{HOME}:load", optional=True)
 def fill_the_top_level(original: Original, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
     loaded: dict[str, Any] = {}
-    with lent(vars(_call), "loaded", loaded):
+    with override_name(vars(_call), "loaded", loaded):
         result = original(state_dict, *args, **kwargs)
     for key in loaded.keys() & state_dict.keys():
         if not hasattr(state_dict[key], "load_state_dict"):  # torch has given it its state

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch._library import NEWEST
 
@@ -15,6 +16,8 @@ patch = Patch(
     "the reducer was never prepared for that.",
     fix="Prepares it, and then gives each rank its own gradients back, as `no_sync` promises.",
     affects=releases("torch", since="2.1", open_through=NEWEST, untested_since="1.9"),
+    meets=rare("static_graph DDP with no_sync"),
+    default_since="0.4.0",
     errors=["expect_autograd_hooks_ INTERNAL ASSERT FAILED"],
     limits="That one backward holds a copy of the gradients, and calls a communication hook.",
     fingerprint=Fingerprint(SINK, digests=["a81c4aceae86", "c29b13bf1eb4"]),

@@ -4,8 +4,10 @@ import sys
 from types import SimpleNamespace
 from typing import Any, Callable
 
+from trainfix.core.bug import Traceback, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_name
 
 OLD, NEW = "torch.distributed._composable.fsdp", "torch.distributed.fsdp._fully_shard"
 PARAM, GROUP = "_fsdp_param:FSDPParam", "_fsdp_param_group:FSDPParamGroup"
@@ -18,6 +20,9 @@ patch = Patch(
     "precision casts every parameter, and older releases want one dtype in a module.",
     fix="Makes such shards frozen from the start, and exempts them from the cast and the check.",
     affects=releases("torch", since="2.3", fixed="2.12"),
+    meets=rare("fully_shard, non-float parameters"),
+    traceback=Traceback(through="fsdp"),
+    default_since="0.1.0",
     errors=[
         "floating point and complex dtype can require gradients",
         "floating point dtype can require gradients",
@@ -45,10 +50,19 @@ patch = Patch(
 )
 
 
+GATHERS_BYTES = Edge("2.4", *(f"{home}._fsdp_collectives" for home in (OLD, NEW)), text="uint8")
+KEEPS_FROZEN = Edge(
+    "2.4",
+    *(f"{home}.{PARAM}.init_unsharded_param" for home in (OLD, NEW)),
+    text=r"Parameter\(\s*unsharded_param, requires_grad=",
+)
+MOVED = Edge("2.6", f"{NEW}.{PARAM}")
+
+
 def wrap(method: str, since: str | None = None) -> Callable[[Original], Original]:
     """FSDP2 moved in 2.6."""
-    old = patch.wrap(f"{OLD}.{method}", when=releases("torch", since=since, fixed="2.6"))
-    new = patch.wrap(f"{NEW}.{method}", when=releases("torch", since="2.6"))
+    old = patch.wrap(f"{OLD}.{method}", when=releases("torch", since=since, fixed=MOVED))
+    new = patch.wrap(f"{NEW}.{method}", when=releases("torch", since=MOVED))
     return lambda fix: old(new(fix))
 
 
@@ -58,7 +72,7 @@ def shard_frozen(original: Original, self: Any, param: Any, *args: Any, **kwargs
 
 
 @wrap(f"{PARAM}.to_sharded_post_forward")
-@patch.wrap(f"{OLD}.{PARAM}.init_unsharded_param", when=releases("torch", fixed="2.4"))
+@patch.wrap(f"{OLD}.{PARAM}.init_unsharded_param", when=releases("torch", fixed=KEEPS_FROZEN))
 def rebuild_frozen(original: Original, self: Any) -> Any:
     return _call_for(self.sharded_param, original, self)
 
@@ -71,14 +85,16 @@ def keep_the_dtype(original: Original, self: Any, mp_policy: Any) -> None:
         self.param_dtype = None
 
 
-@wrap(f"{GROUP}._init_mp_dtypes", since="2.4")
+@wrap(f"{GROUP}._init_mp_dtypes", since=GATHERS_BYTES)
 def check_only_floats(original: Original, self: Any) -> None:
     """The check is for the sake of gradients. The gather copes with any mix, as bytes."""
-    exempt = [one for one in self.fsdp_params if _is_frozen_non_float(one)]
-    for one in exempt:
-        one.init_dtype_attrs(self.mp_policy)
-    checked = [one for one in self.fsdp_params if not _is_frozen_non_float(one)] or exempt[:1]
-    with lent(vars(self), "fsdp_params", checked):
+    exempt = [parameter for parameter in self.fsdp_params if _is_frozen_non_float(parameter)]
+    for sharded in exempt:
+        sharded.init_dtype_attrs(self.mp_policy)
+    checked = [
+        parameter for parameter in self.fsdp_params if not _is_frozen_non_float(parameter)
+    ] or exempt[:1]
+    with override_name(vars(self), "fsdp_params", checked):
         original(self)
 
 
@@ -98,5 +114,5 @@ def _call_for(weight: Any, method: Original, self: Any, *args: Any, **kwargs: An
 
     patch.trigger(changed_result=False)
     frozen_nn = SimpleNamespace(**{**vars(nn), "Parameter": parameter})
-    with lent(vars(sys.modules[type(self).__module__]), "nn", frozen_nn):
+    with override_name(vars(sys.modules[type(self).__module__]), "nn", frozen_nn):
         return method(self, *args, **kwargs)

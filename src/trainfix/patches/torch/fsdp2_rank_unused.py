@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
 from trainfix.core.declaration import HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch._library import NEWEST
 
@@ -16,6 +17,8 @@ patch = Patch(
     fix="The ranks agree on which parameters any of them used, and fill in zeros for those. "
     "Opt-in, because each sharded module's backward pays a small all-reduce and a device sync.",
     affects=releases("torch", since="2.6", open_through=NEWEST, untested_since="2.3"),
+    meets=rare("fully_shard, ranks on different layers", Trait.RANKS, Trait.FSDP2, Trait.UNUSED),
+    shows_as=WRONG_GRADIENT,
     default=False,
     unpatched="FSDP2 summed the gradients of different parameters when ranks used different ones.",
     limits="Turn it on for every rank. Each must still run every sharded module forward and "
@@ -29,13 +32,13 @@ patch = Patch(
 
 @patch.wrap(REDUCE, optional=True)
 def fill_in_zeros(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    trained = [one for one in self.fsdp_params if one.sharded_param.requires_grad]
+    trained = [parameter for parameter in self.fsdp_params if parameter.sharded_param.requires_grad]
     if self.reduce_grads and trained and not getattr(self, "reduce_scatter_unused_params", False):
-        used = [_has_gradient(one) for one in trained]
-        for one, here, anywhere in zip(trained, used, _on_any_rank(self, used)):
-            if anywhere and not here and hasattr(one, "_unsharded_param"):
+        used = [_has_gradient(sharded) for sharded in trained]
+        for sharded, here, anywhere in zip(trained, used, _on_any_rank(self, used)):
+            if anywhere and not here and hasattr(sharded, "_unsharded_param"):
                 patch.trigger()
-                _give_zeros(one, trained)
+                _give_zeros(sharded, trained)
     return original(self, *args, **kwargs)
 
 
@@ -64,7 +67,9 @@ def _give_zeros(fsdp_param: Any, siblings: list[Any]) -> None:
     import torch
 
     whole = fsdp_param.unsharded_param
-    wide = [_accumulated(one).dtype for one in siblings if _accumulated(one) is not None]
+    wide = [
+        _accumulated(sibling).dtype for sibling in siblings if _accumulated(sibling) is not None
+    ]
     if wide:  # torch wants one dtype in a reduction
         fsdp_param.unsharded_accumulated_grad = torch.zeros_like(whole, dtype=wide[0])
     else:

@@ -8,6 +8,7 @@ import weakref
 from types import ModuleType
 from typing import Any, Iterator
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._rank_guard import guard as shared
 from trainfix.patches._rank_guard.difference import GATHERS, REDUCES
@@ -28,6 +29,8 @@ patch = Patch(
     fix="Compares what the ranks gather and reduce. If it differs they raise an error that names "
     "the parameters, before the optimizer steps.",
     affects=releases("torch", since="2.6", open_through=NEWEST, untested_since="2.3"),
+    meets=rare("fully_shard, ranks on different layers", Trait.RANKS),
+    default_since="0.6.0",
     errors=shared.BACKEND_ERRORS,
     unpatched=shared.UNPATCHED,
     limits=f"{shared.LIMITS} HSDP on a part of the ranks, as beside tensor parallelism, has no "
@@ -83,8 +86,8 @@ def note_the_reduction(original: Original, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     given = dict(zip(_parameters_of(sys.modules[HOME].foreach_reduce), args), **kwargs)
     replicas = given["all_reduce_group"] if given["all_reduce_grads"] else None
-    groups = [one for one in (given["reduce_scatter_group"], replicas) if one is not None]
-    groups = [one for one in groups if len(guard.ranks_of(one)) > 1]
+    groups = [group for group in (given["reduce_scatter_group"], replicas) if group is not None]
+    groups = [group for group in groups if len(guard.ranks_of(group)) > 1]
     for group in groups:
         guard.note(group, (REDUCES, _named(given["fsdp_params"])), REMEDY)
     if groups:
@@ -128,8 +131,8 @@ def _before_a_step(optimizer: Any, args: Any, kwargs: Any) -> None:
 
 def _ranks_that_step(optimizer: Any) -> set[int]:
     """Only those that share its weights are known to step too."""
-    params = (one for group in optimizer.param_groups for one in group["params"])
-    meshes = {one.device_mesh for one in params if hasattr(one, "device_mesh")}
+    params = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    meshes = {parameter.device_mesh for parameter in params if hasattr(parameter, "device_mesh")}
     for mesh in meshes:
         if mesh not in _mesh_ranks:
             _mesh_ranks[mesh] = mesh.mesh.flatten().tolist()
@@ -139,9 +142,9 @@ def _ranks_that_step(optimizer: Any) -> set[int]:
 def _compare_the_ranks(stepping: set[int]) -> None:
     import torch
 
-    due = [one for one in _unchecked.items() if stepping.issuperset(guard.ranks_of(one[0]))]
+    due = [item for item in _unchecked.items() if stepping.issuperset(guard.ranks_of(item[0]))]
     checked: list[set[int]] = []
-    for group, device in sorted(due, key=lambda one: -one[0].size()):
+    for group, device in sorted(due, key=lambda item: -item[0].size()):
         del _unchecked[group]
         if group not in torch.distributed.distributed_c10d._world.pg_map:  # since destroyed
             continue
@@ -164,4 +167,4 @@ def _parameters_of(function: Any) -> list[str]:
 
 
 def _named(fsdp_params: Any) -> list[str]:
-    return [f"{one._param_fqn}{_suffixes.get(one, '')}" for one in fsdp_params]
+    return [f"{parameter._param_fqn}{_suffixes.get(parameter, '')}" for parameter in fsdp_params]

@@ -2,11 +2,14 @@ from __future__ import annotations
 
 from typing import Any, Iterator
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import CRASH, SILENT, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.torch._library import NEWEST
 
-BEFORE_COMPILE = releases("torch", fixed="2.0.0")
-WITH_COMPILE = releases("torch", since="2.0.0")
+COMPILE_CAME = Edge("2.0.0")  # torch.compile came while builds still said 1.14
+BEFORE_COMPILE = releases("torch", fixed=COMPILE_CAME)
+WITH_COMPILE = releases("torch", since=COMPILE_CAME)
 
 
 def miscounts() -> bool:
@@ -30,6 +33,8 @@ patch = Patch(
     "than 2**24 values. From torch 2.0 the fix sits in the dispatcher, so no Python name changes "
     "and it also holds under TorchScript and `torch.compile`.",
     affects=releases("torch", since="1.3.1", open_through=NEWEST, untested_since="0"),
+    meets=rare("histograms of bf16 or fp16"),
+    default_since="0.1.0",
     errors=[
         "\"histogram_cpu\" not implemented for 'BFloat16'",
         "\"histogram_cpu\" not implemented for 'Half'",
@@ -59,7 +64,9 @@ def intercept_operators(torch: Any) -> Iterator[None]:
 
 @patch.wrap(
     "torch._inductor.codecache:FxGraphHashDetails.__init__",
-    when=releases("torch", since="2.2.0"),
+    when=releases(
+        "torch", since=Edge("2.2.0", "torch._inductor.codecache:FxGraphHashDetails.__init__")
+    ),
     optional=True,
 )
 def keep_compiled_code_apart(
@@ -67,7 +74,7 @@ def keep_compiled_code_apart(
 ) -> None:
     """The disk cache is shared with unpatched runs, whose code expects counts of another type."""
     original(self, gm, *rest, **options)
-    graphs = [one.graph for one in (gm.modules() if gm else ()) if hasattr(one, "graph")]
+    graphs = [module.graph for module in (gm.modules() if gm else ()) if hasattr(module, "graph")]
     if any("hist" in str(node.target) for graph in graphs for node in graph.nodes):
         self.trainfix = patch.id  # every attribute goes into the cache key
 
@@ -80,11 +87,15 @@ def _wrap_name(target: str, since: str) -> None:
         return call(target, original, patch.trigger, arguments, options)
 
 
+HISTOGRAM_CAME = Edge("1.10", "torch._torch_docs", text=r"torch\.histogram,")
+HISTOGRAMDD_CAME = Edge(
+    "1.11", "torch._torch_docs", "torch.functional", text=r"torch\.histogramdd,|def histogramdd"
+)
 _wrap_name("torch:histc", "0")
 _wrap_name("torch:Tensor.histc", "0")
-_wrap_name("torch:histogram", "1.10")
-_wrap_name("torch:Tensor.histogram", "1.10")
-_wrap_name("torch:histogramdd", "1.11")
+_wrap_name("torch:histogram", HISTOGRAM_CAME)
+_wrap_name("torch:Tensor.histogram", HISTOGRAM_CAME)
+_wrap_name("torch:histogramdd", HISTOGRAMDD_CAME)
 
 
 @patch.setup("torch", when=BEFORE_COMPILE)

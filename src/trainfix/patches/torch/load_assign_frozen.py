@@ -3,6 +3,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import Traceback, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 
 LOAD = "torch.nn.modules.module:Module._load_from_state_dict"
@@ -15,6 +16,9 @@ patch = Patch(
     "parameter that it replaces did.",
     fix="Wraps the tensor for a frozen parameter first, frozen and without a copy.",
     affects=releases("torch", since="2.1", fixed="2.3"),
+    meets=occasional("load_state_dict(assign=True)"),
+    traceback=Traceback(through="load_state_dict"),
+    default_since="0.1.0",
     errors=["Only Tensors of floating point and complex dtype can require gradients"],
     unpatched="`load_state_dict(assign=True)` unfroze the frozen parameters, so an optimizer "
     "built afterwards trained them.",

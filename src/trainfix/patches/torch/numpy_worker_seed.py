@@ -6,6 +6,7 @@ import threading
 from functools import partial
 from typing import Any, Callable
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._worker_draws import WorkerDraws
 
@@ -21,6 +22,8 @@ patch = Patch(
     fix="Seeds NumPy from the worker's seed and the inherited state, unless `worker_init_fn` has "
     "touched it. A lone worker keeps a state that no other has had.",
     affects=releases("torch", since="1.3.1", fixed="1.9", untested_since="0"),
+    meets=common("NumPy's random numbers in workers"),
+    default_since="0.4.0",
     unpatched="DataLoader workers drew the same NumPy numbers as each other, or as in the epoch "
     "before, so random augmentations repeated.",
     limits="Spawned workers are left alone, and so are generators that a dataset holds itself. To "

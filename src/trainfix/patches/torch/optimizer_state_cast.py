@@ -4,6 +4,7 @@ import functools
 import inspect
 from typing import Any, Callable
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import warn
 from trainfix.patches.torch import _saved_dtypes
@@ -22,6 +23,8 @@ patch = Patch(
     "with. A run that changes its precision keeps the cast, except for integers. In torch's own "
     "optimizers, only the scalars of NAdam and ASGD are concerned.",
     affects=releases("torch", since="1.3.1", open_through=NEWEST, untested_since="0"),
+    meets=occasional("a resume of half-precision weights"),
+    default_since="0.6.0",
     unpatched="loading an optimizer cast its state to the dtype of the parameters, so the resumed "
     "run differed from one that never stopped.",
     limits="A state that was saved without trainfix does not name its weights' dtypes. Load the "

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Sequence
 
+from trainfix.core.bug import Traceback, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 
 MODULE = "torch.nn.parallel.replicate"
@@ -16,6 +17,9 @@ patch = Patch(
     fix="Copies non-float parameters outside autograd, keeping their values, types, ties and "
     "order, and points each replicated RNN at its real weights.",
     affects=releases("torch", since="1.4.0", fixed="1.5.0"),
+    meets=rare("DataParallel, integer parameters or RNNs"),
+    traceback=Traceback(through="replicate"),
+    default_since="0.1.0",
     errors=["Only Tensors of floating point dtype can require gradients"],
     links=["https://github.com/pytorch/pytorch/issues/32018"],
     unpatched="an RNN, LSTM or GRU got no gradient from the replicas on other devices, and under "
@@ -62,7 +66,7 @@ def repoint_rnn_weights(
     replicas = original(network, devices, detach)
     if not all(parameter.is_floating_point() for parameter in network.parameters()):
         patch.trigger(changed_result=False)
-    for rnn in (one for replica in replicas for one in replica.modules()):
+    for rnn in (module for replica in replicas for module in replica.modules()):
         if isinstance(rnn, RNNBase):
             for position, name in enumerate(rnn._flat_weights_names):
                 weight = rnn._parameters.get(name)

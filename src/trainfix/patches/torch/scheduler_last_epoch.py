@@ -6,10 +6,12 @@ import operator
 import weakref
 from typing import Any, Hashable, Iterable
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import warn
 from trainfix.patches._instance_methods import wrap_method
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.torch._library import NEWEST
 
 HOME = "torch.optim.lr_scheduler"
@@ -18,6 +20,7 @@ RECURSIVE = (
     *("ConstantLR", "CosineAnnealingLR", "ExponentialLR", "LinearLR"),
     *("MultiStepLR", "MultiplicativeLR", "PolynomialLR", "StepLR"),
 )
+BASE_RENAMED = Edge("2.0", "torch.optim.lr_scheduler:LRScheduler")
 
 patch = Patch(
     "torch-scheduler-last-epoch",
@@ -28,6 +31,8 @@ patch = Patch(
     fix="Keeps the restored rate, if the schedule shows that it includes the step. If the script "
     "then takes the step back itself, the rate is put right before the optimizer uses it.",
     affects=releases("torch", since="1.4", open_through=NEWEST, untested_since="0"),
+    meets=occasional("a scheduler rebuilt with last_epoch"),
+    default_since="0.6.0",
     unpatched="a scheduler built with `last_epoch` applied one step twice, and the rate stayed off "
     "by that factor.",
     limits="A restored rate that is off the schedule, as after a change by hand, does not show "
@@ -53,8 +58,8 @@ def note_the_rates(original: Original, self: Any, state_dict: Any) -> Any:
     return result
 
 
-@patch.wrap(f"{HOME}:_LRScheduler.__init__", when=releases("torch", fixed="2.0"))
-@patch.wrap(f"{HOME}:LRScheduler.__init__", when=releases("torch", since="2.0"))
+@patch.wrap(f"{HOME}:_LRScheduler.__init__", when=releases("torch", fixed=BASE_RENAMED))
+@patch.wrap(f"{HOME}:LRScheduler.__init__", when=releases("torch", since=BASE_RENAMED))
 def keep_the_rate(
     original: Original, self: Any, optimizer: Any, last_epoch: int = -1, *args: Any, **kwargs: Any
 ) -> None:
@@ -97,8 +102,8 @@ class _Resume:
             if not _same(group["lr"], rate) and self._includes_the_step(number):
                 # A new object, which shows later whether the script has set the rate itself.
                 self.kept[number] = _set_rate(group, rate * 1)
-                for one, _ in self.schedulers:
-                    one._last_lr[number] = _copy(rate)
+                for built, _ in self.schedulers:
+                    built._last_lr[number] = _copy(rate)
         self.left = [_copy(group["lr"]) for group in groups]
 
     def _includes_the_step(self, number: int) -> bool:
@@ -148,7 +153,7 @@ class _Resume:
             right = [restored]
             if _same(rate, self.schedulers[-1][0]._last_lr[number]):  # it may have stepped since
                 right.append(self._scheduled(number, 0))
-            if any(_same(rate, one) for one in right):
+            if any(_same(rate, expected) for expected in right):
                 if rate is self.kept[number] or not _same(rate, restored):  # else the script's
                     patch.trigger(by=factor - 1, of="the learning rate")
             elif self._was_taken_back(number, factor, right):
@@ -159,8 +164,8 @@ class _Resume:
         group = self.optimizer.param_groups[number]
         first = [group.get("initial_lr"), getattr(self.optimizer, "defaults", {}).get("lr")]
         first += [scheduler.base_lrs[number] for scheduler, _ in self.schedulers]
-        is_set_again = isinstance(group["lr"], float) and any(group["lr"] is one for one in first)
-        return not is_set_again and any(_same(group["lr"] * factor, one) for one in right)
+        is_set_again = isinstance(group["lr"], float) and any(group["lr"] is rate for rate in first)
+        return not is_set_again and any(_same(group["lr"] * factor, expected) for expected in right)
 
 
 def _can_be_followed(optimizer: Any) -> bool:
@@ -179,7 +184,7 @@ def _share(scheduler: Any, group: int, epoch: int, last_factor: float) -> float:
     if not hasattr(scheduler, "_get_closed_form_lr"):
         # The user's function may have side effects, so only a constant one is recognised.
         return last_factor**epoch if 0 < last_factor <= 1 else math.nan
-    with lent(vars(scheduler), "last_epoch", max(epoch, 0)):
+    with override_name(vars(scheduler), "last_epoch", max(epoch, 0)):
         return _ratio(scheduler._get_closed_form_lr()[group], scheduler.base_lrs[group])
 
 
@@ -191,9 +196,9 @@ def _ratio(rate: Any, other: Any) -> float:
     return float(rate) / float(other) if float(other) else math.nan
 
 
-def _same(one: Any, other: Any) -> bool:
-    is_float32 = any(getattr(rate, "element_size", int)() == 4 for rate in (one, other))
-    return math.isclose(float(one), float(other), rel_tol=1e-6 if is_float32 else 1e-10)
+def _same(first: Any, other: Any) -> bool:
+    is_float32 = any(getattr(rate, "element_size", int)() == 4 for rate in (first, other))
+    return math.isclose(float(first), float(other), rel_tol=1e-6 if is_float32 else 1e-10)
 
 
 def _set_rate(group: dict[str, Any], rate: Any) -> Any:

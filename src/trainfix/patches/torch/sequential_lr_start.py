@@ -3,6 +3,7 @@ from __future__ import annotations
 import bisect
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch._library import NEWEST
 
@@ -18,6 +19,8 @@ patch = Patch(
     "factor of every scheduler.",
     fix="In those set-ups, starts the scheduler that is due at step 0 from `initial_lr`.",
     affects=releases("torch", since="1.11", open_through=NEWEST, untested_since="1.10"),
+    meets=occasional("SequentialLR, nested or with no warm-up"),
+    default_since="0.4.0",
     unpatched="`SequentialLR` began at a wrong rate or step, and the schedule stayed off.",
     limits="A `SequentialLR` built with `last_epoch` is left alone. Rates that an unpatched "
     "checkpoint holds are loaded as they are.",
@@ -33,7 +36,9 @@ def start_rightly(original: Original, self: Any, optimizer: Any, *args: Any, **k
     groups = getattr(optimizer, "param_groups", [])
     before = [(group["lr"], _copy(group.get("initial_lr"))) for group in groups]
     original(self, optimizer, *args, **kwargs)
-    is_aliased = any(_is_tensor(one["lr"]) and one["lr"] is one.get("initial_lr") for one in groups)
+    is_aliased = any(
+        _is_tensor(group["lr"]) and group["lr"] is group.get("initial_lr") for group in groups
+    )
     if self.last_epoch != 0 or not (is_aliased or _needs_a_restart(self, optimizer)):
         return
     unpatched = _position(self, groups)

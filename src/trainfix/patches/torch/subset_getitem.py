@@ -3,6 +3,7 @@ from __future__ import annotations
 import sys
 from typing import Any, Iterator
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.torch import _fetched_rows
 from trainfix.patches.torch._library import NEWEST
@@ -19,6 +20,8 @@ patch = Patch(
     fix="Reads each item through the subclass or wrapper, unless it has its own `__getitems__`. "
     "A Hugging Face dataset inside is still read a batch at a time.",
     affects=releases("torch", since="2.1", open_through=NEWEST),
+    meets=rare("a subclass of Subset or StackDataset"),
+    default_since="0.4.0",
     unpatched="DataLoader never called the `__getitem__` of a subclass or wrapper of `Subset` or "
     "`StackDataset`, so whatever it does to a sample was left out.",
     limits="From 2.11 torch refuses such a subclass of `Subset`, and that error stays. An override "

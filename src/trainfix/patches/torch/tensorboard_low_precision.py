@@ -2,12 +2,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Traceback, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._precision import is_half, is_narrow
 from trainfix.patches.torch._library import NEWEST
 
 TARGET = "torch.utils.tensorboard._convert_np:_prepare_pytorch"
-CASTS_BF16_TO_FP16 = releases("torch", since="2.3.0")
+CASTS_BF16_TO_FP16 = releases(
+    "torch", since=Edge("2.3.0", "torch.utils.tensorboard._convert_np", text="bfloat16")
+)
 
 patch = Patch(
     "torch-tensorboard-low-precision",
@@ -18,12 +22,16 @@ patch = Patch(
     fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly. A "
     "large tensor's histogram is made from a count of each distinct value, with no copy.",
     affects=releases("torch", since="1.4.0", open_through=NEWEST, untested_since="1.1"),
+    meets=occasional("logging bf16 tensors to TensorBoard"),
+    traceback=Traceback(through="tensorboard/"),
+    default_since="0.1.0",
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
     unpatched="TensorBoard got bf16 values cast to fp16: rounded below 6e-5, 0 below 3e-8, and "
     "inf above 65504.",
     limits='A histogram whose `bins` names a rule, such as "auto", copies the whole tensor.',
     fingerprint=Fingerprint(TARGET, digests=["96d2affd178f", "96c1a9136e18", "9e0a90e10609"]),
 )
+patch.asks(CASTS_BF16_TO_FP16)
 
 
 @patch.wrap(TARGET)

@@ -3,8 +3,9 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.torch._library import NEWEST
 
 HOME = "torch.optim.lr_scheduler"
@@ -18,6 +19,8 @@ patch = Patch(
     "fail instead, as they step before the place in the cycle is set.",
     fix="Counts through the cycles up to `last_epoch`, and sets the rate of that place.",
     affects=releases("torch", since="1.4", open_through=NEWEST, untested_since="0"),
+    meets=rare("warm restarts with last_epoch"),
+    default_since="0.4.0",
     errors=["'CosineAnnealingWarmRestarts' object has no attribute 'T_cur'"],
     unpatched="a rebuilt `CosineAnnealingWarmRestarts` followed another cycle than the run that "
     "it continues.",
@@ -45,7 +48,7 @@ def find_the_cycle(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
         return
     patch.trigger()
     self.T_cur, self.T_i = place, length
-    with lent(vars(self), "_get_lr_called_within_step", True):
+    with override_name(vars(self), "_get_lr_called_within_step", True):
         self._last_lr = list(self.get_lr())
     for group, rate in zip(self.optimizer.param_groups, self._last_lr):
         group["lr"] = group["lr"].fill_(float(rate)) if hasattr(group["lr"], "fill_") else rate

@@ -16,17 +16,19 @@ def shifts_labels(model: Any, by_its_own_forward: bool = False) -> bool:
     """
     from transformers import PreTrainedModel
 
-    parts = [one for one in model.modules() if isinstance(one, PreTrainedModel)]
+    parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
     if not parts or any(map(_is_given_shifted_inputs, parts)):
         return False
     classes = type(parts[0]).__mro__
-    own = [one for one in classes if one.__module__.startswith("transformers.models.")]
+    own = [kind for kind in classes if kind.__module__.startswith("transformers.models.")]
     if by_its_own_forward:
         modules = list(model.modules())
-        outer = [type(one).forward.__module__ for one in modules[: modules.index(parts[0]) + 1]]
-        if not all(one.startswith(("transformers.", "peft.", "torch.")) for one in outer):
+        outer = [
+            type(module).forward.__module__ for module in modules[: modules.index(parts[0]) + 1]
+        ]
+        if not all(name.startswith(("transformers.", "peft.", "torch.")) for name in outer):
             return False
-    names = [one.__name__ for one in own]
+    names = [kind.__name__ for kind in own]
     return any(name.endswith(_HEADS) and not name.startswith(_SCORE_IN_PLACE) for name in names)
 
 

@@ -1,41 +1,47 @@
 """What transformers gets wrong, and no patch corrects."""
 
-from trainfix.core.faults import CRASH, SILENT, Fault, releases
+from trainfix.core.bug import CRASH, SILENT, Fault, occasional, rare, releases
 from trainfix.patches.transformers._library import NEWEST
 
 FAULTS = [
     Fault(
         "transformers-mean-loss-func",
-        SILENT,
-        releases("transformers", since="4.46", open_through=NEWEST),
-        "Trainer takes a `compute_loss_func` to divide by `num_items_in_batch`. One that returns a "
-        "mean gets a gradient too large by the accumulation steps, and on the newest releases by "
-        "the ranks too. That stays so where `transformers-custom-loss-not-divided` warns that it "
-        "cannot tell",
-        "Set `trainer.loss_is_scaled_for_ga = False` if you get that warning.",
+        summary="Trainer takes a `compute_loss_func` to divide by `num_items_in_batch`. One that "
+        "returns a mean gets a gradient too large by the accumulation steps, and on the newest "
+        "releases by the ranks too. That stays so where `transformers-custom-loss-not-divided` "
+        "warns that it cannot tell",
+        symptoms=[SILENT],
+        affects=releases("transformers", since="4.46", open_through=NEWEST),
+        meets=rare("a mean that trainfix cannot tell"),
+        advice="Set `trainer.loss_is_scaled_for_ga = False` if you get that warning.",
     ),
     Fault(
         "transformers-resume-shuffled",
-        SILENT,
-        releases("transformers", since="4.31", fixed="4.38", untested_since="0")
+        summary="A checkpoint that was written without `transformers-length-sampler-order` does "
+        "not hold its epoch's order. A resume inside that epoch shuffles the rest anew, with a "
+        "warning",
+        symptoms=[SILENT],
+        affects=releases("transformers", since="4.31", fixed="4.38", untested_since="0")
         & releases("accelerate", since="0.26"),
-        "A checkpoint that was written without `transformers-length-sampler-order` does not hold "
-        "its epoch's order. A resume inside that epoch shuffles the rest anew, with a warning",
-        "Resume from an epoch's end. Checkpoints written with that patch resume exactly.",
+        meets=occasional("a mid-epoch resume of an older run"),
+        advice="Resume from an epoch's end. Checkpoints written with that patch resume exactly.",
     ),
     Fault(
         "transformers-loss-func-no-count",
-        CRASH,
-        releases("transformers", since="4.46.2", fixed="4.47.1")
+        summary="A `compute_loss_func` may be given None for `num_items_in_batch`",
+        symptoms=[CRASH],
+        affects=releases("transformers", since="4.46.2", fixed="4.47.1")
         | releases("transformers", since="4.48", fixed="4.48.1"),
-        "A `compute_loss_func` may be given None for `num_items_in_batch`",
-        "Return a mean in that case: `transformers-accumulation-undivided` then divides it.",
+        meets=rare("a compute_loss_func"),
+        advice="Return a mean in that case: `transformers-accumulation-undivided` then divides it.",
     ),
     Fault(
         "transformers-batch-arguments",
-        CRASH,
-        releases("transformers", since="4.38", fixed="4.39"),
-        "`TrainingArguments` raises a `TypeError` if given `split_batches` or `dispatch_batches`",
-        "Put them in `accelerator_config`.",
+        summary="`TrainingArguments` raises a `TypeError` if given `split_batches` or "
+        "`dispatch_batches`",
+        symptoms=[CRASH],
+        affects=releases("transformers", since="4.38", fixed="4.39"),
+        meets=rare("split_batches or dispatch_batches"),
+        advice="Put them in `accelerator_config`.",
     ),
 ]

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
@@ -14,6 +15,9 @@ patch = Patch(
     "until 4.55 an epoch's short last window was divided as a full one.",
     fix="Gives the mean of each micro-batch an even share of its step, on every rank.",
     affects=releases("transformers", since="4.46", open_through=NEWEST),
+    meets=common("accumulation, a mean loss", Trait.ACCUMULATION, Trait.TRANSFORMERS),
+    shows_as=[FindingKind.UNDIVIDED],
+    default_since="0.4.0",
     unpatched="gradients were too large by a factor of the accumulation steps or of the ranks, or "
     "too small at an epoch's last step. That scales SGD's learning rate, and with Adam it moves "
     "the point where clipping starts.",

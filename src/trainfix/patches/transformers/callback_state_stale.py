@@ -4,6 +4,7 @@ import contextlib
 import json
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 SAVE = "transformers.trainer:Trainer._save_checkpoint"
@@ -15,6 +16,8 @@ patch = Patch(
     cause="Trainer reads the state of its callbacks once, before the first step.",
     fix="Reads it again for each checkpoint.",
     affects=releases("transformers", since="4.41", fixed="4.45"),
+    meets=occasional("a resume with early stopping"),
+    default_since="0.6.0",
     unpatched="checkpoints held the callbacks' state from before the first step.",
     limits="Trainer restores it only with `restore_callback_states_from_checkpoint=True`. A state "
     "that JSON cannot hold, which later releases refuse, stays as it was.",

@@ -4,8 +4,9 @@ import threading
 import weakref
 from typing import Any, Iterator
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._checkpointed import trainable_weights
 from trainfix.patches.transformers._library import NEWEST
 
@@ -20,6 +21,8 @@ patch = Patch(
     "checkpoint. Trainer turns it off for a `PreTrainedModel`, but not for a wrapper like PEFT's.",
     fix="Shows the search the weights of each reentrant checkpoint that the output depends on.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
+    meets=common("LoRA, checkpointing, several ranks", Trait.RANKS),
+    default_since="0.4.0",
     errors=["Expected to mark a variable ready only once"],
     limits="Only where Trainer chose to search, and not you. A model that leaves weights unused "
     "inside a checkpointed layer, or runs one layer twice, needs `use_reentrant=False`.",
@@ -45,7 +48,7 @@ def add_the_hidden_weights(original: Original, obj: Any) -> Any:
     """The search starts from what this returns, and a view leads it to its weight."""
     if not _searched or getattr(_call, "is_nested", False):
         return original(obj)
-    with lent(vars(_call), "is_nested", True):
+    with override_name(vars(_call), "is_nested", True):
         outputs = list(original(obj))
     hidden = [weight.view_as(weight) for weight in _hidden_behind(outputs)]
     if hidden:
@@ -75,8 +78,10 @@ def _hides_trainable_weights(module: Any) -> bool:
     if not _is_reentrant(getattr(module, "_gradient_checkpointing_func", None)):
         return False
     # The flag is on each layer, or on the model that lists them.
-    stacks = [one for one in module.children() if isinstance(one, torch.nn.ModuleList)]
-    return any(weight.requires_grad for one in stacks or [module] for weight in one.parameters())
+    stacks = [child for child in module.children() if isinstance(child, torch.nn.ModuleList)]
+    return any(
+        weight.requires_grad for stack in stacks or [module] for weight in stack.parameters()
+    )
 
 
 def _is_reentrant(function: Any) -> bool:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import FindingKind, RaisedElsewhere, Trait, common
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._checkpointed import trainable_weights
 from trainfix.patches.transformers._library import NEWEST
@@ -17,7 +18,10 @@ patch = Patch(
     "weight. That serves vision and audio towers too, and frozen layers stay out of the graph.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0")
     & releases("torch", since="2.0"),
-    errors=["None of the inputs have requires_grad=True. Gradients will be None"],
+    meets=common("LoRA with checkpointing", Trait.CHECKPOINTING),
+    shows_as=[FindingKind.NO_GRADIENT],
+    default_since="0.4.0",
+    errors=[RaisedElsewhere("None of the inputs have requires_grad=True. Gradients will be None")],
     links=["https://github.com/huggingface/transformers/issues/42489"],
     unpatched="the checkpointed layers above frozen ones got no gradient.",
     limits="DistributedDataParallel refuses reentrant checkpoints while it looks for unused "
@@ -36,9 +40,11 @@ patch = Patch(
 def join_the_graph(original: Original, cls: Any, *args: Any, **kwargs: Any) -> Any:
     import torch
 
-    tensors = {at: one for at, one in enumerate(args) if isinstance(one, torch.Tensor)}
-    if torch.is_grad_enabled() and not any(one.requires_grad for one in tensors.values()):
-        at = next((at for at, one in tensors.items() if one.is_floating_point()), None)
+    tensors = {
+        at: argument for at, argument in enumerate(args) if isinstance(argument, torch.Tensor)
+    }
+    if torch.is_grad_enabled() and not any(tensor.requires_grad for tensor in tensors.values()):
+        at = next((at for at, tensor in tensors.items() if tensor.is_floating_point()), None)
         if at is not None and next(trainable_weights(args[0]), None) is not None:
             joined = args[at].detach().requires_grad_()
             joined.register_hook(lambda _: patch.trigger())  # the output may yet be thrown away

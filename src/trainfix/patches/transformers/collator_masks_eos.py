@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import accelerate as states
@@ -19,6 +20,8 @@ patch = Patch(
     "from the loss too.",
     fix="Gives back the label of each EOS that the attention mask covers.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
+    meets=common("EOS as the pad token"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/transformers/issues/23530"],
     footing=UPDATES,
     unpatched="no EOS token counted in the loss.",

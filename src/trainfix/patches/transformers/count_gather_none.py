@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 FETCH = "transformers.trainer:Trainer.get_batch_samples"
 
@@ -14,6 +15,8 @@ patch = Patch(
     cause="Trainer gathers the count of labels even where there is none.",
     fix="Gathers nothing there.",
     affects=releases("transformers", since="4.46.2", fixed="4.48"),
+    meets=occasional("average_tokens_across_devices"),
+    default_since="0.4.0",
     errors=["passed to `_gpu_gather_one`"],
     needs=["transformers-step-without-sync"],
     fingerprint=Fingerprint(FETCH, digests=["65c724a4d233", "90adf53bc1f9"]),
@@ -42,5 +45,5 @@ def gather_only_a_count(original: Original, self: Any, *args: Any, **kwargs: Any
         patch.trigger()
         return _NoCount()
 
-    with lent(vars(self.accelerator), "gather", unless_none):
+    with override_name(vars(self.accelerator), "gather", unless_none):
         return original(self, *args, **kwargs)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import FindingKind, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
@@ -14,6 +15,11 @@ patch = Patch(
     fix="Divides the step's gradients if the loss is seen to use neither the count nor the "
     "accumulation steps. The update is then that of the average of the micro-batches' losses.",
     affects=releases("transformers", since="4.46", open_through=NEWEST),
+    meets=occasional(
+        "accumulation, your own loss", Trait.ACCUMULATION, Trait.TRANSFORMERS, Trait.OWN_LOSS
+    ),
+    shows_as=[FindingKind.UNDIVIDED],
+    default_since="0.5.0",
     unpatched="gradients were too large by a factor of the accumulation steps, or of the ranks.",
     needs=owner.NEEDS,
     limits="Where the run does not show whether your own loss is a mean, it changes nothing, and "

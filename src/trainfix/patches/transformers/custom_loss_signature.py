@@ -5,8 +5,9 @@ import functools
 import inspect
 from typing import Any, Callable, Iterator
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
 from trainfix.patches.transformers._step.plan import Correction
@@ -21,6 +22,8 @@ patch = Patch(
     fix="Keeps the argument from a method that lacks it, and divides every backward by the "
     "accumulation steps, as 4.45 did.",
     affects=releases("transformers", since="4.46", open_through=NEWEST),
+    meets=common("a Trainer subclass from before 4.46"),
+    default_since="0.4.0",
     errors=[
         "compute_loss() got an unexpected keyword argument 'num_items_in_batch'",
         "training_step() takes 3 positional arguments but 4 were given",
@@ -41,9 +44,9 @@ def _bridged(run: Run) -> Iterator[None]:
         if _lacks_the_count(trainer.compute_loss):
             run.switches.setdefault(Correction.OWN_LOSS, patch)  # where it is never passed
             bridge = _without_the_count(trainer.compute_loss, run)
-            overrides.enter_context(lent(vars(trainer), "compute_loss", bridge))
+            overrides.enter_context(override_name(vars(trainer), "compute_loss", bridge))
         if not _takes(trainer.training_step, None, None, None):
-            overrides.enter_context(lent(vars(trainer), "training_step", _old_step(run)))
+            overrides.enter_context(override_name(vars(trainer), "training_step", _old_step(run)))
         yield
 
 
@@ -54,7 +57,7 @@ owner.join(patch, Correction.OLD_SIGNATURE, around_run=_bridged)
 def evaluate_without_the_count(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     if not _lacks_the_count(self.compute_loss):
         return original(self, *args, **kwargs)
-    with lent(vars(self), "compute_loss", _without_the_count(self.compute_loss)):
+    with override_name(vars(self), "compute_loss", _without_the_count(self.compute_loss)):
         return original(self, *args, **kwargs)
 
 

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import trainer as checkpoints
@@ -16,6 +17,8 @@ patch = Patch(
     cause="Nothing reads it: accelerate's sampler takes torch's own seed.",
     fix="Gives that sampler `data_seed`, for the order that later releases give.",
     affects=releases("transformers", since="4.38", fixed="4.46", untested_since="4.31"),
+    meets=occasional("data_seed"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/transformers/issues/31818"],
     footing=ORDER,
     unpatched="`seed` set the order of the data, and `data_seed` did nothing.",

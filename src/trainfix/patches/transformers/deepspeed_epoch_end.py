@@ -4,8 +4,9 @@ import contextlib
 import functools
 from typing import Any, ContextManager
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._loader import loader_of
 from trainfix.patches.transformers._step import owner
 from trainfix.patches.transformers._step.run import Run, engine_of
@@ -20,6 +21,8 @@ patch = Patch(
     affects=releases("transformers", since="4.47")
     & releases("accelerate", fixed="1.8")
     & releases("deepspeed"),
+    meets=common("DeepSpeed with accumulation", Trait.DEEPSPEED, Trait.ACCUMULATION),
+    default_since="0.4.0",
     unpatched="from the first epoch's end on, DeepSpeed stepped at other batches than Trainer "
     "scaled, saved and logged for, and the run's last batches were lost.",
     fingerprint=Fingerprint(
@@ -44,7 +47,7 @@ def step_with_trainer(run: Run) -> ContextManager[None]:
             engine.micro_steps += lacking
         return backward(loss, **options)
 
-    return lent(vars(accelerator), "backward", catch_up)
+    return override_name(vars(accelerator), "backward", catch_up)
 
 
 owner.join(patch, around_run=step_with_trainer)

@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 patch = Patch(
     "transformers-deepspeed-input-dtype",
@@ -13,6 +14,8 @@ patch = Patch(
     fix="Gives a float32 model its inputs in float32.",
     affects=releases("transformers", since="4.31", fixed="5.0", untested_since="0")
     & releases("deepspeed"),
+    meets=rare("DeepSpeed in float32, float inputs", Trait.DEEPSPEED, Trait.FP32),
+    default_since="0.4.0",
     errors=["mat1 and mat2 must have the same dtype, but got Half and Float"],
     unpatched="float inputs and labels were rounded to fp16, though the model trained in float32.",
     fingerprint=Fingerprint(
@@ -34,10 +37,12 @@ def keep_float32(original: Original, self: Any, data: Any) -> Any:
     if not is_float or getattr(config, "_dtype", None) != torch.float16:
         return original(self, data)
     is_asked_for = config.is_true("fp16.enabled") or config.is_true("amp.enabled")
-    if is_asked_for or any(one.dtype == torch.float16 for one in self.model.parameters()):
+    if is_asked_for or any(
+        parameter.dtype == torch.float16 for parameter in self.model.parameters()
+    ):
         return original(self, data)
     if data.dtype == torch.float16:  # the model casts it, or fails, as it does without DeepSpeed
         return original(self, data)
     patch.trigger()
-    with lent(vars(config), "_dtype", torch.float32):
+    with override_name(vars(config), "_dtype", torch.float32):
         return original(self, data)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._step import owner
 from trainfix.patches.transformers._step.plan import Correction
@@ -12,6 +13,11 @@ patch = Patch(
     "4.48 Trainer divides any other loss itself. DeepSpeed then divides again.",
     fix="Undoes DeepSpeed's division of a loss that is seen to be divided already.",
     affects=releases("transformers", since="4.46.2", fixed="4.49") & releases("deepspeed"),
+    meets=common(
+        "DeepSpeed with accumulation", Trait.DEEPSPEED, Trait.ACCUMULATION, Trait.TRANSFORMERS
+    ),
+    shows_as=[FindingKind.DIVIDED_TWICE, FindingKind.MISCOUNTED],
+    default_since="0.1.0",
     unpatched="gradients were too small by a factor of the accumulation steps. That scales SGD's "
     "learning rate, and with Adam it moves the point where clipping starts.",
     needs=["deepspeed-scale-wrt-gas"],

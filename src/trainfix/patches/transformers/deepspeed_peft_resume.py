@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 LOAD = "transformers.integrations.deepspeed:deepspeed_load_checkpoint"
 NAMES_SHOWN = 5
@@ -19,6 +20,8 @@ patch = Patch(
     affects=releases("transformers", since="4.37", fixed="4.38")
     & releases("deepspeed")
     & releases("peft"),
+    meets=common("a resume of PEFT under DeepSpeed", Trait.DEEPSPEED),
+    default_since="0.6.0",
     errors=["Missing key(s) in state_dict"],
     fingerprint=Fingerprint(LOAD, digests=["06edf16dfdff"]),
 )
@@ -41,7 +44,7 @@ def let_frozen_weights_be_missing(
             _require_the_rest(model, result)
         return result
 
-    with lent(vars(model), "load_state_dict", load_state_dict):
+    with override_name(vars(model), "load_state_dict", load_state_dict):
         return original(deepspeed_engine, *args, **kwargs)
 
 

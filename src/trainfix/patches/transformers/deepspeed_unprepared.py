@@ -3,8 +3,9 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 LOOP = "transformers.trainer:Trainer._inner_training_loop"
 
@@ -18,6 +19,8 @@ patch = Patch(
     affects=releases("transformers", since="5.1", fixed="5.2")
     & releases("deepspeed")
     & releases("accelerate"),
+    meets=common("a DeepSpeed config with no scheduler", Trait.DEEPSPEED),
+    default_since="0.6.0",
     errors=["'NoneType' object has no attribute 'backward'"],
     fingerprint=Fingerprint(LOOP, digests=["7bd3be0c4f5f"]),
 )
@@ -36,8 +39,10 @@ def build_the_engine(original: Original, self: Any, *args: Any, **kwargs: Any) -
         until_prepared.close()
         model = wrap_model(*inputs, **options)
         if model is self.model and not isinstance(self.lr_scheduler, DummyScheduler):
-            until_prepared.enter_context(lent(vars(self), "lr_scheduler", placeholder))
-            until_prepared.enter_context(lent(vars(self.accelerator), "prepare", prepare_the_rest))
+            until_prepared.enter_context(override_name(vars(self), "lr_scheduler", placeholder))
+            until_prepared.enter_context(
+                override_name(vars(self.accelerator), "prepare", prepare_the_rest)
+            )
         return model
 
     def prepare_the_rest(*objects: Any, **options: Any) -> Any:
@@ -48,5 +53,5 @@ def build_the_engine(original: Original, self: Any, *args: Any, **kwargs: Any) -
         return (*prepare(*objects[:-1], **options), self.lr_scheduler)
 
     with until_prepared:
-        until_prepared.enter_context(lent(vars(self), "_wrap_model", show_the_placeholder))
+        until_prepared.enter_context(override_name(vars(self), "_wrap_model", show_the_placeholder))
         return original(self, *args, **kwargs)

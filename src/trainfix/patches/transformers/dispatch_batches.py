@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 REMOVED = ("dispatch_batches", "even_batches", "use_seedable_sampler")
@@ -16,6 +17,8 @@ patch = Patch(
     fix="Moves them there, with `split_batches`, which `Accelerator` accepts and ignores.",
     affects=releases("transformers", since="4.32", fixed="4.40")
     & releases("accelerate", since="1.0"),
+    meets=common("any Trainer"),
+    default_since="0.1.0",
     errors=["got an unexpected keyword argument 'dispatch_batches'"],
     links=["https://github.com/huggingface/transformers/issues/34699"],
     fingerprint=Fingerprint(

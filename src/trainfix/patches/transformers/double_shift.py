@@ -7,8 +7,9 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, Callable, Iterator
 
+from trainfix.core.bug import FindingKind, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers import _alignment
 
 # Their decoder reads the labels one step late.
@@ -44,6 +45,9 @@ patch = Patch(
     fix="Scores the aligned labels as they are, in VisionEncoderDecoderModel, Florence-2, GIT, "
     "JetMoE, Moshi, Moonshine, Moonshine Streaming, Cohere ASR and PP-FormulaNet.",
     affects=releases("transformers", since="4.48", fixed="5.17"),
+    meets=rare("Donut, TrOCR, Florence-2, GIT and others"),
+    shows_as=[FindingKind.SHIFTED_TWICE],
+    default_since="0.4.0",
     links=["https://github.com/huggingface/transformers/issues/40111"],
     unpatched="the model was trained to predict the token after next.",
     limits="A call that works around the bug is left alone: one with a `loss_function` of your "
@@ -73,9 +77,9 @@ def offer_the_losses(losses: ModuleType) -> Iterator[None]:
         is_due = labels is not None and labels.dim() == 1 and not _are_late.get()()
         return (aligned if is_due else known[CAUSAL])(logits, labels, *args, **options)
 
-    with contextlib.ExitStack() as loans:
-        loans.enter_context(lent(known, ALIGNED, aligned))
-        loans.enter_context(lent(known, ALIGNED_IF_FLAT, aligned_if_flat))
+    with contextlib.ExitStack() as overrides:
+        overrides.enter_context(override_name(known, ALIGNED, aligned))
+        overrides.enter_context(override_name(known, ALIGNED_IF_FLAT, aligned_if_flat))
         yield
 
 
@@ -83,7 +87,7 @@ def after_shifted_input(original: Original, self: Any, *args: Any, **kwargs: Any
     given = _named(original, args, kwargs)
     if not _will_shift(self, given) or _reads_labels_unshifted(self, given):
         return original(self, *args, **kwargs)
-    with lent(vars(self), "loss_type", ALIGNED):
+    with override_name(vars(self), "loss_type", ALIGNED):
         return original(self, *args, **kwargs)
 
 
@@ -96,7 +100,7 @@ def after_shifted_labels(original: Original, self: Any, *args: Any, **kwargs: An
         inputs = given["inputs_embeds"].detach().clone()  # GIT adds the positions in place
     token = _are_late.set(functools.partial(_labels_are_late, self, given["labels"], inputs))
     try:
-        with lent(vars(self), "loss_type", ALIGNED_IF_FLAT):
+        with override_name(vars(self), "loss_type", ALIGNED_IF_FLAT):
             return original(self, *args, **kwargs)
     finally:
         _are_late.reset(token)

@@ -4,10 +4,11 @@ import math
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.core.footing import STEPS
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._schedule_length import early_end
 from trainfix.patches.transformers._step import filling, origin, owner, planning, windows
 from trainfix.patches.transformers._step.run import Run
@@ -20,6 +21,8 @@ patch = Patch(
     fix="Rounds them up, as 4.52 does. Where Trainer would not step at the epoch's end, it makes "
     "Trainer count the window as full. No method or callback sees a batch more.",
     affects=releases("transformers", since="4.31", fixed="4.52", untested_since="0"),
+    meets=common("Trainer with accumulation", Trait.ACCUMULATION),
+    default_since="0.6.0",
     footing=STEPS,
     unpatched="the run ended early, or an epoch's last batches got no step of their own.",
     needs=["transformers-accumulation-undivided", "transformers-window-sized-by-rows"],
@@ -27,7 +30,7 @@ patch = Patch(
     "To see that, it calls a `LambdaLR`'s function for the steps in question. "
     "Before 4.47 it leaves alone an epoch that is shorter than one step.",
     fingerprint=Fingerprint(
-        *(f"transformers.trainer:Trainer.{one}" for one in planning.PLANNERS),
+        *(f"transformers.trainer:Trainer.{planner}" for planner in planning.PLANNERS),
         digests=["5f679816640a", "6185b023875f", "64d42286ccb9", "b3d5d47cc921", "e32e32b6024e"],
     ),
 )
@@ -65,7 +68,7 @@ def _end_with_the_schedule(run: Run, steps: int) -> None:
             patch.trigger(by=1 / (steps + 1), of=filling.OF_THE_STEPS)
         return on_train_begin(args, state, control)
 
-    run.overrides.enter_context(lent(vars(handler), "on_train_begin", look_first))
+    run.overrides.enter_context(override_name(vars(handler), "on_train_begin", look_first))
 
 
 def _end_of_a_shorter(scheduler: Any, run: Run, steps: int) -> int | None:

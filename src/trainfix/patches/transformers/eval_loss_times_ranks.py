@@ -5,10 +5,11 @@ import weakref
 from contextvars import ContextVar
 from typing import Any, Callable
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import origin
 
@@ -24,6 +25,8 @@ patch = Patch(
     "labels of all of them. Most classifiers, and many a `compute_loss_func`, return a mean.",
     fix="Undoes that for a loss that is seen to make no use of `num_items_in_batch`.",
     affects=releases("transformers", since="4.57", open_through=NEWEST),
+    meets=occasional("a classifier's eval_loss, several ranks", Trait.RANKS),
+    default_since="0.6.0",
     footing=UPDATES,
     unpatched="`eval_loss` was too large by the number of ranks.",
     limits="Compiled code, ranks that share rows, and a mean whose code reads the count are left "
@@ -79,7 +82,7 @@ def watch_each_step(original: Original, self: Any, *args: Any, **kwargs: Any) ->
         return original(self, *args, **kwargs)
     # On the instance, so as to see what a subclass's own returns.
     step = functools.partial(_watch_the_count, self, ranks, self.prediction_step)
-    with lent(vars(self), "prediction_step", step):
+    with override_name(vars(self), "prediction_step", step):
         return original(self, *args, **kwargs)
 
 
@@ -89,7 +92,9 @@ def _watch_the_count(
     batch = _Batch(trainer, model, ranks)
     token = _batch.set(batch)
     try:
-        with lent(vars(trainer), COUNT, functools.partial(batch.watched, getattr(trainer, COUNT))):
+        with override_name(
+            vars(trainer), COUNT, functools.partial(batch.watched, getattr(trainer, COUNT))
+        ):
             result = step(model, *args, **kwargs)
     finally:
         _batch.reset(token)

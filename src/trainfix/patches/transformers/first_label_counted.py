@@ -3,6 +3,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Iterator
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -21,6 +22,9 @@ patch = Patch(
     "only for the classes whose names give their kind of loss away, which GPT-2's does not.",
     fix="Hides each row's first label from the count, for a causal language model.",
     affects=releases("transformers", since="4.46.2", open_through=NEWEST),
+    meets=common("a causal model under Trainer", Trait.TRANSFORMERS),
+    shows_as=[FindingKind.MISCOUNTED],
+    default_since="0.6.0",
     footing=UPDATES,
     unpatched="the loss and its gradients were too small, by one part in the length of a row.",
     limits="The count is left as it is in evaluation, and where you count yourself. For a loss of "

@@ -4,6 +4,7 @@ import os
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import trainer as checkpoints
@@ -24,6 +25,8 @@ patch = Patch(
     "out one order draw it from the first rank's state. It does so for any sampler that has a "
     "`generator` and no `set_epoch`.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
+    meets=occasional("a resume with group_by_length"),
+    default_since="0.6.0",
     footing=ORDER,
     unpatched="an epoch's batches were taken from two different orders, so rows were repeated and "
     "others left out.",

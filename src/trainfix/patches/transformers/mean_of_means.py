@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
@@ -14,6 +15,9 @@ patch = Patch(
     fix="Weighs the mean of each micro-batch by its share of the step's labels, for the libraries' "
     "own heads and for label smoothing.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
+    meets=common("accumulation, rows of uneven length", Trait.ACCUMULATION, Trait.TRANSFORMERS),
+    shows_as=[FindingKind.MEAN_OF_MEANS],
+    default_since="0.4.0",
     unpatched="the labels of short micro-batches weighed more than the others, so the update was "
     "not that of the whole batch.",
     needs=["transformers-accumulation-undivided", *owner.NEEDS],

@@ -4,6 +4,7 @@ import re
 from contextvars import ContextVar
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import LAYOUT
 from trainfix.patches import _regrouping
@@ -22,6 +23,8 @@ patch = Patch(
     fix="Steps the weights of each RMSNorm and LayerNorm class of transformers and torch in the "
     "group that has no decay. Between steps, and in a checkpoint, the groups are Trainer's.",
     affects=releases("transformers", since="4.38", open_through=NEWEST, untested_since="0"),
+    meets=occasional("weight decay with RMSNorm"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/transformers/issues/35927"],
     footing=LAYOUT,
     unpatched="weight decay shrank the weights of some norms.",
@@ -88,7 +91,9 @@ def _is_undecayed_twin(group: dict[str, Any], source: dict[str, Any]) -> bool:
         return {key: repr(of[key]) for key in of.keys() - {"params", "weight_decay"}}
 
     # One step of a group cannot mix weights of several meshes.
-    meshes = {getattr(one, "device_mesh", None) for one in (*group["params"], *source["params"])}
+    meshes = {
+        getattr(weight, "device_mesh", None) for weight in (*group["params"], *source["params"])
+    }
     return group.get("weight_decay") == 0 and options(group) == options(source) and len(meshes) == 1
 
 

@@ -4,8 +4,9 @@ import contextlib
 import inspect
 from typing import Any, Callable
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._library import NEWEST
 
 TRAINER = "transformers.trainer:Trainer"
@@ -26,6 +27,8 @@ patch = Patch(
     "and took `metrics` from `_save_checkpoint`. TRL sets no ceiling on transformers.",
     fix="Calls each override with the arguments that it takes, and accepts `metrics` again.",
     affects=releases("transformers", since="4.38", open_through=NEWEST),
+    meets=occasional("an older Trainer subclass"),
+    default_since="0.4.0",
     errors=[
         "log() takes 2 positional arguments but 3 were given",
         "_get_train_sampler() takes 1 positional argument but 2 were given",
@@ -44,11 +47,11 @@ patch = Patch(
 @patch.wrap(f"{TRAINER}.train")
 @patch.wrap(f"{TRAINER}.get_train_dataloader")
 def bridge_overrides(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    with contextlib.ExitStack() as loans:
+    with contextlib.ExitStack() as overrides:
         for name in GAINED:
             bridge = _bridge(self, name)
             if bridge is not None:
-                loans.enter_context(lent(vars(self), name, bridge))
+                overrides.enter_context(override_name(vars(self), name, bridge))
         return original(self, *args, **kwargs)
 
 
@@ -82,8 +85,10 @@ def _bridge(trainer: Any, name: str) -> Callable[..., Any] | None:
         return None
     own = inspect.signature(method).parameters
     offered = list(inspect.signature(getattr(Trainer, name)).parameters)[1:]
-    taken = [one for one in offered if one in own or one not in GAINED[name]]
-    is_open = any(one.kind is one.VAR_POSITIONAL for one in own.values())
+    taken = [
+        parameter for parameter in offered if parameter in own or parameter not in GAINED[name]
+    ]
+    is_open = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in own.values())
     if is_open or not len(taken) == len(own) < len(offered):
         return None
 
@@ -92,10 +97,10 @@ def _bridge(trainer: Any, name: str) -> Callable[..., Any] | None:
             return method(*args, **kwargs)
         patch.trigger()
         given = {**dict(zip(offered, args)), **kwargs}
-        values = [given.pop(one) for one in taken]
+        values = [given.pop(parameter) for parameter in taken]
         if name != REPORT:
             return method(*values)
-        with lent(vars(trainer), WITHHELD, (taken, given)):
+        with override_name(vars(trainer), WITHHELD, (taken, given)):
             return method(*values)
 
     return bridge

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._causal import has_a_prompt
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
@@ -21,6 +22,8 @@ patch = Patch(
     "predicts it.",
     fix="Has Trainer count every label of such a model.",
     affects=releases("transformers", since="5.10", open_through=NEWEST) & releases("peft"),
+    meets=rare("prompt tuning under Trainer"),
+    default_since="0.6.0",
     footing=UPDATES,
     unpatched="the loss and its gradients were too large, by one part in the length of a row.",
     limits="The count is left as it is for a loss of your own, and in evaluation.",
@@ -40,7 +43,7 @@ def count_the_first_too(original: Original, self: Any, *args: Any, **kwargs: Any
         return original(self, *args, **kwargs)
     from trainfix.patches.transformers._step.labels import counts_of
 
-    with lent(vars(self), SHIFTS, not patch.is_on()):
+    with override_name(vars(self), SHIFTS, not patch.is_on()):
         batches, count = original(self, *args, **kwargs)
     is_of_labels = count is not None and "shift_labels" not in batches[0]
     both = counts_of(batches) if is_of_labels and run.awaits_a_size(patch) else None

@@ -3,6 +3,7 @@ from __future__ import annotations
 import contextlib
 from typing import Iterator
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -19,6 +20,9 @@ patch = Patch(
     "by default until 4.54, and does nothing for a model that takes no count.",
     fix="Gathers the ranks' counts once a step, and weighs each rank's loss by its share.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
+    meets=common("several ranks, rows of uneven length", Trait.RANKS, Trait.TRANSFORMERS),
+    shows_as=[FindingKind.RANK_MEANS, FindingKind.MEAN_OF_MEANS],
+    default_since="0.6.0",
     footing=UPDATES,
     unpatched="the labels of ranks that had few weighed more than the others, so the update was "
     "not that of the whole batch.",

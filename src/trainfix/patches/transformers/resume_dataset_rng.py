@@ -6,6 +6,7 @@ import os
 import random
 from typing import Any, Callable
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError, describe
 from trainfix.patches.transformers import _epochs
@@ -24,6 +25,8 @@ patch = Patch(
     fix="Saves the state from before that batch beside Trainer's own, and restores each in its "
     "turn. While the data draws nothing, no file is added and the state is seldom read.",
     affects=releases("transformers", since="4.38", open_through=NEWEST, untested_since="0"),
+    meets=occasional("a resume with random augmentation"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/transformers/issues/39215"],
     unpatched="the resumed run drew other random numbers than the unbroken one.",
     limits="The checkpoint must be saved with the patch on. Data workers, streams and draws on a "

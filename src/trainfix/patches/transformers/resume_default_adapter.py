@@ -3,8 +3,9 @@ from __future__ import annotations
 import os
 from typing import Any, Iterator
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 LOAD = "transformers.trainer:Trainer._load_from_checkpoint"
 DEFAULT = "default"
@@ -20,6 +21,8 @@ patch = Patch(
     fix="Loads the adapter at the top before the first of them. A prompt with an encoder is "
     "left alone, since PEFT does not save its weights.",
     affects=releases("transformers", since="4.41", fixed="5.23") & releases("peft"),
+    meets=occasional("a resume with two PEFT adapters"),
+    default_since="0.4.0",
     unpatched="the `default` adapter started again from its initial weights.",
     fingerprint=Fingerprint(LOAD, digests=["3ceae24659dd", "6359aa6aa120"]),
 )
@@ -42,7 +45,7 @@ def load_the_top_too(
             _load_default(target, load, resume_from_checkpoint)
         return load(path, *args, **kwargs)
 
-    with lent(vars(target), "load_adapter", load_adapter):
+    with override_name(vars(target), "load_adapter", load_adapter):
         return original(self, resume_from_checkpoint, model)
 
 
@@ -60,15 +63,17 @@ def _can_load(model: Any) -> bool:
     if DEFAULT not in model.peft_config:
         return False
     prompts: Any = getattr(model, "prompt_encoder", ())
-    return DEFAULT not in prompts or not any(hasattr(prompts[DEFAULT], one) for one in ENCODERS)
+    return DEFAULT not in prompts or not any(
+        hasattr(prompts[DEFAULT], encoder) for encoder in ENCODERS
+    )
 
 
 def _load_default(model: Any, load: Original, checkpoint: Any) -> None:
-    before = [one.to("cpu", copy=True) for one in _weights(model)]
+    before = [weight.to("cpu", copy=True) for weight in _weights(model)]
     # The flag only keeps PEFT from calling eval(): Trainer goes on to say which adapter trains.
     # The cast would widen an adapter that the user keeps in half precision.
     load(checkpoint, DEFAULT, is_trainable=True, autocast_adapter_dtype=False)
-    if any(not one.cpu().equal(old) for one, old in zip(_weights(model), before)):
+    if any(not weight.cpu().equal(old) for weight, old in zip(_weights(model), before)):
         patch.trigger()
 
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 import contextlib
 from typing import ContextManager
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._step import filling, owner
 from trainfix.patches.transformers._step.run import Run
@@ -15,6 +16,8 @@ patch = Patch(
     fix="Makes Trainer count the window as full, so it steps. No method or callback sees a batch "
     "more.",
     affects=releases("transformers", since="4.47", fixed="4.57"),
+    meets=common("a mid-epoch resume, accumulation", Trait.ACCUMULATION),
+    default_since="0.4.0",
     unpatched="the resumed epoch's last gradients were added to the next epoch's first step, or "
     "lost if there was none.",
     needs=["transformers-accumulation-undivided", "transformers-window-sized-by-rows"],

@@ -4,9 +4,10 @@ import inspect
 import os
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import describe, warn
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 SAVE = "transformers.trainer:Trainer._save_checkpoint"
 FILE = "scaler.pt"  # where later releases keep it
@@ -18,6 +19,8 @@ patch = Patch(
     cause="The gradient scaler is accelerate's, and Trainer neither saves nor loads it.",
     fix=f"Saves its state as `{FILE}`, as later releases do, and loads it at a resume.",
     affects=releases("transformers", since="4.31", fixed="4.49", untested_since="0"),
+    meets=occasional("a resume in fp16", Trait.FP16),
+    default_since="0.6.0",
     unpatched="the resumed run began again with the initial loss scale.",
     limits="A checkpoint that was saved without the patch has no scale to load.",
     fingerprint=Fingerprint(SAVE, digests=["0e7b10e44200", "bd5c0ac6c3b9", "f777e0d6793d"]),
@@ -37,7 +40,7 @@ def save_the_scaler(original: Original, self: Any, *args: Any, **kwargs: Any) ->
         torch.save(scaler.state_dict(), os.path.join(os.path.dirname(json_path), FILE))
         return save_state(json_path)
 
-    with lent(vars(self.state), "save_to_json", save_to_json):
+    with override_name(vars(self.state), "save_to_json", save_to_json):
         return original(self, *args, **kwargs)
 
 

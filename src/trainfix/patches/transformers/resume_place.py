@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._step import owner, planning, windows
 from trainfix.patches.transformers._step.run import Run
@@ -17,13 +18,15 @@ patch = Patch(
     fix="Goes on from the epoch and the share of it that the checkpoint records. It is for the "
     "runs that do not have `transformers-epoch-tail-dropped`, such as those begun without it.",
     affects=releases("transformers", since="4.31", fixed="4.52", untested_since="0"),
+    meets=common("a resume with accumulation", Trait.ACCUMULATION),
+    default_since="0.6.0",
     unpatched="the resumed run left out some batches.",
     needs=["transformers-resume-last-window", "transformers-window-sized-by-rows"],
     limits="It leaves alone a resume with `ignore_data_skip`, or with a loader in which that share "
     "does not fit the checkpoint's step, as after a change of the data or of the batch size. On "
     "4.46 the resumed epoch's labels are counted in other windows than in the unbroken run.",
     fingerprint=Fingerprint(
-        *(f"transformers.trainer:Trainer.{one}" for one in planning.PLANNERS),
+        *(f"transformers.trainer:Trainer.{planner}" for planner in planning.PLANNERS),
         digests=["5f679816640a", "6185b023875f", "64d42286ccb9", "b3d5d47cc921", "e32e32b6024e"],
     ),
 )

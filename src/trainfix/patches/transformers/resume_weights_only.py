@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches import _weights_only
 
@@ -12,6 +13,9 @@ patch = Patch(
     fix="Allows arrays of uint32, only while Trainer loads its random state. `weights_only` "
     "stays on.",
     affects=releases("transformers", since="4.6", fixed="4.47") & releases("torch", since="2.6"),
+    meets=common("any resume of Trainer"),
+    traceback=Traceback(loader="_load_rng_state", allows=r"numpy\."),
+    default_since="0.1.0",
     errors=[_weights_only.REFUSAL],
     links=["https://github.com/huggingface/transformers/issues/34631"],
     fingerprint=Fingerprint(

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._causal import shifts_labels
 from trainfix.patches.transformers._library import NEWEST
@@ -19,6 +20,8 @@ patch = Patch(
     "nothing. The router's loss that it then adds is a mean over one micro-batch.",
     fix="Gives each such extra term an even share of the step, as it had before 4.46.",
     affects=releases("transformers", since="4.46", open_through=NEWEST),
+    meets=occasional("experts with accumulation", Trait.ACCUMULATION),
+    default_since="0.4.0",
     unpatched="`router_aux_loss_coef` was in effect multiplied by the accumulation steps, and by "
     "the ranks where tokens are averaged across them.",
     needs=owner.NEEDS,

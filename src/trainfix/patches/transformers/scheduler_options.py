@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 GET = "transformers.optimization:get_scheduler"
@@ -13,6 +14,8 @@ patch = Patch(
     cause="`get_scheduler` does not pass `lr_scheduler_kwargs` on to that schedule.",
     fix="Passes the timescale on.",
     affects=releases("transformers", since="4.36", fixed="5.4"),
+    meets=rare("inverse_sqrt with a timescale"),
+    default_since="0.4.0",
     unpatched="the rate decayed on the warm-up's timescale, not on the one that was asked for.",
     fingerprint=Fingerprint(GET, digests=["7a3fcc2384f0", "c54da4c3b0c1", "ee5fe4b935af"]),
 )

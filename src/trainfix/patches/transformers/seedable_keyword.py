@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 OPTION = "use_seedable_sampler"
@@ -15,6 +16,8 @@ patch = Patch(
     fix="Leaves the option out, so Trainer shuffles as 4.37 does with that accelerate.",
     affects=releases("transformers", since="4.38", fixed="4.45")
     & releases("accelerate", fixed="0.26"),
+    meets=common("any Trainer"),
+    default_since="0.4.0",
     errors=[f"got an unexpected keyword argument '{OPTION}'"],
     fingerprint=Fingerprint(
         "transformers.trainer:Trainer.create_accelerator_and_postprocess",

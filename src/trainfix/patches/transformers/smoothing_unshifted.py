@@ -3,6 +3,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from trainfix.core.bug import FindingKind, Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers import _alignment
 from trainfix.patches.transformers._causal import shifts_labels
@@ -20,6 +21,9 @@ patch = Patch(
     fix="Shifts them for any of transformers' causal heads, and for a subclass of one that keeps "
     "its `forward`.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
+    meets=rare("label smoothing, vision-language", Trait.SMOOTHING, Trait.TRANSFORMERS),
+    shows_as=[FindingKind.UNSHIFTED],
+    default_since="0.4.0",
     unpatched="label smoothing scored each token against itself, and not against the next.",
     limits="A model whose `forward` is not transformers' own is left alone, as it may expect "
     "labels that are shifted already. So is a batch whose labels differ from its `input_ids`, "

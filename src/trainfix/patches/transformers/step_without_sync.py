@@ -4,8 +4,9 @@ import contextlib
 import sys
 from typing import Any, ContextManager
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
 from trainfix.patches.transformers._step import owner
 from trainfix.patches.transformers._step.run import Run
@@ -18,6 +19,9 @@ patch = Patch(
     "second epoch on, if the accumulation steps do not divide an epoch's batches.",
     fix="Stays out of `no_sync` at a micro-batch that is followed by a step.",
     affects=releases("transformers", since="4.46.2", fixed="4.47"),
+    meets=common("several ranks under Trainer", Trait.RANKS, Trait.TRANSFORMERS),
+    shows_as=[FindingKind.UNREDUCED, FindingKind.APART],
+    default_since="0.4.0",
     unpatched="each rank stepped on gradients of its own, so the ranks' weights drifted apart.",
     fingerprint=Fingerprint(owner.LOOP, digests=["a33977e742d4", "b1e3cdee3cb2"]),
 )
@@ -35,7 +39,7 @@ def average_before_each_step(run: Run) -> ContextManager[None]:
             return contextlib.nullcontext()
         return no_sync(model)
 
-    return lent(vars(accelerator), "no_sync", unless_it_steps)
+    return override_name(vars(accelerator), "no_sync", unless_it_steps)
 
 
 owner.join(patch, around_run=average_before_each_step)

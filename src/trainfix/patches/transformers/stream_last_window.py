@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._step import filling, owner
 
@@ -14,6 +15,8 @@ patch = Patch(
     fix="Makes Trainer count the window as full, so it steps. No method or callback sees a batch "
     "more.",
     affects=releases("transformers", since="4.46", fixed="5.27.1"),
+    meets=occasional("a stream with accumulation", Trait.ACCUMULATION),
+    default_since="0.4.0",
     unpatched="the first step of each further pass over the stream took two steps' gradients.",
     needs=["transformers-accumulation-undivided"],
     limits="A subclass with a `get_batch_samples` of its own is left alone.",

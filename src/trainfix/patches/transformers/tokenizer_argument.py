@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import RaisedElsewhere, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._library import NEWEST
 
@@ -14,7 +15,9 @@ patch = Patch(
     cause="5.0 dropped the old name of `processing_class`.",
     fix="Passes it under the new name. Such a trainer has its `tokenizer` attribute too.",
     affects=releases("transformers", since="5.0", open_through=NEWEST),
-    errors=["Trainer.__init__() got an unexpected keyword argument 'tokenizer'"],
+    meets=common("Trainer(tokenizer=...)"),
+    default_since="0.4.0",
+    errors=[RaisedElsewhere("Trainer.__init__() got an unexpected keyword argument 'tokenizer'")],
     limits="TRL's trainers have constructors of their own, which are left alone.",
     fingerprint=Fingerprint(INIT, digests=["4f98fc76e73e", "cce14ebdbacc"]),
 )

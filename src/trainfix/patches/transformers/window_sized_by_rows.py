@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._loader import loader_of
 
@@ -14,6 +15,8 @@ patch = Patch(
     "window takes no step.",
     fix="Fetches the batches that are left.",
     affects=releases("transformers", since="4.46", fixed="4.52"),
+    meets=common("Trainer with accumulation", Trait.ACCUMULATION),
+    default_since="0.4.0",
     unpatched="some of each epoch's last batches were skipped, and the gradients of the others "
     "were added to the next epoch's first step.",
     needs=["transformers-step-without-sync"],

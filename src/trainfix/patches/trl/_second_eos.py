@@ -22,9 +22,9 @@ def doubled_ends(trainer: Any, dataset: Any, prepared: Any, processor: Any) -> l
         return []
     rows = itertools.islice(prepared, ROWS_READ)
     completions = (row.get(column, ()) for row in rows for column in COLUMNS)
-    uncut = (one for one in completions if len(one) and one[-1] == eos)
-    doubled = [one for one in itertools.islice(uncut, len(COLUMNS)) if has_two(one, eos)]
-    gaps = [_between(one, eos) for one in doubled]
+    uncut = (completion for completion in completions if len(completion) and completion[-1] == eos)
+    doubled = [row for row in itertools.islice(uncut, len(COLUMNS)) if has_two(row, eos)]
+    gaps = [_between(row, eos) for row in doubled]
     if not _is_tokenized_by_trl(trainer):  # then the first may only end an earlier turn
         gaps = [gap for gap in gaps if not tokenizer.decode(gap).strip()]
     return [[eos, *map(int, gap), eos] for gap in gaps]

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.trl._second_eos import COLUMNS, doubled_ends, has_two
 
@@ -14,6 +15,8 @@ patch = Patch(
     cause="It appends an EOS to every completion, though the chat template has written one.",
     fix="Takes the appended one off a chat completion that has its own.",
     affects=releases("trl", since="0.14", fixed="0.27.2"),
+    meets=common("DPO on chat data"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/4908"],
     unpatched="each completion's score included an EOS after its end.",
     limits="A stream that declares no features is left alone. Reference log-probabilities "
@@ -35,4 +38,6 @@ def keep_one_eos(
 
 
 def _without_the_second(row: Any, eos: int) -> dict[str, Any]:
-    return {one: row[one][:-1] if has_two(row[one], eos) else row[one] for one in COLUMNS}
+    return {
+        column: row[column][:-1] if has_two(row[column], eos) else row[column] for column in COLUMNS
+    }

@@ -4,6 +4,7 @@ import functools
 import inspect
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -19,6 +20,8 @@ patch = Patch(
     cause="It appends an EOS to every completion, though the chat template has written one.",
     fix="The collator takes the appended one off a chat completion that has its own.",
     affects=releases("trl", since="0.12", fixed="0.14"),
+    meets=common("DPO on chat data"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/4908"],
     footing=UPDATES,
     unpatched="each completion's score included an EOS after its end.",
@@ -49,7 +52,9 @@ def without_the_second(ends: list[list[int]], collate: Original, examples: Any) 
         is_doubled = any(list(tokens[-len(end) :]) == end for end in ends)
         return tokens[:-1] if is_doubled and patch.corrects() else tokens
 
-    return collate([{**row, **{one: cut(row[one]) for one in COLUMNS}} for row in examples])
+    return collate(
+        [{**row, **{column: cut(row[column]) for column in COLUMNS}} for row in examples]
+    )
 
 
 def _splits(dataset: Any) -> list[Any]:

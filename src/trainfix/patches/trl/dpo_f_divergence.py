@@ -3,8 +3,9 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 LOSS = "trl.trainer.dpo_trainer:DPOTrainer.dpo_loss"
 
@@ -15,6 +16,8 @@ patch = Patch(
     cause="The loss compares the member with strings, which it never equals.",
     fix="Gives the loss the member's string.",
     affects=releases("trl", since="0.9.6", fixed="0.24"),
+    meets=rare("DPO with an f_divergence_type"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/4171"],
     unpatched="the loss used the reverse KL divergence, not the one that was asked for.",
     fingerprint=Fingerprint(LOSS, digests=["133e10361e05", "4827eeca272a", "6876098a4f35"]),
@@ -27,5 +30,5 @@ def use_the_string(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
     if not isinstance(kind, enum.Enum) or kind.value == "reverse_kl":
         return original(self, *args, **kwargs)
     patch.trigger()
-    with lent(vars(self), "f_divergence_type", kind.value):
+    with override_name(vars(self), "f_divergence_type", kind.value):
         return original(self, *args, **kwargs)

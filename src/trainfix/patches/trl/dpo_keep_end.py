@@ -3,6 +3,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 FORWARD = "trl.trainer.dpo_trainer:DPOTrainer.concatenated_forward"
@@ -15,6 +16,8 @@ patch = Patch(
     "`max_length` columns are kept. For a short row those hold its tail, or only padding.",
     fix="Keeps the last `max_length` tokens of each row.",
     affects=releases("trl", since="0.14", fixed="0.18"),
+    meets=occasional("DPO with rows over max_length"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/issues/3382"],
     unpatched="rows lost tokens that fitted, whenever a longer row of their batch was truncated.",
     limits="A subclass with its own copy of `concatenated_forward` is left alone. Reference "
@@ -49,7 +52,7 @@ def keep_each_end(original: Original, mask: Any, *tensors: Any) -> Any:
     columns = torch.arange(width, device=mask.device)
     ends = (flushed[0].bool() * (columns + 1)).amax(1, keepdim=True)
     kept = (ends - length).clamp(min=0) + columns[:length]
-    attended, tokens, scored = (one.gather(1, kept) for one in flushed)
+    attended, tokens, scored = (tensor.gather(1, kept) for tensor in flushed)
     if not patch.triggered and ((ends < width).any() | scored[:, 0].any()):
         patch.trigger()
     scored[:, 0] = 0  # its context is gone, and the trainer would predict it from the row's end

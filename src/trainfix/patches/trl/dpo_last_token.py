@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 FORWARD = "trl.trainer.dpo_trainer:DPOTrainer.concatenated_forward"
@@ -14,6 +15,8 @@ patch = Patch(
     cause="Where it trims the columns that hold only padding, it trims one more.",
     fix="Appends a spare token to those rows, for it to trim.",
     affects=releases("trl", since="0.12", fixed="0.13"),
+    meets=common("any DPO"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/2332"],
     unpatched="the longest rows of a batch lost their last token.",
     fingerprint=Fingerprint(FORWARD, digests=["2360a1e5b3ea"]),
@@ -29,8 +32,8 @@ def append_a_spare_token(original: Original, self: Any, model: Any, batch: Any) 
     prompts = batch["prompt_attention_mask"]
     masks = {side: batch[f"{side}_attention_mask"] for side in SIDES}
     lengths = {side: prompts.sum(1) + mask.sum(1) for side, mask in masks.items()}
-    longest = max(int(one.max()) for one in lengths.values())
-    width = prompts.shape[1] + max(one.shape[1] for one in masks.values())
+    longest = max(int(length.max()) for length in lengths.values())
+    width = prompts.shape[1] + max(mask.shape[1] for mask in masks.values())
     if longest == width or longest > (self.args.max_length or longest):
         return original(self, model, batch)
     patch.trigger()

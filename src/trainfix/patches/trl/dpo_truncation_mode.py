@@ -2,10 +2,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 FORWARD = "trl.trainer.dpo_trainer:DPOTrainer.concatenated_forward"
 
@@ -17,6 +18,8 @@ patch = Patch(
     "are kept.",
     fix="With `keep_end`, keeps the last `max_length` tokens of each row.",
     affects=releases("trl", since="0.12", fixed="0.14"),
+    meets=occasional("DPO with a truncation_mode"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/2551"],
     footing=UPDATES,
     unpatched="rows over `max_length` lost their end, and not their start.",
@@ -39,7 +42,7 @@ def keep_each_end(original: Original, self: Any, model: Any, batch: Any) -> Any:
     def concatenated_inputs(*args: Any, **kwargs: Any) -> Any:
         return _ends_of(join(*args, **kwargs), length)
 
-    with lent(vars(self), "concatenated_inputs", concatenated_inputs):
+    with override_name(vars(self), "concatenated_inputs", concatenated_inputs):
         return original(self, model, batch)
 
 

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 METHODS = [
@@ -18,6 +19,8 @@ patch = Patch(
     fix="Sends a call that brings no model to Trainer's method.",
     affects=releases("trl", since="0.8.1", fixed="0.12", untested_since="0")
     & releases("transformers", since="4.46"),
+    meets=common("DPO, KTO, ORPO, CPO or BCO"),
+    default_since="0.4.0",
     errors=[
         "'generator' object has no attribute 'generate'",
         "get_batch_samples() takes 3 positional arguments but 4 were given",

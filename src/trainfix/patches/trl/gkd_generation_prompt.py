@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -15,6 +16,8 @@ patch = Patch(
     cause="It asks the chat template for a generation prompt after the completion too.",
     fix="Gives it each conversation tokenized without one.",
     affects=releases("trl", since="0.11.3", fixed="0.13"),
+    meets=rare("GKD, or DataCollatorForChatML"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/2450"],
     footing=UPDATES,
     unpatched="the model was trained to begin another turn after each completion.",

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -19,6 +20,8 @@ patch = Patch(
     fix="Computes the generalized Jensen-Shannon divergence, with the forward KL divergence at 0 "
     "and the reverse one at 1, as later releases do.",
     affects=releases("trl", since="0.11", fixed="0.16"),
+    meets=rare("any GKD"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/3043"],
     footing=UPDATES,
     unpatched="the loss compared both models with the wrong mixture of them.",

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.trl._temperature import temperature_of, tempered
 
@@ -14,6 +15,8 @@ patch = Patch(
     cause="The logits are not divided by the temperature, 0.9 by default, when they are scored.",
     fix="Divides them, for the policy and the reference alike.",
     affects=releases("trl", since="0.15", fixed="0.16"),
+    meets=common("GRPO with a temperature other than 1"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/3029"],
     unpatched="completions were scored under another distribution than they were drawn from.",
     limits="A subclass with its own copy of `_get_per_token_logps` is left alone.",

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 GENERATE = "trl.trainer.grpo_trainer:GRPOTrainer._generate_and_score_completions"
@@ -15,6 +16,8 @@ patch = Patch(
     cause="The tokens are counted before the truncated completions are masked.",
     fix="Counts them again after it, with one gather of a number for each batch that is generated.",
     affects=releases("trl", since="0.22", fixed="1.9"),
+    meets=occasional("GRPO with mask_truncated_completions"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/6439"],
     unpatched="gradients shrank by the share of the tokens that were in truncated completions.",
     fingerprint=Fingerprint(GENERATE, digests=["03ae5ecab9c9", "28001084e3f3", "e349a73758aa"]),

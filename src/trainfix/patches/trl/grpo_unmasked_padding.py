@@ -4,6 +4,7 @@ import contextlib
 from contextvars import ContextVar
 from typing import Any, Mapping
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -19,6 +20,8 @@ patch = Patch(
     "logits by the `temperature` at which it samples, 0.9 by default.",
     fix="Gives both the mask, and divides their logits.",
     affects=releases("trl", since="0.14", fixed="0.15"),
+    meets=common("any GRPO"),
+    default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/2708"],
     footing=UPDATES,
     unpatched="completions were scored under another distribution than they were drawn from.",

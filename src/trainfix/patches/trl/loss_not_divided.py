@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._step import owner
 from trainfix.patches.transformers._step.plan import Correction
@@ -12,6 +13,9 @@ patch = Patch(
     "does not divide by the accumulation steps. TRL mended them one at a time, GKD last.",
     fix="Gives each micro-batch an even share of the step.",
     affects=releases("trl", since="0.12", fixed="1.7"),
+    meets=common("DPO and its kin with accumulation", Trait.ACCUMULATION, Trait.TRANSFORMERS),
+    shows_as=[FindingKind.UNDIVIDED],
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/2615"],
     unpatched="gradients were too large by a factor of the accumulation steps.",
     needs=owner.NEEDS,

@@ -4,8 +4,9 @@ import contextlib
 from types import ModuleType
 from typing import Any, Iterator
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 CHECKS, ASK = "trl.import_utils", "_is_package_available"
 
@@ -17,7 +18,11 @@ patch = Patch(
     "answers with a pair, which always counts as true.",
     fix="Gives TRL the first of the pair.",
     affects=releases("trl", since="0.11", fixed="0.29") & releases("transformers", since="5.3"),
-    errors=[f"No module named '{one}'" for one in ("llm_blender", "mergekit", "vllm_ascend")],
+    meets=common("importing TRL's trainers"),
+    default_since="0.4.0",
+    errors=[
+        f"No module named '{package}'" for package in ("llm_blender", "mergekit", "vllm_ascend")
+    ],
     fingerprint=Fingerprint(
         f"{CHECKS}:is_deepspeed_available", digests=["05f67b83ed67", "d953095ba1f4"]
     ),
@@ -33,10 +38,10 @@ def answer_yes_or_no(checks: ModuleType) -> Iterator[None]:
         answer = original(pkg_name, return_version)
         return answer if return_version else _plain(answer)
 
-    asked_at_import = {name: one for name, one in known.items() if name.endswith("_available")}
-    with contextlib.ExitStack() as loans:
+    asked_at_import = {name: value for name, value in known.items() if name.endswith("_available")}
+    with contextlib.ExitStack() as overrides:
         for name, answer in {**asked_at_import, ASK: ask}.items():
-            loans.enter_context(lent(known, name, _plain(answer)))
+            overrides.enter_context(override_name(known, name, _plain(answer)))
         yield
 
 

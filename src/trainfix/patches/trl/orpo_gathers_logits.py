@@ -3,8 +3,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from trainfix.core.bug import RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, HANG, Fingerprint, Original, Patch, releases
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 
 ORPO = "trl.trainer.orpo_trainer:ORPOTrainer.get_batch_loss_metrics"
 CPO = "trl.trainer.cpo_trainer:CPOTrainer.get_batch_loss_metrics"
@@ -16,7 +17,9 @@ patch = Patch(
     cause="To log their mean, they gather the logits, whose length differs from rank to rank.",
     fix="Gathers each row's mean and length in their place.",
     affects=releases("trl", since="0.14", fixed="0.17"),
-    errors=["op.preamble.length <= op.nbytes"],  # from gloo; NCCL hangs
+    meets=occasional("ORPO or CPO on several ranks", Trait.RANKS),
+    default_since="0.6.0",
+    errors=[RaisedElsewhere("op.preamble.length <= op.nbytes")],  # from gloo; NCCL hangs
     links=["https://github.com/huggingface/trl/pull/3069"],
     limits="The logged `logits/chosen` and `logits/rejected` may differ in their last digits.",
     fingerprint=Fingerprint(ORPO, digests=["d351a1cd6fd3"]),
@@ -30,7 +33,7 @@ def gather_means(original: Original, self: Any, *args: Any, **kwargs: Any) -> An
     if accelerator.num_processes == 1:
         return original(self, *args, **kwargs)
     gather = functools.partial(_gather, accelerator.gather_for_metrics)
-    with lent(vars(accelerator), "gather_for_metrics", gather):
+    with override_name(vars(accelerator), "gather_for_metrics", gather):
         return original(self, *args, **kwargs)
 
 

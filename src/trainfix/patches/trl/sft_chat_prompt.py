@@ -4,6 +4,7 @@ import copy
 import functools
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 
 PREPARE = "trl.trainer.sft_trainer:SFTTrainer._prepare_dataset"
@@ -16,6 +17,8 @@ patch = Patch(
     "prompt's tokens.",
     fix="Has it return the tokens, as before.",
     affects=releases("trl", since="0.19", fixed="0.27.1") & releases("transformers", since="5.0"),
+    meets=common("SFT on chat prompts and completions"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/4880"],
     unpatched="all but the first tokens of each prompt counted as its completion.",
     fingerprint=Fingerprint(PREPARE, digests=["03209fd19c8f", "579a8e3f0522", "e1a5ed6de62b"]),

@@ -3,6 +3,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Mapping
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -17,6 +18,8 @@ patch = Patch(
     fix="That collator pads and uses a `labels` column that has a label for each token. Padding "
     "stays out of the loss, also where the dataset has labelled it.",
     affects=releases("trl", since="0.8.1", fixed="0.16.1", untested_since="0"),
+    meets=occasional("SFT on tokenized data with labels"),
+    default_since="0.6.0",
     errors=["Perhaps your features (`labels` in this case) have excessive nesting"],
     links=["https://github.com/huggingface/trl/pull/3589"],
     footing=UPDATES,

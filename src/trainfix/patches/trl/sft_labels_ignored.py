@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.trl._sft import are_the_tokens, is_row_of_labels
 
@@ -16,6 +17,8 @@ patch = Patch(
     "before that.",
     fix="That collator uses a `labels` column that has one label for each token.",
     affects=releases("trl", since="0.16.1", fixed="0.19"),
+    meets=occasional("SFT on tokenized data with labels"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/3589"],
     unpatched="the dataset's labels were ignored, and every token counted in the loss.",
     limits="`packing=True` still drops the column, and from 0.17 so does `padding_free=True`. "
@@ -40,7 +43,9 @@ def use_the_labels(original: Original, self: Any, examples: Any) -> Any:
     batch = original(self, examples)
     if all(map(_labels_each_token, examples)):
         # The collator then pads and masks them just as it does its own.
-        labels = original(self, [{**one, "input_ids": one["labels"]} for one in examples])["labels"]
+        labels = original(
+            self, [{**example, "input_ids": example["labels"]} for example in examples]
+        )["labels"]
         if not labels.equal(batch["labels"]) and are_the_tokens(labels, batch["input_ids"]):
             batch["labels"] = labels
             patch.trigger()

@@ -3,6 +3,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._masked_eos import restore_eos
 from trainfix.patches.trl._sft import INIT, built_collator
@@ -15,6 +16,8 @@ patch = Patch(
     "EOS from the loss too. SFTTrainer itself pads with EOS if a tokenizer has no pad token.",
     fix="That collator gives back the label of each EOS that the attention mask covers.",
     affects=releases("trl", since="0.8.1", fixed="0.16.1", untested_since="0"),
+    meets=common("SFT with EOS as the pad token"),
+    default_since="0.4.0",
     links=["https://github.com/huggingface/trl/issues/1623"],
     unpatched="no EOS token counted in the loss.",
     limits="It adds no EOS to a text that has none. A collator that you pass, and that of "

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 
 patch = Patch(
@@ -12,6 +13,8 @@ patch = Patch(
     "warning.",
     fix="Gives them an empty dictionary that nothing reads.",
     affects=releases("trl", since="0.23", fixed="0.27.2") & releases("transformers", since="5.1"),
+    meets=common("DPO, GRPO and their kin"),
+    default_since="0.4.0",
     needs=["trl-optional-packages"],
     errors=["has no attribute 'warnings_issued'"],
     fingerprint=Fingerprint(

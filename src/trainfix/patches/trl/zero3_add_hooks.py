@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches.deepspeed._zero3_hooks import OLD_REGISTER
 
@@ -12,6 +13,8 @@ patch = Patch(
     cause="`add_hooks` calls a private method of DeepSpeed, which 0.16.4 renamed.",
     fix="Makes the old name call the new one. That also serves projects that copied `add_hooks`.",
     affects=releases("trl", since="0.8.2", fixed="0.16.0") & releases("deepspeed", since="0.16.4"),
+    meets=occasional("generating under ZeRO-3", Trait.ZERO3),
+    default_since="0.1.0",
     errors=["has no attribute '_register_hooks_recursively'"],
     links=["https://github.com/Liuziyu77/Visual-RFT/issues/91"],
     needs=["deepspeed-zero3-restored-hooks"],

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.core.bug import occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._precision import holds_narrow, is_half, is_narrow, is_tensor, widened
 from trainfix.patches.wandb._library import NEWEST
 
@@ -18,6 +20,8 @@ patch = Patch(
     limits="These still copy the whole tensor: `wandb.watch` before 0.15.10, a value put in the "
     'summary or the config, and a `num_bins` that names a rule, such as "auto".',
     affects=releases("wandb", since="0.10.0", open_through=NEWEST, untested_since="0"),
+    meets=occasional("histograms of bf16, fp16 or fp8"),
+    default_since="0.1.0",
     errors=[
         "\"histogram_cpu\" not implemented for 'BFloat16'",
         "\"histogram_cpu\" not implemented for 'Long'",
@@ -34,7 +38,8 @@ patch = Patch(
 
 LONGEST_LOGGED_AS_LIST = 32  # wandb.log turns a longer array into a histogram
 LOGGED_BINS = 32
-HISTC_MISCOUNTS = releases("torch", since="1.12.0")
+HISTC_MISCOUNTS = releases("torch", since=Edge("1.12.0"))
+patch.asks(HISTC_MISCOUNTS)
 
 
 @patch.wrap("wandb:Histogram.__init__")
@@ -86,7 +91,16 @@ def widen_other_value(original: Original, obj: Any, *rest: Any, **options: Any) 
 
 
 @patch.wrap(
-    "wandb.wandb_torch:TorchHistory.log_tensor_stats", when=releases("wandb", fixed="0.15.10")
+    "wandb.wandb_torch:TorchHistory.log_tensor_stats",
+    when=releases(
+        "wandb",
+        fixed=Edge(
+            "0.15.10",
+            "wandb.wandb_torch:TorchHistory.log_tensor_stats",
+            "wandb.integration.torch.wandb_torch:TorchHistory.log_tensor_stats",
+            text=r"torch\.FloatTensor, torch\.DoubleTensor",
+        ),
+    ),
 )
 def widen_watched_tensor(original: Original, self: Any, tensor: Any, name: str) -> Any:
     return original(self, _fit_for_histc(tensor, self._num_bins), name)

@@ -35,8 +35,8 @@ def train_and_save(rank: Rank) -> None:
         accelerator.save_model(model, "saved", max_shard_size=10**9, safe_serialization=False)
     except ImportError as refusal:
         # From 1.13 accelerate imports the function only here, and the error is its own.
-        is_lent = hasattr(importlib.import_module("accelerate.accelerator"), SPLIT)
-        cause = "accelerate==0.31" if is_lent else SPLIT
+        is_supplied = hasattr(importlib.import_module("accelerate.accelerator"), SPLIT)
+        cause = "accelerate==0.31" if is_supplied else SPLIT
         require(not can_split and cause in str(refusal), f"it said: {refusal}")
     else:
         training.require_close(torch.load("saved/pytorch_model.bin"), want, 0)

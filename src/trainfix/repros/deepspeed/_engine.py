@@ -26,7 +26,7 @@ def reproducer(*faulty: Setup, healthy: Setup) -> Reproducer:
     for setup in (*faulty, healthy):
         add_case(repro, setup, healthy=setup is healthy)
     if not able_to_run(healthy).covers_installed():  # an older release needs a control too
-        stages = [one.stage for one in faulty if able_to_run(one).covers_installed()]
+        stages = [setup.stage for setup in faulty if able_to_run(setup).covers_installed()]
         plain = Setup(stage=min(stages, default=0))
         if plain not in faulty:
             add_case(repro, plain, healthy=True)

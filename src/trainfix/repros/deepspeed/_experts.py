@@ -37,8 +37,8 @@ def _train(rank: Rank, stage: int, spread: int, clip: float) -> str:
     moe = layer.MoE(training.WIDTH, expert, 2, spread, min_capacity=TOKENS, use_rts=False)
     local = moe.deepspeed_moe.experts.deepspeed_experts
     weights = {"gate": moe.deepspeed_moe.gate.wg.weight}
-    for number, one in enumerate(local, rank.number if spread == 2 else 0):
-        weights[f"expert {number}"] = one.weight
+    for number, held in enumerate(local, rank.number if spread == 2 else 0):
+        weights[f"expert {number}"] = held.weight
     for name, weight in weights.items():
         weight.data.copy_(_first_weights()[name])
     everything = {"params": list(moe.parameters()), "name": "all"}
@@ -62,7 +62,7 @@ def _first_weights() -> training.Weights:
 
 
 def _stepped_plainly(clip: float) -> training.Weights:
-    weights = {name: one.requires_grad_() for name, one in _first_weights().items()}
+    weights = {name: weight.requires_grad_() for name, weight in _first_weights().items()}
     tokens = torch.cat([_tokens(0), _tokens(1)])
     share, chosen = (tokens @ weights["gate"].T).softmax(dim=1).max(dim=1)
     first, second = (torch.tanh(tokens @ weights[f"expert {number}"]) for number in range(2))
@@ -70,4 +70,4 @@ def _stepped_plainly(clip: float) -> training.Weights:
     if clip:
         torch.nn.utils.clip_grad_norm_(list(weights.values()), clip)
     torch.optim.SGD(list(weights.values()), lr=RATE).step()
-    return {name: one.detach() for name, one in weights.items()}
+    return {name: weight.detach() for name, weight in weights.items()}

@@ -42,10 +42,13 @@ def export(
     torch.distributed.barrier()
     got = get_fp32_state_dict_from_zero_checkpoint(folder)
     whole = _start.full_weights(engine.module)
-    first_names = {id(one): name for name, one in engine.module.named_parameters()}
+    first_names = {id(parameter): name for name, parameter in engine.module.named_parameters()}
     own = torch.nn.Module.state_dict(engine.module, keep_vars=True)
-    want = {name: whole.get(first_names.get(id(one), ""), one).cpu() for name, one in own.items()}
+    want = {
+        name: whole.get(first_names.get(id(weight), ""), weight).cpu()
+        for name, weight in own.items()
+    }
     require(set(got) == set(want), f"the export has {sorted(got)}, and not {sorted(want)}")
     other = [name for name in want if not got[name].to(want[name].dtype).equal(want[name])]
     require(not other, f"it exports other values for {other}")
-    return training.digest({name: one.detach() for name, one in got.items()})
+    return training.digest({name: weight.detach() for name, weight in got.items()})

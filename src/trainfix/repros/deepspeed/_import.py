@@ -13,7 +13,7 @@ from trainfix.repros.deepspeed import _engine
 from trainfix.repros.deepspeed._setup import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
-LENT = {
+SUPPLIED = {
     "numpy": ["BUFSIZE"],
     "torch.distributed.elastic.agent.server.api": ["log", "_get_socket_with_port"],
 }
@@ -50,6 +50,6 @@ def import_and_train(rank: Rank) -> None:
 
 def _names_in_neighbours() -> set[str]:
     found = {"torch._six"} if importlib.util.find_spec("torch._six") else set()
-    for module, names in LENT.items():
+    for module, names in SUPPLIED.items():
         found.update(name for name in names if hasattr(importlib.import_module(module), name))
     return found

@@ -19,7 +19,7 @@ def master_weights(model: torch.nn.Module, optimizer: Any) -> training.Weights:
     A weight with no master, such as a frozen or a float32 one, stands for itself.
     """
     weights = _start.full_weights(model)
-    if not any(one.dtype in training.HALF_TYPES for one in weights.values()):
+    if not any(weight.dtype in training.HALF_TYPES for weight in weights.values()):
         return weights
     masters = {id(weight): master for weight, master in _pairs(optimizer)}
     for name, weight in model.named_parameters():
@@ -68,4 +68,4 @@ def _cut_from_each(group: list[Any], shares: list[torch.Tensor]) -> Pairs:
 def _on_every_rank(share: torch.Tensor) -> list[torch.Tensor]:
     shares: list[Any] = [None] * torch.distributed.get_world_size()
     torch.distributed.all_gather_object(shares, share.tolist())
-    return [torch.tensor(one, dtype=torch.float32) for one in shares]
+    return [torch.tensor(share, dtype=torch.float32) for share in shares]

@@ -26,7 +26,7 @@ class Stack(torch.nn.Module):
         generator = torch.Generator().manual_seed(16 * micro_step + rank)
         rows = torch.randn(2, ROWS, training.WIDTH, generator=generator)
         inputs, targets = rows.to(next(self.parameters()).device)
-        return torch.stack([(one(inputs) - targets).pow(2).mean() for one in self.layers]).sum()
+        return torch.stack([(layer(inputs) - targets).pow(2).mean() for layer in self.layers]).sum()
 
 
 def add_case(repro: Reproducer, name: str, stage: int, depth: int, healthy: bool = False) -> None:

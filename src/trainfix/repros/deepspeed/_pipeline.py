@@ -86,7 +86,7 @@ def start(rank: Rank, pipe: Pipe) -> Any:
         precision="fp16" if pipe.half else "fp32",
     )
     config = {**_engine.config_of(setup), "gradient_clipping": pipe.clip}
-    trained = [one for one in module.parameters() if one.requires_grad]
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     return _start.initialize(module, config, optimizer=torch.optim.SGD(trained, lr=RATE))
 
 
@@ -99,7 +99,9 @@ def train(rank: Rank, pipe: Pipe) -> str:
     engine, data = start(rank, pipe), batches(pipe)
     for _ in range(STEPS):
         engine.train_batch(data)
-    halves, copies = (vars(engine.optimizer).get(one, []) for one in ("fp16_groups", "fp32_groups"))
+    halves, copies = (
+        vars(engine.optimizer).get(name, []) for name in ("fp16_groups", "fp32_groups")
+    )
     masters = {id(half): copy for pair in zip(halves, copies) for half, copy in zip(*pair)}
     mine = dict(enumerate(engine.module.forward_funcs, 2 * rank.number))
     got = {

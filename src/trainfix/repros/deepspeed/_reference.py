@@ -29,7 +29,7 @@ def tolerance(setup: Setup) -> float:
     """That of the coarsest type that a gradient passes through."""
     sent_in_fp16 = setup.stage > 0 and _start.SENDS_FP16.covers_installed()
     types = [dtype_of(setup), torch.float16] if sent_in_fp16 else [dtype_of(setup)]
-    return max(training.TOLERANCES[one] for one in types)
+    return max(training.TOLERANCES[dtype] for dtype in types)
 
 
 def plain_weights(model: torch.nn.Module, setup: Setup) -> training.Weights:

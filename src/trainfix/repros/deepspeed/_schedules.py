@@ -31,5 +31,5 @@ def history(name: str, steps: int, beta2: Sequence[float] = (0.99, 0.99), **opti
 
 def require_same(got: list[float], want: Sequence[float], what: str) -> list[float]:
     same = len(got) == len(want) and all(abs(a - b) < 1e-9 for a, b in zip(got, want))
-    require(same, f"{what}: {[round(one, 4) for one in got]}, and not {list(want)}")
+    require(same, f"{what}: {[round(rate, 4) for rate in got]}, and not {list(want)}")
     return got

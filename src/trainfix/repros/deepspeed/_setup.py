@@ -66,7 +66,11 @@ class _Fields(NamedTuple):
 
 _COUNTS = ("ranks", "accumulation", "bucket", "prefetch")  # these take any positive integer
 VALUES: dict[str, Any] = {
-    **{field: (False, True) for field, one in _Fields._field_defaults.items() if one is False},
+    **{
+        field: (False, True)
+        for field, default in _Fields._field_defaults.items()
+        if default is False
+    },
     "stage": (0, 1, 2, 3),
     "precision": Precision,
     "contiguous": (True, False, None),
@@ -115,8 +119,10 @@ class Setup(_Fields):
 def _require_allowed(field: str, value: object) -> None:
     listed = VALUES.get(field, ())
     is_count = field in _COUNTS and type(value) is int and value > 0
-    if not is_count and not any(type(value) is type(one) and value == one for one in listed):
-        allowed = ["a positive integer"] * (field in _COUNTS) + [repr(one) for one in listed]
+    if not is_count and not any(
+        type(value) is type(option) and value == option for option in listed
+    ):
+        allowed = ["a positive integer"] * (field in _COUNTS) + [repr(option) for option in listed]
         raise ValueError(f"a set-up's {field} cannot be {value!r}; it takes {', '.join(allowed)}")
 
 

@@ -32,7 +32,7 @@ def able_to_run(setup: Setup) -> Gate:
         or (setup.stage, setup.weights) == (3, "integer"),
         "0.18.3": setup.loop.startswith("tensor"),
     }
-    first = max((one for one, used in uses_since.items() if used), key=release_of)
+    first = max((release for release, used in uses_since.items() if used), key=release_of)
     able = releases("deepspeed", since=first)
     if setup.stage == 2 and setup.offload:
         able &= _all_but(since="0.10.1", fixed="0.10.2")

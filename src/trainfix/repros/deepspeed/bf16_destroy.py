@@ -28,6 +28,8 @@ def with_optimizer(rank: Rank) -> str:
     _start.join(rank)
     model = training.Net()
     _engine.start(BF16._replace(stage=1), lambda: model).destroy()
-    linked = [one for one in model.parameters() if getattr(one, "_hp_mapping", None)]
+    linked = [
+        parameter for parameter in model.parameters() if getattr(parameter, "_hp_mapping", None)
+    ]
     require(not linked, "the weights still refer to the optimizer's copies")
     return training.digest(training.weights_of(model))

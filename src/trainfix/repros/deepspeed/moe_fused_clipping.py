@@ -45,7 +45,8 @@ def train(rank: Rank, clip: float) -> str:
         moe, {**config, "gradient_clipping": clip}, optimizer=fused_sgd(groups)
     )
     before = {
-        name: one.clone() for name, one in _masters.master_weights(moe, engine.optimizer).items()
+        name: weight.clone()
+        for name, weight in _masters.master_weights(moe, engine.optimizer).items()
     }
     tokens = torch.randn(1, TOKENS, training.WIDTH).to(engine.device)
     engine.backward(engine(tokens)[0].pow(2).mean())

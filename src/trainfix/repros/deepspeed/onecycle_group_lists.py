@@ -11,12 +11,14 @@ from trainfix.repros.kit.reproducer import Rank, Reproducer
 
 def settings(at: int, **bounds: Any) -> list[float]:
     seen = history("OneCycle", 3, cycle_first_step_size=2, **bounds)
-    return [one for groups in seen for one in (groups[at]["lr"], groups[at]["betas"][0])]
+    return [value for groups in seen for value in (groups[at]["lr"], groups[at]["betas"][0])]
 
 
 def cycle(rank: Rank, **bounds: Any) -> list[float]:
     for at in range(2):
-        own = {name: one[at] if isinstance(one, list) else one for name, one in bounds.items()}
+        own = {
+            name: bound[at] if isinstance(bound, list) else bound for name, bound in bounds.items()
+        }
         got = require_same(settings(at, **bounds), settings(0, **own), f"group {at}")
     return got
 

@@ -28,13 +28,13 @@ def refuses(
     return _engine.check(engine.module, engine.optimizer, setup, make_model)
 
 
-for one in (
+for stopped in (
     Setup(weights="swapped-by-rank"),
     Setup(weights="reordered-by-rank"),
     Setup(stage=3, weights="swapped-by-rank"),
 ):
-    repro.case(str(one), ranks=one.ranks, when=able_to_run(one) & NAMES_PARAMETERS)(
-        partial(refuses, setup=one)
+    repro.case(str(stopped), ranks=stopped.ranks, when=able_to_run(stopped) & NAMES_PARAMETERS)(
+        partial(refuses, setup=stopped)
     )
 # The oldest releases send pieces that differ in size here, so gloo aborts first: see the limits.
 SAME_SIZES = releases("deepspeed", since="0.14.4")

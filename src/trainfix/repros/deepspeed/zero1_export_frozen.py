@@ -14,7 +14,7 @@ class Renaming(training.Net):
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         state = super().state_dict(*args, **kwargs)
-        return {name.replace("layers", "blocks"): one for name, one in state.items()}
+        return {name.replace("layers", "blocks"): weight for name, weight in state.items()}
 
 
 repro = Reproducer(_start.prepare)

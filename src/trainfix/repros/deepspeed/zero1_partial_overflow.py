@@ -19,7 +19,7 @@ def train(rank: Rank, layers: int) -> str:
     rank.must_end_within(15)
     for step in range(STEPS):
         weights = list(engine.module.parameters())[: layers if step == 1 else 0]
-        hooks = [one.register_hook(lambda grad: grad + float("inf")) for one in weights]
+        hooks = [weight.register_hook(lambda grad: grad + float("inf")) for weight in weights]
         _engine.advance(engine, rank, SETUP, range(step, step + 1))
         for hook in hooks:
             hook.remove()

@@ -23,7 +23,9 @@ def root_resumed(rank: Rank) -> str:
     def adam(root: bool) -> Any:
         return _broadcast.trained(torch.optim.Adam(_broadcast.weights()), steps=3 if root else 0)
 
-    return _broadcast.check(rank, adam, 0, lambda one: hvd.broadcast_optimizer_state(one, 0))
+    return _broadcast.check(
+        rank, adam, 0, lambda optimizer: hvd.broadcast_optimizer_state(optimizer, 0)
+    )
 
 
 @repro.case("elastic sync()", ranks=2, when=releases("horovod", since="0.20.0"))

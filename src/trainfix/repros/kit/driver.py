@@ -6,7 +6,6 @@ python -m trainfix.repros.kit.driver FOLDER CASE SCRATCH    one rank of one case
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import shutil
@@ -19,7 +18,7 @@ from typing import Any, NamedTuple, Sequence
 
 import trainfix
 from trainfix.core.errors import describe
-from trainfix.core.index import Index
+from trainfix.core.index import Index, declared_in
 from trainfix.repros.kit.launchers import Job
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, HANG, RIGHT, SILENT, START_UP, Outcome
 from trainfix.repros.kit.reproducer import CannotRun, Case, Rank, Reproducer, Wrong
@@ -49,7 +48,7 @@ class Driver:
             trainfix.apply()
         if self.plan.patches:
             trainfix.apply(*self.plan.patches)
-        reproducer: Reproducer = importlib.import_module(self.plan.module).repro
+        reproducer: Reproducer = declared_in(self.plan.module, "repro")
         reproducer.prepare()
         return reproducer
 
@@ -78,7 +77,7 @@ class Driver:
             verdict = _verdict(error)
         ended_at, report = time.time(), trainfix.status()
         triggered = [entry.id for entry in report if entry.triggered]
-        states = [(one, report[one].state, report[one].reason) for one in self.plan.patches]
+        states = [(patch, report[patch].state, report[patch].reason) for patch in self.plan.patches]
         sys.stdout.flush()
         sys.stderr.flush()
         outcome = Outcome(case.name, *verdict, case.healthy, [result], triggered, states)
@@ -110,8 +109,8 @@ class Driver:
                 case.name,
                 *_joint_verdict(case, ends, ranks),
                 healthy=case.healthy,
-                results=[one.results[0] for one in outcomes],
-                triggered=sorted({patch for one in outcomes for patch in one.triggered}),
+                results=[outcome.results[0] for outcome in outcomes],
+                triggered=sorted({patch for outcome in outcomes for patch in outcome.triggered}),
                 states=outcomes[0].states if outcomes else (),
                 output=ranks.output,
             )

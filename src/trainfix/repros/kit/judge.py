@@ -30,7 +30,7 @@ def compare(patch: Patch, unpatched: Run, patched: Run) -> Finding:
     hindrance = _hindrance(patch, unpatched, patched)
     if hindrance is not None:
         return Finding(NOT_RUN, hindrance)
-    beside = tuple(one for one in triggered(patched) if one != patch.id)
+    beside = tuple(patch_id for patch_id in triggered(patched) if patch_id != patch.id)
     return Finding(*_compare(patch.id, unpatched, patched), _kinds(unpatched), beside)
 
 
@@ -46,8 +46,14 @@ def without_patch(patch: Patch, run: Run) -> Finding:
 
 def changed(unpatched: Run, patched: Run) -> list[Outcome]:
     """The patched cases whose result differs from an unpatched one that was right."""
-    before = {one.case: list(one.results) for one in unpatched if one.verdict == RIGHT}
-    return [one for one in patched if before.get(one.case, list(one.results)) != list(one.results)]
+    before = {
+        outcome.case: list(outcome.results) for outcome in unpatched if outcome.verdict == RIGHT
+    }
+    return [
+        outcome
+        for outcome in patched
+        if before.get(outcome.case, list(outcome.results)) != list(outcome.results)
+    ]
 
 
 def faults(run: Run) -> list[Outcome]:
@@ -66,15 +72,15 @@ def triggered(run: Run) -> tuple[str, ...]:
 def _hindrance(patch: Patch, unpatched: Run, patched: Run) -> str | None:
     """Why the runs show nothing about the patch."""
     both = (*unpatched, *patched)
-    if [(one.case, one.verdict) for one in both] == [(START_UP, CRASH)] * 2:
-        is_the_bug = any(error in one.output for error in patch.errors for one in both)
+    if [(outcome.case, outcome.verdict) for outcome in both] == [(START_UP, CRASH)] * 2:
+        is_the_bug = any(error in outcome.output for error in patch.errors for outcome in both)
         return None if is_the_bug else patched[0].detail
     if faults(patched):
         return None
-    hindered = [one.detail for one in patched if one.verdict == CANNOT_RUN]
-    if hindered or all(one.healthy for one in patched):
+    hindered = [outcome.detail for outcome in patched if outcome.verdict == CANNOT_RUN]
+    if hindered or all(outcome.healthy for outcome in patched):
         return hindered[0] if hindered else "no case fits these versions"
-    hindered = [one.detail for one in unpatched if one.verdict == CANNOT_RUN]
+    hindered = [outcome.detail for outcome in unpatched if outcome.verdict == CANNOT_RUN]
     return f"without the patch, {hindered[0]}" if hindered and not faults(unpatched) else None
 
 
@@ -91,30 +97,32 @@ def _compare(patch_id: str, unpatched: Run, patched: Run) -> tuple[str, str]:
         others = ", ".join(triggered(unpatched))
         beside = f", given {others}" if others else ""
         return UNSEEN, f"the results are right here even without the patch{beside}"
-    if not any(patch_id in one.triggered and wrong & {one.case, START_UP} for one in patched):
+    if not any(
+        patch_id in outcome.triggered and wrong & {outcome.case, START_UP} for outcome in patched
+    ):
         return UNSEEN, "the patch did not trigger in any case that is wrong without it"
-    return _compare_healthy(unpatched, [one for one in patched if one.healthy])
+    return _compare_healthy(unpatched, [outcome for outcome in patched if outcome.healthy])
 
 
 def _compare_healthy(unpatched: Run, controls: Run) -> tuple[str, str]:
     """A healthy case counts only if both runs gave its digest."""
-    if not controls or any(one.case == START_UP for one in unpatched):
+    if not controls or any(outcome.case == START_UP for outcome in unpatched):
         return CURED, NO_CONTROL
-    for one in changed(unpatched, controls):
-        return HARMS, f"{one.case}: its result differs with the patch"
-    right = {one.case for one in unpatched if one.verdict == RIGHT}
-    for one in controls:
-        if one.case not in right:
-            return UNCHECKED, f"{one.case}: it is not right without the patch"
-        if not one.results or None in one.results:
-            return UNCHECKED, f"{one.case}: it returns no digest"
+    for outcome in changed(unpatched, controls):
+        return HARMS, f"{outcome.case}: its result differs with the patch"
+    right = {outcome.case for outcome in unpatched if outcome.verdict == RIGHT}
+    for outcome in controls:
+        if outcome.case not in right:
+            return UNCHECKED, f"{outcome.case}: it is not right without the patch"
+        if not outcome.results or None in outcome.results:
+            return UNCHECKED, f"{outcome.case}: it returns no digest"
     return CURED, ""
 
 
 def _controls_fail(run: Run) -> bool:
-    controls = [one for one in run if one.healthy]
+    controls = [outcome for outcome in run if outcome.healthy]
     return bool(controls) and len(faults(controls)) == len(controls)
 
 
 def _kinds(run: Run) -> tuple[str, ...]:
-    return tuple(kind for kind in FAULTS if any(one.verdict == kind for one in run))
+    return tuple(kind for kind in FAULTS if any(outcome.verdict == kind for outcome in run))

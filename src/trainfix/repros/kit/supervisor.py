@@ -162,7 +162,7 @@ def end_marked(mark: str) -> None:
     for environ in Path("/proc").glob("[0-9]*/environ"):
         pid = int(environ.parent.name)
         with contextlib.suppress(OSError):
-            own = (one for one in environ.read_bytes().split(b"\0") if one.startswith(start))
+            own = (part for part in environ.read_bytes().split(b"\0") if part.startswith(start))
             if pid != os.getpid() and mark.encode() in next(own, b"").split():
                 os.kill(pid, signal.SIGKILL)
 

@@ -24,10 +24,10 @@ def adapter(rank: Rank) -> None:
 
     config = peft.LoraConfig(r=2, lora_alpha=2, target_modules=["v_proj"], task_type="CAUSAL_LM")
     model, plain = peft.get_peft_model(_tiny.llama(), config), _tiny.llama()
-    down, up = (one for name, one in model.named_parameters() if "lora_" in name)
+    down, up = (parameter for name, parameter in model.named_parameters() if "lora_" in name)
     weight = plain.model.layers[0].self_attn.v_proj.weight
     with torch.no_grad():
         weight += up.normal_(std=0.1) @ down
-    for one in (model, plain):
-        one(input_ids=_tiny.tokens(), labels=_tiny.tokens()).loss.backward()
+    for trained in (model, plain):
+        trained(input_ids=_tiny.tokens(), labels=_tiny.tokens()).loss.backward()
     training.require_close({"up": up.grad}, {"up": weight.grad @ down.detach().T}, 1e-5)

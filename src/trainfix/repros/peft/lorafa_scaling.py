@@ -21,7 +21,9 @@ def train(alpha: int, stop: int = -1, **options: Any) -> training.Weights:
     model = _adapters.adapted(lora_alpha=alpha, **options)
     build = partial(create_lorafa_optimizer, model, r=2, lora_alpha=alpha, lr=0.1)
     optimizer = build()
-    trained = {name: one for name, one in model.named_parameters() if one.requires_grad}
+    trained = {
+        name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
+    }
     for step in range(3):
         if step == stop:
             saved, optimizer = copy.deepcopy(optimizer.state_dict()), build()

@@ -23,17 +23,21 @@ def step(*targets: str, by_hand: bool = False) -> str:
     model = peft.get_peft_model(base, peft.LoraConfig(r=2, target_modules=list(targets)))
     rates = {"lr": 0.1, "loraplus_lr_ratio": 4, "loraplus_lr_embedding": 0.01}
     optimizer = create_loraplus_optimizer(model, torch.optim.SGD, **rates)
-    trained = {name: one for name, one in model.named_parameters() if one.requires_grad}
+    trained = {
+        name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
+    }
     if by_hand:
         first, embeddings = optimizer.param_groups[:2]
-        for weight in (one for name, one in trained.items() if "embedding" in name):
-            first["params"] = [one for one in first["params"] if one is not weight]
+        for weight in (weight for name, weight in trained.items() if "embedding" in name):
+            first["params"] = [
+                parameter for parameter in first["params"] if parameter is not weight
+            ]
             embeddings["params"].append(weight)
-    want = {name: one.detach() - RATES[name.split(".")[3]] for name, one in trained.items()}
+    want = {name: weight.detach() - RATES[name.split(".")[3]] for name, weight in trained.items()}
     for weight in trained.values():
         weight.grad = torch.ones_like(weight)
     optimizer.step()
-    got = {name: one.detach() for name, one in trained.items()}
+    got = {name: weight.detach() for name, weight in trained.items()}
     training.require_close(got, want, 1e-6)
     return training.digest(got)
 

@@ -34,7 +34,7 @@ def save_and_load(rank: Rank, **keys: Any) -> str:
     config = peft.LoraConfig(r=2, target_modules=["0"], init_lora_weights=False)
     saved = peft.get_peft_model(base(), config)
     with torch.no_grad():
-        for weight in filter(lambda one: one.requires_grad, saved.parameters()):
+        for weight in filter(lambda weight: weight.requires_grad, saved.parameters()):
             weight.normal_()  # else a fresh adapter would equal it
     saved.save_pretrained(str(rank.scratch))
     path = rank.scratch / "adapter_config.json"

@@ -105,5 +105,5 @@ def saved_without_it(rank: Rank) -> list[str]:
         loaded = load(rank)
         model.load_adapter(str(rank.scratch), "default")  # as Trainer resumes
         model.save_pretrained(str(rank.scratch))
-        digests += [require_scale(one, 1.0) for one in (loaded, model, load(rank))]
+        digests += [require_scale(candidate, 1.0) for candidate in (loaded, model, load(rank))]
     return digests

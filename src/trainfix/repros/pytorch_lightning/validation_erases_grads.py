@@ -6,17 +6,17 @@ from functools import partial
 
 from torch.utils.data import DataLoader
 
-from trainfix.repros._lightning import fitting
 from trainfix.repros.kit.reproducer import Rank, require
+from trainfix.repros.lightning import _fitting
 
 PACKAGE = "pytorch_lightning"
-repro = fitting.reproducer(PACKAGE)
+repro = _fitting.reproducer(PACKAGE)
 
 
 def two_steps(rank: Rank, every: int) -> float:
-    model = fitting.recorder(PACKAGE)()
+    model = _fitting.recorder(PACKAGE)()
     options = {"accumulate_grad_batches": 4, "val_check_interval": every}
-    fitting.fit(PACKAGE, model, DataLoader(range(8)), None, max_epochs=1, **options)
+    _fitting.fit(PACKAGE, model, DataLoader(range(8)), None, max_epochs=1, **options)
     require(model.weight == 2, f"the weight moved {float(model.weight)}, for 2")
     return float(model.weight)
 

@@ -85,7 +85,9 @@ def own_state(rank: Rank) -> str:
 
     optimizer.register_step_post_hook(keep_an_average)
     state_of(model, optimizer)
-    averages = {name: optimizer.state[one]["average"] for name, one in model.named_parameters()}
+    averages = {
+        name: optimizer.state[parameter]["average"] for name, parameter in model.named_parameters()
+    }
     got = training.digest(averages)
     require(got == training.digest(training.weights_of(model)), "the script's state was reset")
     return got

@@ -53,7 +53,10 @@ def train(
 
 
 def gradients(model: torch.nn.Module) -> list[Any]:
-    return [None if one.grad is None else one.grad.tolist() for one in model.parameters()]
+    return [
+        None if parameter.grad is None else parameter.grad.tolist()
+        for parameter in model.parameters()
+    ]
 
 
 repro = Reproducer(lambda: sgd(training.Net()))  # the first optimizer imports the compiler

@@ -79,12 +79,14 @@ def train(rank: Rank, dtypes: Sequence[torch.dtype], bf16: bool = False, **how: 
         model(step, rank.number).backward()
         optimizer.step()
 
-    trained = {name: one for name, one in model.named_parameters() if one.requires_grad}
-    got = {name: one.full_tensor().detach() for name, one in trained.items()}
+    trained = {
+        name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
+    }
+    got = {name: weight.full_tensor().detach() for name, weight in trained.items()}
     start, dtype = training.weights_of(plain), torch.bfloat16 if bf16 else torch.float32
     step_plainly = torch.optim.SGD(plain.parameters(), lr=0.5).step
     want = training.train_plainly(plain, step_plainly, STEPS, rank.world_size, dtype=dtype)
-    want = {name: one for name, one in want.items() if "table" not in name}
+    want = {name: weight for name, weight in want.items() if "table" not in name}
     training.require_same_update(got, want, start, training.TOLERANCES[dtype])
     return training.digest(got)
 

@@ -48,7 +48,7 @@ def train(
         if is_last:
             optimizer.step()
             optimizer.zero_grad()
-    got = {name: one.full_tensor().detach() for name, one in model.named_parameters()}
+    got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start, step = training.weights_of(plain), sgd(plain).step
     want = training.train_plainly(plain, step, STEPS, rank.world_size, accumulation, dtype=dtype)
     training.require_same_update(got, want, start, training.TOLERANCES[dtype])

@@ -42,7 +42,7 @@ def train(
 
     if routing.is_refused(loop, lambda: len(taken), len(model.together)):
         return None
-    got = {name: one.full_tensor().detach() for name, one in model.named_parameters()}
+    got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
     want = training.train_plainly(plain, sgd(plain).step, STEPS, rank.world_size, 1)
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])

@@ -26,8 +26,14 @@ def model_with(*dtypes: torch.dtype) -> training.Net:
 
 def describe(model: torch.nn.Module) -> list[Any]:
     return [
-        (name, str(one.dtype), one.requires_grad, str(one.tolist()), one.data_ptr())
-        for name, one in model.named_parameters()
+        (
+            name,
+            str(parameter.dtype),
+            parameter.requires_grad,
+            str(parameter.tolist()),
+            parameter.data_ptr(),
+        )
+        for name, parameter in model.named_parameters()
     ]
 
 
@@ -36,7 +42,7 @@ def assign(rank: Rank, dtypes: tuple[torch.dtype, ...]) -> str:
     saved = source.state_dict()
     empty.load_state_dict(saved, assign=True)
     require(describe(empty) == describe(source), "a value, dtype, storage or requires_grad differs")
-    require(all(type(one) is torch.Tensor for one in saved.values()), "the state dict changed")
+    require(all(type(value) is torch.Tensor for value in saved.values()), "the state dict changed")
     return training.digest(training.weights_of(empty))
 
 

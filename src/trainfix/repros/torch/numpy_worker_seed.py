@@ -25,7 +25,7 @@ def draws(epochs: int, workers: int, init: Callable[[int], Any] | None = None) -
     torch.manual_seed(0)
     numpy.random.seed(0)
     loader = torch.utils.data.DataLoader(Noise(), num_workers=workers, worker_init_fn=init)
-    return [int(one) for _ in range(epochs) for one in loader]
+    return [int(draw) for _ in range(epochs) for draw in loader]
 
 
 def all_distinct(rank: Rank, **how: Any) -> None:

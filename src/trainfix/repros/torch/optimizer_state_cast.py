@@ -35,7 +35,7 @@ def train(build: Callable[[Any], Any], dtype: torch.dtype, stop: int = -1) -> st
             saved, optimizer = copy.deepcopy(optimizer.state_dict()), build([weight])
             optimizer.load_state_dict(saved)
         optimizer.step()
-    state = {key: one for key, one in optimizer.state[weight].items() if torch.is_tensor(one)}
+    state = {key: value for key, value in optimizer.state[weight].items() if torch.is_tensor(value)}
     return training.digest({"weight": weight, **state})
 
 
@@ -61,7 +61,7 @@ def nadam(rank: Rank) -> None:
 @repro.case("Adam, resumed as it was and in float64", healthy=True)
 def healthy(rank: Rank) -> list[str]:
     narrow, wide = (training.Net().to(dtype) for dtype in (torch.float32, torch.float64))
-    first, second = (torch.optim.Adam(one.parameters()) for one in (narrow, wide))
+    first, second = (torch.optim.Adam(model.parameters()) for model in (narrow, wide))
     training.train_plainly(narrow, first.step, steps=1, world_size=1)
     second.load_state_dict(first.state_dict())
     weights = training.train_plainly(wide, second.step, steps=1, world_size=1)

@@ -69,7 +69,9 @@ def distributed(rank: Rank, model: nn.Module) -> nn.Module:
 def train(rank: Rank, wrap: Callable[..., nn.Module], make: Callable[[], nn.Module]) -> str:
     model, plain = make().cuda(), make().cuda()
     for module in (wrap(rank, model), plain):
-        optimizer = torch.optim.SGD([one for one in module.parameters() if one.requires_grad], 0.1)
+        optimizer = torch.optim.SGD(
+            [parameter for parameter in module.parameters() if parameter.requires_grad], 0.1
+        )
         for step in range(3):
             inputs, targets = training.batch(step, 0).cuda()
             optimizer.zero_grad()
@@ -94,6 +96,6 @@ case("DataParallel, floats only", data_parallel, partial(training.Layer, seed=0)
 def evaluate(rank: Rank) -> str:
     model, inputs = Recurrent().cuda(), training.batch(0, 0).cuda()[0]
     with torch.no_grad():
-        got, want = ({"output": one(inputs)} for one in (data_parallel(rank, model), model))
+        got, want = ({"output": module(inputs)} for module in (data_parallel(rank, model), model))
     training.require_close(got, want, 1e-5)
     return training.digest(got)

@@ -82,7 +82,7 @@ def healthy(rank: Rank) -> list[Any]:
     both = subclass(
         data.Subset,
         __getitem__=lambda self, at: 10 * data.Subset.__getitem__(self, at),
-        __getitems__=lambda self, ats: [10 * one for one in data.Subset.__getitems__(self, ats)],
+        __getitems__=lambda self, ats: [10 * row for row in data.Subset.__getitems__(self, ats)],
     )
     return loaded(data.Subset(NUMBERS, CHOSEN)) + loaded(both(NUMBERS, CHOSEN))
 

@@ -83,7 +83,7 @@ def new_trainer(rank: Rank, model: Any, optimizer: Any = None, **options: Any) -
     arguments = TrainingArguments(str(rank.scratch / "run"), **settings)
     if arguments.world_size != rank.world_size:
         raise CannotRun("this accelerate runs DeepSpeed on several ranks only with GPUs")
-    rows = [{name: one[0] for name, one in texts(row, 1).items()} for row in range(64)]
+    rows = [{name: text[0] for name, text in texts(row, 1).items()} for row in range(64)]
     return InOrder(model, arguments, train_dataset=rows, optimizers=(optimizer, None))
 
 

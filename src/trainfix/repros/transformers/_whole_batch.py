@@ -165,7 +165,7 @@ def check(trainer: Any, loss_of: Callable[[Any, Any], Any] = causal_loss, epochs
 
 def _as_one(weights: training.Weights) -> training.Weights:
     """Some gradients are zero but for rounding, such as that of a key's bias."""
-    return {"the model": torch.cat([one.flatten() for one in weights.values()])}
+    return {"the model": torch.cat([weight.flatten() for weight in weights.values()])}
 
 
 def case(

@@ -47,8 +47,8 @@ def train(rank: Rank, reentrant: bool, function: Any = None, kind: Any = Wrapper
     model.inner.gradient_checkpointing_enable(*options)
     if function is not None:
         model.inner._set_gradient_checkpointing(True, function)
-    for one in (model, untrained):  # the search must stay on for it
-        one.unused = torch.nn.Parameter(torch.zeros(1))
+    for module in (model, untrained):  # the search must stay on for it
+        module.unused = torch.nn.Parameter(torch.zeros(1))
     _trainer.new_trainer(rank, model, ddp_backend="gloo", **on_the_cpu()).train()
     return _trainer.check(model, untrained, _trainer.BATCH_SIZE * rank.world_size)
 

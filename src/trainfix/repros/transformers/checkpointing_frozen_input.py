@@ -23,7 +23,11 @@ def gradients(trained: tuple[str, ...], checkpointing: bool) -> dict[str, torch.
     if checkpointing:
         model.gradient_checkpointing_enable()
     model(input_ids=_tiny.tokens(), labels=_tiny.tokens()).loss.backward()
-    return {name: one.grad for name, one in model.named_parameters() if one.grad is not None}
+    return {
+        name: parameter.grad
+        for name, parameter in model.named_parameters()
+        if parameter.grad is not None
+    }
 
 
 def compare(*trained: str) -> str:
@@ -53,7 +57,11 @@ def vision_tower(rank: Rank) -> None:
     def gradients_of(model: Any) -> dict[str, torch.Tensor]:
         model.embeddings.requires_grad_(False)
         model.train()(torch.ones(1, 3, 8, 8)).pooler_output.sum().backward()
-        return {name: one.grad for name, one in model.named_parameters() if one.grad is not None}
+        return {
+            name: parameter.grad
+            for name, parameter in model.named_parameters()
+            if parameter.grad is not None
+        }
 
     torch.manual_seed(0)
     plain = ViTModel(ViTConfig(image_size=8, patch_size=4, num_hidden_layers=2, **_tiny.SIZES))

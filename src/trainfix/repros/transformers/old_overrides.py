@@ -15,7 +15,7 @@ def train(rank: Rank, mixin: type) -> str:
     trainer = _trainer.new_trainer(rank, _trainer.llama(), **options)
     trainer.__class__ = type("Subclass", (mixin, type(trainer)), {})
     trainer.train()
-    logged = [one for one in trainer.state.log_history if "loss" in one]
+    logged = [entry for entry in trainer.state.log_history if "loss" in entry]
     require(len(logged) == _trainer.STEPS, f"{len(logged)} steps were logged")
     require(any(rank.scratch.glob("run/checkpoint-*/trainer_state.json")), "nothing was saved")
     return _trainer.check(trainer.model, _trainer.llama(), _trainer.BATCH_SIZE)

@@ -78,11 +78,15 @@ def first_run(rank: Rank, model: Any) -> Any:
 def finish(rank: Rank, saved: Any, resumed: Any, unbroken: Any) -> str:
     _trainer.new_trainer(rank, resumed).train(resume_from_checkpoint=str(saved))
     got, want = (
-        training.digest({name: weight.float() for name, weight in training.weights_of(one).items()})
-        for one in (resumed, unbroken)
+        training.digest(
+            {name: weight.float() for name, weight in training.weights_of(trained).items()}
+        )
+        for trained in (resumed, unbroken)
     )
     require(got == want, "the resumed run differs")
-    kinds = [(one.element_size(), one.requires_grad) for one in resumed.parameters()]
+    kinds = [
+        (parameter.element_size(), parameter.requires_grad) for parameter in resumed.parameters()
+    ]
     return got + training.digest({"kinds": torch.tensor(kinds, dtype=torch.float32)})
 
 

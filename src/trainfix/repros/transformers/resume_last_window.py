@@ -20,7 +20,7 @@ def resume(rank: Rank, rows: int) -> str:
     (saved / "rng_state.pth").unlink()  # nothing draws here, and old releases fail to load it
     resumed = whole.new_trainer(rank, llama(), texts, None, **options)
     resumed.train(resume_from_checkpoint=str(saved))
-    got, want = (training.weights_of(one.model) for one in (resumed, unbroken))
+    got, want = (training.weights_of(trained.model) for trained in (resumed, unbroken))
     training.require_close(got, want, 1e-6)
     return training.digest(got)
 

@@ -14,7 +14,7 @@ from trainfix.repros.trl._trainers import new_trainer
 
 # Of one length, so that a mean over tokens is a mean over rows.
 TEXTS = [("a b", " c d", " e f"), ("b c", " d d", " a f"), ("d e", " a b", " c c")]
-PAIRS = [dict(zip(("prompt", "chosen", "rejected"), one)) for one in TEXTS]
+PAIRS = [dict(zip(("prompt", "chosen", "rejected"), text)) for text in TEXTS]
 ONE_STEP = {
     "max_steps": 1,
     "optim": "sgd",

@@ -42,7 +42,7 @@ def made_up_for(rank: Rank) -> Any:
     models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
     trainer = new_trainer(rank, "DPO", [{**CHAT, "chosen": turns}], tokenizer, {}, **models)
     columns = "chosen_input_ids", "rejected_input_ids"
-    rows = trainer.train_dataset.map(lambda row: {one: row[one][:-1] for one in columns})
+    rows = trainer.train_dataset.map(lambda row: {column: row[column][:-1] for column in columns})
     got = trainer.data_collator([rows[0]])["chosen_input_ids"].tolist()
     require(got == [[2, 1, 3, 1]], f"the completion is {got}")
     return got

@@ -37,4 +37,4 @@ def member(rank: Rank) -> None:
 @repro.case("the default, and a string", healthy=True, when=HAS_THE_MEMBERS)
 def healthy(rank: Rank) -> list[str]:
     runs = losses(rank), losses(rank, f_divergence_type="js_divergence")
-    return [training.digest(one) for one in runs]
+    return [training.digest(run) for run in runs]

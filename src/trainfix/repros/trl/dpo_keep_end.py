@@ -66,4 +66,4 @@ def long_rows(rank: Rank) -> None:
 @repro.case("rows that fit, and keep_start", healthy=True, when=JOINS)
 def healthy(rank: Rank) -> list[str]:
     runs = in_batch(rank, [SHORT]), in_batch(rank, [SHORT, LONG], "keep_start")
-    return [training.digest(one) for one in runs]
+    return [training.digest(run) for run in runs]

@@ -22,7 +22,7 @@ def targets(rank: Rank, prompt: Any, completion: Any) -> list[int]:
     rows = [{"prompt": prompt, "completion": completion}]
     trainer = new_trainer(rank, "SFT", rows, tokenizer, {}, model=_tiny.llama())
     labels = next(iter(trainer.get_train_dataloader()))["labels"][0].tolist()
-    return [one for one in labels if one != -100]
+    return [label for label in labels if label != -100]
 
 
 @repro.case("chat", when=MASKS_PROMPTS)

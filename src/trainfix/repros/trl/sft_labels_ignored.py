@@ -19,7 +19,7 @@ repro = Reproducer(prepare)
 def targets(rank: Rank, rows: Any) -> list[list[int]]:
     trainer = new_trainer(rank, "SFT", rows, _tiny.tokenizer("<p>"), {}, model=_tiny.llama())
     labels = next(iter(trainer.get_train_dataloader()))["labels"].tolist()
-    return sorted([one for one in row if one != -100] for row in labels)
+    return sorted([label for label in row if label != -100] for row in labels)
 
 
 @repro.case("masked prompts", when=HAS_OWN_COLLATOR)
@@ -40,4 +40,4 @@ def left_over(rank: Rank) -> Any:
 @repro.case("no labels, and a class for each row", healthy=True, when=HAS_OWN_COLLATOR)
 def healthy(rank: Rank) -> Any:
     extras: list[dict[str, int]] = [{}, {"labels": 1}]
-    return [targets(rank, [{"input_ids": row, **one} for row in ROWS]) for one in extras]
+    return [targets(rank, [{"input_ids": row, **extra} for row in ROWS]) for extra in extras]

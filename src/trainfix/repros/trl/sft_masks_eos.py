@@ -26,7 +26,7 @@ def targets(rank: Rank, tokenizer: Any, **keywords: Any) -> list[list[int]]:
     trainer = new_trainer(rank, "SFT", rows, tokenizer, options, model=_tiny.llama(), **keywords)
     trainer.data_collator = pickle.loads(pickle.dumps(trainer.data_collator))  # as for a worker
     labels = next(iter(trainer.get_train_dataloader()))["labels"][:, 1:].tolist()
-    return sorted([one for one in row if one != -100] for row in labels)
+    return sorted([label for label in row if label != -100] for row in labels)
 
 
 @repro.case("pad is EOS")

@@ -11,7 +11,7 @@ import math
 from typing import Any, Callable, ContextManager, Dict
 
 from trainfix.core.declaration import Patch
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._step.run import Run
 
 EVERY_EPOCH, RESUMED_EPOCH, STREAM = "every epoch", "the resumed epoch", "a stream"
@@ -25,7 +25,7 @@ class _Filler(Dict[str, Any]):
 
 
 def at_the_end_of(what: str, patch: Patch, run: Run) -> ContextManager[None]:
-    return lent(run.fillers, what, patch)
+    return override_name(run.fillers, what, patch)
 
 
 def patch_that_fills(run: Run) -> Patch | None:
@@ -69,7 +69,7 @@ def _hide(run: Run) -> None:
     def override(owner: Any, name: str, fix: Callable[..., Any]) -> None:
         method = getattr(owner, name)
         replacement = functools.wraps(method)(functools.partial(fix, method))
-        run.overrides.enter_context(lent(vars(owner), name, replacement))
+        run.overrides.enter_context(override_name(vars(owner), name, replacement))
 
     def unless_given_one(method: Callable[..., Any], inputs: Any) -> Any:
         return 0 if is_filler(inputs) else method(inputs)

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from trainfix.core.declaration import Patch
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers import _alignment
 from trainfix.patches.transformers._step import graph
 from trainfix.patches.transformers._step.labels import IGNORED, labels_of
@@ -39,8 +39,8 @@ class FirstLabels:
         if self._are_unscored is False:
             return fetch(batches)
         self._labels = []
-        with contextlib.ExitStack() as loans:
-            fetched = fetch(map(functools.partial(self._hide, loans), batches))
+        with contextlib.ExitStack() as overrides:
+            fetched = fetch(map(functools.partial(self._hide, overrides), batches))
         self._count = fetched[1]
         if self._count is not None and self._labels and self._are_unscored:
             if self._is_count_used is None:
@@ -49,15 +49,17 @@ class FirstLabels:
                 self._report()
         return fetched
 
-    def _hide(self, loans: contextlib.ExitStack, batch: Any) -> Any:
+    def _hide(self, overrides: contextlib.ExitStack, batch: Any) -> Any:
         labels = labels_of(batch)
-        if labels is None or labels.dim() < 2 or any(labels is one for one in self._labels):
+        if labels is None or labels.dim() < 2 or any(labels is label for label in self._labels):
             return batch
         if self._are_unscored is None:
             self._are_unscored = _repeat_the_inputs(labels, batch.get("input_ids"))
         self._labels += [labels, labels[..., 1:]]
         if self.are_hidden:
-            loans.enter_context(lent(batch, "labels", batch.get("shift_labels", self._labels[-1])))
+            overrides.enter_context(
+                override_name(batch, "labels", batch.get("shift_labels", self._labels[-1]))
+            )
         return batch
 
     def _begin_the_trial(self) -> None:
@@ -70,7 +72,7 @@ class FirstLabels:
                 self._judge(graph.terms_of(graph.edge_of(loss)))
             return backward(loss, **options)
 
-        self._trial.enter_context(lent(vars(accelerator), "backward", look_first))
+        self._trial.enter_context(override_name(vars(accelerator), "backward", look_first))
 
     def _judge(self, terms: list[graph.Term]) -> None:
         undone = [] if self._is_the_heads else self._to_undo(terms)
@@ -117,10 +119,10 @@ def _repeat_the_inputs(labels: Any, tokens: Any) -> bool | None:
 def _scores_the_first(term: graph.Term, labels: list[Any]) -> bool:
     """In place, or because the model has put something before each row."""
     target: Any = graph.saved(term.node, "target") if term.is_cross_entropy else None
-    for one in (one.to(target.device) for one in labels if target is not None):
-        has_a_first = one[..., 0].ne(IGNORED).any()
-        if one.flatten().equal(target.flatten()) or (
-            has_a_first and one[one != IGNORED].equal(target[target != IGNORED])
+    for moved in (label.to(target.device) for label in labels if target is not None):
+        has_a_first = moved[..., 0].ne(IGNORED).any()
+        if moved.flatten().equal(target.flatten()) or (
+            has_a_first and moved[moved != IGNORED].equal(target[target != IGNORED])
         ):
             return True
     return False

@@ -134,7 +134,7 @@ def factor_of(scaling: Scaling) -> float:
 def scale_at(node: Any, factor: float) -> None:
     """Scale the gradients that the node passes on."""
     node.register_hook(
-        lambda parts, _: tuple(one if one is None else one * factor for one in parts)
+        lambda parts, _: tuple(part if part is None else part * factor for part in parts)
     )
 
 

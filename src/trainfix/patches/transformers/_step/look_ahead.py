@@ -10,14 +10,16 @@ import itertools
 import sys
 from typing import Any, ContextManager, Iterable, Iterator
 
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
 from trainfix.patches.transformers._step import draws, filling
 from trainfix.patches.transformers._step.run import Run, Window, current_run
 
 
 def following(run: Run) -> ContextManager[None]:
-    return lent(vars(sys.modules["transformers.trainer"]), "enumerate", _enumerate_in_windows)
+    return override_name(
+        vars(sys.modules["transformers.trainer"]), "enumerate", _enumerate_in_windows
+    )
 
 
 def _enumerate_in_windows(iterable: Iterable[Any], start: int = 0) -> Iterator[tuple[int, Any]]:

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._step import graph, labels, origin
 from trainfix.patches.transformers._step.plan import Given, Kind, Verdict
 from trainfix.patches.transformers._step.run import COUNT, Run, Window, usual_steps
@@ -81,7 +81,7 @@ class MicroBatch:
                 watches.enter_context(reads(trainer, "current_gradient_accumulation_steps", note))
             if isinstance(self.model, torch.nn.DataParallel):
                 scatter = functools.partial(self._scatter, self.model.scatter)
-                watches.enter_context(lent(vars(self.model), "scatter", scatter))
+                watches.enter_context(override_name(vars(self.model), "scatter", scatter))
             yield self.count_watch.on(self.count)
         run.compiles |= self.count_watch.met_the_compiler
 
@@ -108,8 +108,8 @@ class MicroBatch:
                 self._edge, self._awaits_trainers_backward = graph.edge_of(loss), True
             return loss
 
-        is_inside = lent(vars(self), "is_in_trainers_step", True)
-        with is_inside, lent(vars(trainer), "compute_loss", note_loss):
+        is_inside = override_name(vars(self), "is_in_trainers_step", True)
+        with is_inside, override_name(vars(trainer), "compute_loss", note_loss):
             returned = step()
         to_log, self.to_log, self._awaits_trainers_backward = self.to_log, lambda same: same, False
         return to_log(returned)

@@ -8,8 +8,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, NamedTuple
 
 from trainfix.core.declaration import Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import warn
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
 from trainfix.patches.transformers._step import filling, look_ahead, origin, windows
 from trainfix.patches.transformers._step.plan import Correction
@@ -24,7 +25,14 @@ STEP = f"{MODULE}:Trainer.training_step"
 # The weight that DeepSpeed gives a loss is what the plan takes it to be only with these.
 NEEDS = ["deepspeed-scale-wrt-gas", "transformers-deepspeed-epoch-end"]
 
-MULTIPLIES_ONLY_WITH_A_COUNT = releases("transformers", since="4.49")
+MULTIPLIES_ONLY_WITH_A_COUNT = releases(
+    "transformers",
+    since=Edge(
+        "4.49",
+        "transformers.trainer:Trainer.compute_loss",
+        text=r"model_accepts_loss_kwargs or self\.compute_loss_func",
+    ),
+)
 
 
 class _Member(NamedTuple):
@@ -55,6 +63,9 @@ def join(
         yield
         del _members[patch]
 
+    patch.asks(
+        MULTIPLIES_ONLY_WITH_A_COUNT, windows.STEPS_AT_THE_EPOCHS_END, windows.STEPS_AT_EVERY_WINDOW
+    )
     patch.wrap(f"{MODULE}:Trainer.train")(_report_a_bypass)
     patch.wrap(LOOP)(_own_the_run)
     patch.wrap(STEP)(_watch_trainers_step)
@@ -102,7 +113,9 @@ def _own_the_run(original: Original, self: Any, *args: Any, **kwargs: Any) -> An
                 run.at_backward.append(member.at_backward)
         follow = windows.following if run.counts_labels else look_ahead.following
         run.overrides.enter_context(follow(run))
-        run.overrides.enter_context(lent(vars(self), "training_step", _outermost_step(run)))
+        run.overrides.enter_context(
+            override_name(vars(self), "training_step", _outermost_step(run))
+        )
         _seen.add(id(self))
         result = original(self, *args, **kwargs)
         # A finished run that is resumed takes no step, and still counts its old ones.

@@ -9,7 +9,7 @@ import contextlib
 import sys
 from typing import Any, Callable, Iterator
 
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.accelerate._no_sync import TRAINERS_LOOP
 from trainfix.patches.transformers._step.run import Run, current_run
 
@@ -20,7 +20,7 @@ PLANNERS = (TRAINERS_LOOP, "set_initial_training_values")
 def revised_by(revise: Callable[[Run, int, int], int], run: Run) -> Iterator[None]:
     """`revise(run, steps, batches)` returns the steps of an epoch that ends in a short window."""
     run.planners.append(revise)
-    with lent(vars(sys.modules["transformers.trainer"]), "max", _max_or_revised):
+    with override_name(vars(sys.modules["transformers.trainer"]), "max", _max_or_revised):
         yield
 
 

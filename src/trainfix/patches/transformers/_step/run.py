@@ -113,7 +113,9 @@ class Run:
         self._sizes: dict[Patch, _Size] = {}
         self._answers: dict[Any, Any] = {}
         # An earlier crash, as of an optional import, is one that the script may have caught.
-        self._crashes = [one for one in declared if one.symptoms == (CRASH,) and not one.triggered]
+        self._crashes = [
+            patch for patch in declared if patch.symptoms == (CRASH,) and not patch.triggered
+        ]
 
     def once(self, ask: Callable[..., _Answer], *args: Any) -> _Answer:
         """For an answer that is too slow to work out at every micro-batch."""

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import torch
 
-from trainfix.patches._lending import lent
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._step import decision, gradients, loss_kind, origin, plan, tokens
 from trainfix.patches.transformers._step.decision import Finding
 from trainfix.patches.transformers._step.loss_log import LossLog, times
@@ -46,7 +46,7 @@ def take(
         return training_step(model, inputs, **kwargs)
 
     micro = MicroBatch(run, window, steps, model, inputs, args[0] if args else kwargs.get(COUNT))
-    with lent(vars(run), "micro_batch", micro):
+    with override_name(vars(run), "micro_batch", micro):
         return run.step.take(micro, call)
 
 
@@ -124,7 +124,7 @@ class Step:
             return result
 
         with contextlib.ExitStack() as overrides:
-            overrides.enter_context(lent(vars(accelerator), "backward", weigh_first))
+            overrides.enter_context(override_name(vars(accelerator), "backward", weigh_first))
             count = overrides.enter_context(micro.watching()) if is_watched else micro.count
             result = plain(call(count))
         is_edited = bool(as_left) and as_left != gradients.fingerprint(run)

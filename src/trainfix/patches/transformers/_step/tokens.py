@@ -123,9 +123,9 @@ def _report(run: Run, patch: Patch, weight: Any, of: str) -> None:
 def _is_divided_by(micro: MicroBatch, count: Any) -> Any:
     """False where the user's code is seen to divide by another number, as by all ranks' count."""
     terms = [] if micro.backward is None or micro.has_stock_loss else micro.backward.terms
-    divisors = [graph.saved(*one) for term in terms if term.is_sum for one in term.scalings]
-    numbers = [one for one in divisors if torch.is_tensor(one) and one.numel() == 1]
-    matches = [one.to(count.device).reshape(()) == count for one in numbers]
+    divisors = [graph.saved(*scaling) for term in terms if term.is_sum for scaling in term.scalings]
+    numbers = [divisor for divisor in divisors if torch.is_tensor(divisor) and divisor.numel() == 1]
+    matches = [number.to(count.device).reshape(()) == count for number in numbers]
     return torch.stack(matches).any() if matches else True
 
 

@@ -6,12 +6,19 @@ import functools
 from typing import Any, ContextManager
 
 from trainfix.core.declaration import releases
-from trainfix.patches._lending import lent
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._step import filling, origin
 from trainfix.patches.transformers._step.run import Run, Window, usual_steps
 
-STEPS_AT_THE_EPOCHS_END = releases("transformers", since="4.47")
-STEPS_AT_EVERY_WINDOW = releases("transformers", since="5.27.1")
+STEPS_AT_THE_EPOCHS_END = releases(
+    "transformers",
+    since=Edge("4.47", "transformers.trainer:Trainer", text=r"do_sync_step = \(step \+ 1\)"),
+)
+STEPS_AT_EVERY_WINDOW = releases(
+    "transformers",
+    since=Edge("5.27.1", "transformers.trainer:Trainer._run_epoch", text="do_sync_step = True"),
+)
 
 
 def end_with_the_epoch(run: Run) -> bool:
@@ -43,7 +50,7 @@ def following(run: Run) -> ContextManager[None]:
         # The ranks average their gradients at the last, so that has to be a real one.
         return ([*batches[:-1], *fillers, batches[-1]], count) if fillers else fetched
 
-    return lent(vars(trainer), "get_batch_samples", note_window)
+    return override_name(vars(trainer), "get_batch_samples", note_window)
 
 
 def _is_one_step(run: Run, size: int) -> bool:

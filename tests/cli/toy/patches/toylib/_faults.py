@@ -1,11 +1,11 @@
-from trainfix.core.faults import SILENT, Fault, releases
+from trainfix.core.bug import SILENT, Fault, releases
 
 FAULTS = [
     Fault(
         "toylib-lost-mode",
-        SILENT,
-        releases("toylib", since="2.5", fixed="2.6"),
-        "mode() forgets ties",
-        "Count them yourself.",
+        summary="mode() forgets ties",
+        symptoms=[SILENT],
+        affects=releases("toylib", since="2.5", fixed="2.6"),
+        advice="Count them yourself.",
     )
 ]

@@ -1,3 +1,0 @@
-from trainfix.patches._lightning.setups import SETUPS
-
-__all__ = ["SETUPS"]

@@ -1,3 +1,0 @@
-from trainfix.repros._lightning import async_checkpoint
-
-repro = async_checkpoint.declare("pytorch_lightning")

@@ -1,3 +1,0 @@
-from trainfix.repros._lightning import fit_after_stop
-
-repro = fit_after_stop.declare("pytorch_lightning")

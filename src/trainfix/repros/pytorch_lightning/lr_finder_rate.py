@@ -1,3 +1,0 @@
-from trainfix.repros._lightning import lr_finder_rate
-
-repro = lr_finder_rate.declare("pytorch_lightning")

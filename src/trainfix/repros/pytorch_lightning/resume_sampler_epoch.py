@@ -1,3 +1,0 @@
-from trainfix.repros._lightning import resume_sampler_epoch
-
-repro = resume_sampler_epoch.declare("pytorch_lightning")

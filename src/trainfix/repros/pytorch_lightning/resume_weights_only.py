@@ -1,3 +1,0 @@
-from trainfix.repros._lightning import resume_weights_only
-
-repro = resume_weights_only.declare("pytorch_lightning")

@@ -1,3 +1,0 @@
-from trainfix.repros._lightning import worker_seed
-
-repro = worker_seed.declare("pytorch_lightning")
