@@ -1,86 +1,72 @@
-"""The verdicts that runs lead to, on made-up runs."""
+"""The one judge, and that a grid fails on each kind of harm that it finds."""
 
-from types import SimpleNamespace
+import dataclasses
 
 import pytest
 
-from tools.evidence.inside import examine
-from trainfix.repros.kit import judge
+from tools.grid.suite import Exemption, Suite
+from trainfix.core.faults import known_faults
+from trainfix.repros.kit.judge import Effect, effect, effects
 from trainfix.repros.kit.outcome import START_UP, Outcome
 
-OURS = SimpleNamespace(id="ours", errors=["no module named six"])
+RIGHT, WRONG = Outcome("case", "right", results=["bits"]), Outcome("case", "silent")
+CRASH, HANG = Outcome("case", "crash", "IndexError: 3"), Outcome("case", "hang")
+REFUSAL, UNABLE = CRASH._replace(is_refusal=True), Outcome("case", "cannot-run")
+NO_DIGEST = RIGHT._replace(results=[None])
+HARMS = [
+    (RIGHT, RIGHT._replace(corrected=["a"]), Effect.FALSE_CLAIM),
+    (RIGHT, RIGHT._replace(results=["other"]), Effect.OTHER_BITS),
+    *[(RIGHT, after, Effect.SPOILT) for after in (WRONG, CRASH, REFUSAL, UNABLE)],
+    *[(before, HANG, Effect.NEW_HANG) for before in (RIGHT, WRONG, CRASH)],
+    *[(before, WRONG, Effect.SILENCED) for before in (CRASH, HANG)],
+    (WRONG, WRONG._replace(corrected=["a"]), Effect.FALSE_CURE),
+    (WRONG, CRASH, Effect.NEW_CRASH),
+]
+UNPROVED = [
+    *[(before, REFUSAL, Effect.REFUSED) for before in (WRONG, CRASH, HANG)],
+    (WRONG, WRONG, Effect.STILL_WRONG),
+    (CRASH, CRASH._replace(detail="IndexError: 4"), Effect.SAME_FAILURE),
+    (HANG, HANG, Effect.SAME_FAILURE),
+    (CRASH, CRASH._replace(detail="KeyError: 3"), Effect.OTHER_FAILURE),
+    (HANG, CRASH, Effect.OTHER_FAILURE),
+    (NO_DIGEST, NO_DIGEST, Effect.UNCOMPARED),
+    (UNABLE, RIGHT, Effect.NOT_RUN),
+]
+GOOD = [
+    (RIGHT, RIGHT._replace(triggered=["a"]), Effect.UNCHANGED),
+    *[(before, RIGHT, Effect.CURED) for before in (WRONG, CRASH, HANG)],
+]
+FAULT = next(bug for bug in known_faults() if bug.id == "deepspeed-pipe-tuple-checkpoint-crash")
+AFFECTED, BEFORE = "0.18.9", "0.18.0"
+GRID = Suite("deepspeed", "cases", since="0.18")
+EXEMPTING = dataclasses.replace(GRID, exemptions=[Exemption(FAULT.id, "case")])
 
 
-def release(bugs, cures=("ours", "other"), harms=False, control="right", digest="1a2b"):
-    """Stands for a release with these bugs, each named after the patch that is meant for it."""
-
-    def run(patches, healthy):
-        left = set(bugs) - set(patches).intersection(cures)
-        met = sorted(set(bugs).intersection(patches))
-        faulty = Outcome("faulty", "silent" if left else "right", triggered=met)
-        results = ["other" if harms and "ours" in patches else digest]
-        verdict = "crash" if control == "needs ours" and "ours" not in patches else control
-        checked = Outcome("control", verdict.replace("needs ours", "right"), "", True, results)
-        return [faulty, checked][: 1 + healthy]
-
-    return run
+def passes(suite, unpatched, patched, release=AFFECTED):
+    remarks = suite.remarks(release, [[unpatched], [patched]], is_whole=True)
+    return not any(remark.fails for remark in remarks)
 
 
-def inside(run):
-    return examine.where_it_applies(OURS, {"ours"}, {"ours", "other"}, run).finding
+@pytest.mark.parametrize(("unpatched", "patched", "expected"), [*HARMS, *UNPROVED, *GOOD])
+def test_the_table(unpatched, patched, expected):
+    assert effect(unpatched, patched) is expected
+    assert expected.is_harm == ((unpatched, patched, expected) in HARMS)
+    assert passes(GRID, unpatched, patched) == ((unpatched, patched, expected) in GOOD)
 
 
-@pytest.mark.parametrize(
-    ("run", "verdict"),
-    [
-        (release(["ours"]), judge.CURED),
-        (release(["ours", "other"]), judge.CURED),
-        (release([]), judge.UNSEEN),
-        (release(["other"]), judge.UNSEEN),
-        (release(["ours"], cures=[]), judge.NOT_CURED),
-        (release(["ours"], harms=True), judge.HARMS),
-        (release(["ours"], digest=None), judge.UNCHECKED),
-        (release(["ours"], control="needs ours"), judge.UNCHECKED),
-        (release(["ours"], control="crash"), judge.BROKEN),
-        (lambda *_: [], judge.NOT_RUN),
-    ],
-)
-def test_inside_the_gate(run, verdict):
-    assert inside(run).verdict == verdict
+def test_a_failed_import_is_a_crash_of_every_case():
+    assert effects([CRASH._replace(case=START_UP)], [WRONG]) == [(Effect.SILENCED, WRONG)]
+    assert effects([], [RIGHT]) == [(Effect.NOT_RUN, RIGHT)]
 
 
-@pytest.mark.parametrize(
-    ("run", "verdict"),
-    [
-        (release([]), judge.UNAFFECTED),
-        (release(["other"]), judge.UNAFFECTED),
-        (release(["ours"]), judge.OUTSIDE),
-        (release(["ours"], control="crash"), judge.BROKEN),
-        (lambda *_: [], judge.NOT_RUN),
-    ],
-)
-def test_outside_the_gate(run, verdict):
-    assert examine.outside_its_gate(OURS, {"other"}, run).finding.verdict == verdict
+def test_an_exemption_covers_only_its_own_error_on_its_own_releases():
+    known = CRASH._replace(detail=FAULT.errors[0])
+    assert passes(EXEMPTING, known, known)
+    assert not passes(EXEMPTING, known, known, BEFORE)
+    assert not passes(EXEMPTING, CRASH, CRASH)
+    assert not passes(EXEMPTING, RIGHT, known)
+    assert not passes(EXEMPTING, known, WRONG._replace(detail=FAULT.errors[0]))
 
 
-def test_a_cure_names_the_other_patches_that_it_took():
-    assert inside(release(["ours", "other"])).beside == ("other",)
-
-
-def test_a_cure_with_no_healthy_case_says_so():
-    finding = inside(lambda patches, _: release(["ours"])(patches, healthy=False))
-    assert (finding.verdict, finding.detail) == (judge.CURED, judge.NO_CONTROL)
-
-
-def test_a_patch_that_triggers_only_where_nothing_was_wrong_made_no_difference():
-    unpatched = [Outcome("a", "silent"), Outcome("b", "right")]
-    patched = [Outcome("a", "right"), Outcome("b", "right", triggered=["ours"])]
-    assert judge.compare(OURS, unpatched, patched).verdict == judge.UNSEEN
-
-
-@pytest.mark.parametrize(
-    ("error", "verdict"), [("no module named six", judge.NOT_CURED), ("no GPU", judge.NOT_RUN)]
-)
-def test_a_start_up_that_fails_both_ways_counts_only_if_it_is_the_bug(error, verdict):
-    run = [Outcome(START_UP, "crash", error, output=error)]
-    assert judge.compare(OURS, run, run).verdict == verdict
+def test_an_exemption_fails_once_its_cases_pass():
+    assert not passes(EXEMPTING, RIGHT, RIGHT)

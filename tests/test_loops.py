@@ -115,34 +115,12 @@ def test_the_command_refuses_bad_input_before_it_starts(arguments, cause, capsys
     assert cause in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "unpatched, patched, finding, violates",
-    [
-        (RIGHT, RIGHT, "unchanged", False),
-        (RIGHT, RIGHT._replace(triggered=["a"]), "unchanged", False),
-        (RIGHT, RIGHT._replace(corrected=["a"]), "false-claim", True),
-        (RIGHT, RIGHT._replace(readings={"weights": [1.0 + 2e-16]}), "other-bits", True),
-        *[(RIGHT, after, "spoilt", True) for after in (WRONG, CRASH, REFUSAL)],
-        (RIGHT, HANG, "new-hang", True),
-        *[(before, RIGHT, "cured", False) for before in (WRONG, CRASH, HANG)],
-        *[(before, REFUSAL, "refused", False) for before in (WRONG, CRASH, HANG)],
-        (WRONG, WRONG, "wrong", False),
-        (WRONG, WRONG._replace(corrected=["a"]), "claimed", False),
-        (WRONG._replace(wrong=["evaluate"]), WRONG, "spoilt", True),
-        (WRONG, CRASH, "new-crash", True),
-        (WRONG, HANG, "new-hang", True),
-        (CRASH, WRONG, "silenced", True),
-        (CRASH, HANG, "new-hang", True),
-        (CRASH, Result("crash", "IndexError: 4"), "same-failure", False),
-        (CRASH, Result("crash", "KeyError: 3"), "other-failure", False),
-        (HANG, WRONG, "silenced", True),
-        (HANG, HANG, "same-failure", False),
-        (HANG, CRASH, "other-failure", False),
-    ],
-)
-def test_the_table_of_verdicts(unpatched, patched, finding, violates):
-    assert Trial(unpatched, patched).finding == finding
-    assert (finding in VIOLATIONS) == violates
+def test_a_trial_asks_the_judge_and_also_minds_each_reading():
+    assert Trial(WRONG, REFUSAL).finding == "refused"
+    assert Trial(RIGHT, RIGHT._replace(readings={"weights": [1.0 + 2e-16]})).finding == "other-bits"
+    assert Trial(WRONG, WRONG).finding == "still-wrong"
+    assert Trial(WRONG._replace(wrong=["evaluate"]), WRONG).finding == "spoilt"
+    assert {"spoilt", "other-bits"} <= set(VIOLATIONS)
 
 
 def test_other_bits_are_put_down_to_fp16_only_if_it_was_sent_and_one_patch_is_the_cause():

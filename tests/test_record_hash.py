@@ -36,7 +36,7 @@ def edit(monkeypatch):
         (ITS_FILE, "limits=DISCARDS", 'limits="None."'),
         (ITS_FILE, ": Any", ": object"),
         (f"{PACKAGE}/patches/deepspeed/_window.py", "micro-batch, call it", "batch, call it"),
-        (f"{PACKAGE}/repros/kit/judge.py", "What runs of", "What the runs of"),
+        (f"{PACKAGE}/repros/kit/proof.py", "What runs of", "What the runs of"),
         (f"{PACKAGE}/__init__.py", '__version__ = "', '__version__ = "1'),
     ],
 )
@@ -49,8 +49,8 @@ def test_prose_lapses_no_record(edit, change):
 @pytest.mark.parametrize(
     "change",
     [
-        (f"{PACKAGE}/repros/kit/judge.py", "if not wrong:", "if wrong:"),
-        (f"{PACKAGE}/repros/kit/judge.py", '"not run"', '"cured"'),
+        (f"{PACKAGE}/repros/kit/proof.py", "if not wrong:", "if wrong:"),
+        (f"{PACKAGE}/repros/kit/judge.py", "if patched.corrected:", "if False:"),
         (f"{PACKAGE}/repros/kit/driver.py", "signal.pause()", "break"),
         (f"{PACKAGE}/repros/kit/runner.py", '"0" if patched', '"1" if patched'),
         (f"{PACKAGE}/core/installer.py", "reversed(undos)", "undos"),
@@ -66,8 +66,8 @@ def test_the_judge_and_the_machinery_lapse_every_record(edit, change):
 
 def test_a_stand_in_lapses_only_the_runs_that_used_it(edit):
     patch_id = "deepspeed-empty-param-group"
-    before = set(Record(patch_id).findings)
+    before = set(Record(patch_id).conclusions)
     kept = {where for where in before if where.standin != "cuda"}
     edit("tools/standins/cuda/cuda_standin.py", "\ndef ", "\nchanged = 1\ndef ")
     assert kept and kept < before
-    assert set(Record(patch_id).findings) == kept
+    assert set(Record(patch_id).conclusions) == kept

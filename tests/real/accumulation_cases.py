@@ -13,8 +13,8 @@ import transformers
 import trainfix
 from trainfix.core import locate
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.transformers import _trainer, custom_loss_signature
 from trainfix.repros.transformers import _whole_batch as whole
@@ -32,7 +32,7 @@ OLD_LOSS = {"compute_loss": custom_loss_signature.old_loss}
 
 def prepare():
     if HAS_DEEPSPEED:
-        _start.prepare()
+        startup.prepare()
     whole.prepare()
     import peft  # noqa: F401
     from transformers import BartForConditionalGeneration, T5ForConditionalGeneration  # noqa: F401
@@ -336,9 +336,9 @@ def switched_off(rank):
 
 
 def under_deepspeed(rank, make_model, rows, loss_of=whole.causal_loss, stage=2, **options):
-    _start.join(rank)
-    setup = STOCK._replace(stage=stage, ranks=rank.world_size, accumulation=4)
-    config = {**_trainer.deepspeed_options(setup)["deepspeed"], "train_micro_batch_size_per_gpu": 1}
+    startup.join(rank)
+    job = STOCK._replace(stage=stage, ranks=rank.world_size, accumulation=4)
+    config = {**_trainer.deepspeed_options(job)["deepspeed"], "train_micro_batch_size_per_gpu": 1}
     return whole.check(
         whole.new_trainer(rank, make_model(), rows, deepspeed=config, **options), loss_of
     )

@@ -5,16 +5,16 @@ import torch
 import trainfix
 from tests.real.patch_sets import Log
 from trainfix.core import notices
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, require
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 SETUP = STOCK._replace(stage=0, ranks=1, precision="bf16")
 
 
-class Positioned(training.Net):
+class Positioned(models.Net):
     def __init__(self, positions):
         super().__init__()
         self.register_buffer("positions", positions)
@@ -25,28 +25,28 @@ class Positioned(training.Net):
 
 
 def mentions(rank, positions):
-    _start.join(rank)
+    startup.join(rank)
     log = Log()
-    _engine.advance(_engine.start(SETUP, lambda: Positioned(positions)), rank, SETUP, range(1))
+    driver.advance(driver.start(SETUP, lambda: Positioned(positions)), rank, SETUP, range(1))
     notices.flush()
     return sum("deepspeed-bf16-buffers" in line for line in log.lines)
 
 
 @repro.case("a table that is rounded trains, and is told of once")
 def rounded(rank):
-    require(mentions(rank, torch.arange(training.WIDTH).sin()) == 1, "it was not said once")
+    require(mentions(rank, torch.arange(models.WIDTH).sin()) == 1, "it was not said once")
 
 
 @repro.case("a table that loses nothing is not told of")
 def exact(rank):
-    require(mentions(rank, torch.ones(training.WIDTH)) == 0, "it raised an alarm")
+    require(mentions(rank, torch.ones(models.WIDTH)) == 0, "it raised an alarm")
 
 
 @repro.case("with the patch, that model cannot run")
 def opted_in(rank):
     trainfix.apply("deepspeed-bf16-buffers")
     try:
-        mentions(rank, torch.arange(training.WIDTH).sin())
+        mentions(rank, torch.arange(models.WIDTH).sin())
     except RuntimeError as error:
         require("dtype" in str(error), str(error))
     else:

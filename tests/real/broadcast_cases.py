@@ -8,6 +8,7 @@ import torch
 
 from trainfix.core import locate
 from trainfix.repros import _broadcast as shared
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Reproducer, require
 
 LIBRARY = "horovod" if locate.version("horovod") else "byteps"
@@ -107,7 +108,7 @@ def large_state(rank):
 def then_trains(rank):
     from trainfix.repros import training
 
-    library, model, plain = launching.start(), training.Net(), training.Net()
+    library, model, plain = launching.start(), models.Net(), models.Net()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01 + rank.number, weight_decay=0.1)
     optimizer = library.DistributedOptimizer(optimizer, list(model.named_parameters()))
     library.broadcast_optimizer_state(optimizer, root_rank=0)
@@ -120,7 +121,7 @@ def then_trains(rank):
         while len(list(rank.scratch.glob(f"step-{step}-*"))) < rank.world_size:
             time.sleep(0.01)
     step = torch.optim.AdamW(plain.parameters(), lr=0.01, weight_decay=0.1).step
-    want = training.train_plainly(plain, step, 3, rank.world_size)
+    want = training.train_plainly(plain, step, training.numbered(3, rank.world_size))
     training.require_close(training.weights_of(model), want, 1e-5)
 
 

@@ -9,39 +9,39 @@ from functools import partial
 from pathlib import Path
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import Reproducer
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 
 
 def state_of(engine):
     optimizer = engine.basic_optimizer
     buffers = [state["momentum_buffer"] for state in optimizer.state.values() if state]
     return {
-        "weights": training.digest(_start.full_weights(engine.module)),
+        "weights": training.digest(startup.full_weights(engine.module)),
         "momentum": sorted(training.digest({"": buffer}) for buffer in buffers),
         "rates": [group["lr"] for group in optimizer.param_groups],
         "schedule": engine.lr_scheduler and engine.lr_scheduler.state_dict(),
     }
 
 
-def exchange(rank, setup, number):
-    _start.join(rank)
+def exchange(rank, job, number):
+    startup.join(rank)
     states = {}
     if "READ_FROM" in os.environ:
-        engine = _engine.start(setup)
+        engine = driver.start(job)
         engine.load_checkpoint(str(Path(os.environ["READ_FROM"], str(number))))
         states["read"] = state_of(engine)
-        _engine.advance(engine, rank, setup, range(2, 3))
+        driver.advance(engine, rank, job, range(2, 3))
     if "WRITE_TO" in os.environ:
-        engine = _engine.start(setup)
-        _engine.advance(engine, rank, setup, range(2))
+        engine = driver.start(job)
+        driver.advance(engine, rank, job, range(2))
         engine.save_checkpoint(str(Path(os.environ["WRITE_TO"], str(number))))
         states["written"] = state_of(engine)
     return states
 
 
 for number, row in enumerate(json.loads(os.environ["SETUPS"])):
-    repro.case(str(number), ranks=2)(partial(exchange, setup=Setup(*row), number=number))
+    repro.case(str(number), ranks=2)(partial(exchange, job=Job(*row), number=number))

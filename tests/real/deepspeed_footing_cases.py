@@ -10,11 +10,13 @@ from tests.real.patch_sets import OLD, TODAY, Log, select
 from trainfix.core import notices
 from trainfix.core.errors import TrainfixError
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start, zero_frozen_decay
-from trainfix.repros.deepspeed._setup import STEPS, STOCK
+from trainfix.repros.deepspeed import zero_frozen_decay
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 NO_NOTE = "0.4.0, with these patches absent"
 PATCHES = ["deepspeed-onecycle-stairs", "deepspeed-onecycle-beta2", "deepspeed-zero-frozen-decay"]
 CROSSINGS = [(TODAY, OLD), (OLD, TODAY), (NO_NOTE, TODAY)]
@@ -27,40 +29,40 @@ def choose(patches):
         trainfix.revert(*PATCHES)
 
 
-def with_one_cycle(setup):
-    model, config = training.Net(), _engine.config_of(setup)
+def with_one_cycle(job):
+    model, config = models.Net(), driver.config_of(job)
     config["scheduler"] = {"type": "OneCycle", "params": {**CYCLE, "cycle_first_stair_count": 2}}
     optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.5))
-    return _start.initialize(model, config, optimizer=optimizer)
+    return startup.initialize(model, config, optimizer=optimizer)
 
 
-def cross(rank, setup, start, written_with, resumed_with):
+def cross(rank, job, start, written_with, resumed_with):
     def finish(engine, done):
-        _engine.advance(engine, rank, setup, range(done, STEPS))
-        return training.digest(_start.full_weights(engine.module))
+        driver.advance(engine, rank, job, range(done, STEPS))
+        return training.digest(startup.full_weights(engine.module))
 
     def resumed(tag):
-        engine = start(setup)
+        engine = start(job)
         _, client_state = engine.load_checkpoint(str(rank.scratch), tag)
         require(client_state["mine"] == 1 and "trainfix" not in repr(client_state), "client_state")
         return engine
 
-    _start.join(rank)
+    startup.join(rank)
     choose(written_with)
-    engine = start(setup)
-    _engine.advance(engine, rank, setup, range(1))
+    engine = start(job)
+    driver.advance(engine, rank, job, range(1))
     engine.save_checkpoint(str(rank.scratch), "first", {"mine": 1})
     unbroken = finish(engine, 1)
     choose(resumed_with)
     log, engine = Log(), resumed("first")
-    _engine.advance(engine, rank, setup, range(1, 2))
+    driver.advance(engine, rank, job, range(1, 2))
     engine.save_checkpoint(str(rank.scratch), "second", {"mine": 1})
     require(finish(engine, 2) == unbroken, "the resumed run ends elsewhere")
     require(finish(resumed("second"), 2) == unbroken, "a second resume ends elsewhere")
     notices.flush()
     said = log.lines
     require(rank.number or sum("this run keeps" in line for line in said) == 1, f"it said {said}")
-    require(finish(start(setup), 0) != unbroken, "a new run is on that footing too")
+    require(finish(start(job), 0) != unbroken, "a new run is on that footing too")
     trainfix.revert(*PATCHES)
     resumed("first")
 
@@ -76,35 +78,35 @@ RUNS = [
     (STOCK._replace(stage=2, ranks=1), with_one_cycle, releases("deepspeed", since="0.7.4")),
     # Before 0.11.1 `BF16_Optimizer` cannot be saved under ZeRO-1.
     *(
-        (setup._replace(stage=0) if setup.stage == 1 else setup, _engine.start, when)
-        for setup, when in DECAYING.items()
+        (job._replace(stage=0) if job.stage == 1 else job, driver.start, when)
+        for job, when in DECAYING.items()
     ),
 ]
-for (setup, start, when), (first, second) in itertools.product(RUNS, CROSSINGS):
-    repro.case(f"{start.__name__} {setup}: {first}, then {second}", ranks=setup.ranks, when=when)(
-        partial(cross, setup=setup, start=start, written_with=first, resumed_with=second)
+for (job, start, when), (first, second) in itertools.product(RUNS, CROSSINGS):
+    repro.case(f"{start.__name__} {job}: {first}, then {second}", ranks=job.ranks, when=when)(
+        partial(cross, job=job, start=start, written_with=first, resumed_with=second)
     )
 
 
-def other_layout(rank, setup):
-    _start.join(rank)
+def other_layout(rank, job):
+    startup.join(rank)
     trainfix.apply("deepspeed-zero-frozen-decay")
-    _engine.start(setup).save_checkpoint(str(rank.scratch), "named")
-    _engine.start(setup).load_checkpoint(str(rank.scratch), "named")
+    driver.start(job).save_checkpoint(str(rank.scratch), "named")
+    driver.start(job).load_checkpoint(str(rank.scratch), "named")
     select(TODAY)
     try:
-        _engine.start(setup).load_checkpoint(str(rank.scratch), "named")
+        driver.start(job).load_checkpoint(str(rank.scratch), "named")
     except TrainfixError as error:
         require("so set it" in str(error), str(error))
     else:
         require(False, "it loaded a state of another layout")
 
 
-for setup, _, when in RUNS[3:]:
-    repro.case(f"{setup}: named, then not", ranks=2, when=when)(partial(other_layout, setup=setup))
+for job, _, when in RUNS[3:]:
+    repro.case(f"{job}: named, then not", ranks=2, when=when)(partial(other_layout, job=job))
 
 
-for setup, when in DECAYING.items():  # `prove` names the patch, and so runs its other cure
-    repro.case(f"{setup}: plain PyTorch's weights", ranks=2, when=when)(
-        partial(_engine.train, setup=setup)
+for job, when in DECAYING.items():  # `prove` names the patch, and so runs its other cure
+    repro.case(f"{job}: plain PyTorch's weights", ranks=2, when=when)(
+        partial(driver.train, job=job)
     )

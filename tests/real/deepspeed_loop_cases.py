@@ -1,4 +1,4 @@
-"""Ways to build a scheduler or a loss that no set-up of the grid describes."""
+"""Ways to build a scheduler or a loss that no job of the grid describes."""
 
 from functools import partial
 
@@ -6,11 +6,12 @@ import torch
 from torch.optim import lr_scheduler
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import deepspeed_job
 from trainfix.repros.kit.reproducer import Reproducer, require
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 
 
 def sequence(optimizer):
@@ -27,7 +28,7 @@ def groups_of(model):
 
 
 def require_plain_rates(engine, step_scheduler):
-    plain = torch.optim.SGD(groups_of(training.Net()), lr=1)
+    plain = torch.optim.SGD(groups_of(models.Net()), lr=1)
     schedule = sequence(plain)
     for step in range(5):
         want = [group["lr"] for group in plain.param_groups[1:]]
@@ -41,11 +42,11 @@ def require_plain_rates(engine, step_scheduler):
 
 @repro.case("a nested scheduler that DeepSpeed is never shown")
 def stepped_by_the_caller(rank):
-    model = training.Net()
+    model = models.Net()
     optimizer = torch.optim.SGD(groups_of(model), lr=1)
     scheduler = sequence(optimizer)
-    config = _engine.config_of(Setup())
-    engine = _start.join(rank).initialize(model=model, optimizer=optimizer, config=config)[0]
+    config = driver.config_of(deepspeed_job())
+    engine = startup.join(rank).initialize(model=model, optimizer=optimizer, config=config)[0]
     require_plain_rates(engine, scheduler.step)
 
 
@@ -55,18 +56,18 @@ def built_by_factories(rank):
         optimizer.param_groups[2]["name"] = "rest"
         return sequence(optimizer)
 
-    model = training.Net()
-    engine = _start.join(rank).initialize(
+    model = models.Net()
+    engine = startup.join(rank).initialize(
         model=model,
         model_parameters=groups_of(model),
         optimizer=partial(torch.optim.SGD, lr=1),
         lr_scheduler=schedule,
-        config=_engine.config_of(Setup()),
+        config=driver.config_of(deepspeed_job()),
     )[0]
     require_plain_rates(engine, lambda: None)
 
 
-class Scorer(training.Layer):
+class Scorer(models.Layer):
     def forward(self, hidden):
         logits = super().forward(hidden)
         return logits.pow(2).mean(), logits
@@ -88,12 +89,12 @@ def one_ahead(call, inputs):
 
 
 def divides_once(rank, losses, by_engine):
-    inputs = [training.batch(step, 0)[0] for step in range(4)]
+    inputs = [models.batch(step, 0)[0] for step in range(4)]
     model, plain = Scorer(seed=0), Scorer(seed=0)
-    engine = _start.join(rank).initialize(
+    engine = startup.join(rank).initialize(
         model=model,
         optimizer=torch.optim.SGD(model.parameters(), lr=0.5),
-        config=_engine.config_of(Setup(accumulation=len(inputs))),
+        config=driver.config_of(deepspeed_job(accumulation=len(inputs))),
     )[0]
     for loss in losses(engine, [batch.to(engine.device) for batch in inputs]):
         engine.backward(loss) if by_engine else loss.backward()

@@ -11,6 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.torch import ddp_static_no_sync
 from trainfix.repros.torch.fsdp2_rank_unused import Routed, sgd
@@ -19,7 +21,7 @@ repro = Reproducer(lambda: __import__("torch._dynamo"))
 sharded = partial(repro.case, when=releases("torch", since="2.7"))
 
 
-class Checkpointed(training.Net):
+class Checkpointed(models.Net):
     def transform(self, hidden, micro_step, rank):
         hidden = self.layers[0](hidden)
         for layer in [*self.layers[1:], self.layers[1]]:
@@ -34,15 +36,15 @@ repro.case("a static graph that checkpoints one layer twice", ranks=2)(
 
 @repro.case("compiled DDP", healthy=True)
 def compiled_ddp(rank):
-    training.join_ranks(rank)
+    join_ranks(rank)
     found = []
     for option in ("static_graph", "find_unused_parameters"):
         torch._dynamo.reset()
         torch._dynamo.utils.counters.clear()
-        model = training.Layer(0)
+        model = models.Layer(0)
         run = torch.compile(DistributedDataParallel(model, **{option: True}), backend="eager")
         for step in range(3):
-            run(training.batch(step, 0)[0]).sum().backward()
+            run(models.batch(step, 0)[0]).sum().backward()
         found += [
             model.weight.grad.tolist(),
             torch._dynamo.utils.counters["stats"]["unique_graphs"],
@@ -52,21 +54,21 @@ def compiled_ddp(rank):
 
 @repro.case("a compiled step with DDP's backward inside", healthy=True)
 def compiled_step(rank):
-    training.join_ranks(rank)
+    join_ranks(rank)
     found = []
     for option in ("static_graph", "find_unused_parameters"):
         torch._dynamo.reset()
-        model = training.Layer(0)
+        model = models.Layer(0)
         ddp = DistributedDataParallel(model, **{option: True})
         run = torch.compile(lambda ddp, inputs: ddp(inputs).sum().backward(), backend="eager")
         for step in range(3):
-            run(ddp, training.batch(step, 0)[0])
+            run(ddp, models.batch(step, 0)[0])
         found += [model.weight.grad.tolist()]
     return found
 
 
 def adam_on_shards(rank):
-    model = training.Net()
+    model = models.Net()
     fully_shard(model, mesh=init_device_mesh("cpu", (rank.world_size,)))
     return model, torch.optim.Adam(model.parameters(), lr=0.1, weight_decay=0.1)
 
@@ -83,7 +85,7 @@ def train(rank, model, optimizer):
 
 @sharded("a look at sharded state", ranks=2)
 def look(rank):
-    training.join_ranks(rank)
+    join_ranks(rank)
     run = adam_on_shards(rank)
     get_optimizer_state_dict(*run)
     require(train(rank, *run) == train(rank, *adam_on_shards(rank)), "the look changed the run")
@@ -91,7 +93,7 @@ def look(rank):
 
 @sharded("a checkpoint read in place, and never set", ranks=2, healthy=True)
 def in_place(rank):
-    training.join_ranks(rank)
+    join_ranks(rank)
     first, second = adam_on_shards(rank), adam_on_shards(rank)
     train(rank, *first)
     for act, run in ((dcp.save, first), (dcp.load, second)):
@@ -104,12 +106,12 @@ def in_place(rank):
 
 @sharded("replicas that use different experts", ranks=2)
 def replicas(rank):
-    training.join_ranks(rank)
+    join_ranks(rank)
     model, plain = Routed(by_rank=True), Routed(by_rank=True)
     fully_shard(model, mesh=init_device_mesh("cpu", (2, 1), mesh_dim_names=("copy", "shard")))
     model(0, rank.number).backward()
     sgd(model).step()
     got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
-    want = training.train_plainly(plain, sgd(plain).step, 1, rank.world_size)
+    want = training.train_plainly(plain, sgd(plain).step, training.numbered(1, rank.world_size))
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])

@@ -10,30 +10,31 @@ import torch
 
 import trainfix
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _optimizers, _start
-from trainfix.repros.deepspeed._setup import STEPS, STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, optimizers, startup
+from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 OFFLOAD = {"offload": True}
 BEFORE_HOOKS = releases("deepspeed", fixed="0.18.3")
 
 
 def start(rank, stage, model=None, optimizer=None, **fields):
     if not torch.distributed.is_initialized():
-        _start.join(rank)
-    model, setup = (
-        model or training.Net(),
+        startup.join(rank)
+    model, job = (
+        model or models.Net(),
         STOCK._replace(stage=stage, ranks=rank.world_size, **fields),
     )
-    inner = optimizer(model) if optimizer else _optimizers.optimizer_of(model, setup)
-    engine = _start.initialize(model, _engine.config_of(setup), optimizer=inner)
-    engine.setup = setup
+    inner = optimizer(model) if optimizer else optimizers.optimizer_of(model, job)
+    engine = startup.initialize(model, driver.config_of(job), optimizer=inner)
+    engine.job = job
     return engine
 
 
 def check(engine):
-    _engine.check(engine.module, engine.optimizer, engine.setup, training.Net)
+    driver.check(engine.module, engine.optimizer, engine.job, models.Net)
 
 
 def train(engine, rank, before_step=lambda count: None, after_step=lambda count: None):
@@ -190,11 +191,11 @@ def labelled_groups(rank):
 
 def skips_a_local_expert(rank, overlap):
     """No other rank holds that expert, so the ranks' collectives still match."""
-    _start.join(rank)
+    startup.join(rank)
     from deepspeed.moe.layer import MoE
     from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer as split
 
-    class Mixture(training.Net):
+    class Mixture(models.Net):
         def transform(self, hidden, micro_step, rank):
             experts = self.mixture.deepspeed_moe.experts.deepspeed_experts
             hidden = sum(expert(hidden) for expert in experts[: rank + 1])
@@ -202,7 +203,7 @@ def skips_a_local_expert(rank, overlap):
 
     def train_once():
         model = Mixture()
-        model.mixture = MoE(training.WIDTH, training.Layer(seed=7), num_experts=4, ep_size=2)
+        model.mixture = MoE(models.WIDTH, models.Layer(seed=7), num_experts=4, ep_size=2)
         model.mixture.deepspeed_moe.gate.requires_grad_(False)
         groups = split(
             {"params": [p for p in model.parameters() if p.requires_grad], "name": "all"}
@@ -227,10 +228,10 @@ for overlap in (False, True):
 @repro.case("a critic outside the engine, which shares an input with it")
 def critic_outside(rank):
     def loss(call, critic, lens):
-        inputs = lens(training.batch(0, 0)[0])
+        inputs = lens(models.batch(0, 0)[0])
         return (critic(call(inputs)) - inputs).pow(2).mean()
 
-    ours, plain = ([training.Layer(seed) for seed in range(3)] for _ in range(2))
+    ours, plain = ([models.Layer(seed) for seed in range(3)] for _ in range(2))
     engine = start(rank, 1, accumulation=3, model=ours[0])
     engine.backward(loss(engine, *ours[1:]))
     (loss(*plain) / 3).backward()
@@ -245,9 +246,9 @@ def compiles(rank):
         other.zero_grad()
         return other(inputs)
 
-    engine, other = start(rank, 2), training.Layer(seed=0)
+    engine, other = start(rank, 2), models.Layer(seed=0)
     engine.backward(engine(0, 0))
-    inputs = training.batch(0, 0)[0]
+    inputs = models.batch(0, 0)[0]
     got = torch.compile(clear_and_run, backend="eager", fullgraph=True)(inputs)
     require(torch.equal(got, other(inputs)), "the result is off")
 

@@ -3,7 +3,7 @@
 import torch
 
 from tests.real.footing_cases import OLD, TODAY, select
-from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Reproducer, require
 from trainfix.repros.transformers import eval_loss_times_ranks as classifier
 
@@ -31,7 +31,7 @@ def last_loss(rank, checkpoint=None):
 
 @repro.case("in both directions", ranks=2)
 def cross(rank):
-    training.join_ranks(rank)
+    join_ranks(rank)
     losses = {}
     for written_with, resumed_with in ((TODAY, OLD), (OLD, TODAY)):
         select(written_with)

@@ -11,6 +11,7 @@ import trainfix
 from tests.real.patch_sets import OLD, TODAY, Log, select
 from trainfix.patches._footing.files import NAME as NOTE
 from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.transformers import _tiny
 from trainfix.repros.transformers import _whole_batch as whole
@@ -79,7 +80,7 @@ def cross_with_accelerate(rank, written_with, resumed_with):
         accelerator.load_state(saved)
         return list(map(int, accelerator.skip_first_batches(loader, 3)))
 
-    training.join_ranks(rank)
+    join_ranks(rank)
     select(resumed_with)
     afresh = rows()
     select(written_with)
@@ -164,7 +165,7 @@ def with_other_seeds(rank):
             torch.utils.data.DataLoader(range(16), shuffle=True)
         )
 
-    training.join_ranks(rank)
+    join_ranks(rank)
     select(TODAY)
     accelerator, loader = start(5)
     unbroken = list(map(int, loader))

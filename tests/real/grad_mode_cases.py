@@ -8,6 +8,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Reproducer, require
 
 repro = Reproducer(lambda: __import__("torch._dynamo"))
@@ -16,7 +17,7 @@ repro = Reproducer(lambda: __import__("torch._dynamo"))
 class Distilled(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.student, self.teacher = training.Layer(0), training.Layer(1)
+        self.student, self.teacher = models.Layer(0), models.Layer(1)
 
     def forward(self, inputs):
         with torch.autocast("cpu", dtype=torch.bfloat16):
@@ -49,7 +50,7 @@ class Broken(Distilled):
 
 
 def inputs():
-    return training.batch(0, 0)[0]
+    return models.batch(0, 0)[0]
 
 
 def gradient(model, run=None):
@@ -64,7 +65,7 @@ def compiled(rank):
     for model in (Distilled(), Modes(), Broken()):
         whole = not isinstance(model, Broken)
         found += [gradient(model, torch.compile(model, backend="aot_eager", fullgraph=whole))]
-    layer = torch.compile(training.Layer(0), backend="aot_eager", fullgraph=True)
+    layer = torch.compile(models.Layer(0), backend="aot_eager", fullgraph=True)
     with torch.autocast("cpu", dtype=torch.bfloat16), torch.no_grad():
         return [*found, layer(inputs()).tolist()]
 

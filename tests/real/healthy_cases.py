@@ -16,10 +16,12 @@ from torch.utils._pytree import tree_leaves
 
 from trainfix.core import locate
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 STEPS = 3
 
 
@@ -80,7 +82,7 @@ def train_with_adamw(model, rank):
 
 @observed("plain torch, copied, pickled and reloaded")
 def plain(rank):
-    model = training.Net()
+    model = models.Net()
     train_with_adamw(model, rank)
     model = pickle.loads(pickle.dumps(copy.deepcopy(model)))
     saved = io.BytesIO()
@@ -91,14 +93,14 @@ def plain(rank):
 
 @observed("script, fx and a whole-graph compile")
 def traced(rank):
-    model, results = training.Layer(seed=0), {}
+    model, results = models.Layer(seed=0), {}
     whole = functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
     for name, tool in {
         "script": torch.jit.script,
         "fx": torch.fx.symbolic_trace,
         "compile": whole,
     }.items():
-        results[name] = tool(copy.deepcopy(model))(training.batch(0, 0)).detach()
+        results[name] = tool(copy.deepcopy(model))(models.batch(0, 0)).detach()
     return model, results
 
 
@@ -116,7 +118,7 @@ def in_other_processes(rank):
     held = [DeepSpeedEngine._configure_optimizer, torch.histc]
     assert cloudpickle.loads(cloudpickle.dumps(held)) == held == pickle.loads(pickle.dumps(held))
     pickled = cloudpickle.dumps(
-        (training.Net(), lambda engine: held and train_with_adamw(engine, rank))
+        (models.Net(), lambda engine: held and train_with_adamw(engine, rank))
     )
     digests = []
     for method in ("fork", "spawn"):
@@ -127,8 +129,8 @@ def in_other_processes(rank):
 
 @observed("DDP", ranks=2)
 def ddp(rank):
-    training.join_ranks(rank)
-    model = training.Net()
+    join_ranks(rank)
+    model = models.Net()
     train_with_adamw(torch.nn.parallel.DistributedDataParallel(model), rank)
     return model, training.weights_of(model)
 
@@ -138,8 +140,8 @@ def fsdp2(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    training.join_ranks(rank)
-    model, mesh = training.Net(), init_device_mesh("cpu", (rank.world_size,))
+    join_ranks(rank)
+    model, mesh = models.Net(), init_device_mesh("cpu", (rank.world_size,))
     for module in (*model.layers, model):
         fully_shard(module, mesh=mesh)
     train_with_adamw(model, rank)
@@ -151,7 +153,7 @@ def fsdp2(rank):
 def engine_for(deepspeed, model, stage, groups=None, **config):
     zero = {"stage": stage, "reduce_bucket_size": 200}
     zero.update({"stage3_param_persistence_threshold": 0} if stage == 3 else {})
-    config.update(train_micro_batch_size_per_gpu=training.BATCH_SIZE, zero_optimization=zero)
+    config.update(train_micro_batch_size_per_gpu=models.BATCH_SIZE, zero_optimization=zero)
     optimizer = torch.optim.AdamW(groups or model.parameters(), lr=0.01)
     return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
 
@@ -160,13 +162,13 @@ def train_engine(engine, rank):
     for step in range(STEPS):
         engine.backward(engine(step, rank.number))
         engine.step()
-    weights = _start.full_weights(engine.module)
+    weights = startup.full_weights(engine.module)
     engine.destroy()
     return engine, weights
 
 
 def zero(rank, stage):
-    return train_engine(engine_for(_start.join(rank), training.Net(), stage), rank)
+    return train_engine(engine_for(startup.join(rank), models.Net(), stage), rank)
 
 
 for stage in range(4):
@@ -179,12 +181,12 @@ PIPELINE_RUNS = releases("deepspeed", fixed="0.18.3") | releases("deepspeed", si
 
 @observed("DeepSpeed's pipeline engine", ranks=2, when=PIPELINE_RUNS)
 def pipeline(rank):
-    deepspeed = _start.join(rank)
-    layers = [training.Layer(seed) for seed in range(4)]
+    deepspeed = startup.join(rank)
+    layers = [models.Layer(seed) for seed in range(4)]
     model = deepspeed.PipelineModule(layers, num_stages=2, loss_fn=torch.nn.MSELoss())
     options = {"gradient_accumulation_steps": 2, "steps_per_print": 100, "gradient_clipping": 100}
     engine = engine_for(deepspeed, model, 0, **options)
-    batches = (tuple(training.batch(step, 0)) for step in range(2 * STEPS))
+    batches = (tuple(models.batch(step, 0)) for step in range(2 * STEPS))
     for _ in range(STEPS):
         engine.train_batch(batches)
     return engine, training.weights_of(model)
@@ -195,15 +197,15 @@ def mixture_of_experts(rank):
     from deepspeed.moe.layer import MoE
     from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer as split
 
-    class Mixture(training.Net):
+    class Mixture(models.Net):
         def transform(self, hidden, micro_step, rank):
             return super().transform(self.experts(hidden)[0], micro_step, rank)
 
-    deepspeed, model = _start.join(rank), Mixture()
+    deepspeed, model = startup.join(rank), Mixture()
     torch.manual_seed(0)
     # Before that, experts that are spread over ranks meet deepspeed-moe-expert-scale.
     spread = 2 if releases("deepspeed", since="0.15.4").covers_installed() else 1
-    model.experts = MoE(training.WIDTH, training.Layer(seed=7), num_experts=spread, ep_size=spread)
+    model.experts = MoE(models.WIDTH, models.Layer(seed=7), num_experts=spread, ep_size=spread)
     groups = split({"params": list(model.parameters()), "name": "all"})
     return train_engine(engine_for(deepspeed, model, 1, groups), rank)
 
@@ -216,12 +218,12 @@ def as_one_process():
 def trainer(rank):
     from transformers import Trainer, TrainingArguments
 
-    class Model(training.Layer):
+    class Model(models.Layer):
         def forward(self, inputs, labels):
             return {"loss": (super().forward(inputs) - labels).pow(2).mean()}
 
     as_one_process()
-    rows = [dict(zip(("inputs", "labels"), training.batch(step, 0))) for step in range(16)]
+    rows = [dict(zip(("inputs", "labels"), models.batch(step, 0))) for step in range(16)]
     options = {"max_steps": STEPS, "gradient_accumulation_steps": 2, "learning_rate": 0.01}
     model = Model(seed=0)
     arguments = TrainingArguments(str(rank.scratch), use_cpu=True, report_to=[], **options)
@@ -241,7 +243,7 @@ def lightning(rank):
 
     as_one_process()
     model = Model()
-    model.net = training.Net()
+    model.net = models.Net()
     fitter = pytorch_lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
     fitter.fit(model, torch.utils.data.DataLoader(range(STEPS)))
     return model, training.weights_of(model)

@@ -3,10 +3,10 @@
 import contextlib
 from functools import partial
 
-from trainfix.repros import training
 from trainfix.repros.accelerate import _loop
-from trainfix.repros.deepspeed import _engine
-from trainfix.repros.deepspeed._setup import STEPS, STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver
+from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Reproducer, Wrong, releases, require
 from trainfix.repros.transformers import _trainer
 
@@ -26,14 +26,14 @@ def prepare():
 repro = Reproducer(prepare)
 
 
-def check(engine, setup):
-    return _engine.check(engine.module, engine.optimizer, setup, training.Net)
+def check(engine, job):
+    return driver.check(engine.module, engine.optimizer, job, models.Net)
 
 
 def by_hand(rank, stage, told=3, length=3):
     """The config says `told` micro-batches a step, and the loop takes `length`."""
-    setup = STOCK._replace(stage=stage, accumulation=told)
-    accelerator, engine, optimizer = _loop.start(rank, setup)
+    job = STOCK._replace(stage=stage, accumulation=told)
+    accelerator, engine, optimizer = _loop.start(rank, job)
     for micro_step in range(STEPS * length):
         last = (micro_step + 1) % length == 0
         with contextlib.nullcontext() if last else accelerator.no_sync(engine):
@@ -42,7 +42,7 @@ def by_hand(rank, stage, told=3, length=3):
             optimizer.step()
             optimizer.zero_grad()
     require(engine.global_steps == STEPS, f"it took {engine.global_steps} steps")
-    return check(engine, setup._replace(accumulation=length))
+    return check(engine, job._replace(accumulation=length))
 
 
 for stage in range(4):
@@ -51,7 +51,7 @@ repro.case("steps longer than the config's", ranks=2, when=TOLD_WHEN_TO_STEP)(
     partial(by_hand, stage=1, told=2)
 )
 repro.case("Trainer", ranks=2, when=TRAINER_INVERTS)(
-    partial(_trainer.train_with_deepspeed, setup=IN_TWOS)
+    partial(_trainer.train_with_deepspeed, job=IN_TWOS)
 )
 
 

@@ -13,8 +13,8 @@ import transformers
 from torch.nn.functional import cross_entropy
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.transformers import _trainer
 from trainfix.repros.transformers import _whole_batch as whole
@@ -31,7 +31,7 @@ Trainer = transformers.Trainer
 
 def prepare():
     if ON == "deepspeed":
-        _start.prepare()
+        startup.prepare()
     whole.prepare()
 
 
@@ -43,9 +43,9 @@ def new_trainer(rank, model, methods, clip):
     options["max_steps"] = len(ROWS) // (ROWS_A_BATCH * STEPS * rank.world_size)
     options["per_device_train_batch_size"] = 1 if ON == "data_parallel" else ROWS_A_BATCH
     if ON == "deepspeed":
-        _start.join(rank)
-        setup = STOCK._replace(stage=1, ranks=rank.world_size, accumulation=STEPS)
-        options["deepspeed"] = _trainer.deepspeed_options(setup)["deepspeed"]
+        startup.join(rank)
+        job = STOCK._replace(stage=1, ranks=rank.world_size, accumulation=STEPS)
+        options["deepspeed"] = _trainer.deepspeed_options(job)["deepspeed"]
         options["deepspeed"]["gradient_clipping"] = clip
     elif ON != "cpu":
         _trainer.stay_in_one_process()

@@ -8,14 +8,16 @@ import torch
 
 from trainfix.core.errors import TrainfixError
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import Setup
 from trainfix.repros.deepspeed.rank_unused_guard import refuses
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.devices import join_ranks
+from trainfix.repros.jobs.job import deepspeed_job
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.routing import ONE, OTHER, Routed, is_refused
 from trainfix.repros.torch import fsdp2_rank_unused_guard as fsdp2
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 ALL = (0, 1, 2, 3)
 MODELS = {
     "one skips a layer from the start": partial(Routed, [], ONE, ALL),
@@ -23,9 +25,9 @@ MODELS = {
     "one takes up a layer later": partial(Routed, [ONE] * 3, ALL, ONE),
 }
 ZERO = [
-    Setup(stage=1, overlap=True, groups="one"),
-    Setup(stage=2, ranks=3, bucket=40, groups="one"),
-    Setup(stage=3, groups="one"),
+    deepspeed_job(stage=1, overlap=True, groups="one"),
+    deepspeed_job(stage=2, ranks=3, bucket=40, groups="one"),
+    deepspeed_job(stage=3, groups="one"),
 ]
 fsdp2_case = partial(repro.case, when=releases("torch", since="2.10"))
 
@@ -36,12 +38,12 @@ def leaving(rank, train, **options):
         raise SystemExit("it refused by name")
 
 
-for setup, (name, make) in itertools.product(ZERO, MODELS.items()):
-    repro.case(f"stops {setup}: {name}", ranks=setup.ranks)(
-        partial(leaving, train=refuses, setup=setup, make_model=make, sound_steps=len(make.args[0]))
+for job, (name, make) in itertools.product(ZERO, MODELS.items()):
+    repro.case(f"stops {job}: {name}", ranks=job.ranks)(
+        partial(leaving, train=refuses, job=job, make_model=make, sound_steps=len(make.args[0]))
     )
 repro.case("stops three ranks, of which one has another order", ranks=3)(
-    partial(leaving, train=refuses, setup=Setup(ranks=3, weights="reordered-by-rank"))
+    partial(leaving, train=refuses, job=deepspeed_job(ranks=3, weights="reordered-by-rank"))
 )
 for each_layer, (name, make) in itertools.product((False, True), MODELS.items()):
     fsdp2_case(f"stops FSDP2 each_layer={each_layer}: {name}", ranks=2)(
@@ -57,7 +59,7 @@ def no_root(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    training.join_ranks(rank)
+    join_ranks(rank)
     model, mesh = Routed([], ONE, OTHER), init_device_mesh("cpu", (2,))
     for layer in model.layers:
         fully_shard(layer, mesh=mesh)
@@ -74,12 +76,12 @@ def replicas_evaluate_apart(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    training.join_ranks(rank)
-    model = training.Net()
+    join_ranks(rank)
+    model = models.Net()
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
     for module in (*model.layers, model):
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
-    optimizer, own = fsdp2.sgd(model), fsdp2.sgd(training.Net())
+    optimizer, own = fsdp2.sgd(model), fsdp2.sgd(models.Net())
     for step in range(3):
         with torch.no_grad():
             for _ in range(1 + rank.number // 2):
@@ -97,8 +99,8 @@ def own_group(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    training.join_ranks(rank)
-    dist, model, plain = torch.distributed, training.Net(), training.Net()
+    join_ranks(rank)
+    dist, model, plain = torch.distributed, models.Net(), models.Net()
     store = dist.PrefixStore("replicas", dist.distributed_c10d._get_default_store())
     mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("replicate", "shard"))
     groups = [dist.ProcessGroupGloo(store, rank.number, 2), mesh.get_group(1)]
@@ -108,7 +110,7 @@ def own_group(rank):
     fsdp2.sgd(model).step()
     got = {name: parameter.to_local().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
-    want = training.train_plainly(plain, fsdp2.sgd(plain).step, 1, 2, 1)
+    want = training.train_plainly(plain, fsdp2.sgd(plain).step, training.numbered(1, 2))
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
 
 
@@ -116,7 +118,7 @@ def sharded(rank, model):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    training.join_ranks(rank)
+    join_ranks(rank)
     return fully_shard(model, mesh=init_device_mesh("cpu", (rank.world_size,)))
 
 
@@ -137,9 +139,9 @@ def own_sharded_model(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    model, plain = sharded(rank, training.Net()), training.Net()
+    model, plain = sharded(rank, models.Net()), models.Net()
     alone = init_device_mesh("cpu", (2, 1), mesh_dim_names=("apart", "shard"))["shard"]
-    side = fully_shard(training.Net(), mesh=alone)
+    side = fully_shard(models.Net(), mesh=alone)
     rank.must_end_within(20)
     for micro_step in range(2):
         (model(micro_step, rank.number) / 2).backward()
@@ -149,7 +151,7 @@ def own_sharded_model(rank):
     fsdp2.sgd(model).step()
     got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
-    want = training.train_plainly(plain, fsdp2.sgd(plain).step, 1, 2, 2)
+    want = training.train_plainly(plain, fsdp2.sgd(plain).step, training.numbered(1, 2, 2))
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
 
 
@@ -179,13 +181,13 @@ def leaf(rank):
         def forward(self, hidden, rank):
             return self[rank](hidden)
 
-    class Model(training.Net):
+    class Model(models.Net):
         def __init__(self):
             super().__init__()
-            self.choice = Choice(training.Layer(seed) for seed in (5, 6))
+            self.choice = Choice(models.Layer(seed) for seed in (5, 6))
             set_z3_leaf_modules(self, [Choice])
 
         def transform(self, hidden, micro_step, rank):
             return self.choice(super().transform(hidden, micro_step, rank), rank)
 
-    return _engine.train(rank, Setup(stage=3, groups="one"), Model)
+    return driver.train(rank, deepspeed_job(stage=3, groups="one"), Model)

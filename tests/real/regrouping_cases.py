@@ -12,8 +12,9 @@ import torch
 import trainfix
 from trainfix.core import notices
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.devices import join_ranks
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.peft import _adapters
 from trainfix.repros.transformers import _trainer
@@ -102,11 +103,11 @@ def trainer_alone(rank):
 
 
 def under_zero(rank, stage):
-    _start.join(rank)
-    setup = STOCK._replace(stage=stage, ranks=1, accumulation=1)
+    startup.join(rank)
+    job = STOCK._replace(stage=stage, ranks=1, accumulation=1)
 
     def run(*args):
-        options = _trainer.deepspeed_options(setup)
+        options = _trainer.deepspeed_options(job)
         return trained(rank, model_with_a_missed_norm, *args, **options)
 
     # Unpatched, torch refuses DeepSpeed's own classes in a checkpoint.
@@ -264,7 +265,7 @@ def under_fsdp(rank, version):
     from torch.distributed.checkpoint import state_dict
     from transformers import Trainer, TrainingArguments
 
-    training.join_ranks(rank)
+    join_ranks(rank)
     arguments = TrainingArguments(str(rank.scratch), use_cpu=True, report_to=[], **OPTIONS)
 
     def build():

@@ -9,8 +9,9 @@ import torch
 
 from trainfix.patches.deepspeed._checkpoints import saved_by_deepspeed
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 
 RATES, WARMUP_STEPS, LONG = [0.25, 0.125], 4, 10**6
@@ -25,7 +26,7 @@ SETTINGS = {
 
 
 def prepare():
-    _start.prepare()
+    startup.prepare()
     if releases("torch", since="2.6").covers_installed():  # so that the unpatched side can resume
         torch.serialization.add_safe_globals(list(saved_by_deepspeed().values()))
 
@@ -34,7 +35,7 @@ repro = Reproducer(prepare)
 
 
 def config_of(stage, precision="fp32"):
-    return _engine.config_of(STOCK._replace(stage=stage, ranks=1, precision=precision))
+    return driver.config_of(STOCK._replace(stage=stage, ranks=1, precision=precision))
 
 
 def optimizer_of(model):
@@ -44,17 +45,17 @@ def optimizer_of(model):
 
 
 def engine_with(name, stage=0):
-    model = training.Net()
+    model = models.Net()
     params = {"warmup_num_steps": WARMUP_STEPS, "warmup_type": "linear", **SETTINGS[name]}
     config = {**config_of(stage), "scheduler": {"type": name, "params": params}}
-    return _start.initialize(model, config, optimizer=optimizer_of(model))
+    return startup.initialize(model, config, optimizer=optimizer_of(model))
 
 
 def train(engine, steps):
     for step in steps:
         engine.backward(engine(step, 0))
         engine.step()
-    return training.digest(_start.full_weights(engine.module))
+    return training.digest(startup.full_weights(engine.module))
 
 
 def require_rates(optimizer, want):
@@ -65,7 +66,7 @@ def require_rates(optimizer, want):
 
 def resume(rank, name, stage, done, **options):
     """The run that is saved has stepped its scheduler first, so it too is right unpatched."""
-    _start.join(rank)
+    startup.join(rank)
     unbroken = engine_with(name, stage)
     unbroken.lr_scheduler.step()
     train(unbroken, range(done))
@@ -95,7 +96,7 @@ for stage in (0, 1):
 
 @repro.case("a rate set by hand outlasts a load, in a new or a live engine", healthy=True)
 def set_by_hand(rank):
-    _start.join(rank)
+    startup.join(rank)
     engine = engine_with("WarmupLR")
     for rate in (0.0, 0.5):
         for group in engine.optimizer.param_groups:
@@ -108,11 +109,11 @@ def set_by_hand(rank):
 
 @repro.case("the scheduler's count set by hand, past the warm-up", healthy=True, when=SETS_NO_RATE)
 def count_set_by_hand(rank):
-    _start.join(rank)
-    engine, plain = engine_with("WarmupLR"), training.Net()
+    startup.join(rank)
+    engine, plain = engine_with("WarmupLR"), models.Net()
     engine.lr_scheduler.last_batch_iteration = WARMUP_STEPS
     digest = train(engine, range(2))
-    want = training.train_plainly(plain, optimizer_of(plain).step, 2, 1)
+    want = training.train_plainly(plain, optimizer_of(plain).step, training.numbered(2))
     training.require_close(training.weights_of(engine.module), want, 1e-5)
     return digest
 
@@ -121,7 +122,7 @@ def count_set_by_hand(rank):
 def later_scheduler(rank):
     from deepspeed.runtime import lr_schedules
 
-    optimizer = optimizer_of(training.Net())
+    optimizer = optimizer_of(models.Net())
     lr_schedules.WarmupLR(optimizer, warmup_max_lr=RATES)
     if HAS_COSINE.covers_installed():
         cosine = lr_schedules.WarmupCosineLR(optimizer, LONG)
@@ -142,19 +143,19 @@ def own_first_rate(rank):
         def get_lr(self):
             return self.max_lrs
 
-    optimizer = optimizer_of(training.Net())
+    optimizer = optimizer_of(models.Net())
     Constant(optimizer, warmup_max_lr=RATES)
     return require_rates(optimizer, RATES)
 
 
 @repro.case("an empty group, and schedules that use a later variable", healthy=True)
 def later_variable(rank):
-    _start.join(rank)
-    model = training.Net()
+    startup.join(rank)
+    model = models.Net()
     optimizer = torch.optim.SGD([{"params": []}, {"params": list(model.parameters())}], lr=0.5)
     schedules = [lambda n: decay**n if n else 1 for _ in range(2)]
     halving = torch.optim.lr_scheduler.LambdaLR(optimizer, schedules)
-    engine = _start.initialize(model, config_of(1), optimizer=optimizer, lr_scheduler=halving)
+    engine = startup.initialize(model, config_of(1), optimizer=optimizer, lr_scheduler=halving)
     decay = 0.5
     digest = train(engine, range(2))
     require_rates(optimizer, [0.125])
@@ -163,11 +164,11 @@ def later_variable(rank):
 
 @repro.case("an empty group among equal schedules", healthy=True)
 def equal_schedules(rank):
-    _start.join(rank)
-    model = training.Net()
+    startup.join(rank)
+    model = models.Net()
     optimizer = torch.optim.SGD([{"params": []}, {"params": list(model.parameters())}], lr=0.5)
     halving = torch.optim.lr_scheduler.LambdaLR(optimizer, [lambda n: 0.5**n for _ in range(2)])
-    engine = _start.initialize(model, config_of(1), optimizer=optimizer, lr_scheduler=halving)
+    engine = startup.initialize(model, config_of(1), optimizer=optimizer, lr_scheduler=halving)
     digest = train(engine, range(2))
     require_rates(optimizer, [0.125])
     return digest
@@ -181,7 +182,7 @@ def equal_schedules(rank):
 def idle_rate(rank):
     from deepspeed.runtime.lr_schedules import WarmupLR
 
-    groups = [{"params": list(training.Net().parameters())}, {"params": [], "lr": 0.1}]
+    groups = [{"params": list(models.Net().parameters())}, {"params": [], "lr": 0.1}]
     optimizer = torch.optim.SGD(groups, lr=0.5)
     WarmupLR(optimizer, warmup_num_steps=2).step(2)
     return require_rates(optimizer, [0.5])
@@ -193,11 +194,11 @@ def idle_rate(rank):
     when=releases("deepspeed", since="0.18.5"),
 )
 def resumed_at_once(rank):
-    _start.join(rank)
-    model, plain = training.Net(), training.Net()
+    startup.join(rank)
+    model, plain = models.Net(), models.Net()
     config = config_of(0, "bf16")
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.125)
-    engine = _start.initialize(model, config, optimizer=optimizer)
+    engine = startup.initialize(model, config, optimizer=optimizer)
     masters = [list(plain.parameters())]
     fresh = torch.optim.AdamW(masters[0], lr=0.125).state_dict()
     state = {"optimizer_state_dict": fresh, "fp32_groups": masters}
@@ -211,9 +212,9 @@ def resumed_at_once(rank):
     when=releases("deepspeed", since="0.18.2"),
 )
 def loaded_without_need(rank):
-    _start.join(rank)
-    setup = STOCK._replace(stage=0, ranks=1, precision="bf16")
-    live, evaluator = (_engine.start(setup, training.Net) for _ in range(2))
+    startup.join(rank)
+    job = STOCK._replace(stage=0, ranks=1, precision="bf16")
+    live, evaluator = (driver.start(job, models.Net) for _ in range(2))
     train(live, range(1))
     live.save_checkpoint(str(rank.scratch))
     for engine in (live, evaluator):
@@ -224,19 +225,19 @@ def loaded_without_need(rank):
 
 @repro.case("a frozen float64 weight that leads the optimizer", healthy=True, when=TAKES_FROZEN)
 def wider_first_weight(rank):
-    _start.join(rank)
-    model = training.Net()
+    startup.join(rank)
+    model = models.Net()
     model.table = torch.nn.Parameter(torch.ones(4, dtype=torch.float64), requires_grad=False)
     optimizer = torch.optim.SGD([model.table, *model.layers.parameters()], lr=0.5)
-    return train(_start.initialize(model, config_of(2), optimizer=optimizer), range(2))
+    return train(startup.initialize(model, config_of(2), optimizer=optimizer), range(2))
 
 
 @repro.case("ZeRO-3 claims nothing for small gathers over Gloo", ranks=2, when=TAKES_FROZEN)
 def small_gathers(rank):
-    deepspeed, model = _start.join(rank), training.Net()
-    _engine.start(STOCK._replace(stage=3), lambda: model)
+    deepspeed, model = startup.join(rank), models.Net()
+    driver.start(STOCK._replace(stage=3), lambda: model)
     gathered = deepspeed.zero.GatheredParameters(list(model.parameters()))
     with mock.patch.object(logging.getLogger("trainfix"), "warning") as warning, gathered:
         got = training.weights_of(model)
-    training.require_close(got, training.weights_of(training.Net()), 0)
+    training.require_close(got, training.weights_of(models.Net()), 0)
     require(not warning.called, f"it said {warning.call_args}")

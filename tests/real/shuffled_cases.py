@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers._cpu import on_the_cpu
 from trainfix.repros.transformers._recording import Recorder, prepare
@@ -25,7 +25,7 @@ def rows_seen(
     if rank.world_size == 1:
         stay_in_one_process()
     elif not torch.distributed.is_initialized():
-        training.join_ranks(rank)
+        join_ranks(rank)
     arguments = TrainingArguments(
         str(rank.scratch / "run"),
         per_device_train_batch_size=2 // rank.world_size,

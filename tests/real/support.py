@@ -5,8 +5,9 @@ import pytest
 from tools.evidence.code import INDEX
 from tools.stacks.declaration import DEFAULT
 from trainfix.repros.kit import runner
+from trainfix.repros.kit.judge import Effect, effects
 
-__all__ = ["INDEX", "all_right", "on", "reproduce", "story"]
+__all__ = ["INDEX", "all_right", "assert_passes", "assert_unchanged", "on", "reproduce", "story"]
 
 
 def on(environment, *values, ci=True, id=None, patches=None):
@@ -31,3 +32,15 @@ def story(run):
 
 def all_right(run):
     assert {outcome.verdict for outcome in run} == {"right"}, story(run)
+
+
+def assert_unchanged(unpatched, patched):
+    """Each patched case was right without trainfix too, has the same bits, and claims no cure."""
+    found = {outcome.case: effect for effect, outcome in effects(unpatched, patched)}
+    assert set(found.values()) == {Effect.UNCHANGED}, f"{found}\n{story([*unpatched, *patched])}"
+
+
+def assert_passes(remarks):
+    failed = [remark for remark in remarks if remark.fails]
+    kinds = [remark.kind for remark in failed]
+    assert not failed, f"{kinds}\n{story([remark.outcome for remark in failed])}"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.real.support import all_right, on, story
+from tests.real.support import all_right, assert_unchanged, on, story
 from tools.stacks.environment import Environment
 from trainfix.repros.kit import runner
 
@@ -21,6 +21,4 @@ def test_checkpointed_layers_above_frozen_ones_train(environment):
         unpatched
     )
     all_right(patched)
-    assert [outcome.results for outcome in patched if outcome.healthy] == [
-        outcome.results for outcome in unpatched if outcome.healthy
-    ]
+    assert_unchanged(unpatched, [outcome for outcome in patched if outcome.healthy])

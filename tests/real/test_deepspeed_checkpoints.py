@@ -6,7 +6,7 @@ import pytest
 
 from tests.real.support import on, story
 from tools.grid.running import environment_of
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.job import deepspeed_job
 from trainfix.repros.kit import runner
 
 
@@ -32,15 +32,15 @@ def both_ways(environment, setups, unpatched_setups, folder):
 @pytest.mark.parametrize("environment", [on(environment_of("0.16.9"))])
 def test_the_whole_state_crosses_in_both_directions(environment, tmp_path):
     setups = [
-        Setup(stage=2, groups="empty-first", scheduler="lambda"),
-        Setup(stage=3, groups="empty-middle", scheduler="lambda"),
-        Setup(stage=3, groups="frozen-first", scheduler="lambda"),
-        Setup(
+        deepspeed_job(stage=2, groups="empty-first", scheduler="lambda"),
+        deepspeed_job(stage=3, groups="empty-middle", scheduler="lambda"),
+        deepspeed_job(stage=3, groups="frozen-first", scheduler="lambda"),
+        deepspeed_job(
             stage=2, offload=True, accumulation=5, weights="conditional", scheduler="WarmupCosineLR"
         ),
     ]
     # Unpatched ZeRO-2 cannot start with a frozen group: its user leaves the group empty.
-    frozen = Setup(stage=2, groups="frozen-first", scheduler="lambda")
+    frozen = deepspeed_job(stage=2, groups="frozen-first", scheduler="lambda")
     emptied = frozen._replace(groups="empty-first")
     for written, read in both_ways(environment, [*setups, frozen], [*setups, emptied], tmp_path):
         assert written["momentum"] and read == written
@@ -48,6 +48,6 @@ def test_the_whole_state_crosses_in_both_directions(environment, tmp_path):
 
 @pytest.mark.parametrize("environment", [on(environment_of("0.18.4"))])
 def test_weights_cross_where_deepspeed_alone_keeps_no_optimizer_state(environment, tmp_path):
-    setups = [Setup(stage=0, precision="bf16")]
+    setups = [deepspeed_job(stage=0, precision="bf16")]
     for written, read in both_ways(environment, setups, setups, tmp_path):
         assert read["weights"] == written["weights"]

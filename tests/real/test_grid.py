@@ -5,7 +5,7 @@ import pytest
 from tests.real.support import all_right, on, reproduce, story
 from tools.grid import running
 from tools.grid.setups import EXCEPTIONS, setups
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.job import deepspeed_job
 
 SLICED = ["0.14.5", "0.18.9", running.LATEST]
 EVERY = 6
@@ -18,7 +18,7 @@ def releases(names):
 
 @pytest.mark.parametrize("release", releases(SLICED))
 def test_a_slice_of_the_grid_is_right(release):
-    grid = [setup for setup in setups(release) if setup not in EXCEPTIONS]
+    grid = [job for job in setups(release) if job not in EXCEPTIONS]
     run = running.run(release, grid[SLICED.index(release) :: EVERY], patched=True)
     all_right(run)
 
@@ -26,9 +26,13 @@ def test_a_slice_of_the_grid_is_right(release):
 @pytest.mark.parametrize("release", releases(["0.14.5", running.LATEST]))
 def test_ranks_on_different_layers_train_rightly_once_opted_in(release):
     grid = [
-        Setup(stage=2, ranks=3, weights="skipped-by-rank", accumulation=2, offload=True),
-        Setup(stage=2, weights="skipped-by-rank", contiguous=False, overlap=True, bucket=40),
-        Setup(stage=1, weights="skipped-by-rank", accumulation=2, overlap=True, precision="bf16"),
+        deepspeed_job(stage=2, ranks=3, weights="skipped-by-rank", accumulation=2, offload=True),
+        deepspeed_job(
+            stage=2, weights="skipped-by-rank", contiguous=False, overlap=True, bucket=40
+        ),
+        deepspeed_job(
+            stage=1, weights="skipped-by-rank", accumulation=2, overlap=True, precision="bf16"
+        ),
     ]
     opt_in = ["deepspeed-zero2-rank-unused"]
     run = running.run(release, grid, patched=True, opt_in=opt_in)
@@ -37,8 +41,10 @@ def test_ranks_on_different_layers_train_rightly_once_opted_in(release):
 
 @pytest.mark.parametrize("release", releases(["0.14.5", running.LATEST]))
 def test_the_guard_stops_every_rank_and_spares_healthy_runs(release):
-    healthy = Setup(stage=3, accumulation=2, weights="conditional")
-    faulty = [Setup(stage=stage, weights=weights) for stage in (2, 3) for weights in BY_RANK]
+    healthy = deepspeed_job(stage=3, accumulation=2, weights="conditional")
+    faulty = [
+        deepspeed_job(stage=stage, weights=weights) for stage in (2, 3) for weights in BY_RANK
+    ]
     spared, *stopped = running.run(release, [healthy, *faulty], patched=True)
     assert spared.verdict == "right", story([spared])
     for outcome in stopped:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.real.support import all_right, on, reproduce
+from tests.real.support import all_right, assert_unchanged, on, reproduce
 from tools.stacks.environment import ROOT, Environment
 
 LIGHTNING = ("pytorch-lightning==2.6.6", "lightning-utilities==0.15.3", "torchmetrics==1.9.0")
@@ -53,9 +53,7 @@ def test_same_weights_same_collectives_and_nothing_kept_alive(environment):
         if outcome.case == "DeepSpeed's pipeline engine":  # another: its norm is read once a step
             for result in outcome.results:
                 result[2] -= STEPS
-    assert {outcome.case: outcome.results for outcome in patched} == {
-        outcome.case: outcome.results for outcome in unpatched
-    }
+    assert_unchanged(unpatched, patched)
 
 
 @pytest.mark.parametrize("environment", [on(Environment(pins=("deepspeed==0.18.3",)))])

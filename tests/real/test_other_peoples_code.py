@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.real.support import on, story
+from tests.real.support import assert_passes, on
 from tools.downstream.programs import PROGRAMS
 from tools.stacks.environment import ROOT
 from tools.upstream_tests import __main__ as upstream
@@ -42,12 +42,7 @@ def apply(*ids):
 def test_a_program_is_unharmed(name):
     runs = PROGRAMS[name].run_every_mode(name, only=JOBS[name])
     assert faults(runs[0]), "the slice meets no bug, and so shows nothing"
-    failed = [
-        (kind, outcome) for kind, outcome in PROGRAMS[name].findings(name, runs) if kind.isupper()
-    ]
-    assert not failed, (
-        f"{[kind for kind, _ in failed]}\n{story([outcome for _, outcome in failed])}"
-    )
+    assert_passes(PROGRAMS[name].remarks(name, runs))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tools.evidence.sweep import by_environment
 from trainfix.core.gate import Placement, release_of
 from trainfix.core.hooks import AroundImport
 from trainfix.diagnosis import own_lines
-from trainfix.repros.kit import judge
+from trainfix.repros.kit import proof
 from trainfix.repros.kit.outcome import START_UP
 
 # One worker serves an environment, so a further patch there costs only its own cases.
@@ -50,15 +50,15 @@ def test_proofs(where, records, change, subtests):
                 check_cured(examined)
             else:
                 check_unaffected(examined, where)
-            if where in record.findings:
-                assert examined.finding.unpatched == record.findings[where].unpatched
+            if where in record.conclusions:
+                assert examined.conclusion.unpatched == record.conclusions[where].unpatched
     assert seen == records
 
 
 def check_cured(examined):
     patch, unpatched, patched = examined.record.patch, examined.unpatched, examined.patched
-    verdict, detail, kinds, _ = examined.finding
-    assert verdict == judge.CURED, f"{detail}\n{story(unpatched)}\n{story(patched)}"
+    verdict, detail, kinds, *_ = examined.conclusion
+    assert verdict == proof.CURED, f"{detail}\n{story(unpatched)}\n{story(patched)}"
     # Where the import itself fails, no run is healthy.
     acts_on_import = any(isinstance(hook, AroundImport) for hook in patch.hooks)
     assert not detail or acts_on_import or unpatched[0].case == START_UP, detail
@@ -77,7 +77,9 @@ def check_cured(examined):
 
 def check_unaffected(examined, where):
     patch = examined.record.patch
-    assert examined.finding.verdict == judge.UNAFFECTED, story(examined.unpatched)
+    assert examined.conclusion.verdict in (proof.UNAFFECTED, proof.ABSENT), story(
+        examined.unpatched
+    )
     if examined.recognised:  # the faulty code, with no neighbour to set it off
         release = release_of(examined.record.versions(where)[patch.library])
         ranges = [span for ranges in patch.affects.alternatives for span in ranges]

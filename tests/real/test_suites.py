@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.real.support import all_right, on, story
+from tests.real.support import all_right, assert_passes, on
 from tools.grid.suite import suites
-from trainfix.core.faults import known_faults
 from trainfix.repros.kit.judge import faults
 
 SUITES = suites()
@@ -22,17 +21,7 @@ SLICES = [
 def test_a_slice_is_right_and_unharmed(name, release, every):
     runs = SUITES[name].run_every_mode(release, every=every)
     assert faults(runs[0]), "the slice meets no bug, and so shows nothing"
-    failed = [
-        (kind, outcome) for kind, outcome in SUITES[name].findings(release, runs) if kind.isupper()
-    ]
-    assert not failed, (
-        f"{[kind for kind, _ in failed]}\n{story([outcome for _, outcome in failed])}"
-    )
-
-
-def test_an_exempt_case_is_a_fault_that_audit_names():
-    exempt = {exemption.fault for suite in SUITES.values() for exemption in suite.exemptions}
-    assert exempt and exempt <= {fault.id for fault in known_faults()}
+    assert_passes(SUITES[name].remarks(release, runs))
 
 
 @pytest.mark.parametrize("release", [on(SUITES["trainer"].environment("4.48.3"), "4.48.3")])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.real.support import all_right, on, reproduce
+from tests.real.support import all_right, assert_unchanged, on, reproduce
 from tools.stacks.environment import Environment
 
 
@@ -37,5 +37,4 @@ def test_right_and_unchanged_where_healthy(environment, cases, patches):
     healthy = [outcome for outcome in patched if outcome.healthy]
     unpatched = reproduce(environment, module, cases=[outcome.case for outcome in healthy])
     all_right(unpatched)
-    assert [outcome.results for outcome in healthy] == [outcome.results for outcome in unpatched]
-    assert not [outcome.case for outcome in healthy if "corrected this run" in outcome.output]
+    assert_unchanged(unpatched, healthy)

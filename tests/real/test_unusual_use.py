@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.real.support import all_right, on, reproduce, story
+from tests.real.support import all_right, assert_unchanged, on, reproduce
 from tools.stacks.environment import Environment
 
 
@@ -35,9 +35,4 @@ def test_right_with_every_default_patch_and_unchanged_where_healthy(environment,
     if not healthy:
         return
     unpatched = reproduce(environment, module, cases=[outcome.case for outcome in healthy])
-    all_right(unpatched)
-    assert len(unpatched) == len(healthy), story(unpatched)
-    for before, after in zip(unpatched, healthy):
-        assert None not in after.results, f"{after.case} returns no digest"
-        assert after.results == before.results, after.case
-        assert "corrected this run" not in after.output, (after.case, after.triggered)
+    assert_unchanged(unpatched, healthy)

@@ -2,7 +2,7 @@
 
 import copy
 
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Reproducer, require
 
 MODEL = "distilbert/distilgpt2"
@@ -20,7 +20,7 @@ loaded = {}
 
 
 def prepare():
-    _start.prepare()
+    startup.prepare()
     import torch
     from accelerate import DistributedType, PartialState
     from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer  # noqa: F401
@@ -85,7 +85,7 @@ def distance(first, second):
 
 @repro.case("distilgpt2", ranks=RANKS, seconds=900)
 def fine_tune(rank):
-    _start.join(rank)
+    startup.join(rank)
     start, rows = loaded["model"], loaded["rows"]
     got = copy.deepcopy(start)
     with_trainer(got, rows, rank.scratch)

@@ -7,17 +7,18 @@ import torch
 
 from trainfix import TrainfixError
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, Wrong, releases, require
 
 STEPS, CLIP_NORM = 2, 0.05
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 RECENT = releases("deepspeed", since="0.14.4")
 
 
 def layers_with(frozen):
-    layers = [training.Layer(seed) for seed in range(4)]
+    layers = [models.Layer(seed) for seed in range(4)]
     for number, layer in enumerate(layers):
         layer.weight.requires_grad_(number not in frozen)
         layer.weight.is_odd = number % 2
@@ -40,8 +41,8 @@ def clipped_step(model, optimizer):
 
 
 def config(stage, **fields):
-    setup = STOCK._replace(stage=stage, **fields)
-    return {**_engine.config_of(setup), "gradient_clipping": CLIP_NORM}
+    job = STOCK._replace(stage=stage, **fields)
+    return {**driver.config_of(job), "gradient_clipping": CLIP_NORM}
 
 
 def require_alike(ours, plain, tolerance=2e-4):
@@ -54,19 +55,19 @@ def require_alike(ours, plain, tolerance=2e-4):
 
 def pipeline(rank, frozen, empty_on=(), tolerance=2e-4, precision="fp32"):
     """Layers 0 and 1 are on the first stage. `empty_on` leave frozen ones out of their groups."""
-    deepspeed, loss = _start.join(rank), torch.nn.MSELoss()
+    deepspeed, loss = startup.join(rank), torch.nn.MSELoss()
     layers, plain = layers_with(frozen), torch.nn.Sequential(*layers_with(frozen))
     model = deepspeed.PipelineModule(layers, num_stages=2, loss_fn=loss, partition_method="uniform")
     optimizer = optimizer_of(model.parameters(), model.stage_id in empty_on)
     settings = config(1, precision=precision)
     if precision != "fp32":
         settings["pipeline"] = {"grad_partitioned": False, "pipe_partitioned": False}
-    engine = _start.initialize(model, settings, optimizer=optimizer)
+    engine = startup.initialize(model, settings, optimizer=optimizer)
     replicas, plain_optimizer = rank.world_size // 2, optimizer_of(plain.parameters())
     rank.must_end_within(60)
     for step in range(STEPS):
-        engine.train_batch(iter([tuple(training.batch(step, engine.grid.get_data_parallel_id()))]))
-        for inputs, targets in (training.batch(step, number) for number in range(replicas)):
+        engine.train_batch(iter([tuple(models.batch(step, engine.grid.get_data_parallel_id()))]))
+        for inputs, targets in (models.batch(step, number) for number in range(replicas)):
             (loss(plain(inputs), targets) / replicas).backward()
         clipped_step(plain, plain_optimizer)
     mine = slice(2 * model.stage_id, 2 * model.stage_id + 2)
@@ -108,7 +109,7 @@ class TwoShards:
 
 def tensor_parallel(rank, offload):
     """Each rank holds two layers, and the model's loss is the sum of the two pairs'."""
-    _start.join(rank)
+    startup.join(rank)
     layers, plain = layers_with({2}), torch.nn.Sequential(*layers_with({2}))
     mine = slice(2 * rank.number, 2 * rank.number + 2)
     model = torch.nn.Sequential(*layers[mine])
@@ -116,10 +117,10 @@ def tensor_parallel(rank, offload):
         weight.model_parallel = True
     settings = config(2, offload=offload)
     optimizer, plain_optimizer = optimizer_of(model.parameters()), optimizer_of(plain.parameters())
-    engine = _start.initialize(model, settings, optimizer=optimizer, mpu=TwoShards(rank))
+    engine = startup.initialize(model, settings, optimizer=optimizer, mpu=TwoShards(rank))
     rank.must_end_within(60)
     for step in range(STEPS):
-        inputs = training.batch(step, 0)[0]
+        inputs = models.batch(step, 0)[0]
         engine.backward(engine(inputs).pow(2).mean())
         engine.step()
         sum(half(inputs).pow(2).mean() for half in (plain[:2], plain[2:])).backward()
@@ -135,7 +136,7 @@ repro.case("tensor parallel, offloaded", ranks=2, when=RECENT)(
 
 def uneven_shards(rank, stage, experts=False, **zero):
     """The second rank's even group is empty. With `experts`, each rank also has one of those."""
-    _start.join(rank)
+    startup.join(rank)
     model = torch.nn.Sequential(*layers_with(())[2 * rank.number : 2 * rank.number + 2])
     for weight in model.parameters():
         weight.model_parallel, weight.is_odd = True, weight.is_odd or rank.number
@@ -143,15 +144,15 @@ def uneven_shards(rank, stage, experts=False, **zero):
     if experts:
         from deepspeed.moe import layer, utils
 
-        model[0].unused = layer.MoE(training.WIDTH, training.Layer(seed=7), num_experts=1)
+        model[0].unused = layer.MoE(models.WIDTH, models.Layer(seed=7), num_experts=1)
         group = {"params": list(model[0].unused.parameters()), "name": "experts"}
         for split in utils.split_params_into_different_moe_groups_for_optimizer(group):
             optimizer.add_param_group(split)
     settings = config(stage)
     settings["zero_optimization"].update(zero)
-    engine = _start.initialize(model, settings, optimizer=optimizer, mpu=TwoShards(rank))
+    engine = startup.initialize(model, settings, optimizer=optimizer, mpu=TwoShards(rank))
     rank.must_end_within(60)
-    engine.backward(engine(training.batch(0, 0)[0]).pow(2).mean())
+    engine.backward(engine(models.batch(0, 0)[0]).pow(2).mean())
     return engine
 
 
@@ -182,7 +183,7 @@ repro.case("clipped experts refuse only the step", ranks=2, when=MIXES_EXPERTS_A
 def even_pieces(rank):
     engine = uneven_shards(rank, stage=3, sub_group_size=1)
     engine.step()
-    return training.digest(_start.full_weights(engine.module))
+    return training.digest(startup.full_weights(engine.module))
 
 
 @repro.case("experts frozen on one rank are refused", ranks=2, when=RECENT)
@@ -190,13 +191,13 @@ def some_experts_frozen(rank):
     from deepspeed.moe.layer import MoE
     from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer as split
 
-    _start.join(rank)
-    model = MoE(training.WIDTH, training.Layer(seed=7), num_experts=2, ep_size=2)
+    startup.join(rank)
+    model = MoE(models.WIDTH, models.Layer(seed=7), num_experts=2, ep_size=2)
     model.deepspeed_moe.experts.requires_grad_(rank.number == 1)
     optimizer = torch.optim.SGD(split({"params": list(model.parameters()), "name": "all"}), lr=1)
     rank.must_end_within(60)
     try:
-        _start.initialize(model, config(1), optimizer=optimizer)
+        startup.initialize(model, config(1), optimizer=optimizer)
     except TrainfixError as refusal:
         require("only some experts" in str(refusal), f"another error: {refusal}")
         return

@@ -17,8 +17,8 @@ from typing import Any, Callable
 import torch
 
 import trainfix
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit import runner
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 
@@ -37,18 +37,18 @@ def new_step(rank: Rank, model: Any, sharding: str) -> Callable[[], None]:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
-        training.join_ranks(rank)
+        join_ranks(rank)
         mesh = init_device_mesh("cpu", (rank.world_size,))
         for module in (*model, model):
             fully_shard(module, mesh=mesh)
     optimizer: Any = torch.optim.AdamW(model.parameters(), lr=1e-5)
     backward: Any = torch.Tensor.backward
     if sharding != "FSDP2":
-        _start.join(rank)
+        startup.join(rank)
         zero = {"stage": int(sharding[-1]), "reduce_bucket_size": 200_000, "overlap_comm": False}
         zero["stage3_param_persistence_threshold"] = 0
         config = {"train_micro_batch_size_per_gpu": ROWS, "zero_optimization": zero}
-        model = optimizer = _start.initialize(model, config, optimizer=optimizer)
+        model = optimizer = startup.initialize(model, config, optimizer=optimizer)
         backward = model.backward
 
     def step() -> None:
@@ -86,7 +86,7 @@ def measure(rank: Rank, patch: str, sharding: str) -> str:
     return f"{statistics.median(ratios[3:]):.3f}x" + memory * (sharding == "ZeRO-2")
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 for _patch, _shardings in COSTS.items():
     for _sharding in _shardings:
         repro.case(f"{_patch} under {_sharding}", ranks=2, seconds=600)(

@@ -16,14 +16,14 @@ import torch
 
 import trainfix  # TRAINFIX_DEFAULTS says whether it patches
 from tools.benchmarks.measuring import Timed, peak_megabytes, timed
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Rank
 
 START_OVER = 3  # an exit code
 
 
 def new_step(stage: int, accumulation: int, scratch: Path) -> Timed:
-    deepspeed = _start.join(Rank(0, 1, scratch))
+    deepspeed = startup.join(Rank(0, 1, scratch))
     torch.manual_seed(0)
     model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(100)))
     for layer in model:  # so that gradients neither fade into slow denormals nor overflow
@@ -71,7 +71,7 @@ def main() -> None:
     os.environ.update(
         RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="1"
     )
-    _start.prepare()
+    startup.prepare()
     stage, accumulation = map(int, sys.argv[1:])
     status = START_OVER if orders.readline() else 0
     while status == START_OVER:

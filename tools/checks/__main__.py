@@ -4,7 +4,8 @@ python dev.py checks bugs [ID...]      each silent bug's reproducer, without its
 python dev.py checks GRID RELEASE      a grid with every patch that it needs; `zero` is ZeRO's
 
 A bug is `named` with its patch, only `flagged`, `missed`, or `stepless` if its reproducer takes no
-optimizer step. Each finding on a run that matches plain PyTorch is printed too.
+optimizer step. Each finding on a run that matches plain PyTorch is an alarm, and the exit
+code is then 1.
 """
 
 from __future__ import annotations
@@ -21,18 +22,21 @@ from tools.grid.suite import suites
 from tools.stacks.environment import Environment
 from trainfix.checking.rules.job import Finding
 from trainfix.core.declaration import SILENT
-from trainfix.repros.kit.judge import CURED
 from trainfix.repros.kit.outcome import RIGHT
+from trainfix.repros.kit.proof import CURED
 
 
-def _tell_alarms(title: str, run: Checked) -> None:
+def _tell_alarms(title: str, run: Checked) -> int:
+    """Print and count the findings on runs that are right, and the errors of `check` itself."""
+    lines = []
     for outcome, verdict in run:
-        for finding in verdict.findings if outcome.verdict == RIGHT else ():
-            print(
-                f"ALARM {title}: {outcome.case}: {finding.kind}:", finding.what, finding.weights[:2]
-            )
+        for found in verdict.findings if outcome.verdict == RIGHT else ():
+            what = f"{found.kind}: {found.what} {found.weights[:2]}"
+            lines += [f"ALARM {title}: {outcome.case}: {what}"]
         if "fault of its own" in verdict.trouble:
-            print(f"FAULT {title}: {outcome.case}: {verdict.trouble}")
+            lines += [f"ERROR {title}: {outcome.case}: {verdict.trouble}"]
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    return len(lines)
 
 
 def _findings(run: Checked, wanted: str) -> list[Finding]:
@@ -42,14 +46,15 @@ def _findings(run: Checked, wanted: str) -> list[Finding]:
 
 
 def _where_silent(record: Record) -> Environment | None:
-    places = [*record.ci, *record.findings]
-    found = ((place, record.findings.get(place)) for place in places)
+    places = [*record.ci, *record.conclusions]
+    found = ((place, record.conclusions.get(place)) for place in places)
     return next(
         (where for where, f in found if f and f.verdict == CURED and SILENT in f.unpatched), None
     )
 
 
-def bugs(ids: Sequence[str], patched: bool) -> None:
+def bugs(ids: Sequence[str], patched: bool) -> int:
+    alarms = 0
     counts: collections.Counter[str] = collections.Counter()
     for patch_id in ids or [
         patch_id for patch_id in INDEX.ids if SILENT in INDEX.load(patch_id).symptoms
@@ -71,17 +76,20 @@ def bugs(ids: Sequence[str], patched: bool) -> None:
         counts[result] += 1
         kinds = " ".join(sorted({finding.kind for finding in found}))
         print(f"{result} {patch_id}: {kinds}")
-        _tell_alarms(f"{patch_id}, unpatched", before)
+        _tell_alarms(f"{patch_id}, unpatched", before)  # a right case may still meet the bug
         if patched:
-            _tell_alarms(patch_id, checked(where, module, patches=[patch_id], defaults=True))
+            alarms += _tell_alarms(
+                patch_id, checked(where, module, patches=[patch_id], defaults=True)
+            )
         sys.stdout.flush()
     print(
         f"{counts.total()} silent bugs:", ", ".join(f"{n} {result}" for result, n in counts.items())
     )
+    return alarms
 
 
-def tell_grid(release: str, run: Checked) -> None:
-    _tell_alarms(release, run)
+def tell_grid(release: str, run: Checked) -> int:
+    alarms = _tell_alarms(release, run)
     for outcome, verdict in run:
         if outcome.verdict not in (RIGHT, SILENT) or (
             outcome.verdict == SILENT and not verdict.findings
@@ -95,9 +103,10 @@ def tell_grid(release: str, run: Checked) -> None:
         )
         found = sum(bool(verdict.findings) for verdict in verdicts)
         print(f"{len(verdicts)} {wanted}: {found} with a finding, {held} whose gradient rule held")
+    return alarms
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python dev.py checks", description=__doc__)
     parser.add_argument("what", choices=["bugs", "zero", *sorted(suites())])
     parser.add_argument("names", nargs="*", metavar="ID or RELEASE")
@@ -107,13 +116,15 @@ def main() -> None:
     parser.add_argument("--unpatched", action="store_true", help="only without the patches")
     options = parser.parse_args()
     if options.what == "bugs":
-        bugs(options.names, not options.unpatched)
-    elif not options.names:
+        return int(bugs(options.names, not options.unpatched) > 0)
+    if not options.names:
         parser.error("a grid needs a release")
-    else:
-        for release in options.names:
-            tell_grid(release, grid(options.what, release, options.every, options.unpatched))
+    alarms = [
+        tell_grid(release, grid(options.what, release, options.every, options.unpatched))
+        for release in options.names
+    ]
+    return int(any(alarms))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tools.grid.suite import CLAIM, Suite
+from tools.grid.suite import Remark, Suite
 from tools.stacks.environment import Environment
-from trainfix.repros.kit.outcome import RIGHT, SILENT, Outcome, Run
-from trainfix.repros.kit.supervisor import OUTPUT_BYTES
+from trainfix.repros.kit.judge import Effect, faults
+from trainfix.repros.kit.outcome import Outcome, Run
 
 # The ends of a job's cases. The first shows that the job's reference is right.
 CONTROL, ACCUMULATED, CLIPPED = "one batch", "accumulated", "accumulated and clipped"
-NOT_CURED = "not cured"
 VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
     "HF_HUB_OFFLINE": "1",
@@ -33,37 +32,19 @@ class Program(Suite):
     def environment(self, release: str) -> Environment:
         return Environment.parse(self.where)
 
-    def findings(self, release: str, runs: Sequence[Run]) -> Iterator[tuple[str, Outcome]]:
-        """A finding in capitals fails the check."""
-        unpatched = {outcome.case: outcome for outcome in runs[0]}
-        for patched in runs[1]:
-            unclipped = unpatched.get(patched.case.replace(CLIPPED, ACCUMULATED))
-            kind = _finding(unpatched.get(patched.case), patched, unclipped)
-            if kind == NOT_CURED and patched.case.endswith(CONTROL):
-                yield "UNEXPLAINED", patched
-            elif kind:
-                yield kind, patched
+    def remarks(self, release: str, runs: Sequence[Run], is_whole: bool = False) -> list[Remark]:
+        """A program's own bug may stay, but the reference must be met where nothing accumulates."""
+        return [
+            remark._replace(fails=remark.outcome.case.endswith(CONTROL))
+            if remark.kind == str(Effect.STILL_WRONG)
+            else remark
+            for remark in super().remarks(release, runs, is_whole)
+        ]
 
-
-def _finding(before: Outcome | None, after: Outcome, unclipped: Outcome | None) -> str:
-    verdict = before.verdict if before else None
-    # Where the output was cut short, the claim may have been in the lost part.
-    is_cut = len(after.output.encode()) >= OUTPUT_BYTES
-    claims = CLAIM in after.output or (is_cut and bool(after.triggered))
-    if after.verdict == RIGHT:
-        # Clipping hides a factor, whose correction still changes the last bits.
-        if before is None or verdict != RIGHT or (unclipped and unclipped.verdict != RIGHT):
-            return ""
-        if after.results != before.results:
-            return "HARMED"
-        return "FALSELY CLAIMED" if claims else ""
-    if verdict == RIGHT:
-        return "HARMED"
-    if after.verdict != SILENT:
-        return "DOES NOT RUN"
-    if verdict != SILENT:
-        return "CRASH HIDDEN"
-    return "FALSELY CLAIMED" if claims else NOT_CURED
+    def _hides_its_bug(self, outcome: Outcome, unpatched: Run) -> bool:
+        """Clipping hides a factor, whose correction still changes the last bits."""
+        unclipped = outcome.case.replace(CLIPPED, ACCUMULATED)
+        return any(fault.case == unclipped for fault in faults(unpatched))
 
 
 def _program(module: str, *where: str) -> Program:

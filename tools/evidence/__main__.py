@@ -29,8 +29,10 @@ def prove(options: argparse.Namespace) -> int:
     is_well = _sweep(records, options)
     for record in records:
         for where in record.ci:
-            if where in record.findings and record.findings[where].verdict in SHOWS_NOTHING:
-                print(f"{record.patch.id} did not run on {where}: {record.findings[where].detail}")
+            if where in record.conclusions and record.conclusions[where].verdict in SHOWS_NOTHING:
+                print(
+                    f"{record.patch.id} did not run on {where}: {record.conclusions[where].detail}"
+                )
                 is_well = False
     return int(not is_well)
 
@@ -86,6 +88,8 @@ def arguments() -> argparse.Namespace:
         for flag, places, meaning in (
             ("--all", plan.everywhere, "every release, and not only the edges and samples"),
             ("--edges", plan.at_edges, "no samples"),
+            ("--gpus", plan.on_gpus, "only an affected release, on simulated GPUs"),
+            ("--ci", lambda record: record.ci[:1], "only the release that CI runs"),
         ):
             own.add_argument(flag, dest="places", action="store_const", const=places, help=meaning)
         own.add_argument("--again", action="store_true", help="also run what is recorded")

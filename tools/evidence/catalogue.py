@@ -13,7 +13,8 @@ from tools.evidence.records import SHOWS_NOTHING, Record, all_records
 from tools.stacks.declaration import ROOT
 from trainfix.core.faults import known_faults
 from trainfix.core.settings import variable
-from trainfix.repros.kit.judge import CURED, UNAFFECTED
+from trainfix.repros.kit.outcome import CUDA
+from trainfix.repros.kit.proof import CURED
 
 NOTICE = "<!-- Written by `python dev.py catalogue`. Do not edit. -->"
 INDEX_HEAD = f"""\
@@ -24,14 +25,17 @@ INDEX_HEAD = f"""\
 Each library's page describes its patches, and what [the sweep](sweep.md) found on real releases.
 The table counts those runs, each of one patch's reproducer in one environment.
 
-| library | patches | releases run | cured | unaffected | not run | problems |
-|---|---|---|---|---|---|---|"""
+A run that shows nothing is a problem, unless `status` reports that release as not tested.
+
+| library | patches | on simulated GPUs | releases | cured | unaffected | not tested | problems |
+|---|---|---|---|---|---|---|---|"""
 LIBRARY_HEAD = """\
 # Patches for {}
 
 {}
 
-**Run on** gives what [the sweep](../sweep.md) found with today's code, on a CPU.
+**Run on** gives what [the sweep](../sweep.md) found with today's code: on a CPU, unless it says
+[simulated GPUs](../testing.md#simulated-gpus).
 "1.0 to 1.2" stands for every release between the two."""
 FAULTS_HEAD = f"""\
 # Faults that no patch corrects
@@ -77,13 +81,17 @@ def write() -> None:
 
 def _counts(library: str, records: Sequence[Record]) -> str:
     runs = [
-        (record, where, found) for record in records for where, found in record.findings.items()
+        (record, where, found) for record in records for where, found in record.conclusions.items()
     ]
     shown = [run for run in runs if run[2].verdict not in SHOWS_NOTHING]
     releases = {record.versions(where)[library] for record, where, _ in shown}
     verdicts = [found.verdict for record, where, found in shown if record.is_settled(where)]
-    counts = [verdicts.count(CURED), verdicts.count(UNAFFECTED), len(runs) - len(shown)]
-    cells = [len(records), len(releases), *counts, len(shown) - len(verdicts)]
+    untested = sum(record.is_settled(where) for record, where, _ in runs) - len(verdicts)
+    on_gpus = {
+        record for record, _, found in runs if found.verdict == CURED and CUDA in found.devices
+    }
+    counts = [verdicts.count(CURED), len(verdicts) - verdicts.count(CURED), untested]
+    cells = [len(records), len(on_gpus), len(releases), *counts, len(runs) - sum(counts)]
     return _row(f"[{library}](patches/{library}.md)", *(f"{cell:,}" for cell in cells))
 
 
@@ -105,8 +113,9 @@ def _section(record: Record) -> list[str]:
         "Opt-in": not patch.default and f"`{variable(patch.id)}=1`",
         "Upstream": ", ".join(links),
     }
-    if record.findings:
+    if record.conclusions:
         facts["Run on"] = "".join(f"\n  - {run}" for run in summary.lines(record))
+        facts["Uses no GPU"] = record.host_only
         facts["Ends read from source only"] = ", ".join(summary.unreached_ends(record))
     else:
         changed = "its code or its stacks have changed since it was last run"

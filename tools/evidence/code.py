@@ -20,7 +20,7 @@ MACHINERY = ("tools.evidence.inside.worker", "trainfix.core.session", "trainfix.
 # They hold numbers of releases, to which every run is held in any case, and the vocabulary of
 # `audit` and `check`. The package's own file leads to the run's record, which no proof turns on.
 LEFT_OUT = (
-    *("_library.py", "core/defaults.py", "core/conditions.py", "core/finding_kinds.py"),
+    *("_library.py", "core/defaults.py", "core/conditions.py", "core/conclusion_kinds.py"),
     "trainfix/__init__.py",
 )
 

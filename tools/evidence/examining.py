@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from typing import Iterator, NamedTuple, Sequence
 
-from tools.evidence.records import Record, finding_of
+from tools.evidence.records import Record, conclusion_of
 from tools.stacks.cache import BuildError
 from tools.stacks.environment import Environment
 from trainfix.core.gate import parse
-from trainfix.repros.kit.judge import Finding
 from trainfix.repros.kit.outcome import Outcome, Run
+from trainfix.repros.kit.proof import Conclusion
 from trainfix.repros.kit.runner import isolated
 from trainfix.repros.kit.supervisor import Supervisor
 
 
 class Examined(NamedTuple):
     record: Record
-    finding: Finding
+    conclusion: Conclusion
     unpatched: Run
     patched: Run
     digest: str | None  # of the functions that the patch's fingerprint names
@@ -33,11 +33,11 @@ def examine(where: Environment, records: Sequence[Record]) -> Iterator[Examined]
             [where.python, "-m", "tools.evidence.inside.worker", str(worker.folder), *by_id]
         )
         for event in worker.events(math.inf):  # it limits the time of each run itself
-            record, (finding, *runs) = by_id[event["id"]], event["proof"]
+            record, (conclusion, *runs) = by_id[event["id"]], event["runs"]
             _require_versions(event["versions"], record.versions(where))
             unpatched, patched = ([Outcome(*outcome) for outcome in run] for run in runs)
             evidence = event["digest"], event["recognised"]
-            yield Examined(record, finding_of(*finding), unpatched, patched, *evidence)
+            yield Examined(record, conclusion_of(*conclusion), unpatched, patched, *evidence)
         if any(worker.exits.values()):
             raise BuildError(f"its worker {worker.ending()}\n{worker.output[-2000:]}")
 

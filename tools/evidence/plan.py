@@ -7,12 +7,29 @@ import itertools
 from packaging.version import Version
 
 from tools.evidence.records import SHOWS_NOTHING, Record
-from tools.stacks.environment import Environment
-from trainfix.repros.kit.judge import UNAFFECTED, UNSEEN
+from tools.stacks.environment import GPUS, Environment
+from trainfix.core.gate import Placement
+from trainfix.repros.kit.proof import ABSENT, UNAFFECTED, UNSEEN
 
 
 def at_edges(record: Record) -> list[Environment]:
-    """Those that the record names, both sides of each bound, and the newest if the bug is open."""
+    """Both sides of each bound, the newest if the bug is open, and a run on simulated GPUs."""
+    places = _named_or_at_a_bound(record)
+    return [*places, *_on_gpus(record, places)]
+
+
+def on_gpus(record: Record) -> list[Environment]:
+    """An affected release with simulated GPUs, if one runs on a torch that can take them."""
+    return _on_gpus(record, _named_or_at_a_bound(record))
+
+
+def _on_gpus(record: Record, places: list[Environment]) -> list[Environment]:
+    affected = [where for where in places if record.placement(where) is Placement.INSIDE]
+    named = [where for where in affected if where.standin == GPUS]
+    return (named or list(filter(None, map(Environment.on_gpus, affected))))[:1]
+
+
+def _named_or_at_a_bound(record: Record) -> list[Environment]:
     releases = record.releases.runnable
     ranges = itertools.chain(*record.patch.affects.alternatives)
     own = [span for span in ranges if span.package == record.patch.library]
@@ -37,7 +54,7 @@ def midpoints(record: Record) -> list[Environment]:
     releases, found = record.releases.runnable, []
     for before, after in _changes(record):
         between = map(record.environment, releases[releases.index(before) : releases.index(after)])
-        left = [where for where in between if where not in record.findings]
+        left = [where for where in between if where not in record.conclusions]
         found += left[len(left) // 2 :][:1]
     return found
 
@@ -60,11 +77,11 @@ def _changes(record: Record) -> list[tuple[str, str]]:
 def _shows_the_bug(record: Record) -> dict[str, bool]:
     """By release, oldest first, for those whose run can tell."""
     runs = (
-        (release, record.findings.get(record.environment(release)))
+        (release, record.conclusions.get(record.environment(release)))
         for release in record.releases.runnable
     )
     return {
-        release: finding.verdict not in (UNAFFECTED, UNSEEN)
-        for release, finding in runs
-        if finding and finding.verdict not in SHOWS_NOTHING
+        release: conclusion.verdict not in (UNAFFECTED, ABSENT, UNSEEN)
+        for release, conclusion in runs
+        if conclusion and conclusion.verdict not in SHOWS_NOTHING
     }

@@ -6,18 +6,20 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 from tools.evidence.code import INDEX, digest_of, digest_of_standin
 from tools.evidence.releases import distribution, releases_of
 from tools.stacks.declaration import EVIDENCE, read_toml
-from tools.stacks.environment import Environment
-from trainfix.core.gate import Placement
-from trainfix.repros.kit.judge import BROKEN, CURED, NOT_RUN, UNAFFECTED, Finding
+from tools.stacks.environment import GPUS, Environment
+from trainfix.core.gate import Placement, release_of, releases
+from trainfix.repros.kit.outcome import CUDA
+from trainfix.repros.kit.proof import ABSENT, BROKEN, CURED, NOT_RUN, UNAFFECTED, Conclusion
 
 DIVIDER = "# `python dev.py prove` writes what follows.\n"
+_UNUSED_GPUS = "its reproducer leaves the GPUs unused: put it on them, or say why in `host_only`"
 SHOWS_NOTHING = (NOT_RUN, BROKEN)
-_SUITS = {Placement.INSIDE: CURED, Placement.OUTSIDE: UNAFFECTED}
+_SUITS = {Placement.INSIDE: (CURED,), Placement.OUTSIDE: (UNAFFECTED, ABSENT)}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Stored:
     also: list[str] = field(default_factory=list)
     # Pins, or a stand-in, that the reproducer needs beside each release of the library.
     adding: list[str] = field(default_factory=list)
+    # Why the cases that meet the bug put nothing on a GPU, if they do not.
+    host_only: str = ""
     code: str = ""
     stacks: dict[str, list[str]] = field(default_factory=dict)
     standins: dict[str, str] = field(default_factory=dict)
@@ -34,7 +38,7 @@ class Stored:
 
 
 class Record:
-    """`findings` holds only the runs that were made with today's code, on today's stacks."""
+    """`conclusions` holds only the runs that were made with today's code, on today's stacks."""
 
     def __init__(self, patch_id: str) -> None:
         self.patch = INDEX.load(patch_id)
@@ -42,21 +46,22 @@ class Record:
         self.path = path_of(patch_id)
         self.code = digest_of(patch_id)
         stored = self._stored = read_toml(self.path, Stored)
+        self.host_only = stored.host_only
         self.ci = [self.environment(where) for where in stored.ci]
         self.also = [self.environment(spelled) for spelled in stored.also]
         recorded = {
-            Environment.parse(where): finding_of(**{k: v for k, v in run.items() if k != "on"})
+            Environment.parse(where): conclusion_of(**{k: v for k, v in run.items() if k != "on"})
             for run in stored.runs
             for where in run["on"]
         }
-        self.findings = {
-            where: finding
-            for where, finding in recorded.items()
+        self.conclusions = {
+            where: conclusion
+            for where, conclusion in recorded.items()
             if stored.code == self.code
             and stored.stacks.get(where.stack) == self._held(where)
             and stored.standins.get(where.standin) == _standin_of(where)
         }
-        self.is_outdated = bool(recorded) and not self.findings
+        self.is_outdated = bool(recorded) and not self.conclusions
 
     def environment(self, spelled: str) -> Environment:
         if spelled[:1].isdigit():
@@ -73,25 +78,59 @@ class Record:
         return self.patch.affects.place(self.versions(where))
 
     def is_settled(self, where: Environment) -> bool:
-        """Whether it was run there, with a verdict that suits the gate."""
-        suitable = (_SUITS.get(self.placement(where)), *SHOWS_NOTHING)
-        return where in self.findings and self.findings[where].verdict in suitable
+        """Whether it was run there, with a verdict that suits the gate.
 
-    def by_finding(self) -> dict[Finding, list[Environment]]:
-        groups: dict[Finding, list[Environment]] = {}
-        for where in sorted(self.findings, key=in_release_order):
-            groups.setdefault(self.findings[where], []).append(where)
+        A run that shows nothing settles only a release that users are told was not tested.
+        """
+        found, suitable = self.conclusions.get(where), _SUITS.get(self.placement(where), ())
+        if found is None or found.verdict in SHOWS_NOTHING:
+            return found is not None and self.patch.affects.is_untested(self.versions(where))
+        return found.verdict in suitable
+
+    def gaps(self) -> Iterator[str]:
+        """What the declaration claims, and the runs taken together do not bear out."""
+        cured = {
+            where: found for where, found in self.conclusions.items() if found.verdict == CURED
+        }
+        shown = {symptom for found in cured.values() for symptom in found.unpatched}
+        if shown != set(self.patch.symptoms):
+            yield f"it declares {list(self.patch.symptoms)}, and its runs show {sorted(shown)}"
+        simulated = [found for where, found in cured.items() if where.standin == GPUS]
+        is_on_gpus = any(CUDA in found.devices for found in simulated)
+        if simulated and is_on_gpus == bool(self.host_only):
+            yield "it uses a GPU, so remove `host_only`" if is_on_gpus else _UNUSED_GPUS
+        if not self._has_a_known_start():
+            yield "no run shows where the bug starts: give `untested_since`, or run an older one"
+
+    def _has_a_known_start(self) -> bool:
+        library, alternatives = self.patch.library, self.patch.affects.alternatives
+        own = [span for ranges in alternatives for span in ranges if span.package == library]
+        first = min(own, key=lambda span: release_of(span.since or "0"))
+        if not first.since or first.untested_since:
+            return True
+        older = releases(library, fixed=first.since)
+        return any(
+            found.verdict in (UNAFFECTED, ABSENT) and older.covers(self.versions(where))
+            for where, found in self.conclusions.items()
+        )
+
+    def by_conclusion(self) -> dict[Conclusion, list[Environment]]:
+        groups: dict[Conclusion, list[Environment]] = {}
+        for where in sorted(self.conclusions, key=in_release_order):
+            groups.setdefault(self.conclusions[where], []).append(where)
         return groups
 
     def save(self) -> None:
-        """A line for each finding, so that a diff shows what changed. Never half written."""
-        stacks = {where.stack: self._held(where) for where in self.findings}
+        """A line for each conclusion, so that a diff shows what changed. Never half written."""
+        stacks = {where.stack: self._held(where) for where in self.conclusions}
         runs = [
-            _inline({**finding._asdict(), "on": list(map(str, places))})
-            for finding, places in self.by_finding().items()
+            _inline({**conclusion._asdict(), "on": list(map(str, places))})
+            for conclusion, places in self.by_conclusion().items()
         ]
         lines = [f'code = "{self.code}"', f"stacks = {_inline(dict(sorted(stacks.items())))}"]
-        standins = {where.standin: _standin_of(where) for where in self.findings if where.standin}
+        standins = {
+            where.standin: _standin_of(where) for where in self.conclusions if where.standin
+        }
         lines += [f"standins = {_inline(dict(sorted(standins.items())))}"] if standins else []
         lines += ["runs = [", *(f"    {run}," for run in runs), "]", ""]
         by_hand = self.path.read_text(encoding="utf-8").partition(DIVIDER)[0].rstrip()
@@ -111,11 +150,15 @@ def all_records() -> list[Record]:
     return [Record(patch_id) for patch_id in INDEX.ids]
 
 
-def finding_of(verdict: str, detail: str = "", unpatched: Any = (), beside: Any = ()) -> Finding:
+def conclusion_of(
+    verdict: str, detail: str = "", unpatched: Any = (), beside: Any = (), devices: Any = ()
+) -> Conclusion:
     """The detail loses what is particular to a machine, and what TOML would have to escape."""
     printable = re.sub(r"[^ -~]+", " ", detail)
     without_folders = re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", printable)
-    return Finding(verdict, without_folders[:200], tuple(unpatched), tuple(beside))
+    return Conclusion(
+        verdict, without_folders[:200], tuple(unpatched), tuple(beside), tuple(devices)
+    )
 
 
 def in_release_order(named: object) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Put one patch's findings into words, for the catalogue."""
+"""Put one patch's conclusions into words, for the catalogue."""
 
 from __future__ import annotations
 
@@ -8,21 +8,23 @@ from typing import Iterator, Sequence
 from packaging.version import Version
 
 from tools.evidence.records import SHOWS_NOTHING, Record, in_release_order
-from tools.stacks.environment import Environment
-from trainfix.repros.kit.judge import CURED, NO_CONTROL, NOT_RUN, UNAFFECTED, Finding
+from tools.stacks.environment import GPUS, Environment
+from trainfix.repros.kit.outcome import CUDA
+from trainfix.repros.kit.proof import ABSENT, CURED, NO_CONTROL, UNAFFECTED, Conclusion
 
-ORDER = (CURED, UNAFFECTED)
+ORDER = (CURED, UNAFFECTED, ABSENT)
 
 
 def lines(record: Record) -> Iterator[str]:
     """A line for each outcome, with the releases that gave it."""
     groups: dict[tuple[int, str], list[Environment]] = {}
-    for where, finding in record.findings.items():
+    for where, conclusion in record.conclusions.items():
         # There the reproducer cannot run, or its stand-in for hardware hides the bug.
         untested = record.patch.affects.is_untested(record.versions(where))
-        if not (untested and finding.verdict in (UNAFFECTED, *SHOWS_NOTHING)):
-            rank = ORDER.index(finding.verdict) if finding.verdict in ORDER else len(ORDER)
-            groups.setdefault((rank, _label(finding)), []).append(where)
+        if not (untested and conclusion.verdict in (UNAFFECTED, *SHOWS_NOTHING)):
+            rank = ORDER.index(conclusion.verdict) if conclusion.verdict in ORDER else len(ORDER)
+            on = " on simulated GPUs" * (where.standin == GPUS and CUDA in conclusion.devices)
+            groups.setdefault((rank, _label(conclusion, on)), []).append(where)
     for (_, label), places in sorted(groups.items()):
         yield f"{label}: {_releases(record, places)}"
 
@@ -30,7 +32,7 @@ def lines(record: Record) -> Iterator[str]:
 def unreached_ends(record: Record) -> list[str]:
     """The bounds in its gate that name a release on which no case ran."""
     shown = [
-        where for where, finding in record.findings.items() if finding.verdict not in SHOWS_NOTHING
+        where for where, found in record.conclusions.items() if found.verdict not in SHOWS_NOTHING
     ]
     bounds = {
         (span.package, bound)
@@ -45,12 +47,13 @@ def unreached_ends(record: Record) -> list[str]:
     ]
 
 
-def _label(finding: Finding) -> str:
-    if finding.verdict in SHOWS_NOTHING:
-        return f"*{NOT_RUN}*, as the reproducer cannot work there"
-    faults = " or ".join(finding.unpatched)
-    label = f"*{faults}, and {finding.verdict}*" if faults else f"*{finding.verdict}*"
-    return f"{label}, with no healthy run to compare" if finding.detail == NO_CONTROL else label
+def _label(conclusion: Conclusion, on: str) -> str:
+    if conclusion.verdict in SHOWS_NOTHING:
+        return f"*{conclusion.verdict}*"
+    faults = " or ".join(conclusion.unpatched)
+    label = f"*{faults}, and {conclusion.verdict}*" if faults else f"*{conclusion.verdict}*"
+    no_control = ", with no healthy run to compare" * (conclusion.detail == NO_CONTROL)
+    return f"{label}{on}{no_control}"
 
 
 def _releases(record: Record, places: Sequence[Environment]) -> str:

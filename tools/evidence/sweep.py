@@ -14,7 +14,7 @@ from tools.evidence.examining import Examined, examine
 from tools.evidence.records import Record
 from tools.stacks.cache import BuildError
 from tools.stacks.environment import Environment
-from trainfix.repros.kit.judge import CURED
+from trainfix.repros.kit.proof import CURED
 
 Places = Callable[[Record], Iterable[Environment]]
 
@@ -72,9 +72,9 @@ class Sweep:
         record = examined.record
         if digest_of(record.patch.id) != record.code:
             raise BuildError(f"the code of {record.patch.id} changed while it ran")
-        record.findings[where] = examined.finding
+        record.conclusions[where] = examined.conclusion
         record.save()
-        unrecognised = examined.finding.verdict == CURED and not examined.recognised
+        unrecognised = examined.conclusion.verdict == CURED and not examined.recognised
         if unrecognised and examined.digest and where in plan.at_edges(record):
             self._unlisted_digests[record.patch.id].add(examined.digest)
 
@@ -82,14 +82,18 @@ class Sweep:
         counts: collections.Counter[str] = collections.Counter()
         is_well = not self._stopped
         for record in self._records:
-            counts.update(finding.verdict for finding in record.findings.values())
-            problems = [where for where in record.findings if not record.is_settled(where)]
+            counts.update(conclusion.verdict for conclusion in record.conclusions.values())
+            problems = [where for where in record.conclusions if not record.is_settled(where)]
             for where in problems:
-                verdict, detail, *_ = record.findings[where]
+                verdict, detail, *_ = record.conclusions[where]
                 print(f"{record.patch.id} on {where}: {verdict}" + (detail and f" ({detail})"))
             if problems:
                 print(f"{record.patch.id}: the bug is {plan.edges_seen(record) or 'not seen'}")
-            is_well &= not problems
+            is_whole = set(plan.at_edges(record)) <= set(record.conclusions)
+            gaps = list(record.gaps()) if is_whole and not problems else []
+            for gap in gaps:
+                print(f"{record.patch.id}: {gap}")
+            is_well &= not problems and not gaps
         for patch_id, digests in sorted(self._unlisted_digests.items()):
             print(f"{patch_id}: its fingerprint lacks the affected digests {sorted(digests)}")
         for where, why in self._stopped.items():

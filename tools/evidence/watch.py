@@ -17,7 +17,7 @@ from tools.stacks.environment import Environment
 from trainfix.core.faults import known_faults
 from trainfix.core.gate import Gate, Placement, parse, release_of
 from trainfix.core.libraries import known_libraries
-from trainfix.repros.kit.judge import CURED
+from trainfix.repros.kit.proof import CURED
 
 OPEN, FIXED, MISFIT, UNKNOWN = "still open", "fixed upstream", "no longer fits", "not run"
 
@@ -45,7 +45,7 @@ def edits_due(library: str, records: Sequence[Record]) -> list[str]:
     for release in newer:
         for examined in _examine_open_bugs(release, open_bugs):
             patch, state = examined.record.patch, _state_of(examined)
-            detail = f" ({examined.finding.detail})" if state in (MISFIT, UNKNOWN) else ""
+            detail = f" ({examined.conclusion.detail})" if state in (MISFIT, UNKNOWN) else ""
             print(f"  {patch.id} on {release}: {state}{detail}", flush=True)
             if state == FIXED:
                 edits.append(f'{patch.id}: replace open_through=NEWEST with fixed="{release}"')
@@ -86,11 +86,11 @@ def _examine_open_bugs(release: str, records: Sequence[Record]) -> Iterator[Exam
 
 
 def _state_of(examined: Examined) -> str:
-    if examined.finding.verdict in SHOWS_NOTHING:
+    if examined.conclusion.verdict in SHOWS_NOTHING:
         return UNKNOWN
-    if not examined.finding.unpatched:
+    if not examined.conclusion.unpatched:
         return FIXED
-    return OPEN if examined.finding.verdict == CURED else MISFIT
+    return OPEN if examined.conclusion.verdict == CURED else MISFIT
 
 
 def _is_open(gate: Gate, library: str) -> bool:

@@ -13,6 +13,7 @@ from tools.grid.running import Stopped
 from tools.grid.suite import MODES, Suite, suites
 from tools.stacks.cache import BuildError
 from tools.stacks.declaration import DataError
+from trainfix.repros.kit.judge import faults
 from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT, SILENT, START_UP, Outcome, Run
 
 
@@ -27,14 +28,14 @@ def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool
     """Print one row of the table, and on stderr what was found. Return whether it passed."""
     runs = suite.run_every_mode(release, options.seed, options.only, options.every)
     print(f"| {release} | {len(runs[-1])} | {' | '.join(map(counts, runs))} |", flush=True)
-    findings = list(suite.findings(release, runs))
-    faults = [(mode, outcome) for mode, run in zip(MODES, runs) for outcome in run]
-    shown = [
-        (mode, outcome) for mode, outcome in faults if options.verbose and outcome.verdict != RIGHT
-    ]
-    for kind, outcome in [*shown, *findings]:
-        _tell(release, kind, outcome, with_output=bool(options.only))
-    return not any(kind.isupper() for kind, _ in findings)
+    is_whole = not options.only and options.every == 1
+    remarks = suite.remarks(release, runs, is_whole)
+    for mode, run in zip(MODES, runs if options.verbose else ()):
+        for outcome in faults(run):
+            _tell(release, mode, outcome, with_output=bool(options.only))
+    for kind, outcome, fails in remarks:
+        _tell(release, kind.upper() if fails else kind, outcome, with_output=bool(options.only))
+    return not any(remark.fails for remark in remarks)
 
 
 def _tell(release: str, kind: str, outcome: Outcome, with_output: bool) -> None:
@@ -52,11 +53,12 @@ def main() -> int | str:
     parser.add_argument("--seed", type=int, default=0, help="another seed gives another cover")
     parser.add_argument("--only", default="", metavar="REGEX", help="these cases, with output")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="each N-th case")
+    parser.add_argument("--gpus", action="store_true", help="on simulated GPUs")
     parser.add_argument("--verbose", action="store_true", help="list the faults of every mode")
     options = parser.parse_args()
     if options.every < 1:
         parser.error("--every takes a number from 1 on")
-    suite = suites()[options.grid]
+    suite = suites()[options.grid].on_gpus() if options.gpus else suites()[options.grid]
     print(f"| {suite.library} | cases | {' | '.join(MODES)} |\n|---|---|---|---|")
     try:
         passed = [

@@ -3,10 +3,10 @@
 import json
 import os
 
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import Reproducer
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 for row in json.loads(os.environ["GRID_SETUPS"]):
-    _engine.add_case(repro, Setup(*row), seconds=float(os.environ["GRID_SECONDS"]))
+    driver.add_case(repro, Job(*row), seconds=float(os.environ["GRID_SECONDS"]))

@@ -8,6 +8,7 @@ import re
 from typing import Any, Callable, Iterable, Sequence
 
 from tools.grid import pairwise
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import Reproducer
 
 
@@ -30,7 +31,11 @@ def add_cases(
     named = {title + name_of(setup): setup for setup in [*(kind(**row) for row in rows), *also]}
     for name in wanted(named):
         setup = named[name]
-        repro.case(name, ranks=getattr(setup, "ranks", ranks))(functools.partial(body, setup))
+        wants: dict[str, Any] = {
+            "ranks": getattr(setup, "ranks", ranks),
+            "gpus": getattr(setup, "gpus", None),
+        }
+        repro.case(name, **wants)(functools.partial(body, setup))
 
 
 def wanted(names: Iterable[str]) -> list[str]:
@@ -40,6 +45,8 @@ def wanted(names: Iterable[str]) -> list[str]:
 
 def name_of(setup: Any) -> str:
     """What differs from the default set-up."""
+    if isinstance(setup, Job):
+        return str(setup)
     usual = setup._field_defaults
     differing = [
         f"{key}={value}" for key, value in setup._asdict().items() if value != usual.get(key)

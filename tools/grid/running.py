@@ -1,4 +1,4 @@
-"""Run set-ups on a release of DeepSpeed."""
+"""Run jobs on a release of DeepSpeed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Sequence
 from tools.evidence.releases import releases_of
 from tools.stacks.environment import Environment
 from trainfix.patches.deepspeed._library import NEWEST as LATEST
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit import runner
 from trainfix.repros.kit.outcome import Run
 
@@ -26,18 +26,18 @@ def environment_of(release: str) -> Environment:
 
 def run(
     release: str,
-    setups: Sequence[Setup],
+    setups: Sequence[Job],
     patched: bool,
     opt_in: Sequence[str] = (),
     seconds: float = SECONDS,
 ) -> Run:
-    """One outcome for each set-up, in order."""
+    """One outcome for each job, in order."""
     environment = environment_of(release)
     env = environment.variables(GRID_SETUPS=json.dumps(setups), GRID_SECONDS=str(seconds))
     outcomes = runner.run(
         "tools.grid.cases", opt_in, defaults=patched, python=environment.python, env=env
     )
-    if [outcome.case for outcome in outcomes] != [str(setup) for setup in setups]:
+    if [outcome.case for outcome in outcomes] != [str(job) for job in setups]:
         last = outcomes[-1]
         raise Stopped(f"the grid stopped at {last.case}: {last.detail}\n{last.output}")
     return outcomes

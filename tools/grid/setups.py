@@ -1,4 +1,4 @@
-"""The set-ups that the grid runs on a release."""
+"""The jobs that the grid runs on a release."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 from tools.grid import pairwise
 from trainfix.core.gate import release_of
-from trainfix.repros.deepspeed._setup import VALUES, Precision, Setup
-from trainfix.repros.deepspeed._support import able_to_run
+from trainfix.repros.jobs.deepspeed.support import able_to_run
+from trainfix.repros.jobs.job import VALUES, Job, Precision, deepspeed_job
 
 
 def _values(field: str, *left_out: object) -> list[Any]:
@@ -20,31 +20,33 @@ CHOICES: dict[str, list[Any]] = {
     "stage": _values("stage"),
     "ranks": [2, 3],
     "accumulation": [1, 2, 5],
-    "precision": _values("precision", "fp16-fp32-sum"),
+    "precision": _values("precision", "fp64", "fp16-fp32-sum"),
     "offload": _values("offload"),
     "clipping": _values("clipping"),
     "contiguous": _values("contiguous", None),
     "overlap": _values("overlap", None),
     "bucket": [150, 40],  # two layers, and less than one
-    "optimizer": _values("optimizer", "sgd-no-momentum"),
-    "scheduler": _values("scheduler"),
+    "optimizer": ["momentum", "adamw"],
+    "scheduler": ["none", "lambda", "factory", "WarmupLR", "WarmupCosineLR"],
     "groups": _values("groups", "one", "undecayed", "trainable"),
     "weights": _values("weights", "skipped-by-rank", "swapped-by-rank", "reordered-by-rank"),
     "output": _values("output", "reused-layer"),
     "loop": _values("loop"),
-    "resume": _values("resume"),
+    "resume": [None, "step"],
 }
 _BF16: list[Precision] = ["bf16", "bf16-fp32-sum"]
 # Each of these runs other code in DeepSpeed, so each is tried with the hardest kind of model.
 PATHS = [
-    Setup(stage, precision=precision, offload=offload, accumulation=5, weights="conditional")
+    deepspeed_job(
+        stage=stage, precision=precision, offload=offload, accumulation=5, weights="conditional"
+    )
     for stage, precision, offload in itertools.product(CHOICES["stage"], _BF16, CHOICES["offload"])
 ]
 # Faults that take more than a pair of values to show.
 KEPT = [
-    Setup(stage=1, precision="fp16-fp32-sum", accumulation=2, loop="forwards-first"),
-    Setup(stage=2, precision="fp16", accumulation=2, overflow=True),
-    Setup(
+    deepspeed_job(stage=1, precision="fp16-fp32-sum", accumulation=2, loop="forwards-first"),
+    deepspeed_job(stage=2, precision="fp16", accumulation=2, overflow=True),
+    deepspeed_job(
         stage=2,
         precision="fp16",
         accumulation=2,
@@ -52,7 +54,7 @@ KEPT = [
         offload=True,
         weights="conditional",
     ),
-    Setup(
+    deepspeed_job(
         stage=3,
         precision="fp16",
         accumulation=2,
@@ -60,19 +62,19 @@ KEPT = [
         offload=True,
         weights="conditional",
     ),
-    Setup(stage=0, precision="bf16", weights="frozen", groups="one", resume=True),
-    Setup(stage=1, precision="bf16-fp32-sum", offload=True, overlap=True),
-    Setup(stage=1, overlap=True, accumulation=5, weights="conditional"),
-    Setup(stage=1, ranks=3, weights="skipped-by-rank"),
-    Setup(stage=2, ranks=3, weights="zero-size", precision="bf16"),
-    Setup(stage=3, accumulation=2, output="tuple", loop="tensor"),
-    Setup(stage=3, accumulation=2, loop="forwards-first"),
-    Setup(accumulation=2, output="side-loss", loop="tensor"),
+    deepspeed_job(stage=0, precision="bf16", weights="frozen", groups="one", resume="step"),
+    deepspeed_job(stage=1, precision="bf16-fp32-sum", offload=True, overlap=True),
+    deepspeed_job(stage=1, overlap=True, accumulation=5, weights="conditional"),
+    deepspeed_job(stage=1, ranks=3, weights="skipped-by-rank"),
+    deepspeed_job(stage=2, ranks=3, weights="zero-size", precision="bf16"),
+    deepspeed_job(stage=3, accumulation=2, output="tuple", loop="tensor"),
+    deepspeed_job(stage=3, accumulation=2, loop="forwards-first"),
+    deepspeed_job(accumulation=2, output="side-loss", loop="tensor"),
 ]
 # What the default patches refuse or leave wrong, and the patch whose limits say why.
 EXCEPTIONS = {
-    Setup(stage=2, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
-    Setup(stage=3, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
+    deepspeed_job(stage=2, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
+    deepspeed_job(stage=3, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
 }
 
 
@@ -96,24 +98,25 @@ def supported(row: pairwise.Row, release: str) -> bool:
 @functools.cache
 def _has(release: str, field: str, value: Any) -> bool:
     return any(
-        _runs(Setup(**{"stage": stage, field: value}), release) for stage in CHOICES["stage"]
+        _runs(deepspeed_job(**{"stage": stage, field: value}), release)
+        for stage in CHOICES["stage"]
     )
 
 
-def _runs(setup: Setup, release: str) -> bool:
-    return able_to_run(setup).covers({"deepspeed": release})
+def _runs(job: Job, release: str) -> bool:
+    return able_to_run(job).covers({"deepspeed": release})
 
 
 def coverable(row: pairwise.Row, release: str) -> bool:
-    """This one pair is left to its own set-up in KEPT."""
+    """This one pair is left to its own job in KEPT."""
     return supported(row, release) and (row.get("loop"), row.get("output")) != (
         "tensor",
         "side-loss",
     )
 
 
-def setups(release: str, seed: int = 0) -> list[Setup]:
+def setups(release: str, seed: int = 0) -> list[Job]:
     rows = pairwise.cover(CHOICES, lambda row: coverable(row, release), seed)
-    named = [setup for setup in (*PATHS, *KEPT, *EXCEPTIONS) if supported(setup._asdict(), release)]
-    chosen = dict.fromkeys([*(Setup(**row) for row in rows), *named])
-    return [setup for setup in chosen if _runs(setup, release)]  # before 0.14.4, some mixes do not
+    named = [job for job in (*PATHS, *KEPT, *EXCEPTIONS) if supported(job._asdict(), release)]
+    chosen = dict.fromkeys([*(deepspeed_job(**row) for row in rows), *named])
+    return [job for job in chosen if _runs(job, release)]  # before 0.14.4, some mixes do not

@@ -10,43 +10,62 @@ import functools
 import importlib
 import pkgutil
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.version import Version
 
-from tools.evidence.releases import releases_of
+from tools.evidence.code import INDEX
+from tools.evidence.releases import distribution, releases_of
 from tools.grid.running import Stopped
-from tools.stacks.environment import Environment
-from trainfix.repros.kit import runner
+from tools.stacks.environment import GPUS, Environment
+from trainfix.core.bug import Bug
+from trainfix.core.faults import known_faults
+from trainfix.repros.kit import judge, runner
+from trainfix.repros.kit.judge import Effect
 from trainfix.repros.kit.outcome import (
     CANNOT_RUN,
-    CRASH,
-    HANG,
-    RIGHT,
-    SILENT,
     START_UP,
     Outcome,
     Run,
 )
 
 MODES = ("unpatched", "defaults")
-CLAIM = "corrected this run"
+_HIDDEN = (Effect.OTHER_BITS, Effect.FALSE_CLAIM)
+_FAILS_BOTH_WAYS = (Effect.REFUSED, Effect.SAME_FAILURE, Effect.OTHER_FAILURE)
+
+
+class Remark(NamedTuple):
+    """About one case of a grid."""
+
+    kind: str
+    outcome: Outcome
+    fails: bool = True
 
 
 @dataclass(frozen=True)
 class Exemption:
-    """Cases that still crash, or are refused. None may be silent."""
+    """Cases that still crash, or are refused, where a declared bug is. None may be silent."""
 
-    fault: str  # its id
+    bug: str  # the id of a fault, or of the patch that refuses them
     case: str  # a regular expression that is found in their names
-    since: str = "0"
-    fixed: str = "9999"
 
-    def covers(self, release: str, case: str) -> bool:
-        inside = Version(self.since) <= Version(release) < Version(self.fixed)
-        return inside and re.search(self.case, case) is not None
+    @functools.cached_property
+    def _declared(self) -> Bug:
+        return next((f for f in known_faults() if f.id == self.bug), None) or INDEX.load(self.bug)
+
+    def concerns(self, where: Environment, outcome: Outcome) -> bool:
+        gate = self._declared.affects
+        versions = {name: where.version(distribution(name)) for name in gate.packages}
+        return gate.covers(versions) and re.search(self.case, outcome.case) is not None
+
+    def explains(self, outcome: Outcome) -> bool:
+        """Only that bug's own error, and not any failure of those cases."""
+        if outcome.is_refusal:
+            return self.bug in outcome.triggered
+        return any(error in outcome.detail + outcome.output for error in self._declared.errors)
 
 
 @dataclass(frozen=True)
@@ -72,6 +91,9 @@ class Suite:
     def environment(self, release: str) -> Environment:
         return releases_of(self.library).environment(release, *self.beside(Version(release)))
 
+    def on_gpus(self) -> Suite:
+        return replace(self, beside=lambda release: (*self.beside(release), GPUS))
+
     def run_every_mode(
         self, release: str, seed: int = 0, only: str = "", every: int = 1
     ) -> list[Run]:
@@ -92,28 +114,25 @@ class Suite:
             raise Stopped(f"no case on {release} matches {only!r}")
         return [unpatched, defaults]
 
-    def findings(self, release: str, runs: Sequence[Run]) -> Iterator[tuple[str, Outcome]]:
-        """For one run of each mode. A finding in capitals fails the grid."""
-        unpatched = {outcome.case: outcome for outcome in runs[0]}
-        for default in runs[1]:
-            before = unpatched.get(default.case)
-            if before is not None and before.verdict == RIGHT:
-                if default.verdict == RIGHT and self._hides_its_bug(default):
-                    yield "hidden", default
-                elif default.verdict != RIGHT or default.results != before.results:
-                    yield "HARMED", default
-                elif CLAIM in default.output:
-                    yield "FALSELY CLAIMED", default
-            if default.verdict == SILENT:
-                has_failed = before is None or before.verdict in (CRASH, HANG)
-                yield "SILENCED" if has_failed else "WRONG", default
-            elif default.verdict != RIGHT:
-                is_listed = any(
-                    exemption.covers(release, default.case) for exemption in self.exemptions
-                )
-                yield "listed" if is_listed else "FAILED", default
+    def remarks(self, release: str, runs: Sequence[Run], is_whole: bool = False) -> list[Remark]:
+        """For one run of each mode. is_whole: every case ran, so each exemption must be needed."""
+        where, (unpatched, patched) = self.environment(release), runs
+        remarks = []
+        for effect, outcome in judge.effects(unpatched, patched):
+            exempt = (rule for rule in self.exemptions if rule.concerns(where, outcome))
+            if effect in _HIDDEN and self._hides_its_bug(outcome, unpatched):
+                remarks.append(Remark("hidden", outcome, fails=False))
+            elif effect in _FAILS_BOTH_WAYS and any(rule.explains(outcome) for rule in exempt):
+                remarks.append(Remark("listed", outcome, fails=False))
+            elif effect not in (Effect.UNCHANGED, Effect.CURED):
+                remarks.append(Remark(str(effect), outcome))
+        for rule in self.exemptions if is_whole else ():
+            exempted = [outcome for outcome in patched if rule.concerns(where, outcome)]
+            if exempted and not judge.faults(exempted):
+                remarks.append(Remark(f"needless exemption for {rule.bug}", exempted[0]))
+        return remarks
 
-    def _hides_its_bug(self, outcome: Outcome) -> bool:
+    def _hides_its_bug(self, outcome: Outcome, unpatched: Run) -> bool:
         names = [self.hidden.get(patch_id) for patch_id in outcome.triggered]
         return bool(names) and all(name and re.search(name, outcome.case) for name in names)
 

@@ -2,32 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT, SILENT
+from trainfix.repros.kit.judge import Effect, effect, error_of
+from trainfix.repros.kit.outcome import CRASH, SILENT, Outcome
 
 REFUSAL = "refusal"  # a TrainfixError
 NOT_FINITE = "is not finite"
-VIOLATIONS = {
-    "spoilt": "what was right is no longer",
-    "other-bits": "a right result has other bits",
-    "false-claim": 'a run that was right logs "corrected this run"',
-    "silenced": "a crash or a hang became a wrong result",
-    "new-hang": "it hangs, and did not",
-    "new-crash": "a run that finished crashes, and names no cause",
-}
+VIOLATIONS = {str(effect): effect.value for effect in Effect if effect.is_harm}
 NOTES = {
-    "unchanged": "right both ways, with the same bits",
+    **{str(effect): effect.value for effect in Effect if not effect.is_harm},
+    # What looks like harm, until a control run accounts for it.
     "masked": "right both ways, with other bits: clipping hides a bug that trainfix corrects",
     "unrounded": "right both ways, with other bits: without trainfix, gradients went through fp16",
     "thrown-away": "refused, as its ranks mix up gradients; right unpatched, as it drops that step",
-    "cured": "right only with trainfix",
-    "refused": "failed without trainfix, which refuses it and names the cause",
-    "claimed": 'wrong both ways, although trainfix logs "corrected this run"',
-    "wrong": "wrong both ways",
-    "other-failure": "fails both ways, with another error",
-    "same-failure": "the same error, or a hang, both ways",
 }
 
 
@@ -44,9 +32,16 @@ class Result(NamedTuple):
     trace: str = ""
 
     @property
-    def error(self) -> str:
-        """What a crash has in common with others of its cause."""
-        return re.sub(r"\d+", "N", self.detail)[:60] if self.verdict == CRASH else ""
+    def outcome(self) -> Outcome:
+        is_refusal = self.verdict == REFUSAL
+        return Outcome(
+            "the loop",
+            CRASH if is_refusal else self.verdict,
+            self.detail,
+            results=[self.readings],
+            corrected=self.corrected,
+            is_refusal=is_refusal,
+        )
 
 
 class Trial(NamedTuple):
@@ -58,29 +53,14 @@ class Trial(NamedTuple):
     def finding(self) -> str:
         """A key of VIOLATIONS or of NOTES."""
         before, after = self.unpatched, self.patched
-        if after.verdict == HANG:
-            return "same-failure" if before.verdict == HANG else "new-hang"
-        if before.verdict == RIGHT:
-            if after.verdict != RIGHT:
-                return self.explained or "spoilt"
-            if after.readings != before.readings:
-                return self.explained or "other-bits"
-            return "false-claim" if after.corrected else "unchanged"
-        if after.verdict in (RIGHT, REFUSAL):
-            return "cured" if after.verdict == RIGHT else "refused"
-        if after.verdict == SILENT:
-            if before.verdict != SILENT:
-                return "silenced"
-            if set(after.wrong) - set(before.wrong):
-                return "spoilt"
-            return "claimed" if after.corrected else "wrong"
-        if before.verdict == SILENT:
-            return "new-crash"
-        return "same-failure" if after.error == before.error else "other-failure"
+        if before.verdict == after.verdict == SILENT and set(after.wrong) - set(before.wrong):
+            return str(Effect.SPOILT)  # a reading that was right
+        return self.explained or str(effect(before.outcome, after.outcome))
 
     @property
     def signature(self) -> tuple[str, ...]:
         """What shrinking keeps, so that it does not slip from one fault to another."""
         before, after = self.unpatched, self.patched
         not_finite = NOT_FINITE if after.detail.endswith(NOT_FINITE) else ""
-        return self.finding, before.verdict, after.verdict, after.error or not_finite
+        error = error_of(after.outcome) if after.verdict == CRASH else ""
+        return self.finding, before.verdict, after.verdict, error or not_finite

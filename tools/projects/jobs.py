@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.transformers import _trainer
 
@@ -15,11 +15,11 @@ repro = Reproducer(
 repro.case("train")(_trainer.train)
 repro.case("resume")(_trainer.resume)
 repro.case("ZeRO-2 train", ranks=2, when=DEEPSPEED)(
-    partial(_trainer.train_with_deepspeed, setup=STOCK._replace(stage=2, accumulation=2))
+    partial(_trainer.train_with_deepspeed, job=STOCK._replace(stage=2, accumulation=2))
 )
 
 
 @repro.case("ZeRO-3 resume", ranks=2, when=DEEPSPEED)
 def resume_with_deepspeed(rank: Rank) -> None:
-    _start.join(rank)
+    startup.join(rank)
     _trainer.resume(rank, **_trainer.deepspeed_options(STOCK._replace(stage=3, prefetch="auto")))

@@ -12,7 +12,9 @@ from tools.stacks import build
 from tools.stacks.declaration import DEFAULT, ROOT, DataError, locked, split_pin
 from tools.stacks.native import STANDINS
 
-__all__ = ["ROOT", "Environment"]
+__all__ = ["GPUS", "ROOT", "Environment"]
+GPUS = "fake_cuda"  # the stand-in that gives a CPU build of torch its devices
+_GPUS_SINCE = (2, 6)  # the first torch on which it builds
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Environment:
         needed = (pins[pin] for pin in sorted(pins) if bare.version(pin) != split_pin(pins[pin])[1])
         standins = [self.standin, *(part for part in parts if "==" not in part)]
         return Environment(self.stack, tuple(needed), standins[-1])
+
+    def on_gpus(self) -> Environment | None:
+        """The same with simulated GPUs, if its torch can take them."""
+        release = tuple(map(int, (self.version("torch") or "0").split(".")[:2]))
+        return self.adding(GPUS) if release >= _GPUS_SINCE else None
 
     def version(self, distribution: str) -> str | None:
         """Known from the lock, so nothing is built."""

@@ -13,12 +13,12 @@ import pytest
 from tools.loops.inside.crew import Crew
 from tools.upstream_tests import hardware, kernels
 from tools.upstream_tests.plugin import seed
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Rank
 
 PATIENCE = 50  # glances; some of these tests sleep
 
-_start.prepare()
+startup.prepare()
 kernels.install()
 hardware.install()
 
@@ -28,7 +28,7 @@ def launch(test: Any, ranks: int, *_: Any) -> None:
 
     def start(rank: Rank) -> Callable[[Any], Any]:
         if test.init_distributed:
-            _start.join(rank)
+            startup.join(rank)
         seed(rank.number)
         return lambda request: _run(test)
 

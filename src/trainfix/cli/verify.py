@@ -2,6 +2,7 @@
 
 The other default patches are on in both runs, so a difference is this patch's doing.
 Each runs in fresh processes, on loopback, under a time limit, on GPUs where there are some.
+Each verdict says on which device its cases ran.
 The exit code is 1 if a patched run is wrong. It is 2 if a reproducer that you named cannot run
 here, or if none can.
 
@@ -37,19 +38,19 @@ from trainfix.core.index import Index
 from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED, PENDING
 from trainfix.core.settings import Settings, variable
 from trainfix.inputs import InputError
-from trainfix.repros.kit import judge, runner
-from trainfix.repros.kit.outcome import CANNOT_RUN, Outcome, Run
+from trainfix.repros.kit import judge, proof, runner
+from trainfix.repros.kit.outcome import CANNOT_RUN, CPU, CUDA, Outcome, Run
 
 FIXED, NOT_SEEN, WRONG = "fixed", "not-reproduced", "wrong"
 _STYLES = {FIXED: GREEN, WRONG: RED, CANNOT_RUN: YELLOW, NOT_TESTED: YELLOW}
 _VERDICTS = {
-    judge.CURED: FIXED,
-    judge.UNCHECKED: FIXED,
-    judge.UNSEEN: NOT_SEEN,
-    judge.NOT_CURED: WRONG,
-    judge.HARMS: WRONG,
-    judge.BROKEN: WRONG,
-    judge.NOT_RUN: CANNOT_RUN,
+    proof.CURED: FIXED,
+    proof.UNCHECKED: CANNOT_RUN,
+    proof.UNSEEN: NOT_SEEN,
+    proof.NOT_CURED: WRONG,
+    proof.HARMS: WRONG,
+    proof.BROKEN: WRONG,
+    proof.NOT_RUN: CANNOT_RUN,
 }
 
 
@@ -59,6 +60,19 @@ class Result(NamedTuple):
     reason: str = ""
     unpatched: Run = ()
     patched: Run = ()
+
+    @property
+    def devices(self) -> list[str]:
+        """Those on which the patched cases held their tensors."""
+        return sorted({outcome.device for outcome in self._ran})
+
+    @property
+    def gpu(self) -> str:
+        return max((outcome.gpu for outcome in self._ran), default="")
+
+    @property
+    def _ran(self) -> Run:
+        return [outcome for outcome in self.patched if outcome.results]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -131,9 +145,9 @@ def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Resu
     unpatched = reproduce("unpatched", selected - {patch_id})
     patched = reproduce("patched", selected)
     patch = index.load(patch_id)
-    finding = judge.compare(patch, unpatched, patched)
-    verdict = _VERDICTS[finding.verdict]
-    reason = "" if finding.detail == judge.NO_CONTROL else finding.detail
+    conclusion = proof.compare(patch, unpatched, patched)
+    verdict = _VERDICTS[conclusion.verdict]
+    reason = "" if conclusion.detail == proof.NO_CONTROL else conclusion.detail
     if verdict in (NOT_SEEN, WRONG):
         reason = _why_pending(patch, judge.faults(patched) or patched) or reason
     return Result(patch_id, verdict, reason, unpatched, patched)
@@ -146,7 +160,7 @@ def _why_pending(patch: Patch, cases: Run) -> str:
         return ""
     waiting = re.search(r"(\S+) is not imported yet", ends[0][2])
     module = waiting.group(1) if waiting else patch.library
-    failure = f"; {judge.first_fault(cases)}" if judge.faults(cases) else ""
+    failure = f"; {proof.first_fault(cases)}" if judge.faults(cases) else ""
     return (
         f"the patch is still pending: it waits for {module}, which the reproducer had not imported "
         f"in its own process when its cases ended{failure}"
@@ -164,9 +178,14 @@ def _cases(result: Result) -> dict[str, dict[str, Outcome]]:
 def _show(result: Result) -> None:
     reason = f" ({result.reason})" if result.reason else ""
     show(f"{result.id}: {result.verdict}{reason}", style=_STYLES.get(result.verdict, ""))
+    if result.devices:
+        names = {CPU: "the CPU", CUDA: f"a GPU ({result.gpu})"}
+        show(f"ran on {' and '.join(names[device] for device in result.devices)}", indent=2)
     for case, outcomes in _cases(result).items():
         if any(outcome.verdict != CANNOT_RUN for outcome in outcomes.values()):
-            show(case, indent=2)
+            last = outcomes.get("patched")
+            on = f" [{last.device}]" if last and last.results and len(result.devices) > 1 else ""
+            show(case + on, indent=2)
             for mode, outcome in outcomes.items():
                 detail = f": {outcome.detail[:200]}" if outcome.detail else ""
                 show(f"{mode:9}  {outcome.verdict}{detail}", indent=4)
@@ -175,13 +194,19 @@ def _show(result: Result) -> None:
 
 def _as_json(result: Result) -> object:
     cases = [
-        {
-            "name": case,
-            **{
-                mode: {"verdict": outcome.verdict, "detail": outcome.detail}
-                for mode, outcome in both.items()
-            },
-        }
+        {"name": case, **{mode: _outcome_as_json(outcome) for mode, outcome in both.items()}}
         for case, both in _cases(result).items()
     ]
-    return {"id": result.id, "verdict": result.verdict, "reason": result.reason, "cases": cases}
+    where = {"devices": result.devices, "gpu": result.gpu or None}
+    return {
+        "id": result.id,
+        "verdict": result.verdict,
+        "reason": result.reason,
+        **where,
+        "cases": cases,
+    }
+
+
+def _outcome_as_json(outcome: Outcome) -> object:
+    device = outcome.device if outcome.results else None  # no rank lived to say
+    return {"verdict": outcome.verdict, "detail": outcome.detail, "device": device}

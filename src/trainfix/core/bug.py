@@ -102,6 +102,7 @@ class Fault(Bug):
         errors: Sequence[str] = (),
         advice: str = "",
     ) -> None:
+        meets = meets or occasional(". ".join(filter(None, [summary, advice])))
         super().__init__(
             id, summary=summary, symptoms=symptoms, affects=affects, meets=meets, errors=errors
         )

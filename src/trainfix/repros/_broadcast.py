@@ -10,15 +10,15 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from trainfix.repros import training
-from trainfix.repros._devices import placed
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 Build = Callable[[bool], Any]
 
 
 def weights() -> list[torch.Tensor]:
-    return [torch.nn.Parameter(placed(training.initial_weight(seed))) for seed in range(3)]
+    return [torch.nn.Parameter(placed(models.initial_weight(seed))) for seed in range(3)]
 
 
 def trained(optimizer: Any, steps: int, unused: int = 0) -> Any:

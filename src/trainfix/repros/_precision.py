@@ -10,7 +10,7 @@ try:
     import numpy
     import torch
 
-    from trainfix.repros._devices import placed
+    from trainfix.repros.jobs.devices import placed
 except ImportError as error:
     raise CannotRun(f"the reproducer needs torch and NumPy: {error}") from error
 

@@ -7,14 +7,14 @@ from typing import Callable, Sequence
 import torch
 
 from trainfix.core.errors import TrainfixError
-from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import require
 
 Route = Sequence[int]
 ONE, OTHER = (0, 1, 3), (0, 2, 3)
 
 
-class Routed(training.Net):
+class Routed(models.Net):
     """All ranks take each route of `together` for a micro-step. Then rank 0 parts from the rest."""
 
     def __init__(self, together: Sequence[Route], first: Route, rest: Route) -> None:

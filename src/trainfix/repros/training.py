@@ -1,85 +1,71 @@
-"""A small model, its batches, and the plain-PyTorch training that frameworks are held to."""
+"""The plain-PyTorch training that every framework is held to, and how weights are compared."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-from typing import Any, Callable, Dict, Iterator, Mapping
+import itertools
+from typing import Any, Callable, Dict, Iterable, Iterator, Mapping, Sequence
 
 import torch
 
-from trainfix.repros.kit.reproducer import Rank, require
+from trainfix.repros.kit.reproducer import require
 
-WIDTH, BATCH_SIZE = 8, 4
 Weights = Dict[str, torch.Tensor]
 HALF_TYPES = (torch.float16, torch.bfloat16)
 # For `require_same_update` on float32 weights, by the type that their gradients were rounded to.
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 
 
-class Layer(torch.nn.Module):
-    """Computes in float32 whatever its weight's type: old CPU builds have no half matmul."""
-
-    def __init__(self, seed: int) -> None:
-        super().__init__()
-        self.weight = torch.nn.Parameter(initial_weight(seed))
-
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        return torch.tanh(hidden @ self.weight.float())
-
-
-class Net(torch.nn.Module):
-    """Four layers. A subclass overrides `transform` to use them some other way."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.layers = torch.nn.ModuleList(Layer(seed) for seed in range(4))
-
-    def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> torch.Tensor:
-        for layer in self.layers:
-            hidden = layer(hidden)
-        return hidden
-
-    def forward(self, micro_step: int, rank: int) -> Any:
-        """The loss on the batch that this rank gets at this micro-step."""
-        inputs, targets = batch(micro_step, rank).to(next(self.parameters()).device)
-        return (self.transform(inputs, micro_step, rank) - targets).pow(2).mean()
-
-
-def initial_weight(seed: int) -> torch.Tensor:
-    """Multiples of 1/64, which fp16 and bf16 hold exactly."""
-    generator = torch.Generator().manual_seed(seed)
-    return torch.randint(-32, 33, (WIDTH, WIDTH), generator=generator).float() / 64
-
-
-def batch(micro_step: int, rank: int) -> torch.Tensor:
-    generator = torch.Generator().manual_seed(1000 + 16 * micro_step + rank)
-    return torch.randn(2, BATCH_SIZE, WIDTH, generator=generator, dtype=torch.float32)
-
-
 def train_plainly(
     model: torch.nn.Module,
     step: Callable[[], object],
-    steps: int,
-    world_size: int,
-    accumulation: int = 1,
-    loss: Callable[[int, int], torch.Tensor] | None = None,
+    windows: Iterable[Sequence[Any]],
+    loss_of: Callable[[Any], torch.Tensor] | None = None,
     dtype: torch.dtype = torch.float32,
 ) -> Weights:
-    """Train in one process on every rank's batches, calling `step` to update the weights.
+    """Train in one process, and return the weights. `step` updates them, once a window.
 
-    `loss(micro_step, rank)` is for a model that does not return its loss. With a half `dtype` the
-    model computes with its weights rounded to that, and the float32 ones are stepped.
+    windows: for each optimizer step, the batches of every rank. Their losses are averaged.
+    loss_of: gives a batch's loss. By default the batch is the arguments of the model.
+    dtype: if it is a half type, the model computes with its weights rounded to that, and the
+        float32 ones are stepped.
     """
-    loss_of = loss or model
-    for first in range(0, steps * accumulation, accumulation):
+    for window in windows:
         model.zero_grad()
         with _rounded_weights(model, dtype):
-            for micro_step in range(first, first + accumulation):
-                for rank in range(world_size):
-                    (loss_of(micro_step, rank) / (world_size * accumulation)).backward()
+            for batch in window:
+                ((loss_of(batch) if loss_of else model(*batch)) / len(window)).backward()
         step()
     return weights_of(model)
+
+
+def numbered(steps: int, ranks: int = 1, accumulation: int = 1) -> list[list[tuple[int, int]]]:
+    """Windows of (micro-step, rank), for a model that makes its batch from those numbers."""
+    micro_steps = (range(step * accumulation, (step + 1) * accumulation) for step in range(steps))
+    return [list(itertools.product(window, range(ranks))) for window in micro_steps]
+
+
+def plain_step(
+    optimizer: torch.optim.Optimizer,
+    scheduler: Any = None,
+    clip_norm: float | None = None,
+    steps_unused: bool = False,
+) -> Callable[[], None]:
+    """steps_unused: a weight with no gradient is stepped on zeros, as DeepSpeed does by design."""
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+
+    def step() -> None:
+        for weight in weights if steps_unused else ():
+            if weight.requires_grad and weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+        if clip_norm is not None:
+            torch.nn.utils.clip_grad_norm_(weights, clip_norm)
+        optimizer.step()
+        if scheduler is not None:
+            scheduler.step()
+
+    return step
 
 
 @contextlib.contextmanager
@@ -127,6 +113,14 @@ def require_same_update(got: Weights, want: Weights, start: Weights, tolerance: 
         )
 
 
+def require_same_whole_update(
+    got: Weights, want: Weights, start: Weights, tolerance: float, name: str = "the model"
+) -> None:
+    """As one vector: some gradients are zero but for rounding, such as that of a key's bias."""
+    flat = [torch.cat([weights[key].flatten() for key in start]) for weights in (got, want, start)]
+    require_same_update({name: flat[0]}, {name: flat[1]}, {name: flat[2]}, tolerance)
+
+
 def _spacing(values: torch.Tensor) -> torch.Tensor:
     """The distance from each value to the next larger one of its type."""
     limits = torch.finfo(values.dtype)
@@ -137,13 +131,3 @@ def digest(tensors: Mapping[str, torch.Tensor]) -> str:
     """Equal only for bit-identical values."""
     exact = [(name, str(tensor.dtype), tensor.tolist()) for name, tensor in sorted(tensors.items())]
     return hashlib.sha256(repr(exact).encode()).hexdigest()[:16]
-
-
-def join_ranks(rank: Rank, backend: str = "gloo") -> None:
-    """Through a file, because a TCP store would listen on every interface."""
-    torch.distributed.init_process_group(
-        backend,
-        init_method=(rank.scratch / "store").as_uri(),
-        rank=rank.number,
-        world_size=rank.world_size,
-    )

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Reproducer
 
 STEPS, WIDTH, CLASSES, WORDS = 6, 12, 5, 30
@@ -27,7 +27,7 @@ def job(name, ranks=1, when=None, **arguments):
 
     def run(body, rank):
         if ranks > 1:
-            training.join_ranks(rank)
+            join_ranks(rank)
         torch.manual_seed(0)
         models = body(**arguments)
         models = models if isinstance(models, tuple) else (models,)

@@ -15,6 +15,7 @@ from typing import AbstractSet, Hashable
 from tools.evidence.inside import examine
 from trainfix.core import locate
 from trainfix.core.declaration import Patch
+from trainfix.core.edges import Edge
 from trainfix.core.gate import Placement
 from trainfix.core.hooks import AroundImport
 from trainfix.core.index import Index, declared_in
@@ -68,7 +69,7 @@ def in_forks(module: str, reproducer: Reproducer, patches: AbstractSet[str], hea
 def _identity(case: Case) -> Hashable:
     body = case.body
     spelled = (body.func, repr((body.args, body.keywords))) if isinstance(body, partial) else body
-    return case.ranks, spelled
+    return case.ranks, case.gpus, spelled
 
 
 def way_to_run(module: str) -> examine.Reproduce:
@@ -99,6 +100,19 @@ def is_recognised(patch: Patch) -> bool:
         return any(event["found"] for event in child.events(runner.START_UP_SECONDS))
 
 
+def lacks_the_code(patch: Patch) -> bool:
+    """None of the faulty functions exists, or the change that an `Edge` names has not come yet."""
+    if patch.fingerprint and patch.fingerprint.digest() is None:
+        return True
+    return all(
+        any(
+            isinstance(span.since, Edge) and span.since.is_in_source(span.package) is False
+            for span in ranges
+        )
+        for ranges in patch.affects.alternatives
+    )
+
+
 def main(folder: str, *ids: str) -> None:
     defaults = {patch_id for patch_id in DUE if PATCHES[patch_id].default}
     for patch in map(PATCHES.__getitem__, ids):
@@ -107,13 +121,13 @@ def main(folder: str, *ids: str) -> None:
             needed = set(
                 INDEX.walk(patch.id, lambda patch_id: DUE & {*PATCHES[patch_id].needs}, set())
             )
-            proof = examine.where_it_applies(patch, needed, defaults, reproduce)
+            runs = examine.where_it_applies(patch, needed, defaults, reproduce)
         else:
-            proof = examine.outside_its_gate(patch, defaults, reproduce)
+            runs = examine.outside_its_gate(patch, defaults, reproduce, lacks_the_code(patch))
         tell(
             Path(folder),
             id=patch.id,
-            proof=proof,
+            runs=runs,
             versions=locate.versions(patch.affects.packages),
             digest=patch.fingerprint and patch.fingerprint.digest(),
             recognised=is_recognised(patch),

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from tools.grid import choosing
 from tools.grid.deepspeed import export, hierarchy, schedules
-from trainfix.repros.deepspeed import _engine, _experts, _pipeline, _start
-from trainfix.repros.deepspeed._setup import Setup
-from trainfix.repros.deepspeed._support import able_to_run
+from trainfix.repros.deepspeed import _experts, _pipeline
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.deepspeed.support import able_to_run
+from trainfix.repros.jobs.job import Job, deepspeed_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 BOTH = (False, True)
@@ -21,15 +22,15 @@ class Experts(NamedTuple):
     clip: float = 0.0
 
 
-def _train_experts(setup: Experts, rank: Rank) -> str:
-    return _experts._train(rank, *setup)
+def _train_experts(job: Experts, rank: Rank) -> str:
+    return _experts._train(rank, *job)
 
 
 def _runs_here(row: dict[str, object]) -> bool:
-    return able_to_run(Setup()._replace(**row)).covers_installed()  # type: ignore[arg-type]
+    return able_to_run(deepspeed_job()._replace(**row)).covers_installed()  # type: ignore[arg-type]
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 add = partial(choosing.add_cases, repro)
 add(
     _pipeline.Pipe,
@@ -56,19 +57,20 @@ add(
     ranks=2,
 )
 add(
-    Setup,
+    Job,
     {
         "stage": (0, 1, 2, 3),
         "precision": ("fp16",),
         "overflow": (True,),
         "accumulation": (1, 2),
-        **dict.fromkeys(("offload", "clipping", "resume"), BOTH),
+        **dict.fromkeys(("offload", "clipping"), BOTH),
+        "resume": (None, "step"),
     },
     lambda row: _runs_here(row) and not (row.get("offload") and row.get("stage") == 0),
-    lambda setup, rank: _engine.train(rank, setup),
+    lambda job, rank: driver.train(rank, job),
     title="overflow: ",
 )
 if releases("deepspeed", since="0.10").covers_installed():
-    add(Setup, hierarchy.CHOICES, _runs_here, hierarchy.train, title="hpZ: ")
+    add(Job, hierarchy.CHOICES, _runs_here, hierarchy.train, title="hpZ: ")
 add(schedules.Schedule, schedules.CHOICES, schedules.allowed, schedules.train, title="schedule: ")
-add(Setup, export.CHOICES, _runs_here, export.train, title="export: ")
+add(Job, export.CHOICES, _runs_here, export.train, title="export: ")

@@ -6,8 +6,8 @@ import torch
 
 from tools.grid.pairwise import Choices
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _reference, _start
-from trainfix.repros.deepspeed._setup import STEPS, Setup
+from trainfix.repros.jobs.deepspeed import driver, reference, startup
+from trainfix.repros.jobs.job import STEPS, Job
 from trainfix.repros.kit.reproducer import Rank, require
 
 CHOICES: Choices = {
@@ -18,17 +18,17 @@ CHOICES: Choices = {
 }
 
 
-def train(setup: Setup, rank: Rank) -> str:
-    _start.join(rank)
+def train(job: Job, rank: Rank) -> str:
+    startup.join(rank)
     from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
-    engine, folder = _engine.start(setup), str(rank.scratch / "checkpoint")
-    _engine.advance(engine, rank, setup, range(STEPS))
+    engine, folder = driver.start(job), str(rank.scratch / "checkpoint")
+    driver.advance(engine, rank, job, range(STEPS))
     engine.save_checkpoint(folder)
     torch.distributed.barrier()
     exported = get_fp32_state_dict_from_zero_checkpoint(folder)
     missing = engine.module.state_dict().keys() - exported.keys()
     require(not missing, f"the export lacks {sorted(missing)}")
     got = {name: exported[name].detach() for name, _ in engine.module.named_parameters()}
-    _reference.require_plain_weights(got, setup, None)
+    reference.require_plain_weights(got, job, None)
     return training.digest(got)

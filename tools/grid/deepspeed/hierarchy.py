@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tools.grid.pairwise import Choices
 from trainfix.repros.deepspeed import hpz_stale_resume
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import Rank
 
 CHOICES: Choices = {
@@ -12,9 +12,9 @@ CHOICES: Choices = {
     "ranks": (4,),
     "accumulation": (1, 2),
     "weights": ("plain", "frozen"),
-    "resume": (False, True),
+    "resume": (None, "step"),
 }
 
 
-def train(setup: Setup, rank: Rank) -> str:
-    return hpz_stale_resume.train(rank, setup)
+def train(job: Job, rank: Rank) -> str:
+    return hpz_stale_resume.train(rank, job)

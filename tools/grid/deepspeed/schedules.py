@@ -8,8 +8,9 @@ import torch
 
 from tools.grid.pairwise import Choices, Row
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, releases, require
 
 STEPS, SAVED, RATE, TOLERANCE = 7, 3, 0.1, 1e-4
@@ -36,17 +37,17 @@ def allowed(row: Row) -> bool:
 
 
 def train(schedule: Schedule, rank: Rank) -> str:
-    deepspeed = _start.join(rank)
-    setup = STOCK._replace(stage=2, ranks=1, accumulation=schedule.accumulation)
+    deepspeed = startup.join(rank)
+    job = STOCK._replace(stage=2, ranks=1, accumulation=schedule.accumulation)
     options, got = OPTIONS[schedule.name], []
 
     def new_engine() -> Any:
         config = {
-            **_engine.config_of(setup),
+            **driver.config_of(job),
             "scheduler": {"type": schedule.name, "params": options},
         }
-        model = training.Net()
-        return _start.initialize(model, config, optimizer=_adam(model))
+        model = models.Net()
+        return startup.initialize(model, config, optimizer=_adam(model))
 
     engine = new_engine()
     for step in range(STEPS):
@@ -55,20 +56,20 @@ def train(schedule: Schedule, rank: Rank) -> str:
             engine = new_engine()
             engine.load_checkpoint(str(rank.scratch / "checkpoint"))
         got += engine.get_lr()
-        _engine.advance(engine, rank, setup, range(step, step + 1))
+        driver.advance(engine, rank, job, range(step, step + 1))
     if schedule.name.startswith("Warmup"):
         require(got[0] == 0, f"the warm-up begins at {got[0]}")
-    beta2, given = engine.optimizer.param_groups[0]["betas"][1], _adam(training.Net()).defaults
+    beta2, given = engine.optimizer.param_groups[0]["betas"][1], _adam(models.Net()).defaults
     require(beta2 == given["betas"][1], f"Adam's second beta has become {beta2}")
     # PyTorch has none of these, so the reference is the same scheduler with no engine.
-    model, want = training.Net(), []
+    model, want = models.Net(), []
     optimizer, start = _adam(model), training.weights_of(model)
     alone = getattr(deepspeed.runtime.lr_schedules, schedule.name)(optimizer, **options)
     for step in range(STEPS):
         want.append(optimizer.param_groups[0]["lr"])
         optimizer.zero_grad()
-        for micro_step in range(step * setup.accumulation, (step + 1) * setup.accumulation):
-            (model(micro_step, 0) / setup.accumulation).backward()
+        for micro_step in range(step * job.accumulation, (step + 1) * job.accumulation):
+            (model(micro_step, 0) / job.accumulation).backward()
         optimizer.step()
         alone.step()
     require(got == want, f"the rates are {got}, and not {want}")

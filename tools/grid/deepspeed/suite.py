@@ -7,8 +7,8 @@ SUITE = Suite(
     "tools.grid.deepspeed.cases",
     since="0.9",
     exemptions=[
-        Exemption("deepspeed-pipe-tuple-checkpoint-crash", "interval=.*tuples=", since="0.18.5"),
-        Exemption("deepspeed-zero-to-fp32-zero1-refused", "export: stage=1", fixed="0.10.0"),
+        Exemption("deepspeed-pipe-tuple-checkpoint-crash", "interval=.*tuples="),
+        Exemption("deepspeed-zero-to-fp32-zero1-refused", "export: stage=1"),
     ],
     # Clipping undoes their factors.
     hidden={"deepspeed-pipe-undivided-loss": "clip=", "deepspeed-moe-expert-scale": "clip="},

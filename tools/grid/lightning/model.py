@@ -9,7 +9,7 @@ import numpy
 import torch
 
 from tools.grid.lightning.setups import Setup
-from trainfix.repros.training import WIDTH
+from trainfix.repros.jobs.models import WIDTH
 
 CLIP_NORM = 0.1  # below every gradient norm of these runs
 

@@ -16,7 +16,8 @@ from tools.grid import choosing
 from tools.grid.trainer import heads, setups
 from tools.grid.trainer.setups import EPOCHS, Setup
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers._trainer import _whole_weights, stay_in_one_process
 
@@ -25,7 +26,7 @@ OWN_MEANS = ("old-method", "mean-method", "mean-func")
 
 
 def prepare() -> None:
-    _start.prepare()
+    startup.prepare()
     importlib.import_module("peft")
     for make in heads.MODELS.values():  # the first one of each fills slow caches
         with tempfile.TemporaryDirectory() as folder:
@@ -35,9 +36,9 @@ def prepare() -> None:
 
 def train(setup: Setup, rank: Rank) -> str:
     if setup.zero:
-        _start.join(rank)
+        startup.join(rank)
     elif setup.ranks > 1:
-        training.join_ranks(rank)
+        join_ranks(rank)
     else:
         stay_in_one_process()
     model = heads.model_of(setup)  # now: from here on ZeRO-3 would partition a new one

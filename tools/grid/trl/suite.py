@@ -20,6 +20,6 @@ SUITE = Suite(
     "trl",
     "tools.grid.trl.cases",
     since="0.11",
-    exemptions=[Exemption("trl-needs-triton", "SFT|DPO|GRPO", since="1.15", fixed="1.16")],
+    exemptions=[Exemption("trl-needs-triton", "SFT|DPO|GRPO")],
     beside=lambda release: of_its_day(_NEIGHBOURS, release),
 )

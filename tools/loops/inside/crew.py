@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Callable
 
 from tools.loops.inside.stillness import Stillness
-from trainfix.repros.kit.launchers import Job, TorchRanks
+from trainfix.repros.kit.launchers import Launch, TorchRanks
 from trainfix.repros.kit.reproducer import Rank
 from trainfix.repros.kit.supervisor import Supervisor
 
@@ -35,7 +35,7 @@ class Crew:
             number = launcher.rank_number()
             _serve(theirs[number], Rank(number, ranks, self._children.folder), start)
 
-        launcher.start(Job(ranks, self._children.folder, (), in_fork), self._children)
+        launcher.start(Launch(ranks, self._children.folder, (), in_fork), self._children)
         try:
             self._pids = self._collect(None)
             if len(self._pids) < ranks:

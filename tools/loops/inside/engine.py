@@ -11,8 +11,9 @@ import torch
 from tools.loops.inside import zero
 from tools.loops.inside.model import Model, decaying, sgd
 from tools.loops.inside.trainee import Trainee
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.training import WIDTH, Weights
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.models import WIDTH
+from trainfix.repros.training import Weights
 
 _LOAD_OPTIONS = {
     "all": {},
@@ -31,7 +32,7 @@ class Engine(Trainee):
         if setup.scheduler == "warmup":
             config["scheduler"] = zero.warmup([group["lr"] for group in optimizer.param_groups])
         scheduler = decaying(optimizer) if setup.scheduler == "lambda" else None
-        engine = _start.initialize(self.model, config, optimizer=optimizer, lr_scheduler=scheduler)
+        engine = startup.initialize(self.model, config, optimizer=optimizer, lr_scheduler=scheduler)
         self.call = self.engine = engine
         self.optimizer = engine.optimizer
 

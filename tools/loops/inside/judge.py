@@ -15,7 +15,7 @@ from tools.loops.loop import Loop
 from tools.loops.setups import Setup
 from tools.loops.verdicts import NOT_FINITE
 from trainfix.repros import training
-from trainfix.repros.deepspeed._start import SENDS_FP16
+from trainfix.repros.jobs.deepspeed.startup import SENDS_FP16
 from trainfix.repros.kit.reproducer import Wrong, require
 from trainfix.repros.training import Weights
 

@@ -8,8 +8,8 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from tools.loops.setups import Setup
-from trainfix.repros import training
-from trainfix.repros.training import WIDTH, Layer
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.models import WIDTH, Layer
 
 RATES = 0.25, 0.125  # of the two groups
 CLIP_NORM = 0.3  # above the first step's gradient norm, and below the later ones'
@@ -26,7 +26,7 @@ def data_of(setup: Setup, batch: int, rank: int, part: int = 0) -> Data:
     Clipping hides a gradient of the wrong size, so there the first step's is too small to clip.
     """
     is_small = setup.clipping and not setup.clips_at_once and batch < setup.accumulation
-    return Data(*training.batch(batch + 100 * part, rank) * (0.25 if is_small else 1))
+    return Data(*models.batch(batch + 100 * part, rank) * (0.25 if is_small else 1))
 
 
 def objective(setup: Setup, logits: Any, targets: Any, count: Any = None) -> Any:

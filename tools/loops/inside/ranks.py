@@ -27,7 +27,7 @@ from tools.loops.verdicts import REFUSAL
 from trainfix.core import notices
 from trainfix.core.errors import describe
 from trainfix.core.settings import DISABLE
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH
 from trainfix.repros.kit.reproducer import CannotRun, Rank
 
@@ -77,7 +77,7 @@ def _types_summed() -> Iterator[set[Any]]:
 def prepare(framework: str) -> None:
     """The slow imports, once before the ranks are forked."""
     warnings.simplefilter("ignore")
-    _start.prepare()
+    startup.prepare()
     if framework != DEEPSPEED:
         importlib.import_module(f"tools.loops.inside.{framework}_loop")
     gc.freeze()
@@ -85,7 +85,7 @@ def prepare(framework: str) -> None:
 
 def serve(rank: Rank, patches: Sequence[str], joins: bool) -> Callable[[Any], Any]:
     if joins:
-        _start.join(rank)
+        startup.join(rank)
     numbers = itertools.count()
 
     def run(request: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tools.loops.inside.trainee import Trainee
 from tools.loops.loop import Loop
 from tools.loops.schedule import Action, schedule
 from tools.loops.setups import ACCELERATE, Setup
-from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.training import Weights
 
 FINAL = "weights"  # how the names of the readings at a loop's end begin
@@ -111,7 +111,7 @@ class Script:
         return loss, {of: torch.autograd.grad(loss, source, create_graph=create_graph)[0].float()}
 
     def constant_gradient(self) -> torch.Tensor:
-        return torch.full((training.WIDTH, training.WIDTH), 0.0625)
+        return torch.full((models.WIDTH, models.WIDTH), 0.0625)
 
     @property
     def other(self) -> Trainee:

@@ -10,7 +10,7 @@ import torch
 
 from tools.loops.inside.model import Data, Model
 from tools.loops.setups import Setup
-from trainfix.repros.deepspeed import _masters, _start
+from trainfix.repros.jobs.deepspeed import masters, startup
 from trainfix.repros.kit.reproducer import Wrong
 from trainfix.repros.training import Weights
 
@@ -69,7 +69,7 @@ class Trainee:
 
     def weights(self) -> Weights:
         """Whole copies of the model's weights."""
-        return _start.full_weights(self.model)
+        return startup.full_weights(self.model)
 
     def masters(self) -> Weights:
         """In half precision: the optimizer's float32 copies, or none if the model has others."""
@@ -78,7 +78,7 @@ class Trainee:
         if not all(torch.isfinite(weight).all() for weight in weights.values()):
             return weights
         try:
-            return _masters.master_weights(self.model, engine.optimizer)
+            return masters.master_weights(self.model, engine.optimizer)
         except Wrong:
             return {}
 

@@ -1,6 +1,7 @@
 """Strict CUDA devices on a machine that has none.
 
-FAKE_CUDA_DEVICES sets their number (1). The first import compiles backend.cpp, with g++.
+FAKE_CUDA_DEVICES sets their number (4), of which CUDA_VISIBLE_DEVICES may hide the last ones.
+ The first import compiles backend.cpp, with g++.
 Tensors are plain `torch.Tensor`s on `cuda:N`; mixing devices raises; backward runs on torch's own
 device threads; CUDA's autocast and a generator for each device are used; `syncs()` counts waits.
 Not modelled: streams (work is done at once), CUDA's kernels and their rounding, memory limits.
@@ -18,7 +19,8 @@ from pathlib import Path
 
 import torch
 
-COUNT = int(os.environ.get("FAKE_CUDA_DEVICES", 1))
+NAME = "simulated"
+COUNT = int(os.environ.get("FAKE_CUDA_DEVICES", 4))
 
 
 def _built():
@@ -102,10 +104,16 @@ def _nothing(*_, **__):
     return None
 
 
+def _visible():
+    """Read at each call, since a rank is a fork that gets its variables after the import."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return COUNT if listed is None else min(COUNT, len(listed.replace(",", " ").split()))
+
+
 def _is_available():
     """But for DeepSpeed's survey of its kernels, which would then ask for nvcc."""
     survey = getattr(sys.modules.get("deepspeed.git_version_info"), "__spec__", None)
-    return not getattr(survey, "_initializing", False)
+    return _visible() > 0 and not getattr(survey, "_initializing", False)
 
 
 class _Generator:
@@ -140,7 +148,7 @@ _stream = _Stream()
 vars(torch.cuda).update(
     _initialized=True,
     is_available=_is_available,
-    device_count=lambda: COUNT,
+    device_count=_visible,
     current_device=lambda: _lib.get_device(),
     set_device=lambda device: _exchange(_index(device)) and None,
     _exchange_device=_exchange,
@@ -154,10 +162,10 @@ vars(torch.cuda).update(
     default_stream=lambda device=None: _stream,
     is_current_stream_capturing=lambda: False,
     is_bf16_supported=lambda *_, **__: True,
-    get_device_name=lambda device=None: "fake",
+    get_device_name=lambda device=None: NAME,
     get_device_capability=lambda device=None: (8, 0),
     get_device_properties=lambda device=None: types.SimpleNamespace(
-        name="fake",
+        name=NAME,
         major=8,
         minor=0,
         total_memory=_MEMORY,
@@ -174,9 +182,9 @@ vars(torch.cuda).update(
         ("empty_cache", "reset_peak_memory_stats", "reset_max_memory_allocated"), _nothing
     ),
     **dict.fromkeys(
-        ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
-        lambda device=None: 0,
+        ("memory_allocated", "memory_reserved", "max_memory_reserved"), lambda device=None: 0
     ),
+    max_memory_allocated=lambda device=None: _lib.largest_allocation(_index(device)),
 )
 for _home in (torch.cuda, torch.cuda.random):
     _home.get_rng_state = lambda device=None: _ops.rng_state(_index(device))

@@ -47,6 +47,7 @@ FAULTS = [
         symptoms=[CRASH],
         affects=deepspeed(since="0.7.0", fixed="0.10.0"),
         meets=occasional("zero_to_fp32 of ZeRO-1", Trait.ZERO1),
+        errors=["unknown zero stage 1"],
         advice="Save the model's own `state_dict`, which ZeRO-1 keeps whole.",
     ),
     Fault(

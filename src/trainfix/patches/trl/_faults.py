@@ -38,6 +38,7 @@ FAULTS = [
         symptoms=[CRASH],
         affects=releases("trl", since="1.15", fixed="1.16"),
         meets=occasional("SFT, DPO or GRPO without Triton"),
+        errors=["'NoneType' object has no attribute 'apply'"],
         advice="PyTorch's CUDA build for Linux has Triton.",
     ),
 ]

@@ -6,41 +6,39 @@ import importlib
 from types import SimpleNamespace
 from typing import Any
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _optimizers, _start
-from trainfix.repros.deepspeed._setup import STEPS, Setup
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, optimizers, startup
+from trainfix.repros.jobs.job import STEPS, Job
 from trainfix.repros.kit.reproducer import CannotRun, Rank
 
 
 def prepare() -> None:
-    _start.prepare()
+    startup.prepare()
     importlib.import_module("accelerate")
 
 
-def start(rank: Rank, setup: Setup) -> tuple[Any, Any, Any]:
+def start(rank: Rank, job: Job) -> tuple[Any, Any, Any]:
     """The accelerator, the engine and the optimizer."""
     import accelerate
 
-    _start.join(rank)
-    plugin = accelerate.DeepSpeedPlugin(
-        hf_ds_config=_engine.config_of(setup), zero3_init_flag=False
-    )
+    startup.join(rank)
+    plugin = accelerate.DeepSpeedPlugin(hf_ds_config=driver.config_of(job), zero3_init_flag=False)
     accelerator = accelerate.Accelerator(
-        deepspeed_plugin=plugin, gradient_accumulation_steps=setup.accumulation
+        deepspeed_plugin=plugin, gradient_accumulation_steps=job.accumulation
     )
     if accelerator.num_processes != rank.world_size:
         raise CannotRun("this accelerate runs DeepSpeed on several ranks only with GPUs")
-    model = training.Net()
-    model.config = SimpleNamespace(hidden_size=training.WIDTH)  # what "auto" is worked out from
-    engine, optimizer = accelerator.prepare(model, _optimizers.optimizer_of(model, setup))
+    model = models.Net()
+    model.config = SimpleNamespace(hidden_size=models.WIDTH)  # what "auto" is worked out from
+    engine, optimizer = accelerator.prepare(model, optimizers.optimizer_of(model, job))
     return accelerator, engine, optimizer
 
 
-def train(rank: Rank, setup: Setup) -> str:
-    accelerator, engine, optimizer = start(rank, setup)
-    for micro_step in range(STEPS * setup.accumulation):
+def train(rank: Rank, job: Job) -> str:
+    accelerator, engine, optimizer = start(rank, job)
+    for micro_step in range(STEPS * job.accumulation):
         with accelerator.accumulate(engine):
             accelerator.backward(engine(micro_step, rank.number))
             optimizer.step()
             optimizer.zero_grad()
-    return _engine.check(engine.module, engine.optimizer, setup, training.Net)
+    return driver.check(engine.module, engine.optimizer, job, models.Net)

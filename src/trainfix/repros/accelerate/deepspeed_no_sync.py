@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from trainfix.repros.accelerate import _loop
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, Wrong, releases
 from trainfix.repros.transformers import _trainer
 
@@ -23,10 +23,10 @@ def prepare() -> None:
 repro = Reproducer(prepare)
 for stage, when in ((1, STEPS_INSIDE_NO_SYNC), (2, None), (3, None)):
     repro.case(f"accumulate, ZeRO-{stage}", ranks=2, when=when)(
-        partial(_loop.train, setup=STOCK._replace(stage=stage, accumulation=3))
+        partial(_loop.train, job=STOCK._replace(stage=stage, accumulation=3))
     )
 repro.case("Trainer, ZeRO-2", ranks=2, when=TRAINER_ENTERS_NO_SYNC & AFFECTED)(
-    partial(_trainer.train_with_deepspeed, setup=STOCK._replace(stage=2, accumulation=2))
+    partial(_trainer.train_with_deepspeed, job=STOCK._replace(stage=2, accumulation=2))
 )
 
 

@@ -7,6 +7,7 @@ import importlib
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers._trainer import stay_in_one_process
 
@@ -22,10 +23,12 @@ def train_and_save(rank: Rank) -> None:
     accelerator = importlib.import_module("accelerate").Accelerator()
     require(hasattr(hub, SPLIT) == can_split, f"the import left {SPLIT} behind")
 
-    model, plain = training.Net(), training.Net()
+    model, plain = models.Net(), models.Net()
     model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.5))
-    got = training.train_plainly(model, optimizer.step, 2, 1)
-    want = training.train_plainly(plain, torch.optim.SGD(plain.parameters(), lr=0.5).step, 2, 1)
+    got = training.train_plainly(model, optimizer.step, training.numbered(2))
+    want = training.train_plainly(
+        plain, torch.optim.SGD(plain.parameters(), lr=0.5).step, training.numbered(2)
+    )
     training.require_close(got, want, 0)
 
     if not hasattr(accelerator, "save_model"):  # it came with accelerate 0.21

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from trainfix.repros.accelerate import _loop
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 
 repro = Reproducer(_loop.prepare)
 AUTO = STOCK._replace(stage=3, prefetch="auto")
 NUMBER = STOCK._replace(stage=3, ranks=1, prefetch=100)
 
-repro.case('"auto"', ranks=2)(partial(_loop.train, setup=AUTO))
-repro.case("a number", healthy=True)(partial(_loop.train, setup=NUMBER))
+repro.case('"auto"', ranks=2)(partial(_loop.train, job=AUTO))
+repro.case("a number", healthy=True)(partial(_loop.train, job=NUMBER))

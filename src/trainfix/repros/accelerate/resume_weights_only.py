@@ -10,6 +10,7 @@ import numpy
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.transformers._trainer import stay_in_one_process
 
@@ -20,7 +21,7 @@ def start() -> tuple[Any, Any, Any]:
     from accelerate import Accelerator
 
     stay_in_one_process()
-    accelerator, model = Accelerator(), training.Net()
+    accelerator, model = Accelerator(), models.Net()
     model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), lr=0.05))
     return accelerator, model, optimizer
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from trainfix.repros.kit.launchers import Job, Launcher, free_port
+from trainfix.repros.kit.launchers import Launch, Launcher, free_port
 from trainfix.repros.kit.reproducer import CannotRun
 from trainfix.repros.kit.supervisor import Supervisor
 
@@ -19,10 +19,10 @@ _UNSHARES = (["unshare", "--mount"], ["unshare", "--user", "--map-root-user", "-
 class Cluster(Launcher):
     """A scheduler, a server, and workers that each play one machine."""
 
-    def start(self, job: Job, children: Supervisor) -> None:
+    def start(self, launch: Launch, children: Supervisor) -> None:
         isolated = _isolation()
         shared = {
-            "DMLC_NUM_WORKER": str(job.ranks),
+            "DMLC_NUM_WORKER": str(launch.ranks),
             "DMLC_NUM_SERVER": "1",
             "DMLC_PS_ROOT_URI": "127.0.0.1",
             "DMLC_PS_ROOT_PORT": str(free_port()),
@@ -36,9 +36,9 @@ class Cluster(Launcher):
         for role in ("scheduler", "server"):
             own = {"DMLC_ROLE": role, "PORT": str(free_port())}
             children.spawn([sys.executable, "-c", "import byteps.server"], {**shared, **own})
-        for number in range(job.ranks):
+        for number in range(launch.ranks):
             own = {"DMLC_ROLE": "worker", "DMLC_WORKER_ID": str(number), "PORT": str(free_port())}
-            children.spawn([*isolated, *job.command], {**shared, **own})
+            children.spawn([*isolated, *launch.command], {**shared, **own})
 
     def rank_number(self) -> int:
         return int(os.environ["DMLC_WORKER_ID"])

@@ -7,12 +7,14 @@ from functools import partial
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _eager, _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.deepspeed import _eager
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 TOKENS, RATE = 16, 0.5
-GATE = training.initial_weight(9)[:2]
+GATE = models.initial_weight(9)[:2]
 
 
 def add_case(
@@ -25,16 +27,16 @@ def add_case(
 
 
 def _tokens(rank: int) -> torch.Tensor:
-    return torch.randn(TOKENS, training.WIDTH, generator=torch.Generator().manual_seed(rank))
+    return torch.randn(TOKENS, models.WIDTH, generator=torch.Generator().manual_seed(rank))
 
 
 def _train(rank: Rank, stage: int, spread: int, clip: float) -> str:
-    _start.join(rank)
+    startup.join(rank)
     _eager.never_compile()
     from deepspeed.moe import layer, utils
 
-    expert = training.Layer(0)
-    moe = layer.MoE(training.WIDTH, expert, 2, spread, min_capacity=TOKENS, use_rts=False)
+    expert = models.Layer(0)
+    moe = layer.MoE(models.WIDTH, expert, 2, spread, min_capacity=TOKENS, use_rts=False)
     local = moe.deepspeed_moe.experts.deepspeed_experts
     weights = {"gate": moe.deepspeed_moe.gate.wg.weight}
     for number, held in enumerate(local, rank.number if spread == 2 else 0):
@@ -43,21 +45,21 @@ def _train(rank: Rank, stage: int, spread: int, clip: float) -> str:
         weight.data.copy_(_first_weights()[name])
     everything = {"params": list(moe.parameters()), "name": "all"}
     groups = utils.split_params_into_different_moe_groups_for_optimizer(everything)
-    setup = STOCK._replace(stage=stage, contiguous=True)
-    config = {**_engine.config_of(setup), "gradient_clipping": clip}
-    engine = _start.initialize(moe, config, optimizer=torch.optim.SGD(groups, lr=RATE))
+    job = STOCK._replace(stage=stage, contiguous=True)
+    config = {**driver.config_of(job), "gradient_clipping": clip}
+    engine = startup.initialize(moe, config, optimizer=torch.optim.SGD(groups, lr=RATE))
     engine.backward(engine(_tokens(rank.number)[None].to(engine.device))[0].pow(2).mean())
     engine.step()
     got = {name: weight.detach().cpu() for name, weight in weights.items()}
     want = {name: weight for name, weight in _stepped_plainly(clip).items() if name in got}
-    rounded = stage and _start.SENDS_FP16.covers_installed()
+    rounded = stage and startup.SENDS_FP16.covers_installed()
     tolerance = training.TOLERANCES[torch.float16 if rounded else torch.float32]
     training.require_same_update(got, want, _first_weights(), tolerance)
     return training.digest(got)
 
 
 def _first_weights() -> training.Weights:
-    experts = {f"expert {number}": training.initial_weight(number) for number in range(2)}
+    experts = {f"expert {number}": models.initial_weight(number) for number in range(2)}
     return {"gate": GATE.clone(), **experts}
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, require
 
 
@@ -17,7 +18,7 @@ def export(
     stage: int,
     frozen: bool = False,
     tied: bool = False,
-    kind: Any = training.Net,
+    kind: Any = models.Net,
     count: int | None = None,
 ) -> str:
     """count: the value of an integer buffer."""
@@ -32,16 +33,16 @@ def export(
             model.layers[3].weight = model.layers[0 if frozen else 1].weight
         return model
 
-    _start.join(rank)
+    startup.join(rank)
     from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
-    setup = STOCK._replace(stage=stage, ranks=rank.world_size)
-    engine, folder = _engine.start(setup, make_model), str(rank.scratch / "checkpoint")
-    _engine.advance(engine, rank, setup, range(1))
+    job = STOCK._replace(stage=stage, ranks=rank.world_size)
+    engine, folder = driver.start(job, make_model), str(rank.scratch / "checkpoint")
+    driver.advance(engine, rank, job, range(1))
     engine.save_checkpoint(folder)
     torch.distributed.barrier()
     got = get_fp32_state_dict_from_zero_checkpoint(folder)
-    whole = _start.full_weights(engine.module)
+    whole = startup.full_weights(engine.module)
     first_names = {id(parameter): name for name, parameter in engine.module.named_parameters()}
     own = torch.nn.Module.state_dict(engine.module, keep_vars=True)
     want = {

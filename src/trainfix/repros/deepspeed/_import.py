@@ -8,9 +8,9 @@ import os
 
 import torch
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 SUPPLIED = {
@@ -45,7 +45,7 @@ def import_and_train(rank: Rank) -> None:
     import deepspeed
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # a minute's compiling
-    _engine.train(rank, STOCK._replace(accumulation=2), training.Net)
+    driver.train(rank, STOCK._replace(accumulation=2), models.Net)
 
 
 def _names_in_neighbours() -> set[str]:

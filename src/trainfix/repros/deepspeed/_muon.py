@@ -7,8 +7,10 @@ from functools import partial
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _eager, _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK, Setup
+from trainfix.repros.deepspeed import _eager
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK, Job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 STEPS, RATE, MOMENTUM, ROWS = 2, 0.01, 0.9, 64
@@ -19,12 +21,12 @@ TOLERANCE = 0.1
 class Stack(torch.nn.Module):
     def __init__(self, depth: int) -> None:
         super().__init__()
-        self.layers = torch.nn.ModuleList(training.Layer(seed) for seed in range(depth))
+        self.layers = torch.nn.ModuleList(models.Layer(seed) for seed in range(depth))
 
     def forward(self, micro_step: int, rank: int) -> torch.Tensor:
         """The layers work side by side on many rows, so that each gradient has full rank."""
         generator = torch.Generator().manual_seed(16 * micro_step + rank)
-        rows = torch.randn(2, ROWS, training.WIDTH, generator=generator)
+        rows = torch.randn(2, ROWS, models.WIDTH, generator=generator)
         inputs, targets = rows.to(next(self.parameters()).device)
         return torch.stack([(layer(inputs) - targets).pow(2).mean() for layer in self.layers]).sum()
 
@@ -32,27 +34,27 @@ class Stack(torch.nn.Module):
 def add_case(repro: Reproducer, name: str, stage: int, depth: int, healthy: bool = False) -> None:
     """On two ranks, an odd number of layers leaves one of them split."""
     declare = repro.case(name, ranks=2, healthy=healthy, when=releases("deepspeed", since="0.17.6"))
-    declare(partial(train, setup=STOCK._replace(stage=stage), depth=depth))
+    declare(partial(train, job=STOCK._replace(stage=stage), depth=depth))
 
 
-def train(rank: Rank, setup: Setup, depth: int) -> str:
-    _start.join(rank)
+def train(rank: Rank, job: Job, depth: int) -> str:
+    startup.join(rank)
     _eager.never_compile()
     model = Stack(depth)
     for weight in model.parameters():
         vars(weight)["use_muon"] = True  # the first release leaves this to the user
     optimizer = {"type": "Muon", "params": {"lr": RATE, "momentum": MOMENTUM, "weight_decay": 0.0}}
-    config = {**_engine.config_of(setup), "optimizer": optimizer}
-    engine = _start.initialize(model, config, model_parameters=list(model.parameters()))
-    for micro_step in range(STEPS * setup.accumulation):
+    config = {**driver.config_of(job), "optimizer": optimizer}
+    engine = startup.initialize(model, config, model_parameters=list(model.parameters()))
+    for micro_step in range(STEPS * job.accumulation):
         engine.backward(engine(micro_step, rank.number))
         engine.step()
-    got, first = _start.full_weights(model), training.weights_of(Stack(depth))
-    training.require_same_update(got, _trained_plainly(setup, depth), first, TOLERANCE)
+    got, first = startup.full_weights(model), training.weights_of(Stack(depth))
+    training.require_same_update(got, _trained_plainly(job, depth), first, TOLERANCE)
     return training.digest(got)
 
 
-def _trained_plainly(setup: Setup, depth: int) -> training.Weights:
+def _trained_plainly(job: Job, depth: int) -> training.Weights:
     model = Stack(depth)
     averages = [torch.zeros_like(weight) for weight in model.parameters()]
 
@@ -66,4 +68,6 @@ def _trained_plainly(setup: Setup, depth: int) -> training.Weights:
                 values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
             weight.data -= RATE * (left * values) @ right
 
-    return training.train_plainly(model, step, STEPS, setup.ranks, setup.accumulation)
+    return training.train_plainly(
+        model, step, training.numbered(STEPS, job.ranks, job.accumulation)
+    )

@@ -1,4 +1,4 @@
-"""A set-up in which Muon must follow its rule, or be refused by name before it steps."""
+"""A job in which Muon must follow its rule, or be refused by name before it steps."""
 
 from __future__ import annotations
 
@@ -7,31 +7,32 @@ from typing import Any
 
 from trainfix.core.errors import TrainfixError
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _eager, _engine, _masters, _muon, _start
-from trainfix.repros.deepspeed._setup import STOCK, Setup
+from trainfix.repros.deepspeed import _eager, _muon
+from trainfix.repros.jobs.deepspeed import driver, masters, startup
+from trainfix.repros.jobs.job import STOCK, Job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 
 def reproducer(patch_id: str, **options: Any) -> Reproducer:
-    repro = Reproducer(_start.prepare)
+    repro = Reproducer(startup.prepare)
     case = partial(repro.case, when=releases("deepspeed", since="0.17.6"))
     faulty, healthy = STOCK._replace(ranks=1, **options), STOCK._replace(ranks=1)
-    case(str(faulty))(partial(_train, setup=faulty, patch_id=patch_id))
-    case(str(healthy), healthy=True)(partial(_muon.train, setup=healthy, depth=1))
+    case(str(faulty))(partial(_train, job=faulty, patch_id=patch_id))
+    case(str(healthy), healthy=True)(partial(_muon.train, job=healthy, depth=1))
     return repro
 
 
-def _train(rank: Rank, setup: Setup, patch_id: str) -> None:
-    _start.join(rank)
+def _train(rank: Rank, job: Job, patch_id: str) -> None:
+    startup.join(rank)
     _eager.never_compile()
     model = _muon.Stack(1)
     for weight in model.parameters():
         vars(weight)["use_muon"] = True
     options = {"lr": _muon.RATE, "momentum": _muon.MOMENTUM, "weight_decay": 0.0}
-    config = {**_engine.config_of(setup), "optimizer": {"type": "Muon", "params": options}}
+    config = {**driver.config_of(job), "optimizer": {"type": "Muon", "params": options}}
     config["zero_optimization"]["reduce_scatter"] = False  # with it, 0.19.3 refuses offload
     try:
-        engine = _start.initialize(model, config, model_parameters=list(model.parameters()))
+        engine = startup.initialize(model, config, model_parameters=list(model.parameters()))
     except Exception as error:
         if "Muon cannot be used" in str(error):  # DeepSpeed's own refusal, in 0.19.7
             return
@@ -43,6 +44,6 @@ def _train(rank: Rank, setup: Setup, patch_id: str) -> None:
     except TrainfixError as error:
         require(patch_id in str(error) and not engine.global_steps, f"it stopped with: {error}")
         return
-    got = _masters.master_weights(model, engine.optimizer)
-    first, want = training.weights_of(_muon.Stack(1)), _muon._trained_plainly(setup, 1)
+    got = masters.master_weights(model, engine.optimizer)
+    first, want = training.weights_of(_muon.Stack(1)), _muon._trained_plainly(job, 1)
     training.require_same_update(got, want, first, _muon.TOLERANCE)

@@ -10,8 +10,9 @@ import torch.utils.checkpoint
 
 from trainfix.core.gate import Gate
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases
 
 STEPS, RATE = 2, 0.5
@@ -30,7 +31,7 @@ class Pipe(NamedTuple):
     tuples: bool = False  # the layers pass on a second tensor, which depends on the first
 
 
-class Layer(training.Layer):
+class Layer(models.Layer):
     def __init__(self, seed: int, pipe: Pipe) -> None:
         super().__init__(seed)
         self.weight.requires_grad_(not (pipe.frozen and seed == 0))
@@ -39,7 +40,7 @@ class Layer(training.Layer):
     def forward(self, given: Any) -> Any:
         hidden = given[0] + given[1] if isinstance(given, tuple) else given
         if not hidden.is_floating_point():
-            hidden = torch.nn.functional.one_hot(hidden, training.WIDTH)
+            hidden = torch.nn.functional.one_hot(hidden, models.WIDTH)
         hidden = super().forward(hidden.float())
         hidden = hidden.half() if self.pipe.half else hidden
         return (hidden, hidden / 2) if self.pipe.tuples else hidden
@@ -53,7 +54,7 @@ def loss_of(outputs: Any, targets: torch.Tensor) -> torch.Tensor:
 
 def batches(pipe: Pipe) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     for micro_step in range(100):
-        inputs, targets = training.batch(micro_step, 0)
+        inputs, targets = models.batch(micro_step, 0)
         yield inputs.argmax(dim=1) if pipe.tokens else inputs, targets
 
 
@@ -64,7 +65,7 @@ def add_case(
 
 
 def start(rank: Rank, pipe: Pipe) -> Any:
-    deepspeed = _start.join(rank)
+    deepspeed = startup.join(rank)
     on_cpu = not torch.cuda.is_available()
     if pipe.half and on_cpu and not deepspeed.get_accelerator().is_fp16_supported():
         raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
@@ -80,14 +81,14 @@ def start(rank: Rank, pipe: Pipe) -> Any:
     )
     if on_cpu and not CHECKPOINTS_ON_CPU.covers_installed():
         module.activation_checkpoint_func = torch.utils.checkpoint.checkpoint
-    setup = STOCK._replace(
+    job = STOCK._replace(
         stage=pipe.stage,
         accumulation=pipe.micro_batches,
         precision="fp16" if pipe.half else "fp32",
     )
-    config = {**_engine.config_of(setup), "gradient_clipping": pipe.clip}
+    config = {**driver.config_of(job), "gradient_clipping": pipe.clip}
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    return _start.initialize(module, config, optimizer=torch.optim.SGD(trained, lr=RATE))
+    return startup.initialize(module, config, optimizer=torch.optim.SGD(trained, lr=RATE))
 
 
 def plain_model(pipe: Pipe) -> torch.nn.Sequential:
@@ -131,5 +132,11 @@ def _trained_plainly(pipe: Pipe) -> torch.nn.Sequential:
         return loss_of(model(data[micro_step][0]), data[micro_step][1])
 
     dtype = torch.float16 if pipe.half else torch.float32
-    training.train_plainly(model, step, STEPS, 1, pipe.micro_batches, loss, dtype)
+    training.train_plainly(
+        model,
+        step,
+        training.numbered(STEPS, 1, pipe.micro_batches),
+        lambda batch: loss(*batch),
+        dtype=dtype,
+    )
     return model

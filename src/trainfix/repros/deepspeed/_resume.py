@@ -10,8 +10,9 @@ import torch
 
 from trainfix.core.gate import Gate
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STEPS, STOCK, Job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.refusals import Stranger, require_refused
 
@@ -22,44 +23,44 @@ STATEFUL = STOCK._replace(
 
 
 def add_case(
-    repro: Reproducer, name: str, setup: Setup, healthy: bool = False, when: Gate | None = None
+    repro: Reproducer, name: str, job: Job, healthy: bool = False, when: Gate | None = None
 ) -> None:
-    repro.case(name, ranks=setup.ranks, healthy=healthy, when=when)(partial(_resume, setup=setup))
+    repro.case(name, ranks=job.ranks, healthy=healthy, when=when)(partial(_resume, job=job))
 
 
-def save_half_way(rank: Rank, setup: Setup, client_state: Any = None) -> Any:
+def save_half_way(rank: Rank, job: Job, client_state: Any = None) -> Any:
     os.environ.update(CROSS_SIZE="1", CROSS_RANK="0")  # DeepSpeed's launcher sets these
-    _start.join(rank)
-    engine = _engine.start(setup, training.Net)
-    _engine.advance(engine, rank, setup, range(STEPS // 2))
+    startup.join(rank)
+    engine = driver.start(job, models.Net)
+    driver.advance(engine, rank, job, range(STEPS // 2))
     engine.save_checkpoint(str(rank.scratch), tag="half", client_state=client_state or {})
     return engine
 
 
-def finish_unbroken(rank: Rank, setup: Setup) -> training.Weights:
-    return _second_half(save_half_way(rank, setup), rank, setup)
+def finish_unbroken(rank: Rank, job: Job) -> training.Weights:
+    return _second_half(save_half_way(rank, job), rank, job)
 
 
-def finish_resumed(rank: Rank, setup: Setup, tag: str = "half") -> training.Weights:
-    engine = _engine.start(setup, training.Net)
+def finish_resumed(rank: Rank, job: Job, tag: str = "half") -> training.Weights:
+    engine = driver.start(job, models.Net)
     engine.load_checkpoint(str(rank.scratch), tag=tag)
-    return _second_half(engine, rank, setup)
+    return _second_half(engine, rank, job)
 
 
-def _second_half(engine: Any, rank: Rank, setup: Setup) -> training.Weights:
-    _engine.advance(engine, rank, setup, range(STEPS // 2, STEPS))
-    return _start.full_weights(engine.module)
+def _second_half(engine: Any, rank: Rank, job: Job) -> training.Weights:
+    driver.advance(engine, rank, job, range(STEPS // 2, STEPS))
+    return startup.full_weights(engine.module)
 
 
-def _resume(rank: Rank, setup: Setup) -> str:
-    unbroken = training.digest(finish_unbroken(rank, setup))
-    require(training.digest(finish_resumed(rank, setup)) == unbroken, "the resumed run differs")
+def _resume(rank: Rank, job: Job) -> str:
+    unbroken = training.digest(finish_unbroken(rank, job))
+    require(training.digest(finish_resumed(rank, job)) == unbroken, "the resumed run differs")
     return unbroken
 
 
-def refuse_strangers(rank: Rank, setup: Setup = STATEFUL) -> None:
+def refuse_strangers(rank: Rank, job: Job = STATEFUL) -> None:
     """A foreign class loads only once the user allows it, and the user's own loads gain nothing."""
-    engine = save_half_way(rank, setup, {"extra": Stranger()})
+    engine = save_half_way(rank, job, {"extra": Stranger()})
     require_refused(lambda: engine.load_checkpoint(str(rank.scratch)), "Stranger")
 
     torch.serialization.add_safe_globals([Stranger, type(engine.optimizer.loss_scaler)])

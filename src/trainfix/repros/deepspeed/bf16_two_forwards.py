@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STEPS, STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 SETUP = STOCK._replace(stage=1, precision="bf16-fp32-sum")
 
 
-class TwoTowers(training.Net):
+class TwoTowers(models.Net):
     def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> Any:
         first = 2 * (micro_step % 2)
         return self.layers[first + 1](self.layers[first](hidden))
 
 
-class Recomputed(training.Net):
+class Recomputed(models.Net):
     def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> Any:
         hidden = self.layers[0](hidden)
         for layer in list(self.layers)[1:]:
@@ -28,17 +28,17 @@ class Recomputed(training.Net):
         return hidden
 
 
-def train(rank: Rank, kind: "type[training.Net]") -> str:
-    _start.join(rank)
-    engine = _engine.start(SETUP, kind)
+def train(rank: Rank, kind: "type[models.Net]") -> str:
+    startup.join(rank)
+    engine = driver.start(SETUP, kind)
     for step in range(STEPS):
         engine.backward((engine(2 * step, rank.number) + engine(2 * step + 1, rank.number)) / 2)
         engine.step()
-    return _engine.check(engine.module, engine.optimizer, SETUP._replace(accumulation=2), kind)
+    return driver.check(engine.module, engine.optimizer, SETUP._replace(accumulation=2), kind)
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 case = partial(repro.case, ranks=2, when=releases("deepspeed", since="0.18.3"))
 case("two towers")(partial(train, kind=TwoTowers))
 case("reentrant checkpoints")(partial(train, kind=Recomputed))
-case("the same weights", healthy=True)(partial(train, kind=training.Net))
+case("the same weights", healthy=True)(partial(train, kind=models.Net))

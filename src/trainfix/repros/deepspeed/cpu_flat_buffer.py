@@ -1,9 +1,9 @@
 """Plain ZeRO-2, with gloo doing the gathers."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=2),
-    healthy=Setup(stage=3),
+    deepspeed_job(stage=2),
+    healthy=deepspeed_job(stage=3),
 )

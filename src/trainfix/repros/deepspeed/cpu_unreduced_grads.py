@@ -1,10 +1,10 @@
 """ZeRO-1 and ZeRO-2 without contiguous gradients."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(contiguous=False),
-    Setup(stage=1, ranks=3, contiguous=False, precision="bf16"),
-    healthy=Setup(ranks=1, contiguous=False),
+    deepspeed_job(contiguous=False),
+    deepspeed_job(stage=1, ranks=3, contiguous=False, precision="bf16"),
+    healthy=deepspeed_job(ranks=1, contiguous=False),
 )

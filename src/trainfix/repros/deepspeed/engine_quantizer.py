@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _masters, _start
-from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, masters, startup
+from trainfix.repros.jobs.job import STEPS, STOCK, Job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 
 TAKES_NO_PARAMETERS = releases("deepspeed", since="0.3.10")  # before, it says that it needs them
 HAS_ZERO_3 = releases("deepspeed", since="0.4.0")  # one that runs a model this small
@@ -31,40 +32,40 @@ IN_TORCH = {"torch_adam": True} if releases("deepspeed", since="0.3.12").covers_
 RATES = [0.01, 0.01, 0.1, 0.1]
 
 
-def config_for(setup: Setup) -> dict[str, Any]:
+def config_for(job: Job) -> dict[str, Any]:
     rates = {"warmup_min_lr": RATES[0], "warmup_max_lr": RATES[-1]}
     return {
-        **_engine.config_of(setup),
+        **driver.config_of(job),
         "fp16": {"enabled": True, "initial_scale_power": 32},  # the first steps overflow
         "optimizer": {"type": "AdamW", "params": {**ADAM, **IN_TORCH}},
         "scheduler": {"type": "WarmupLR", "params": {**rates, "warmup_num_steps": 2}},
     }
 
 
-def train(rank: Rank, setup: Setup, config_in_args: bool = False, explicit: bool = False) -> str:
-    deepspeed = _start.join(rank)
-    model = training.Net()
+def train(rank: Rank, job: Job, config_in_args: bool = False, explicit: bool = False) -> str:
+    deepspeed = startup.join(rank)
+    model = models.Net()
     options: dict[str, Any] = {"model_parameters": list(model.parameters())} if explicit else {}
     if config_in_args:
         path = rank.scratch / f"config-{rank.number}.json"
-        path.write_text(json.dumps(config_for(setup)))
+        path.write_text(json.dumps(config_for(job)))
         local_rank = int(os.environ["LOCAL_RANK"])
         args = argparse.Namespace(deepspeed_config=str(path), local_rank=local_rank)
         engine = deepspeed.initialize(args=args, model=model, **options)[0]
     else:
-        engine = _start.initialize(model, config_for(setup), **options)
+        engine = startup.initialize(model, config_for(job), **options)
     while engine.global_steps - engine.skipped_steps < STEPS:
         require(engine.skipped_steps < 40, "every step is skipped for overflow")
         engine.backward(engine(engine.global_steps - engine.skipped_steps, rank.number))
         engine.step()
-    got = _masters.master_weights(model, engine.optimizer)
-    want, start = plain_weights(setup.ranks), training.weights_of(training.Net())
+    got = masters.master_weights(model, engine.optimizer)
+    want, start = plain_weights(job.ranks), training.weights_of(models.Net())
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float16])
     return training.digest(got)
 
 
 def plain_weights(world_size: int) -> training.Weights:
-    model = training.Net()
+    model = models.Net()
     optimizer = torch.optim.AdamW(model.parameters(), **ADAM)
     rates = iter(RATES)
 
@@ -72,15 +73,17 @@ def plain_weights(world_size: int) -> training.Weights:
         optimizer.param_groups[0]["lr"] = next(rates)
         optimizer.step()
 
-    return training.train_plainly(model, step, STEPS, world_size, dtype=torch.float16)
+    return training.train_plainly(
+        model, step, training.numbered(STEPS, world_size), dtype=torch.float16
+    )
 
 
-repro.case("ZeRO-3", ranks=2, when=HAS_ZERO_3)(partial(train, setup=ZERO3))
+repro.case("ZeRO-3", ranks=2, when=HAS_ZERO_3)(partial(train, job=ZERO3))
 repro.case("ZeRO-2, with the config's path in args", ranks=2, when=TAKES_NO_PARAMETERS)(
-    partial(train, setup=ZERO2, config_in_args=True)
+    partial(train, job=ZERO2, config_in_args=True)
 )
 repro.case("model_parameters is passed", ranks=2, healthy=True)(
-    partial(train, setup=ZERO3 if HAS_ZERO_3.covers_installed() else ZERO2, explicit=True)
+    partial(train, job=ZERO3 if HAS_ZERO_3.covers_installed() else ZERO2, explicit=True)
 )
 
 
@@ -92,9 +95,9 @@ repro.case("model_parameters is passed", ranks=2, healthy=True)(
 def infer(rank: Rank) -> float:
     config = config_for(ZERO3._replace(ranks=1))
     del config["optimizer"], config["scheduler"]
-    engine = _start.join(rank).initialize(model=training.Net(), config=config)[0]
+    engine = startup.join(rank).initialize(model=models.Net(), config=config)[0]
     require(engine.basic_optimizer is None, "an optimizer was built for inference")
     with torch.no_grad():
         loss = float(engine(0, 0))
-    require(abs(loss - float(training.Net()(0, 0))) < 1e-4, "the loss differs from plain PyTorch's")
+    require(abs(loss - float(models.Net()(0, 0))) < 1e-4, "the loss differs from plain PyTorch's")
     return loss

@@ -5,11 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _resume, _start
+from trainfix.repros.deepspeed import _resume
 from trainfix.repros.deepspeed._resume import STATEFUL
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 FAST = STATEFUL._replace(writer="fast")
 HAS_WRITERS = releases("deepspeed", since="0.17.1")
 DECOUPLED_STARTS = releases("deepspeed", since="0.17.1", fixed="0.17.2") | releases(
@@ -20,7 +21,7 @@ for stage in (2, 3):
     setup = FAST._replace(stage=stage, ranks=2)
     _resume.add_case(repro, f"resume ZeRO-{stage}", setup, when=HAS_WRITERS)
 repro.case("a foreign class", when=HAS_WRITERS & releases("torch", since="2.6"))(
-    partial(_resume.refuse_strangers, setup=FAST)
+    partial(_resume.refuse_strangers, job=FAST)
 )
 _resume.add_case(repro, "the default writer", STATEFUL, healthy=True)
 

@@ -1,11 +1,11 @@
 """A group whose parameters are all frozen."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(groups="frozen-first", scheduler="lambda"),
-    Setup(stage=1, groups="frozen-middle", precision="bf16-fp32-sum"),
-    Setup(stage=3, groups="frozen-last"),
-    healthy=Setup(weights="frozen"),
+    deepspeed_job(groups="frozen-first", scheduler="lambda"),
+    deepspeed_job(stage=1, groups="frozen-middle", precision="bf16-fp32-sum"),
+    deepspeed_job(stage=3, groups="frozen-last"),
+    healthy=deepspeed_job(weights="frozen"),
 )

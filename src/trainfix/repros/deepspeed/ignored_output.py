@@ -1,9 +1,9 @@
 """The model returns two halves of a tensor, and the loss uses one."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(output="halves", accumulation=2),
-    healthy=Setup(accumulation=2),
+    deepspeed_job(output="halves", accumulation=2),
+    healthy=deepspeed_job(accumulation=2),
 )

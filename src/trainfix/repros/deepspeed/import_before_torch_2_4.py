@@ -4,6 +4,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _import
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 repro = Reproducer()  # the import is what is tested
@@ -18,8 +19,8 @@ def run_the_layer(rank: Rank) -> None:
 
     results = []
     for linear in (zero3_linear_wrap, torch.nn.functional.linear):
-        weight = training.initial_weight(0).requires_grad_()
-        output = linear(training.batch(0, 0)[0], weight)
+        weight = models.initial_weight(0).requires_grad_()
+        output = linear(models.batch(0, 0)[0], weight)
         (gradient,) = torch.autograd.grad(output.pow(2).sum(), weight)
         results.append({"the output": output.detach(), "its gradient": gradient})
     training.require_close(results[0], results[1], 1e-5)

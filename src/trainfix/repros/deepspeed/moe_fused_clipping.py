@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _eager, _engine, _masters, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.deepspeed import _eager
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, masters, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 TOKENS, RATE = 16, 0.5
@@ -28,7 +30,7 @@ def fused_sgd(groups: Any) -> Any:
 
 
 def train(rank: Rank, clip: float) -> str:
-    deepspeed = _start.join(rank)
+    deepspeed = startup.join(rank)
     _eager.never_compile()
     from deepspeed.moe import layer, utils
 
@@ -36,29 +38,29 @@ def train(rank: Rank, clip: float) -> str:
         as_on_a_gpu = partial(torch.tensor, dtype=torch.float32)
         type(deepspeed.get_accelerator()).FloatTensor = property(lambda _: as_on_a_gpu)
     torch.manual_seed(0)
-    moe = layer.MoE(training.WIDTH, training.Layer(0), 2, 1, min_capacity=TOKENS, use_rts=False)
+    moe = layer.MoE(models.WIDTH, models.Layer(0), 2, 1, min_capacity=TOKENS, use_rts=False)
     everything = {"params": list(moe.parameters()), "name": "all"}
     groups = utils.split_params_into_different_moe_groups_for_optimizer(everything)
-    config = _engine.config_of(STOCK._replace(stage=0, precision="fp16"))
+    config = driver.config_of(STOCK._replace(stage=0, precision="fp16"))
     config["fp16"].update(loss_scale=0, initial_scale_power=7)  # a static one crashes on 0.14
-    engine = _start.initialize(
+    engine = startup.initialize(
         moe, {**config, "gradient_clipping": clip}, optimizer=fused_sgd(groups)
     )
     before = {
         name: weight.clone()
-        for name, weight in _masters.master_weights(moe, engine.optimizer).items()
+        for name, weight in masters.master_weights(moe, engine.optimizer).items()
     }
-    tokens = torch.randn(1, TOKENS, training.WIDTH).to(engine.device)
+    tokens = torch.randn(1, TOKENS, models.WIDTH).to(engine.device)
     engine.backward(engine(tokens)[0].pow(2).mean())
     engine.step()
-    after = _masters.master_weights(moe, engine.optimizer)
+    after = masters.master_weights(moe, engine.optimizer)
     length = float(torch.cat([(after[name] - before[name]).flatten() for name in after]).norm())
     is_right = not clip or abs(length / (RATE * clip) - 1) < training.TOLERANCES[torch.float16]
     require(is_right, f"the step has length {length:.3g}, and not {RATE * clip:.3g}")
     return training.digest(after)
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 case = partial(repro.case, when=releases("deepspeed", since="0.14.0"))
 case("clipped")(partial(train, clip=0.01))
 case("not clipped", healthy=True)(partial(train, clip=0.0))

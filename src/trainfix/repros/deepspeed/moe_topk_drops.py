@@ -5,7 +5,8 @@ from functools import partial
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _eager, _start
+from trainfix.repros.deepspeed import _eager
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 TOKENS, EXPERTS, K = 16, 4, 3
@@ -37,7 +38,7 @@ def route(rank: Rank, room: int, offset: float, masked: bool = False) -> str:
     return training.digest(results[0])
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 case = partial(repro.case, when=releases("deepspeed", since="0.15.0"))
 case("negative logits, and room for all")(partial(route, room=15, offset=-3))
 case("masked experts")(partial(route, room=15, offset=-3, masked=True))

@@ -1,9 +1,10 @@
 """Muon on two ranks, with several matrices in a partition."""
 
-from trainfix.repros.deepspeed import _muon, _start
+from trainfix.repros.deepspeed import _muon
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Reproducer
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 _muon.add_case(repro, "ZeRO-1", stage=1, depth=4)
 _muon.add_case(repro, "ZeRO-2, with a matrix that is split", stage=2, depth=3)
 _muon.add_case(repro, "one matrix a rank", stage=2, depth=2, healthy=True)

@@ -3,7 +3,8 @@
 import itertools
 from functools import partial
 
-from trainfix.repros.deepspeed import _pipeline, _start
+from trainfix.repros.deepspeed import _pipeline
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 PIPE = _pipeline.Pipe(micro_batches=2)
@@ -19,7 +20,7 @@ def evaluate(rank: Rank, count: int) -> float:
     return got
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 for name, count in (("fewer", 1), ("more", 5), ("as many", 2)):
     declare = repro.case(name, ranks=2, healthy=count == 2, when=HAS_THE_OPTION)
     declare(partial(evaluate, count=count))

@@ -6,11 +6,12 @@ import runpy
 import sys
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _resume, _start
+from trainfix.repros.deepspeed import _resume
 from trainfix.repros.deepspeed._resume import STATEFUL
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 RESUMES_EXACTLY = releases("deepspeed", since="0.6.0")
 ZERO3 = STATEFUL._replace(stage=3)
 
@@ -28,7 +29,7 @@ repro.case(
 def consolidate(rank: Rank) -> None:
     from deepspeed.utils import zero_to_fp32
 
-    trained = _start.full_weights(_resume.save_half_way(rank, ZERO3._replace(ranks=2)).module)
+    trained = startup.full_weights(_resume.save_half_way(rank, ZERO3._replace(ranks=2)).module)
     copy = runpy.run_path(str(rank.scratch / "zero_to_fp32.py"), run_name="zero_to_fp32")
     for module in (vars(zero_to_fp32), copy):
         merged = module["get_fp32_state_dict_from_zero_checkpoint"](str(rank.scratch))

@@ -1,9 +1,9 @@
 """The caller divides the loss, as accelerate does for transformers' Trainer."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(accumulation=2, loop="trainer"),
-    healthy=Setup(accumulation=2),
+    deepspeed_job(accumulation=2, loop="trainer"),
+    healthy=deepspeed_job(accumulation=2),
 )

@@ -2,18 +2,18 @@
 
 from functools import partial
 
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._models import loss_of
-from trainfix.repros.deepspeed._setup import STEPS, Setup
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STEPS, deepspeed_job
+from trainfix.repros.jobs.models import loss_of
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
-SETUP, TOKENS = Setup(accumulation=3), 8  # in each micro-batch
+SETUP, TOKENS = deepspeed_job(accumulation=3), 8  # in each micro-batch
 STICKS = releases("deepspeed", since="0.18.4", fixed="0.19.6")
 
 
 def mixes_the_calls(rank: Rank, divides: bool, by_tokens: bool = False) -> str:
-    _start.join(rank)
-    engine, count = _engine.start(SETUP), SETUP.accumulation
+    startup.join(rank)
+    engine, count = driver.start(SETUP), SETUP.accumulation
     for micro_step in range(STEPS * count):
         loss = loss_of(engine.module, engine)(micro_step, rank.number)
         share = loss * TOKENS / (TOKENS * count) if by_tokens else loss / count
@@ -22,10 +22,10 @@ def mixes_the_calls(rank: Rank, divides: bool, by_tokens: bool = False) -> str:
         else:
             engine.scale(share if divides else loss).backward()
         engine.step()
-    return _engine.check(engine.module, engine.optimizer, SETUP)
+    return driver.check(engine.module, engine.optimizer, SETUP)
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 repro.case("loss.backward()", ranks=2, when=releases("deepspeed", since="0.18.4"))(
     partial(mixes_the_calls, divides=False)
 )

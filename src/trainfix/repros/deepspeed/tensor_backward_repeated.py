@@ -1,10 +1,10 @@
 """Two forward calls, then `loss.backward()` for each."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(accumulation=2, loop="tensor-forwards-first"),
-    Setup(stage=3, accumulation=2, loop="tensor-forwards-first"),
-    healthy=Setup(accumulation=2, loop="tensor"),
+    deepspeed_job(accumulation=2, loop="tensor-forwards-first"),
+    deepspeed_job(stage=3, accumulation=2, loop="tensor-forwards-first"),
+    healthy=deepspeed_job(accumulation=2, loop="tensor"),
 )

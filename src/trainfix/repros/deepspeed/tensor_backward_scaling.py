@@ -1,10 +1,10 @@
 """`loss.backward()` with accumulation, on a model that returns its loss and more."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(accumulation=2, loop="tensor", output="tuple"),
-    Setup(stage=3, accumulation=3, loop="tensor", output="dict"),
-    healthy=Setup(accumulation=3, loop="tensor", output="logits"),
+    deepspeed_job(accumulation=2, loop="tensor", output="tuple"),
+    deepspeed_job(stage=3, accumulation=3, loop="tensor", output="dict"),
+    healthy=deepspeed_job(accumulation=3, loop="tensor", output="logits"),
 )

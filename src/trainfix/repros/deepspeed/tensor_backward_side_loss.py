@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STEPS, Setup
-from trainfix.repros.deepspeed._support import able_to_run
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.deepspeed.support import able_to_run
+from trainfix.repros.jobs.job import STEPS, deepspeed_job
 from trainfix.repros.kit.reproducer import Rank
 
-KEPT = Setup(accumulation=3, loop="tensor", output="side-loss")
+KEPT = deepspeed_job(accumulation=3, loop="tensor", output="side-loss")
 
-repro = _engine.reproducer(
+repro = driver.reproducer(
     KEPT, KEPT._replace(stage=3, accumulation=2), healthy=KEPT._replace(output="logits")
 )
 
@@ -19,8 +19,8 @@ def divides_the_term(rank: Rank) -> str:
     def divide(model: Any, *_: object) -> None:
         model.side_loss = model.side_loss / KEPT.accumulation
 
-    _start.join(rank)
-    engine = _engine.start(KEPT)
+    startup.join(rank)
+    engine = driver.start(KEPT)
     engine.module.register_forward_hook(divide)
-    _engine.advance(engine, rank, KEPT, range(STEPS))
-    return _engine.check(engine.module, engine.optimizer, KEPT)
+    driver.advance(engine, rank, KEPT, range(STEPS))
+    return driver.check(engine.module, engine.optimizer, KEPT)

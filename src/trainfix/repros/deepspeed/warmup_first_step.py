@@ -1,11 +1,11 @@
 """DeepSpeed's warm-up schedulers over two groups."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=3, scheduler="WarmupCosineLR"),
-    Setup(stage=3, scheduler="WarmupLR", groups="one"),
-    Setup(stage=0, scheduler="WarmupLR", groups="one"),
-    healthy=Setup(stage=3, scheduler="lambda"),
+    deepspeed_job(stage=3, scheduler="WarmupCosineLR"),
+    deepspeed_job(stage=3, scheduler="WarmupLR", groups="one"),
+    deepspeed_job(stage=0, scheduler="WarmupLR", groups="one"),
+    healthy=deepspeed_job(stage=3, scheduler="lambda"),
 )

@@ -1,9 +1,9 @@
 """WarmupLR inherits its rates from groups that differ."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(scheduler="WarmupLR"),
-    healthy=Setup(scheduler="WarmupLR", groups="one"),
+    deepspeed_job(scheduler="WarmupLR"),
+    healthy=deepspeed_job(scheduler="WarmupLR", groups="one"),
 )

@@ -6,17 +6,18 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 SCHEDULE = {"warmup_min_lr": 0.01, "warmup_max_lr": 0.5, "warmup_num_steps": 20}
 
 
 def start() -> Any:
-    model, config = training.Net(), _engine.config_of(STOCK._replace(stage=0))
+    model, config = models.Net(), driver.config_of(STOCK._replace(stage=0))
     config["scheduler"] = {"type": "WarmupLR", "params": SCHEDULE}
-    return _start.initialize(model, config, optimizer=torch.optim.SGD(model.parameters(), lr=0.01))
+    return startup.initialize(model, config, optimizer=torch.optim.SGD(model.parameters(), lr=0.01))
 
 
 def rates_of(engine: Any, steps: int) -> Any:
@@ -29,7 +30,7 @@ def rates_of(engine: Any, steps: int) -> Any:
 
 
 def resume(rank: Rank, new_engine: bool, with_optimizer: bool) -> str:
-    _start.join(rank)
+    startup.join(rank)
     engine = start()
     rates_of(engine, 4)
     engine.save_checkpoint(str(rank.scratch), "middle")
@@ -41,7 +42,7 @@ def resume(rank: Rank, new_engine: bool, with_optimizer: bool) -> str:
     return training.digest(training.weights_of(engine.module))
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 repro.case("into a new engine", when=releases("deepspeed", since="0.15.3"))(
     partial(resume, new_engine=True, with_optimizer=False)
 )

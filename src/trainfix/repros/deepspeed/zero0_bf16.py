@@ -1,9 +1,9 @@
 """bf16 without ZeRO."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=0, precision="bf16", accumulation=2, groups="undecayed"),
-    healthy=Setup(stage=0),
+    deepspeed_job(stage=0, precision="bf16", accumulation=2, groups="undecayed"),
+    healthy=deepspeed_job(stage=0),
 )

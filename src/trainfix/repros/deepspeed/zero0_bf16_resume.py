@@ -1,9 +1,9 @@
 """bf16 without ZeRO, saved and resumed by a new engine."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=0, precision="bf16", groups="undecayed", resume=True),
-    healthy=Setup(precision="bf16", resume=True),
+    deepspeed_job(stage=0, precision="bf16", groups="undecayed", resume="step"),
+    healthy=deepspeed_job(precision="bf16", resume="step"),
 )

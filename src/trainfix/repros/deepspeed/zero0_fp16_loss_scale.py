@@ -1,9 +1,9 @@
 """fp16 without ZeRO, with a loss scale of 128."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=0, precision="fp16", groups="undecayed", accumulation=2),
-    healthy=Setup(stage=3, precision="fp16"),
+    deepspeed_job(stage=0, precision="fp16", groups="undecayed", accumulation=2),
+    healthy=deepspeed_job(stage=3, precision="fp16"),
 )

@@ -5,22 +5,22 @@ from typing import Any
 
 import torch
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
 
 
 def start(deepspeed: Any, hysteresis: int) -> Any:
     if not torch.cuda.is_available() and not deepspeed.get_accelerator().is_fp16_supported():
         raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
-    model, config = training.Net(), _engine.config_of(STOCK._replace(stage=0))
+    model, config = models.Net(), driver.config_of(STOCK._replace(stage=0))
     config["fp16"] = {"enabled": True, "initial_scale_power": 4, "hysteresis": hysteresis}
-    return _start.initialize(model, config, optimizer=torch.optim.SGD(model.parameters(), lr=0.5))
+    return startup.initialize(model, config, optimizer=torch.optim.SGD(model.parameters(), lr=0.5))
 
 
 def overflow_twice(rank: Rank, hysteresis: int, resumes: bool, want: Any) -> str:
-    deepspeed = _start.join(rank)
+    deepspeed = startup.join(rank)
     engine, scales = start(deepspeed, hysteresis), []
     for step in range(2):
         engine.backward(engine(step, 0) * float("inf"))
@@ -33,7 +33,7 @@ def overflow_twice(rank: Rank, hysteresis: int, resumes: bool, want: Any) -> str
     return str(scales)
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 repro.case("hysteresis=2")(partial(overflow_twice, hysteresis=2, resumes=False, want=[16, 8]))
 repro.case("hysteresis=2, resumed between the overflows")(
     partial(overflow_twice, hysteresis=2, resumes=True, want=[16, 8])

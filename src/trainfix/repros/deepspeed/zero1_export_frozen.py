@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
 from trainfix.repros.deepspeed._export import export
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
 
-class Renaming(training.Net):
+class Renaming(models.Net):
     """Its state has other names than its weights, as under torch's `checkpoint_wrapper`."""
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
@@ -17,7 +17,7 @@ class Renaming(training.Net):
         return {name.replace("layers", "blocks"): weight for name, weight in state.items()}
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 case = partial(repro.case, when=releases("deepspeed", since="0.10.0"))  # older ones refuse ZeRO-1
 case("a frozen layer")(partial(export, stage=1, frozen=True))
 case("a frozen and tied layer")(partial(export, stage=1, frozen=True, tied=True))

@@ -4,9 +4,9 @@ from functools import partial
 
 import torch
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STEPS, STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 
 SETUP = STOCK._replace(stage=1, precision="fp16")
@@ -14,21 +14,19 @@ SETUP = STOCK._replace(stage=1, precision="fp16")
 
 def train(rank: Rank, layers: int) -> str:
     """The first `layers` overflow in the second step."""
-    _start.join(rank)
-    engine = _engine.start(SETUP, training.Net)
+    startup.join(rank)
+    engine = driver.start(SETUP, models.Net)
     rank.must_end_within(15)
     for step in range(STEPS):
         weights = list(engine.module.parameters())[: layers if step == 1 else 0]
         hooks = [weight.register_hook(lambda grad: grad + float("inf")) for weight in weights]
-        _engine.advance(engine, rank, SETUP, range(step, step + 1))
+        driver.advance(engine, rank, SETUP, range(step, step + 1))
         for hook in hooks:
             hook.remove()
     torch.distributed.barrier()
-    return _engine.check(
-        engine.module, engine.optimizer, SETUP._replace(overflow=True), training.Net
-    )
+    return driver.check(engine.module, engine.optimizer, SETUP._replace(overflow=True), models.Net)
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 repro.case("in one layer", ranks=2)(partial(train, layers=1))
 repro.case("in every layer", ranks=2, healthy=True)(partial(train, layers=4))

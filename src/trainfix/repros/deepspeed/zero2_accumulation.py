@@ -1,10 +1,10 @@
 """ZeRO-2 over several micro-batches."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(accumulation=2),
-    Setup(ranks=3, accumulation=5, precision="bf16", clipping=True, weights="conditional"),
-    healthy=Setup(stage=1, accumulation=2),
+    deepspeed_job(accumulation=2),
+    deepspeed_job(ranks=3, accumulation=5, precision="bf16", clipping=True, weights="conditional"),
+    healthy=deepspeed_job(stage=1, accumulation=2),
 )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import torch
 
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import OLD_ZERO2, add_named
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import OLD_ZERO2, add_named
+from trainfix.repros.jobs.models import Layer, Net
 from trainfix.repros.kit.reproducer import Reproducer
-from trainfix.repros.training import Layer, Net
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 OVERLAPPED = OLD_ZERO2._replace(overlap=True, contiguous=False)
 
 

@@ -1,10 +1,10 @@
 """Ranks that use different layers of the same size, or the same in another order."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(weights="swapped-by-rank", accumulation=2),
-    Setup(stage=1, ranks=3, overlap=True, weights="reordered-by-rank"),
-    healthy=Setup(accumulation=2),
+    deepspeed_job(weights="swapped-by-rank", accumulation=2),
+    deepspeed_job(stage=1, ranks=3, overlap=True, weights="reordered-by-rank"),
+    healthy=deepspeed_job(accumulation=2),
 )

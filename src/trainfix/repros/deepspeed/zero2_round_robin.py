@@ -1,10 +1,10 @@
 """ZeRO-2 with parameters that are dealt to the ranks in turn."""
 
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import OLD_ZERO2, add_named
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import OLD_ZERO2, add_named
 from trainfix.repros.kit.reproducer import Reproducer
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 DEALT = OLD_ZERO2._replace(round_robin=True, contiguous=True)
 
 add_named(repro, "two ranks", DEALT)

@@ -6,33 +6,34 @@ from typing import Any, Callable
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _reference, _start
-from trainfix.repros.deepspeed._setup import STEPS, STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, reference, startup
+from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 
-def with_a_compiled_layer() -> training.Net:
-    model = training.Net()
+def with_a_compiled_layer() -> models.Net:
+    model = models.Net()
     model.layers[1] = torch.compile(model.layers[1], backend="eager")
     return model
 
 
 def compiled_whole() -> Any:
-    return torch.compile(training.Net(), backend="eager")
+    return torch.compile(models.Net(), backend="eager")
 
 
 def train(rank: Rank, stage: int, make_model: Callable[[], Any] = with_a_compiled_layer) -> str:
-    _start.join(rank)
-    setup = STOCK._replace(stage=stage)
-    engine = _engine.start(setup, make_model)
-    _engine.advance(engine, rank, setup, range(STEPS))
-    weights = _start.full_weights(engine.module)
+    startup.join(rank)
+    job = STOCK._replace(stage=stage)
+    engine = driver.start(job, make_model)
+    driver.advance(engine, rank, job, range(STEPS))
+    weights = startup.full_weights(engine.module)
     got = {name.replace("_orig_mod.", ""): weight for name, weight in weights.items()}
-    _reference.require_plain_weights(got, setup, training.Net)
+    reference.require_plain_weights(got, job, models.Net)
     return training.digest(got)
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 compiles = releases("deepspeed", since="0.14.1") & releases("torch", since="2.1")
 repro.case("ZeRO-3", ranks=2, when=compiles)(partial(train, stage=3))
 whole_is_spared = releases("torch", fixed="2.5").covers_installed()  # it has no weight of its own

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import add_named
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import add_named
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
 # Older wrappers of modules_to_save do not delegate.
@@ -20,7 +20,7 @@ ZERO3 = STOCK._replace(stage=3)
 
 
 def prepare() -> None:
-    _start.prepare()
+    startup.prepare()
     if PEFT.covers_installed():
         importlib.import_module("peft")
 
@@ -31,7 +31,7 @@ class Scaled(torch.nn.Module):
     def __init__(self, inner: torch.nn.Module) -> None:
         super().__init__()
         self.inner = inner
-        self.scale = torch.nn.Parameter(torch.ones(training.WIDTH))
+        self.scale = torch.nn.Parameter(torch.ones(models.WIDTH))
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -44,7 +44,7 @@ class Scaled(torch.nn.Module):
 
 
 def with_wrapper() -> torch.nn.Module:
-    model = training.Net()
+    model = models.Net()
     model.layers[2] = Scaled(model.layers[2])
     return model
 
@@ -53,8 +53,8 @@ def with_adapter(**options: Any) -> torch.nn.Module:
     import peft
 
     torch.manual_seed(0)
-    model = training.Net()
-    model.layers[0] = torch.nn.Linear(training.WIDTH, training.WIDTH)
+    model = models.Net()
+    model.layers[0] = torch.nn.Linear(models.WIDTH, models.WIDTH)
     return peft.get_peft_model(model, peft.LoraConfig(r=2, target_modules=["layers.0"], **options))
 
 

@@ -1,10 +1,12 @@
 """ZeRO-3 with an all-frozen group before others."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=3, groups="frozen-first"),
-    Setup(stage=3, groups="frozen-middle", optimizer="adamw", scheduler="lambda", offload=True),
-    healthy=Setup(stage=3, groups="frozen-last"),
+    deepspeed_job(stage=3, groups="frozen-first"),
+    deepspeed_job(
+        stage=3, groups="frozen-middle", optimizer="adamw", scheduler="lambda", offload=True
+    ),
+    healthy=deepspeed_job(stage=3, groups="frozen-last"),
 )

@@ -6,16 +6,16 @@ from functools import partial
 
 import torch
 
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
 
 LARGE, ROUNDS = 4_000_000, 20
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 
 
 def gather(rank: Rank, sizes: list[int], by_device: bool = False) -> str:
-    deepspeed = _start.join(rank)
+    deepspeed = startup.join(rank)
     if torch.distributed.get_backend() != "gloo":
         raise CannotRun("this needs Gloo: hide the GPUs with CUDA_VISIBLE_DEVICES=")
     model = torch.nn.ParameterList(torch.nn.Parameter(torch.zeros(size)) for size in sizes)
@@ -23,7 +23,7 @@ def gather(rank: Rank, sizes: list[int], by_device: bool = False) -> str:
     deepspeed.zero.Init(
         module=model,
         data_parallel_group=group,
-        config_dict_or_path=_engine.config_of(STOCK._replace(stage=3)),
+        config_dict_or_path=driver.config_of(STOCK._replace(stage=3)),
         dtype=torch.float32,
     )
     weights = list(model)

@@ -1,9 +1,9 @@
 """ZeRO-3 prefetches a layer that is then skipped."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=3, accumulation=5, weights="conditional"),
-    healthy=Setup(stage=3, accumulation=2),
+    deepspeed_job(stage=3, accumulation=5, weights="conditional"),
+    healthy=deepspeed_job(stage=3, accumulation=2),
 )

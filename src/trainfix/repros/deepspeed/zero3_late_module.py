@@ -6,24 +6,24 @@ from typing import Any
 
 import torch
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import add_named
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import add_named
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 PLAIN_DICTS = releases("torch", since="2.5")
 ZERO3 = STOCK._replace(stage=3)
 
 
-class MakesItsOwnActivation(training.Net):
+class MakesItsOwnActivation(models.Net):
     def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> torch.Tensor:
         self.activation = torch.nn.Sequential(torch.nn.Softsign())
         return self.activation(super().transform(hidden, micro_step, rank))
 
 
-class GrowsATiedHead(training.Net):
+class GrowsATiedHead(models.Net):
     """Until it has a head it uses the first layer, which has the same weight."""
 
     def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> torch.Tensor:
@@ -33,7 +33,7 @@ class GrowsATiedHead(training.Net):
 
 def attach_head(engine: Any) -> None:
     if engine.global_steps == 1:
-        engine.module.head = training.Layer(seed=9)
+        engine.module.head = models.Layer(seed=9)
         engine.module.head.weight = engine.module.layers[0].weight
 
 

@@ -1,9 +1,9 @@
 """An integer parameter is gathered together with float ones."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=3, weights="integer", ranks=3, loop="repeated"),
-    healthy=Setup(stage=3),
+    deepspeed_job(stage=3, weights="integer", ranks=3, loop="repeated"),
+    healthy=deepspeed_job(stage=3),
 )

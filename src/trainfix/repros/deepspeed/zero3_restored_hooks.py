@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import add_named
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import add_named
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 ZERO3 = STOCK._replace(stage=3)
 
 

@@ -7,12 +7,12 @@ from typing import Any, Callable
 import torch
 
 from trainfix.patches.deepspeed.zero_autograd_none_grad import AFFECTED
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import OLD_ZERO2, add_named
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import OLD_ZERO2, add_named
+from trainfix.repros.jobs.models import Net
 from trainfix.repros.kit.reproducer import Reproducer
-from trainfix.repros.training import Net
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 CONTIGUOUS = OLD_ZERO2._replace(overlap=False, contiguous=True)
 
 

@@ -4,46 +4,46 @@ import itertools
 from functools import partial
 from typing import Any
 
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._models import loss_of
-from trainfix.repros.deepspeed._setup import STEPS, Setup
-from trainfix.repros.deepspeed._support import able_to_run
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.deepspeed.support import able_to_run
+from trainfix.repros.jobs.job import STEPS, Job, deepspeed_job
+from trainfix.repros.jobs.models import loss_of
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 BAD_BATCH, NAN = 99, float("nan")
 ACCUMULATES = releases("deepspeed", fixed="0.17.6") | releases("deepspeed", since="0.18.3")
 
 
-def drops_a_batch(rank: Rank, setup: Setup, factor: float, by: str, after: int = 2) -> str:
-    _start.join(rank)
-    engine = _engine.start(setup)
+def drops_a_batch(rank: Rank, job: Job, factor: float, by: str, after: int = 2) -> str:
+    startup.join(rank)
+    engine = driver.start(job)
     clearer = {"engine": engine, "model": engine.module, "optimizer": engine.optimizer}[by]
-    _engine.advance(engine, rank, setup, range(after))
-    if setup.loop == "manual":
+    driver.advance(engine, rank, job, range(after))
+    if job.loop == "manual":
         engine.set_gradient_accumulation_boundary(False)
     engine.backward(loss_of(engine.module, engine)(BAD_BATCH, rank.number) * factor)
     clearer.zero_grad()
-    _engine.advance(engine, rank, setup, range(after, STEPS))
-    return _engine.check(engine.module, engine.optimizer, setup)
+    driver.advance(engine, rank, job, range(after, STEPS))
+    return driver.check(engine.module, engine.optimizer, job)
 
 
-def clears_by_habit(rank: Rank, setup: Setup) -> str:
+def clears_by_habit(rank: Rank, job: Job) -> str:
     """Before every micro-batch, which ZeRO ignores."""
-    return _engine.train(rank, setup, before_forward=lambda engine: engine.zero_grad())
+    return driver.train(rank, job, before_forward=lambda engine: engine.zero_grad())
 
 
-def clears_before_each_step(rank: Rank, setup: Setup) -> str:
+def clears_before_each_step(rank: Rank, job: Job) -> str:
     """Which does nothing under ZeRO."""
-    _start.join(rank)
-    engine = _engine.start(setup)
+    startup.join(rank)
+    engine = driver.start(job)
     for step in range(STEPS):
         engine.backward(loss_of(engine.module, engine)(step, rank.number))
         engine.zero_grad()
         engine.step()
-    return _engine.check(engine.module, engine.optimizer, setup)
+    return driver.check(engine.module, engine.optimizer, job)
 
 
-def clears_out_of_step(rank: Rank, setup: Setup) -> str:
+def clears_out_of_step(rank: Rank, job: Job) -> str:
     """As a trainer does whose count of micro-batches has drifted from the engine's."""
     calls = itertools.count()
 
@@ -51,30 +51,30 @@ def clears_out_of_step(rank: Rank, setup: Setup) -> str:
         if next(calls) in (0, 2, 3, 5):
             engine.module.zero_grad()
 
-    return _engine.train(rank, setup, before_forward=clear)
+    return driver.train(rank, job, before_forward=clear)
 
 
-repro = Reproducer(_start.prepare)
-ZERO_2 = _engine.OLD_ZERO2._replace(accumulation=2)
-for setup, factor, by in (
+repro = Reproducer(startup.prepare)
+ZERO_2 = driver.OLD_ZERO2._replace(accumulation=2)
+for job, factor, by in (
     (ZERO_2, 8.0, "optimizer"),
-    (Setup(stage=1), NAN, "engine"),
-    (Setup(accumulation=2, loop="manual"), NAN, "model"),
-    (Setup(accumulation=2, offload=True), 8.0, "engine"),
-    (Setup(stage=3, accumulation=2, loop="manual"), NAN, "engine"),
-    (Setup(stage=3, accumulation=2, offload=True), 8.0, "model"),
+    (deepspeed_job(stage=1), NAN, "engine"),
+    (deepspeed_job(accumulation=2, loop="manual"), NAN, "model"),
+    (deepspeed_job(accumulation=2, offload=True), 8.0, "engine"),
+    (deepspeed_job(stage=3, accumulation=2, loop="manual"), NAN, "engine"),
+    (deepspeed_job(stage=3, accumulation=2, offload=True), 8.0, "model"),
 ):
-    fits = None if setup is ZERO_2 else able_to_run(setup)
-    declare = repro.case(f"{setup}: loss * {factor}, {by}.zero_grad()", ranks=2, when=fits)
-    declare(partial(drops_a_batch, setup=setup, factor=factor, by=by))
+    fits = None if job is ZERO_2 else able_to_run(job)
+    declare = repro.case(f"{job}: loss * {factor}, {by}.zero_grad()", ranks=2, when=fits)
+    declare(partial(drops_a_batch, job=job, factor=factor, by=by))
 
 declare = repro.case("the very first batch", ranks=2)
-declare(partial(drops_a_batch, setup=ZERO_2, factor=8.0, by="engine", after=0))
+declare(partial(drops_a_batch, job=ZERO_2, factor=8.0, by="engine", after=0))
 
 declare = repro.case("zero_grad() out of habit", ranks=2, healthy=True, when=ACCUMULATES)
-declare(partial(clears_by_habit, setup=ZERO_2))
+declare(partial(clears_by_habit, job=ZERO_2))
 declare = repro.case("zero_grad() before every engine.step()", ranks=2, healthy=True)
-declare(partial(clears_before_each_step, setup=_engine.OLD_ZERO2))
-MARKED = Setup(stage=3, accumulation=2, loop="manual")
+declare(partial(clears_before_each_step, job=driver.OLD_ZERO2))
+MARKED = deepspeed_job(stage=3, accumulation=2, loop="manual")
 declare = repro.case("zero_grad() out of step", ranks=2, healthy=True, when=able_to_run(MARKED))
-declare(partial(clears_out_of_step, setup=MARKED))
+declare(partial(clears_out_of_step, job=MARKED))

@@ -5,8 +5,9 @@ from functools import partial
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import STEPS, STOCK, Setup
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import STEPS, STOCK, Job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 SMALL = 2.0**-24
@@ -14,22 +15,22 @@ SMALL = 2.0**-24
 ANY_TYPE = releases("deepspeed", since="0.7.3", fixed="0.9.0")
 
 
-def train(rank: Rank, setup: Setup) -> str:
-    _start.join(rank)
-    model, plain = training.Net(), training.Net()
+def train(rank: Rank, job: Job) -> str:
+    startup.join(rank)
+    model, plain = models.Net(), models.Net()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5 / SMALL)
-    engine = _start.initialize(model, _engine.config_of(setup), optimizer=optimizer)
+    engine = startup.initialize(model, driver.config_of(job), optimizer=optimizer)
     for step in range(STEPS):
         engine.backward(engine(step, rank.number) * SMALL)
         engine.step()
-    got, first = _start.full_weights(model), training.weights_of(plain)
+    got, first = startup.full_weights(model), training.weights_of(plain)
     step_plainly = torch.optim.SGD(plain.parameters(), lr=0.5).step
-    want = training.train_plainly(plain, step_plainly, STEPS, rank.world_size)
+    want = training.train_plainly(plain, step_plainly, training.numbered(STEPS, rank.world_size))
     training.require_same_update(got, want, first, training.TOLERANCES[torch.float32])
     return training.digest(got)
 
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 for stage, contiguous, since in (
     (1, None, "0.4.0"),
     (2, False, "0.4.0"),
@@ -43,18 +44,18 @@ for stage, contiguous, since in (
         healthy=not stage,
         when=releases("deepspeed", since=since),
     )
-    case(partial(train, setup=STOCK._replace(stage=stage, contiguous=contiguous)))
+    case(partial(train, job=STOCK._replace(stage=stage, contiguous=contiguous)))
 
 
 @repro.case("a model that the script cast to fp16", ranks=2, healthy=True, when=ANY_TYPE)
 def train_in_half(rank: Rank) -> str:
-    _start.join(rank)
-    model = training.Net().half()
+    startup.join(rank)
+    model = models.Net().half()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-    engine = _start.initialize(model, _engine.config_of(STOCK), optimizer=optimizer)
+    engine = startup.initialize(model, driver.config_of(STOCK), optimizer=optimizer)
     for step in range(STEPS):
         engine.backward(engine(step, rank.number))
         engine.step()
     sent = engine.optimizer.communication_data_type
     require(sent == torch.half, f"fp16 gradients were sent as {sent}")
-    return training.digest(_start.full_weights(model))
+    return training.digest(startup.full_weights(model))

@@ -1,14 +1,14 @@
 """ZeRO with a frozen layer in a group that has weight decay."""
 
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import add_named
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import add_named
+from trainfix.repros.jobs.job import deepspeed_job
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
-FROZEN = Setup(weights="frozen", groups="one", startup_step=True)
+FROZEN = deepspeed_job(weights="frozen", groups="one", startup_step=True)
 BF16 = FROZEN._replace(stage=1, precision="bf16-fp32-sum")
 
-repro = Reproducer(_start.prepare)
+repro = Reproducer(startup.prepare)
 add_named(repro, "ZeRO-2", FROZEN, None)
 add_named(
     repro, "ZeRO-3", FROZEN._replace(stage=3), None, when=releases("deepspeed", since="0.6.4")

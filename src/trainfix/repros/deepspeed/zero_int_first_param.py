@@ -1,10 +1,10 @@
 """The first parameter, of the model and of the optimizer, is a frozen integer."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(stage=3, weights="integer"),
-    Setup(weights="integer"),
-    healthy=Setup(weights="frozen"),
+    deepspeed_job(stage=3, weights="integer"),
+    deepspeed_job(weights="integer"),
+    healthy=deepspeed_job(weights="frozen"),
 )

@@ -1,11 +1,11 @@
 """A trainable parameter with no elements, inside a partition and past the last."""
 
-from trainfix.repros.deepspeed._engine import reproducer
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed.driver import reproducer
+from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    Setup(ranks=3, weights="zero-size", precision="bf16"),
-    Setup(stage=1, weights="zero-size"),
-    Setup(weights="zero-size", offload=True),
-    healthy=Setup(stage=1),
+    deepspeed_job(ranks=3, weights="zero-size", precision="bf16"),
+    deepspeed_job(stage=1, weights="zero-size"),
+    deepspeed_job(weights="zero-size", offload=True),
+    healthy=deepspeed_job(stage=1),
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from trainfix.repros.kit.launchers import Job, Launcher
+from trainfix.repros.kit.launchers import Launch, Launcher
 from trainfix.repros.kit.reproducer import CannotRun
 from trainfix.repros.kit.supervisor import Supervisor
 
@@ -30,7 +30,7 @@ ON_LOOPBACK = {
 class MpiRanks(Launcher):
     """Not horovodrun's Gloo mode: its rendezvous server listens on every interface."""
 
-    def start(self, job: Job, children: Supervisor) -> None:
+    def start(self, launch: Launch, children: Supervisor) -> None:
         import horovod.torch as hvd
 
         if not getattr(hvd, "mpi_built", lambda: True)():
@@ -39,11 +39,11 @@ class MpiRanks(Launcher):
         mpiexec = shutil.which("mpiexec", path=folders)
         if mpiexec is None:
             raise CannotRun("mpiexec is not on PATH")
-        if 0 < torch.cuda.device_count() < job.ranks:
+        if 0 < torch.cuda.device_count() < launch.ranks:
             hide_gpus = {"CUDA_VISIBLE_DEVICES": ""}  # NCCL lets no two ranks share one
         else:
             hide_gpus = {}
-        command = [mpiexec, "-host", "127.0.0.1", "-n", str(job.ranks), *job.command]
+        command = [mpiexec, "-host", "127.0.0.1", "-n", str(launch.ranks), *launch.command]
         children.spawn(command, {**ON_LOOPBACK, **hide_gpus})
 
     def rank_number(self) -> int:

@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 import trainfix
-from trainfix.core.errors import describe
+from trainfix.core.errors import TrainfixError, describe
 from trainfix.core.index import Index, declared_in
-from trainfix.repros.kit.launchers import Job
+from trainfix.repros.kit import gpus
+from trainfix.repros.kit.launchers import Launch
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, HANG, RIGHT, SILENT, START_UP, Outcome
 from trainfix.repros.kit.reproducer import CannotRun, Case, Rank, Reproducer, Wrong
 from trainfix.repros.kit.supervisor import Supervisor, leave, tell
@@ -59,7 +60,7 @@ class Driver:
             trace = traceback.format_exc()
             tell(self.folder, outcome=Outcome(START_UP, *_verdict(error), output=trace))
             return
-        for case in reproducer.cases.values():
+        for case in _within_reach(list(reproducer.cases.values())):
             if self.plan.cases is None or case.name in self.plan.cases:
                 tell(self.folder, starting=case.name, seconds=case.seconds)
                 tell(self.folder, outcome=self._run_case(reproducer, case))
@@ -69,18 +70,28 @@ class Driver:
         signal.alarm(int(case.seconds) + 30)  # in case the driver is gone
         os.chdir(scratch)
         rank = Rank(reproducer.launcher.rank_number(), case.ranks, scratch)
-        verdict, result = (RIGHT, ""), None
+        verdict, result, is_refusal = (RIGHT, ""), None, False
         try:
             result = json.loads(json.dumps(case.body(rank)))
         except BaseException as error:
             traceback.print_exc()
-            verdict = _verdict(error)
+            verdict, is_refusal = _verdict(error), isinstance(error, TrainfixError)
         ended_at, report = time.time(), trainfix.status()
         triggered = [entry.id for entry in report if entry.triggered]
         states = [(patch, report[patch].state, report[patch].reason) for patch in self.plan.patches]
         sys.stdout.flush()
         sys.stderr.flush()
-        outcome = Outcome(case.name, *verdict, case.healthy, [result], triggered, states)
+        outcome = Outcome(
+            case.name,
+            *verdict,
+            healthy=case.healthy,
+            results=[result],
+            triggered=triggered,
+            states=states,
+            corrected=[patch.id for patch in map(Index().load, triggered) if patch.corrected],
+            is_refusal=is_refusal,
+            gpu=gpus.used(),
+        )
         tell(scratch, rank=rank.number, at=ended_at, outcome=outcome)
         while True:
             signal.pause()
@@ -90,17 +101,21 @@ class Driver:
             raise SystemExit(1)
 
     def _run_case(self, reproducer: Reproducer, case: Case) -> Outcome:
-        with Supervisor() as ranks:
+        if case.gpus and case.gpus > gpus.count():
+            why = f"it needs {case.gpus} GPUs, and {gpus.count()} can be seen"
+            return Outcome(case.name, CANNOT_RUN, why, case.healthy)
+        shown = gpus.only_the_first(case.ranks if case.gpus is None else case.gpus)
+        with Supervisor({**os.environ, **shown}) as ranks:
             scratch = ranks.folder
             command = [sys.executable, "-m", __spec__.name, self.folder, case.name, scratch]
-            job = Job(
+            launch = Launch(
                 case.ranks,
                 scratch,
                 list(map(str, command)),
                 lambda: self.run_rank(reproducer, case, scratch),
             )
             try:
-                reproducer.launcher.start(job, ranks)
+                reproducer.launcher.start(launch, ranks)
             except CannotRun as error:
                 return Outcome(case.name, *_verdict(error), healthy=case.healthy)
             ends = self._await_ranks(case, ranks)
@@ -113,6 +128,9 @@ class Driver:
                 triggered=sorted({patch for outcome in outcomes for patch in outcome.triggered}),
                 states=outcomes[0].states if outcomes else (),
                 output=ranks.output,
+                corrected=sorted({patch for outcome in outcomes for patch in outcome.corrected}),
+                is_refusal=any(outcome.is_refusal for outcome in outcomes),
+                gpu=max((outcome.gpu for outcome in outcomes), default=""),
             )
 
     def _await_ranks(self, case: Case, ranks: Supervisor) -> list[dict[str, Any]]:
@@ -129,6 +147,12 @@ class Driver:
             if any(end["outcome"].verdict != RIGHT for end in ends):
                 ranks.hurry()
         return ends
+
+
+def _within_reach(cases: list[Case]) -> list[Case]:
+    """Those for which there are GPUs enough. If none of them meets the bug, all say why not."""
+    able = [case for case in cases if not case.gpus or case.gpus <= gpus.count()]
+    return cases if all(case.healthy for case in able) else able
 
 
 def _drop_other_needs(ids: Sequence[str]) -> None:

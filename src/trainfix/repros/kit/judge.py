@@ -1,128 +1,96 @@
-"""What runs of a reproducer show about a patch."""
+"""What trainfix did to a case, from a run without it and a run with it.
+
+Proofs, `verify`, the grids, the generated loops and the tests all ask this one table.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import enum
+import re
 
-from trainfix.core.declaration import Patch
-from trainfix.core.report import APPLIED
-from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH, FAULTS, RIGHT, START_UP, Outcome, Run
-
-CURED, NOT_CURED, UNSEEN = "cured", "not cured", "does not show inside its gate"
-HARMS, UNCHECKED = "changes a healthy run", "has a healthy case that shows nothing"
-UNAFFECTED, OUTSIDE = "unaffected", "shows outside its gate"
-NOT_RUN, BROKEN = "not run", "fails its healthy cases too"
-NO_CONTROL = "no healthy run was compared"
-
-
-class Finding(NamedTuple):
-    verdict: str
-    detail: str = ""
-    unpatched: tuple[str, ...] = ()  # the kinds of fault without the patch
-    beside: tuple[str, ...] = ()  # the other patches that had to correct these runs
+from trainfix.repros.kit.outcome import (
+    CANNOT_RUN,
+    CRASH,
+    FAULTS,
+    HANG,
+    RIGHT,
+    SILENT,
+    START_UP,
+    Outcome,
+    Run,
+)
 
 
-def compare(patch: Patch, unpatched: Run, patched: Run) -> Finding:
-    """For two runs that differ only in that patch.
+class Effect(enum.Enum):
+    UNCHANGED = "right both ways, with the same bits"
+    CURED = "right only with trainfix"
+    REFUSED = "it failed without trainfix, which stops it and names the cause"
+    STILL_WRONG = "wrong both ways"
+    SAME_FAILURE = "the same error, or a hang, both ways"
+    OTHER_FAILURE = "it fails both ways, with another error"
+    UNCOMPARED = "right both ways, but it returns no digest"
+    NOT_RUN = "it cannot run here"
+    SPOILT = "what was right is no longer"
+    OTHER_BITS = "a right result has other bits"
+    FALSE_CLAIM = "trainfix says that it corrected a run that was right"
+    FALSE_CURE = "trainfix says that it corrected a run that is still wrong"
+    SILENCED = "a crash or a hang became a wrong result"
+    NEW_HANG = "it hangs, and did not"
+    NEW_CRASH = "a run that finished crashes, and names no cause"
 
-    `cured`: in some case the patch triggered and made the difference, and it harms none.
-    """
-    hindrance = _hindrance(patch, unpatched, patched)
-    if hindrance is not None:
-        return Finding(NOT_RUN, hindrance)
-    beside = tuple(patch_id for patch_id in triggered(patched) if patch_id != patch.id)
-    return Finding(*_compare(patch.id, unpatched, patched), _kinds(unpatched), beside)
+    @property
+    def is_harm(self) -> bool:
+        return self in _HARMS
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", "-")
 
 
-def without_patch(patch: Patch, run: Run) -> Finding:
-    """For a run on a release that should not have the bug."""
-    hindrance = _hindrance(patch, run, run)
-    if hindrance is not None:
-        return Finding(NOT_RUN, hindrance)
-    if faults(run):
-        return Finding(BROKEN if _controls_fail(run) else OUTSIDE, first_fault(run), _kinds(run))
-    return Finding(UNAFFECTED, beside=triggered(run))
+_HARMS = {
+    *(Effect.SPOILT, Effect.OTHER_BITS, Effect.FALSE_CLAIM, Effect.FALSE_CURE),
+    *(Effect.SILENCED, Effect.NEW_HANG, Effect.NEW_CRASH),
+}
+# A row for each verdict without trainfix, and a column for each with it.
+_COLUMNS = (RIGHT, SILENT, CRASH, HANG)
+_TABLE = {
+    RIGHT: (Effect.UNCHANGED, Effect.SPOILT, Effect.SPOILT, Effect.NEW_HANG),
+    SILENT: (Effect.CURED, Effect.STILL_WRONG, Effect.NEW_CRASH, Effect.NEW_HANG),
+    CRASH: (Effect.CURED, Effect.SILENCED, Effect.SAME_FAILURE, Effect.NEW_HANG),
+    HANG: (Effect.CURED, Effect.SILENCED, Effect.OTHER_FAILURE, Effect.SAME_FAILURE),
+}
 
 
-def changed(unpatched: Run, patched: Run) -> list[Outcome]:
-    """The patched cases whose result differs from an unpatched one that was right."""
-    before = {
-        outcome.case: list(outcome.results) for outcome in unpatched if outcome.verdict == RIGHT
-    }
-    return [
-        outcome
-        for outcome in patched
-        if before.get(outcome.case, list(outcome.results)) != list(outcome.results)
-    ]
+def effect(unpatched: Outcome, patched: Outcome) -> Effect:
+    if CANNOT_RUN in (unpatched.verdict, patched.verdict):
+        return Effect.SPOILT if unpatched.verdict == RIGHT else Effect.NOT_RUN
+    if patched.verdict == CRASH and patched.is_refusal and unpatched.verdict != RIGHT:
+        return Effect.REFUSED
+    found = _TABLE[unpatched.verdict][_COLUMNS.index(patched.verdict)]
+    if found is Effect.UNCHANGED:
+        if list(patched.results) != list(unpatched.results):
+            return Effect.OTHER_BITS
+        if patched.corrected:
+            return Effect.FALSE_CLAIM
+        if not patched.results or None in patched.results:
+            return Effect.UNCOMPARED
+    if found is Effect.STILL_WRONG and patched.corrected:
+        return Effect.FALSE_CURE
+    if found is Effect.SAME_FAILURE and error_of(patched) != error_of(unpatched):
+        return Effect.OTHER_FAILURE
+    return found
+
+
+def effects(unpatched: Run, patched: Run) -> list[tuple[Effect, Outcome]]:
+    """For each patched case. Where the unpatched import failed, so did each of its cases."""
+    before = {outcome.case: outcome for outcome in unpatched}
+    unreached = before.get(START_UP, Outcome("", CANNOT_RUN))
+    return [(effect(before.get(outcome.case, unreached), outcome), outcome) for outcome in patched]
+
+
+def error_of(outcome: Outcome) -> str:
+    """What a crash has in common with others of its cause."""
+    return re.sub(r"\d+", "N", outcome.detail)[:60] if outcome.verdict == CRASH else ""
 
 
 def faults(run: Run) -> list[Outcome]:
     return [outcome for outcome in run if outcome.verdict in FAULTS]
-
-
-def first_fault(run: Run) -> str:
-    first = faults(run)[0]
-    return f"{first.case}: {first.detail}"[:200]
-
-
-def triggered(run: Run) -> tuple[str, ...]:
-    return tuple(sorted({patch for outcome in run for patch in outcome.triggered}))
-
-
-def _hindrance(patch: Patch, unpatched: Run, patched: Run) -> str | None:
-    """Why the runs show nothing about the patch."""
-    both = (*unpatched, *patched)
-    if [(outcome.case, outcome.verdict) for outcome in both] == [(START_UP, CRASH)] * 2:
-        is_the_bug = any(error in outcome.output for error in patch.errors for outcome in both)
-        return None if is_the_bug else patched[0].detail
-    if faults(patched):
-        return None
-    hindered = [outcome.detail for outcome in patched if outcome.verdict == CANNOT_RUN]
-    if hindered or all(outcome.healthy for outcome in patched):
-        return hindered[0] if hindered else "no case fits these versions"
-    hindered = [outcome.detail for outcome in unpatched if outcome.verdict == CANNOT_RUN]
-    return f"without the patch, {hindered[0]}" if hindered and not faults(unpatched) else None
-
-
-def _compare(patch_id: str, unpatched: Run, patched: Run) -> tuple[str, str]:
-    if faults(patched):
-        states = (state for outcome in patched for state in outcome.states)
-        idle = [
-            f"the patch is {s[1]}: {s[2]}" for s in states if s[0] == patch_id and s[1] != APPLIED
-        ]
-        verdict = BROKEN if _controls_fail(unpatched) and _controls_fail(patched) else NOT_CURED
-        return verdict, idle[0] if idle else first_fault(patched)
-    wrong = {outcome.case for outcome in faults(unpatched)}
-    if not wrong:
-        others = ", ".join(triggered(unpatched))
-        beside = f", given {others}" if others else ""
-        return UNSEEN, f"the results are right here even without the patch{beside}"
-    if not any(
-        patch_id in outcome.triggered and wrong & {outcome.case, START_UP} for outcome in patched
-    ):
-        return UNSEEN, "the patch did not trigger in any case that is wrong without it"
-    return _compare_healthy(unpatched, [outcome for outcome in patched if outcome.healthy])
-
-
-def _compare_healthy(unpatched: Run, controls: Run) -> tuple[str, str]:
-    """A healthy case counts only if both runs gave its digest."""
-    if not controls or any(outcome.case == START_UP for outcome in unpatched):
-        return CURED, NO_CONTROL
-    for outcome in changed(unpatched, controls):
-        return HARMS, f"{outcome.case}: its result differs with the patch"
-    right = {outcome.case for outcome in unpatched if outcome.verdict == RIGHT}
-    for outcome in controls:
-        if outcome.case not in right:
-            return UNCHECKED, f"{outcome.case}: it is not right without the patch"
-        if not outcome.results or None in outcome.results:
-            return UNCHECKED, f"{outcome.case}: it returns no digest"
-    return CURED, ""
-
-
-def _controls_fail(run: Run) -> bool:
-    controls = [outcome for outcome in run if outcome.healthy]
-    return bool(controls) and len(faults(controls)) == len(controls)
-
-
-def _kinds(run: Run) -> tuple[str, ...]:
-    return tuple(kind for kind in FAULTS if any(outcome.verdict == kind for outcome in run))

@@ -11,7 +11,7 @@ from typing import Callable, NamedTuple, Sequence
 from trainfix.repros.kit.supervisor import Supervisor
 
 
-class Job(NamedTuple):
+class Launch(NamedTuple):
     ranks: int
     scratch: Path
     command: Sequence[str]  # runs one rank in a new interpreter
@@ -19,7 +19,7 @@ class Job(NamedTuple):
 
 
 class Launcher:
-    def start(self, job: Job, children: Supervisor) -> None:
+    def start(self, launch: Launch, children: Supervisor) -> None:
         raise NotImplementedError
 
     def rank_number(self) -> int:
@@ -30,17 +30,17 @@ class Launcher:
 class TorchRanks(Launcher):
     """Ranks with the variables that torchrun sets."""
 
-    def start(self, job: Job, children: Supervisor) -> None:
+    def start(self, launch: Launch, children: Supervisor) -> None:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         shared.update(
-            dict.fromkeys(("WORLD_SIZE", "LOCAL_SIZE", "LOCAL_WORLD_SIZE"), str(job.ranks))
+            dict.fromkeys(("WORLD_SIZE", "LOCAL_SIZE", "LOCAL_WORLD_SIZE"), str(launch.ranks))
         )
-        for number in range(job.ranks):
+        for number in range(launch.ranks):
             env = {**shared, "RANK": str(number), "LOCAL_RANK": str(number)}
             if _can_fork():
-                children.fork(job.in_fork, env)
+                children.fork(launch.in_fork, env)
             else:
-                children.spawn(job.command, env)
+                children.spawn(launch.command, env)
 
 
 def free_port() -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Callable, NamedTuple, TypeVar
 
 from trainfix.core.gate import Gate, releases
+from trainfix.repros.kit import gpus
 from trainfix.repros.kit.launchers import Launcher, TorchRanks
 from trainfix.repros.kit.supervisor import tell
 
@@ -31,6 +32,11 @@ class Rank(NamedTuple):
     world_size: int
     scratch: Path  # shared by the case's ranks, and removed afterwards
 
+    @property
+    def device(self) -> str:
+        """For torch: a GPU of its own where each rank can have one, and else the CPU."""
+        return f"cuda:{self.number}" if gpus.count() >= self.world_size else "cpu"
+
     def must_end_within(self, seconds: float) -> None:
         """From now on: shortens the wait for a hang, without hurrying a slow start-up."""
         tell(self.scratch, deadline=time.time() + seconds)
@@ -45,6 +51,7 @@ class Case(NamedTuple):
     ranks: int
     seconds: float
     healthy: bool
+    gpus: int | None
 
 
 class Reproducer:
@@ -62,12 +69,15 @@ class Reproducer:
         name: str,
         *,
         ranks: int = 1,
+        gpus: int | None = None,
         seconds: float = 120,
         healthy: bool = False,
         when: Gate | None = None,
     ) -> Callable[[_Body], _Body]:
         """Declare `body(rank)` as a case.
 
+        gpus: it sees that many, and is left out on a machine with fewer. By default it sees up to
+            one for each rank.
         seconds: after this long it counts as hung.
         healthy: it never meets the bug. It returns a digest of its result, as JSON, which must
             be the same with the patch and without.
@@ -78,7 +88,7 @@ class Reproducer:
             if name in self.cases:
                 raise ValueError(f"two cases are named {name!r}")
             if when is None or when.covers_installed():
-                self.cases[name] = Case(name, body, ranks, seconds, healthy)
+                self.cases[name] = Case(name, body, ranks, seconds, healthy, gpus)
             return body
 
         return register

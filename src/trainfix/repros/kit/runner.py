@@ -70,6 +70,7 @@ def isolated(inherited: Mapping[str, str], patched: bool) -> dict[str, str]:
     }
     env[DISABLE] = "0" if patched else "1"
     env.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, NCCL_IB_DISABLE="1")
+    env.update(NVIDIA_TF32_OVERRIDE="0")  # the tolerances are float32's
     env.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
     env.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     return env

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 from trainfix.patches.lightning._package import PACKAGES
-from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 
 SAMPLES, BATCH_SIZE = 8, 2
@@ -87,7 +87,7 @@ def recorder(package: str, folder: Path | None = None, estimates: bool = False) 
 def on_ranks(package: str, rank: Rank) -> dict[str, Any]:
     """Options for a Trainer that joins this case's ranks, and starts no process of its own."""
     if not torch.distributed.is_initialized():
-        training.join_ranks(rank)
+        join_ranks(rank)
     os.environ["LOCAL_RANK"] = str(rank.number)
     cluster = importlib.import_module(f"{package}.plugins.environments").LightningEnvironment()
     return {"devices": rank.world_size, "strategy": "ddp", "plugins": cluster}

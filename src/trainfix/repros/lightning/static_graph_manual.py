@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.lightning import _fitting
 
@@ -26,7 +27,7 @@ def train(package: str, rank: Rank, manual: bool = True, accumulation: int = 1) 
     class Model(base):
         def __init__(self) -> None:
             super().__init__()
-            self.net, self.automatic_optimization = training.Net(), not manual
+            self.net, self.automatic_optimization = models.Net(), not manual
             self.seen: list[int] = []
 
         def training_step(self, batch: Any, batch_idx: int) -> Any:
@@ -43,11 +44,13 @@ def train(package: str, rank: Rank, manual: bool = True, accumulation: int = 1) 
         def configure_optimizers(self) -> Any:
             return sgd(self)
 
-    model, plain, options = Model(), training.Net(), _fitting.on_ranks(package, rank)
+    model, plain, options = Model(), models.Net(), _fitting.on_ranks(package, rank)
     options["strategy"] = lightning.strategies.DDPStrategy(static_graph=True)
     _fitting.fit(package, model, range(STEPS * accumulation), max_epochs=1, **options)
     got, start = training.weights_of(model.net), training.weights_of(plain)
-    want = training.train_plainly(plain, sgd(plain).step, STEPS, rank.world_size, accumulation)
+    want = training.train_plainly(
+        plain, sgd(plain).step, training.numbered(STEPS, rank.world_size, accumulation)
+    )
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
     return training.digest(got)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.peft import _adapters
 
@@ -29,7 +30,7 @@ def train(alpha: int, stop: int = -1, **options: Any) -> training.Weights:
             saved, optimizer = copy.deepcopy(optimizer.state_dict()), build()
             optimizer.load_state_dict(saved)
         for weight in trained.values():
-            weight.grad = 1e-4 * training.batch(step, 0).reshape(-1, 2)[: len(weight)]
+            weight.grad = 1e-4 * models.batch(step, 0).reshape(-1, 2)[: len(weight)]
         optimizer.step()
     return {name: weight.detach() for name, weight in trained.items()}
 

@@ -9,6 +9,7 @@ from typing import Any, Callable
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(lambda: importlib.import_module("torch.utils.checkpoint"))
@@ -17,17 +18,17 @@ LAYERS = 8
 Peek = Callable[[Any, torch.Tensor], object]
 
 
-class Linears(training.Net):
+class Linears(models.Net):
     def __init__(self) -> None:
         super().__init__()
         for number, layer in enumerate(self.layers):
-            self.layers[number] = torch.nn.Linear(training.WIDTH, training.WIDTH, bias=False)
+            self.layers[number] = torch.nn.Linear(models.WIDTH, models.WIDTH, bias=False)
             self.layers[number].weight = layer.weight
 
 
 def gradients(peek: Peek, after_layers: int) -> str:
     """Each layer is used twice, so that a cast which is no longer shared changes the rounding."""
-    model, hidden = Linears(), training.batch(0, 0)[0].requires_grad_()
+    model, hidden = Linears(), models.batch(0, 0)[0].requires_grad_()
     with torch.autocast("cpu", torch.bfloat16):
         for number, layer in enumerate([*model.layers, *model.layers]):
             if number == after_layers:
@@ -104,7 +105,7 @@ def healthy(rank: Rank) -> list[str]:
 
 def whole_passes(between: Peek, before: int) -> str:
     """The gradients of `before` passes, then `between`, then two more."""
-    model, hidden = Linears(), training.batch(0, 0)[0].requires_grad_()
+    model, hidden = Linears(), models.batch(0, 0)[0].requires_grad_()
     with torch.autocast("cpu", torch.bfloat16):
         losses = [model(step, 0) for step in range(before)]
         between(model, hidden)
@@ -153,7 +154,7 @@ class Tied(torch.nn.Module):
 
 def shared_around(between: Peek, use: Callable[[Any, torch.Tensor], Any]) -> str:
     """The gradients of a layer and its leaf input, used once before `between` and twice after."""
-    layer, teacher, leaf = Linears().layers[0], Linears(), training.batch(0, 0)[0].requires_grad_()
+    layer, teacher, leaf = Linears().layers[0], Linears(), models.batch(0, 0)[0].requires_grad_()
     with torch.autocast("cpu", torch.bfloat16):
         total = use(layer, leaf)
         between(teacher, total)
@@ -194,7 +195,7 @@ def outside_layers(rank: Rank) -> list[str]:
 def casts(rank: Rank) -> str:
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    model, hidden = Linears(), training.batch(0, 0)[0]
+    model, hidden = Linears(), models.batch(0, 0)[0]
     weight = model.layers[-1].weight
 
     class Casts(TorchDispatchMode):

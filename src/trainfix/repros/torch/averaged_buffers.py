@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 LEAVES_BUFFERS = releases("torch", since="1.6", fixed="2.0")  # later ones overwrite the script's
@@ -19,7 +20,7 @@ case = partial(repro.case, when=releases("torch", since="1.6"))
 def averaged(model: torch.nn.Module, steps: int = 3, then: Any = None) -> Any:
     average = torch.optim.swa_utils.AveragedModel(model)
     for step in range(steps):
-        model(5 + training.batch(step, 0)[0])
+        model(5 + models.batch(step, 0)[0])
         next(model.parameters()).data.add_(1)
         average.update_parameters(model)
         if then:
@@ -35,14 +36,14 @@ def buffers_of(average: Any) -> str:
 @case("BatchNorm")
 def statistics(rank: Rank) -> None:
     for steps in (1, 3):
-        model = torch.nn.BatchNorm1d(training.WIDTH)
+        model = torch.nn.BatchNorm1d(models.WIDTH)
         average = averaged(model, steps)
         want = training.digest(dict(model.named_buffers()))
         require(buffers_of(average) == want, "the statistics are not the model's")
-    require(average.module.weight.tolist() == [3] * training.WIDTH, "the weights are not averaged")
-    resumed = torch.optim.swa_utils.AveragedModel(torch.nn.BatchNorm1d(training.WIDTH))
+    require(average.module.weight.tolist() == [3] * models.WIDTH, "the weights are not averaged")
+    resumed = torch.optim.swa_utils.AveragedModel(torch.nn.BatchNorm1d(models.WIDTH))
     resumed.load_state_dict(average.state_dict())
-    model(training.batch(3, 0)[0])
+    model(models.batch(3, 0)[0])
     resumed.update_parameters(model)
     want = training.digest(dict(model.named_buffers()))
     require(buffers_of(resumed) == want, "after a resume, the statistics are not the model's")
@@ -50,16 +51,16 @@ def statistics(rank: Rank) -> None:
 
 @case("a constant buffer", healthy=True)
 def healthy(rank: Rank) -> str:
-    model = training.Layer(0)
+    model = models.Layer(0)
     model.register_buffer("table", torch.arange(3))
     return training.digest(averaged(model).state_dict())
 
 
 @case("`update_bn` between two updates", healthy=True, when=LEAVES_BUFFERS)
 def recomputed(rank: Rank) -> str:
-    model = torch.nn.BatchNorm1d(training.WIDTH)
+    model = torch.nn.BatchNorm1d(models.WIDTH)
     average = averaged(model)
-    torch.optim.swa_utils.update_bn([training.batch(7, 0)[0]], average)
+    torch.optim.swa_utils.update_bn([models.batch(7, 0)[0]], average)
     want = buffers_of(average)
     average.update_parameters(model)
     require(buffers_of(average) == want, "what `update_bn` computed is lost")
@@ -72,8 +73,8 @@ def averaged_by_hand(rank: Rank) -> str:
         average.module.running_mean.data.lerp_(model.running_mean, 0.25)
         want.lerp_(model.running_mean, 0.25)
 
-    want = torch.zeros(training.WIDTH)
-    average = averaged(torch.nn.BatchNorm1d(training.WIDTH), then=by_hand)
+    want = torch.zeros(models.WIDTH)
+    average = averaged(torch.nn.BatchNorm1d(models.WIDTH), then=by_hand)
     got = {"mean": average.state_dict()["module.running_mean"]}
     training.require_close(got, {"mean": want}, 0)
     return training.digest(got)
@@ -85,6 +86,6 @@ def cached(rank: Rank) -> str:
         with torch.inference_mode():
             average.module.table = torch.arange(3)
 
-    model = training.Layer(0)
+    model = models.Layer(0)
     model.register_buffer("table", torch.arange(3))
     return training.digest(averaged(model, then=evaluate).state_dict())

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 STATE_DICT = "torch.distributed.checkpoint.state_dict"
@@ -29,20 +30,20 @@ def prepare() -> None:
     start("SGD")  # the first optimizer imports the compiler
 
 
-def start(name: str) -> tuple[training.Net, Any]:
-    model = training.Net()
+def start(name: str) -> tuple[models.Net, Any]:
+    model = models.Net()
     return model, getattr(torch.optim, name)(model.parameters(), lr=0.1, **OPTIMIZERS[name])
 
 
-def train(model: training.Net, optimizer: Any) -> str:
-    return training.digest(training.train_plainly(model, optimizer.step, steps=3, world_size=1))
+def train(model: models.Net, optimizer: Any) -> str:
+    return training.digest(training.train_plainly(model, optimizer.step, training.numbered(3)))
 
 
-def state_of(model: training.Net, optimizer: Any) -> Any:
+def state_of(model: models.Net, optimizer: Any) -> Any:
     return importlib.import_module(STATE_DICT).get_state_dict(model, optimizer)
 
 
-def resumed(name: str, saved: Any) -> tuple[training.Net, Any]:
+def resumed(name: str, saved: Any) -> tuple[models.Net, Any]:
     model, optimizer = start(name)
     state_of(model, optimizer)  # the template that a checkpoint is read into
     weights, state = copy.deepcopy(saved)
@@ -76,7 +77,7 @@ def healthy(rank: Rank) -> str:
 
 @repro.case("state that the script's own hook keeps", healthy=True)
 def own_state(rank: Rank) -> str:
-    model = training.Net()
+    model = models.Net()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
     def keep_an_average(*_: object) -> None:

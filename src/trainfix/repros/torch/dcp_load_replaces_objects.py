@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from trainfix.repros import training
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 DCP = "torch.distributed.checkpoint"
@@ -38,9 +39,9 @@ def load(rank: Rank, state: dict[str, Any], name: str) -> None:
 
 
 def resumed(rank: Rank, progress: Progress) -> dict[str, Any]:
-    training.join_ranks(rank)
-    save(rank, {"progress": Progress(3), "model": training.Layer(0)}, "first")
-    state = {"progress": progress, "model": training.Layer(1)}
+    join_ranks(rank)
+    save(rank, {"progress": Progress(3), "model": models.Layer(0)}, "first")
+    state = {"progress": progress, "model": models.Layer(1)}
     load(rank, state, "first")
     return state
 
@@ -67,7 +68,7 @@ def goes_on(rank: Rank) -> None:
 def edits(rank: Rank) -> int:
     state = resumed(rank, Progress(0))
     if isinstance(state["progress"], dict):
-        training.Layer(2).load_state_dict(state["model"])
+        models.Layer(2).load_state_dict(state["model"])
         torch.save(state, rank.scratch / "copy")
         torch.load(rank.scratch / "copy", weights_only=True)
         state["model"].clear()

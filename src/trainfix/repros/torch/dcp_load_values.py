@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 DCP = "torch.distributed.checkpoint"
@@ -15,7 +17,7 @@ DCP = "torch.distributed.checkpoint"
 
 def round_trip(rank: Rank, saved: dict[str, Any], fresh: dict[str, Any]) -> None:
     dcp, folder = importlib.import_module(DCP), rank.scratch / "checkpoint"
-    training.join_ranks(rank)
+    join_ranks(rank)
     dcp.save(saved, storage_writer=dcp.FileSystemWriter(folder))
     dcp.load(fresh, storage_reader=dcp.FileSystemReader(folder))
 
@@ -39,7 +41,7 @@ def plain_values(rank: Rank) -> None:
 @repro.case("tensors and a module", healthy=True, when=HAS_LOAD)
 def healthy(rank: Rank) -> str:
     def state(seed: int) -> dict[str, Any]:
-        return {"model": training.Layer(seed), "more": {"row": torch.full((2,), seed)}, "format": 1}
+        return {"model": models.Layer(seed), "more": {"row": torch.full((2,), seed)}, "format": 1}
 
     saved, fresh = state(0), state(1)
     model, more = fresh["model"], fresh["more"]

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 STEPS = 3
 
 
-class OneUnused(training.Net):
+class OneUnused(models.Net):
     def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> torch.Tensor:
         return self.layers[3](self.layers[0](self.layers[1](self.layers[0](hidden))))
 
@@ -24,9 +26,9 @@ def sgd(model: torch.nn.Module) -> Any:
 
 
 def train(
-    rank: Rank, accumulation: int, net: Any = training.Net, one_backward: bool = False, **how: Any
+    rank: Rank, accumulation: int, net: Any = models.Net, one_backward: bool = False, **how: Any
 ) -> str:
-    training.join_ranks(rank)
+    join_ranks(rank)
     model, plain, alone = net(), net(), net()
     ddp = torch.nn.parallel.DistributedDataParallel(model, static_graph=True, **how)
     optimizer, losses = sgd(model), []
@@ -47,7 +49,9 @@ def train(
         elif micro_step == 0 and not one_backward:
             require(gradients(model) == gradients(alone), "`no_sync` mixed the ranks' gradients")
     got, start = training.weights_of(model), training.weights_of(plain)
-    want = training.train_plainly(plain, sgd(plain).step, STEPS, rank.world_size, accumulation)
+    want = training.train_plainly(
+        plain, sgd(plain).step, training.numbered(STEPS, rank.world_size, accumulation)
+    )
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
     return training.digest(got)
 
@@ -59,7 +63,7 @@ def gradients(model: torch.nn.Module) -> list[Any]:
     ]
 
 
-repro = Reproducer(lambda: sgd(training.Net()))  # the first optimizer imports the compiler
+repro = Reproducer(lambda: sgd(models.Net()))  # the first optimizer imports the compiler
 case = partial(repro.case, ranks=2, when=releases("torch", since="2.1"))
 case("two micro-batches")(partial(train, accumulation=2))
 case("four, with bucket views and an unused layer")(

@@ -9,6 +9,8 @@ from typing import Any, Sequence
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 FSDP2 = "torch.distributed._composable.fsdp"  # newer releases keep this name too
@@ -39,20 +41,20 @@ class Tables(torch.nn.Module):
         return hidden.clone()
 
 
-def model_with(dtypes: Sequence[torch.dtype]) -> training.Net:
-    model = training.Net()
+def model_with(dtypes: Sequence[torch.dtype]) -> models.Net:
+    model = models.Net()
     model.layers.insert(2, Tables(dtypes))
     return model
 
 
 def shard(
     rank: Rank, dtypes: Sequence[torch.dtype], bf16: bool = False, apart: bool = False, **how: Any
-) -> training.Net:
+) -> models.Net:
     """apart: the tables are sharded by themselves, and not with the layers."""
     from torch.distributed.device_mesh import init_device_mesh
 
     fsdp = importlib.import_module(FSDP2)
-    training.join_ranks(rank)
+    join_ranks(rank)
     policy = fsdp.MixedPrecisionPolicy(
         torch.bfloat16 if bf16 else None, torch.float32, cast_forward_inputs=False
     )
@@ -85,7 +87,9 @@ def train(rank: Rank, dtypes: Sequence[torch.dtype], bf16: bool = False, **how: 
     got = {name: weight.full_tensor().detach() for name, weight in trained.items()}
     start, dtype = training.weights_of(plain), torch.bfloat16 if bf16 else torch.float32
     step_plainly = torch.optim.SGD(plain.parameters(), lr=0.5).step
-    want = training.train_plainly(plain, step_plainly, STEPS, rank.world_size, dtype=dtype)
+    want = training.train_plainly(
+        plain, step_plainly, training.numbered(STEPS, rank.world_size), dtype=dtype
+    )
     want = {name: weight for name, weight in want.items() if "table" not in name}
     training.require_same_update(got, want, start, training.TOLERANCES[dtype])
     return training.digest(got)

@@ -9,13 +9,15 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 FSDP2 = "torch.distributed.fsdp"
 STEPS = 3
 
 
-class Routed(training.Net):
+class Routed(models.Net):
     """No rank uses the last layer, which weight decay must therefore not move."""
 
     def __init__(self, by_rank: bool) -> None:
@@ -36,7 +38,7 @@ def train(
     from torch.distributed.device_mesh import init_device_mesh
 
     fsdp = importlib.import_module(FSDP2)
-    training.join_ranks(rank)
+    join_ranks(rank)
     model, plain = Routed(by_rank), Routed(by_rank)
     policy = fsdp.MixedPrecisionPolicy(dtype, torch.float32)
     fsdp.fully_shard(model, mesh=init_device_mesh("cpu", (rank.world_size,)), mp_policy=policy)
@@ -50,14 +52,16 @@ def train(
             optimizer.zero_grad()
     got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start, step = training.weights_of(plain), sgd(plain).step
-    want = training.train_plainly(plain, step, STEPS, rank.world_size, accumulation, dtype=dtype)
+    want = training.train_plainly(
+        plain, step, training.numbered(STEPS, rank.world_size, accumulation), dtype=dtype
+    )
     training.require_same_update(got, want, start, training.TOLERANCES[dtype])
     return training.digest(got)
 
 
 def prepare() -> None:
     importlib.import_module(FSDP2)
-    sgd(training.Net())  # the first optimizer imports the compiler
+    sgd(models.Net())  # the first optimizer imports the compiler
 
 
 repro = Reproducer(prepare)

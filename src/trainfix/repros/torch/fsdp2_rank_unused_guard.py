@@ -7,6 +7,7 @@ from functools import partial
 from typing import Callable, Sequence
 
 from trainfix.repros import routing, training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.routing import ONE, OTHER, Routed
 from trainfix.repros.torch.fsdp2_rank_unused import FSDP2, prepare, sgd
@@ -23,7 +24,7 @@ def train(
     import torch
     from torch.distributed.device_mesh import init_device_mesh
 
-    training.join_ranks(rank)
+    join_ranks(rank)
     shape: Sequence[int] = [replicas] * (replicas > 1) + [rank.world_size // replicas]
     names = ("replicate", "shard")[-len(shape) :]
     mesh = init_device_mesh("cpu", tuple(shape), mesh_dim_names=names)
@@ -44,7 +45,7 @@ def train(
         return None
     got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
-    want = training.train_plainly(plain, sgd(plain).step, STEPS, rank.world_size, 1)
+    want = training.train_plainly(plain, sgd(plain).step, training.numbered(STEPS, rank.world_size))
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
     return training.digest(got)
 

@@ -8,15 +8,16 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer()
 case = partial(repro.case, when=releases("torch", since="2.1"))
 
 
-def model_with(*dtypes: torch.dtype) -> training.Net:
+def model_with(*dtypes: torch.dtype) -> models.Net:
     """A net that also holds a frozen table and a frozen scalar of each dtype."""
-    model = training.Net()
+    model = models.Net()
     for number, dtype in enumerate(dtypes):
         for name, values in ((f"table{number}", [3, 0, 1]), (f"scalar{number}", 1)):
             frozen = torch.nn.Parameter(torch.tensor(values).to(dtype), requires_grad=False)

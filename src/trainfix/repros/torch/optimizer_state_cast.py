@@ -10,6 +10,7 @@ from typing import Any, Callable
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 
@@ -28,8 +29,8 @@ class MasterSgd(torch.optim.Optimizer):
 
 
 def train(build: Callable[[Any], Any], dtype: torch.dtype, stop: int = -1) -> str:
-    weight = torch.nn.Parameter(training.initial_weight(0).to(dtype))
-    weight.grad, optimizer = training.initial_weight(1).to(dtype), build([weight])
+    weight = torch.nn.Parameter(models.initial_weight(0).to(dtype))
+    weight.grad, optimizer = models.initial_weight(1).to(dtype), build([weight])
     for step in range(20):
         if step == stop:
             saved, optimizer = copy.deepcopy(optimizer.state_dict()), build([weight])
@@ -60,11 +61,11 @@ def nadam(rank: Rank) -> None:
 
 @repro.case("Adam, resumed as it was and in float64", healthy=True)
 def healthy(rank: Rank) -> list[str]:
-    narrow, wide = (training.Net().to(dtype) for dtype in (torch.float32, torch.float64))
+    narrow, wide = (models.Net().to(dtype) for dtype in (torch.float32, torch.float64))
     first, second = (torch.optim.Adam(model.parameters()) for model in (narrow, wide))
-    training.train_plainly(narrow, first.step, steps=1, world_size=1)
+    training.train_plainly(narrow, first.step, training.numbered(1))
     second.load_state_dict(first.state_dict())
-    weights = training.train_plainly(wide, second.step, steps=1, world_size=1)
+    weights = training.train_plainly(wide, second.step, training.numbered(1))
     return [require_same_run(torch.optim.Adam, torch.float32), training.digest(weights)]
 
 
@@ -86,17 +87,17 @@ class Momentum(torch.optim.Optimizer):
 
 def resume(first: torch.dtype, second: torch.dtype, state: torch.dtype | None) -> str:
     """From a state that, like one saved without trainfix, is plain dicts."""
-    models = [training.Layer(0).to(dtype) for dtype in (first, second)]
-    optimizers = [Momentum(model.parameters(), state) for model in models]
-    for model in models:
-        model.weight.grad = training.initial_weight(1).to(model.weight.dtype)
+    layers = [models.Layer(0).to(dtype) for dtype in (first, second)]
+    optimizers = [Momentum(model.parameters(), state) for model in layers]
+    for model in layers:
+        model.weight.grad = models.initial_weight(1).to(model.weight.dtype)
     optimizers[0].step()
     saved = copy.deepcopy(optimizers[0].state_dict())
-    models[1].load_state_dict(models[0].state_dict())
+    layers[1].load_state_dict(layers[0].state_dict())
     optimizers[1].load_state_dict({**saved, "state": dict(saved["state"])})
     for optimizer in optimizers:
         optimizer.step()
-    unbroken, resumed = (training.digest(model.state_dict()) for model in models)
+    unbroken, resumed = (training.digest(model.state_dict()) for model in layers)
     require(first != second or resumed == unbroken, "the resumed run has other weights")
     return resumed
 
@@ -115,9 +116,9 @@ def changed_precision(rank: Rank) -> list[str]:
 
 @repro.case("the model is cast, and then the optimizer loads its own state", healthy=True)
 def cast_by_loading(rank: Rank) -> str:
-    model = training.Layer(0)
+    model = models.Layer(0)
     optimizer = Momentum(model.parameters())
-    model.weight.grad = training.initial_weight(1)
+    model.weight.grad = models.initial_weight(1)
     optimizer.step()
     model.half()
     optimizer.load_state_dict(optimizer.state_dict())

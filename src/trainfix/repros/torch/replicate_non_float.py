@@ -9,9 +9,11 @@ import torch
 from torch import nn
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
 
-WIDTH, DEVICES = training.WIDTH, [0, 1]
+WIDTH, DEVICES = models.WIDTH, [0, 1]
 # 1.5.0 cannot run DDP on several devices in one process with any model.
 DDP_WORKS = releases("torch", fixed="1.5.0") | releases("torch", since="1.5.1")
 
@@ -32,7 +34,7 @@ class Quantized(nn.Module):
     def __init__(self, mask_type: torch.dtype) -> None:
         super().__init__()
         self.order = frozen(torch.arange(WIDTH).flip(0))
-        self.layer = training.Layer(seed=0)
+        self.layer = models.Layer(seed=0)
         self.layer.order = self.order  # tied
         self.mask = frozen((torch.arange(WIDTH) % 3 > 0).to(mask_type))
         self.odd = frozen(torch.tensor([2**53 + 1]))  # no float holds it
@@ -50,7 +52,7 @@ class Recurrent(nn.Module):
         super().__init__()
         torch.manual_seed(0)
         self.rnn = nn.GRU(WIDTH, WIDTH)
-        self.layer = training.Layer(seed=0)
+        self.layer = models.Layer(seed=0)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         steps = inputs.unsqueeze(0)
@@ -62,7 +64,7 @@ def data_parallel(rank: Rank, model: nn.Module) -> nn.Module:
 
 
 def distributed(rank: Rank, model: nn.Module) -> nn.Module:
-    training.join_ranks(rank)
+    join_ranks(rank)
     return nn.parallel.DistributedDataParallel(model, DEVICES)
 
 
@@ -73,7 +75,7 @@ def train(rank: Rank, wrap: Callable[..., nn.Module], make: Callable[[], nn.Modu
             [parameter for parameter in module.parameters() if parameter.requires_grad], 0.1
         )
         for step in range(3):
-            inputs, targets = training.batch(step, 0).cuda()
+            inputs, targets = models.batch(step, 0).cuda()
             optimizer.zero_grad()
             (module(inputs) - targets).pow(2).mean().backward()
             optimizer.step()
@@ -89,12 +91,12 @@ def case(name: str, wrap: Any, make: Any, **options: Any) -> None:
 case("DataParallel, integer and bool parameters", data_parallel, partial(Quantized, torch.bool))
 case("DDP, integer parameters", distributed, partial(Quantized, torch.uint8), when=DDP_WORKS)
 case("DataParallel, a GRU", data_parallel, Recurrent)
-case("DataParallel, floats only", data_parallel, partial(training.Layer, seed=0), healthy=True)
+case("DataParallel, floats only", data_parallel, partial(models.Layer, seed=0), healthy=True)
 
 
 @repro.case("DataParallel, a GRU that is only evaluated", healthy=True)
 def evaluate(rank: Rank) -> str:
-    model, inputs = Recurrent().cuda(), training.batch(0, 0).cuda()[0]
+    model, inputs = Recurrent().cuda(), models.batch(0, 0).cuda()[0]
     with torch.no_grad():
         got, want = ({"output": module(inputs)} for module in (data_parallel(rank, model), model))
     training.require_close(got, want, 1e-5)

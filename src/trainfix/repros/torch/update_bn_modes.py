@@ -7,24 +7,25 @@ from functools import partial
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import models
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 
 def recompute(rank: Rank, frozen: bool) -> str:
-    model = torch.nn.Sequential(*(torch.nn.BatchNorm1d(training.WIDTH) for _ in range(2)))
+    model = torch.nn.Sequential(*(torch.nn.BatchNorm1d(models.WIDTH) for _ in range(2)))
     model[0].train(not frozen)
-    torch.optim.swa_utils.update_bn(list(training.batch(0, 0)), model)
+    torch.optim.swa_utils.update_bn(list(models.batch(0, 0)), model)
     mean = model[0].running_mean.clone()
-    model(5 + training.batch(1, 0)[0])
+    model(5 + models.batch(1, 0)[0])
     require(model[0].running_mean.equal(mean) == frozen, "a frozen BatchNorm went on learning")
     return training.digest(model.state_dict())
 
 
 def shared(rank: Rank) -> None:
     dropout = torch.nn.Dropout()
-    frozen = torch.nn.Sequential(dropout, torch.nn.BatchNorm1d(training.WIDTH)).eval()
+    frozen = torch.nn.Sequential(dropout, torch.nn.BatchNorm1d(models.WIDTH)).eval()
     model = torch.nn.Sequential(dropout.train(), frozen)
-    torch.optim.swa_utils.update_bn(list(training.batch(0, 0)), model)
+    torch.optim.swa_utils.update_bn(list(models.batch(0, 0)), model)
     require(dropout.training and not frozen[1].training, "a submodule is in the other mode")
 
 
@@ -35,8 +36,8 @@ def own_rule(rank: Rank) -> bool:
             self[0].eval()
             return self
 
-    model = Backbone(torch.nn.BatchNorm1d(training.WIDTH))
-    torch.optim.swa_utils.update_bn(list(training.batch(0, 0)), model)
+    model = Backbone(torch.nn.BatchNorm1d(models.WIDTH))
+    torch.optim.swa_utils.update_bn(list(models.batch(0, 0)), model)
     require(not model[0].training, "a layer that the model's own `train` froze is training")
     return bool(model.training)
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _engine, _start
-from trainfix.repros.deepspeed._setup import Setup
+from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import CannotRun, Rank, require
 
 STEPS, BATCH_SIZE, LEARNING_RATE = 4, 2, 0.1
@@ -23,7 +23,7 @@ def prepare() -> None:
 
 
 def prepare_with_deepspeed() -> None:
-    _start.prepare()
+    startup.prepare()
     prepare()
 
 
@@ -100,7 +100,7 @@ def check(model: Any, untrained: Any, rows_a_step: int) -> str:
 
 def _whole_weights(model: Any) -> training.Weights:
     partitioned = any(hasattr(weight, "ds_id") for weight in model.parameters())
-    return _start.full_weights(model) if partitioned else training.weights_of(model)
+    return startup.full_weights(model) if partitioned else training.weights_of(model)
 
 
 def train(rank: Rank, **options: Any) -> str:
@@ -109,17 +109,17 @@ def train(rank: Rank, **options: Any) -> str:
     return check(trainer.model, llama(), BATCH_SIZE)
 
 
-def deepspeed_options(setup: Setup) -> dict[str, Any]:
-    """Only the config comes from the set-up: Trainer has its own model, optimizer and loop."""
-    config = {**_engine.config_of(setup), "train_micro_batch_size_per_gpu": BATCH_SIZE}
-    return {"deepspeed": config, "gradient_accumulation_steps": setup.accumulation}
+def deepspeed_options(job: Job) -> dict[str, Any]:
+    """Only the config comes from the job: Trainer has its own model, optimizer and loop."""
+    config = {**driver.config_of(job), "train_micro_batch_size_per_gpu": BATCH_SIZE}
+    return {"deepspeed": config, "gradient_accumulation_steps": job.accumulation}
 
 
-def train_with_deepspeed(rank: Rank, setup: Setup, make_model: Any = llama) -> str:
-    _start.join(rank)
+def train_with_deepspeed(rank: Rank, job: Job, make_model: Any = llama) -> str:
+    startup.join(rank)
     model = make_model()
-    new_trainer(rank, model, **deepspeed_options(setup)).train()
-    return check(model, make_model(), BATCH_SIZE * setup.accumulation * setup.ranks)
+    new_trainer(rank, model, **deepspeed_options(job)).train()
+    return check(model, make_model(), BATCH_SIZE * job.accumulation * job.ranks)
 
 
 def resume(rank: Rank, **options: Any) -> None:

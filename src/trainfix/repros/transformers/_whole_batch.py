@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import CannotRun, Rank
 from trainfix.repros.transformers._cpu import on_the_cpu
 from trainfix.repros.transformers._trainer import (
@@ -127,7 +128,7 @@ def new_trainer(
         if rank.world_size == 1:
             stay_in_one_process()
         else:
-            training.join_ranks(rank)
+            join_ranks(rank)
             settings["ddp_backend"] = "gloo"
     arguments = TrainingArguments(str(rank.scratch / "run"), **settings)
     if arguments.world_size != rank.world_size:

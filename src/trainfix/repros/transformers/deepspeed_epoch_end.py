@@ -3,8 +3,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.transformers import _trainer
 from trainfix.repros.transformers import _whole_batch as whole
@@ -13,9 +13,9 @@ repro = Reproducer(_trainer.prepare_with_deepspeed)
 
 
 def new_trainer(rank: Rank, rows: int) -> Any:
-    _start.join(rank)
-    setup = STOCK._replace(stage=1, ranks=1, accumulation=4)
-    config = {**_trainer.deepspeed_options(setup)["deepspeed"], "train_micro_batch_size_per_gpu": 1}
+    startup.join(rank)
+    job = STOCK._replace(stage=1, ranks=1, accumulation=4)
+    config = {**_trainer.deepspeed_options(job)["deepspeed"], "train_micro_batch_size_per_gpu": 1}
     texts = whole.texts(whole.EVEN[:rows])
     return whole.new_trainer(rank, _trainer.llama(), texts, deepspeed=config, max_steps=4)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 from trainfix.repros.transformers import _trainer
 from trainfix.repros.transformers import _whole_batch as whole
@@ -24,7 +24,7 @@ class Regression(torch.nn.Module):
 
 
 def train(rank: Rank, casts: bool, **config: Any) -> str:
-    _start.join(rank)
+    startup.join(rank)
     values = torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
     config.update(train_micro_batch_size_per_gpu=1, gradient_clipping=0.0)
     config["zero_optimization"] = {"stage": 0}

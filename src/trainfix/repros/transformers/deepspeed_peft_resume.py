@@ -6,8 +6,8 @@ from typing import Any
 
 from trainfix.core.errors import TrainfixError
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, Wrong, releases, require
 from trainfix.repros.transformers import _trainer
 
@@ -30,7 +30,7 @@ def train(rank: Rank, targets: list[str], resumes: bool = False) -> str:
 
 
 def resume(rank: Rank, targets: list[str]) -> str:
-    _start.join(rank)
+    startup.join(rank)
     unbroken = train(rank, targets)
     require(train(rank, targets, resumes=True) == unbroken, "the resumed run differs")
     return unbroken

@@ -5,25 +5,25 @@ from __future__ import annotations
 from functools import partial
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 from trainfix.repros.transformers import _trainer
 
 ZERO2 = STOCK._replace(stage=2, ranks=1)
 repro = Reproducer(_trainer.prepare_with_deepspeed)
-repro.case("ZeRO-2")(partial(_trainer.train_with_deepspeed, setup=ZERO2))
+repro.case("ZeRO-2")(partial(_trainer.train_with_deepspeed, job=ZERO2))
 
 
 @repro.case("a resume with a schedule")
 def resume(rank: Rank) -> None:
-    _start.join(rank)
+    startup.join(rank)
     _trainer.resume(rank, **_trainer.deepspeed_options(ZERO2))
 
 
 @repro.case("a scheduler in DeepSpeed's config", healthy=True)
 def configured(rank: Rank) -> str:
-    _start.join(rank)
+    startup.join(rank)
     options, model = _trainer.deepspeed_options(ZERO2), _trainer.llama()
     warmup = dict.fromkeys(("warmup_min_lr", "warmup_max_lr", "warmup_num_steps"), "auto")
     options["deepspeed"]["scheduler"] = {"type": "WarmupLR", "params": warmup}

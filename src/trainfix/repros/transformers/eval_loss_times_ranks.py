@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 from torch.nn.functional import cross_entropy
 
-from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.transformers._recording import prepare
 
@@ -66,7 +66,7 @@ def evaluate(
         return (value / divisor, *rest)
 
     if not torch.distributed.is_initialized():
-        training.join_ranks(rank)
+        join_ranks(rank)
     options = {"use_cpu": True, "ddp_backend": "gloo", "report_to": [], "disable_tqdm": True}
     arguments = TrainingArguments(str(rank.scratch), per_device_eval_batch_size=2, **options)
     methods: dict[str, Any] = {"compute_loss": compute_loss} if after else {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 from trainfix.repros.transformers import _trainer
 
@@ -12,5 +12,5 @@ repro = Reproducer(_trainer.prepare_with_deepspeed)
 AUTO = STOCK._replace(stage=3, prefetch="auto")
 NUMBER = STOCK._replace(stage=3, ranks=1, prefetch=100)
 
-repro.case('"auto"', ranks=2)(partial(_trainer.train_with_deepspeed, setup=AUTO))
-repro.case("a number", healthy=True)(partial(_trainer.train_with_deepspeed, setup=NUMBER))
+repro.case('"auto"', ranks=2)(partial(_trainer.train_with_deepspeed, job=AUTO))
+repro.case("a number", healthy=True)(partial(_trainer.train_with_deepspeed, job=NUMBER))

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.transformers import _tiny
 
@@ -20,7 +20,7 @@ def loss_of(rank: Rank, kind: str, prompts: list[str]) -> float:
     import datasets
     import trl
 
-    training.join_ranks(rank)
+    join_ranks(rank)
     rows = [{"prompt": prompt, "chosen": " c d", "rejected": " e f"} for prompt in prompts]
     options = {"use_cpu": True, "ddp_backend": "gloo", "report_to": [], "max_prompt_length": 8}
     trainer = getattr(trl, f"{kind}Trainer")(

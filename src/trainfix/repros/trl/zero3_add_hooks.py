@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from trainfix.repros.deepspeed import _start
-from trainfix.repros.deepspeed._engine import add_named
-from trainfix.repros.deepspeed._setup import STOCK
+from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed.driver import add_named
+from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import CannotRun, Reproducer
 
 
 def prepare() -> None:
-    _start.prepare()
+    startup.prepare()
     if not hasattr(importlib.import_module("trl.models.utils"), "add_hooks"):
         raise CannotRun("this TRL does not take ZeRO-3's hooks off to generate")
 

@@ -7,7 +7,7 @@ from typing import Any, Iterator, Tuple
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.deepspeed import _start
+from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.kit.reproducer import require
 
 Pairs = Iterator[Tuple[Any, torch.Tensor]]  # a parameter, and the elements of its master
@@ -18,7 +18,7 @@ def master_weights(model: torch.nn.Module, optimizer: Any) -> training.Weights:
 
     A weight with no master, such as a frozen or a float32 one, stands for itself.
     """
-    weights = _start.full_weights(model)
+    weights = startup.full_weights(model)
     if not any(weight.dtype in training.HALF_TYPES for weight in weights.values()):
         return weights
     masters = {id(weight): master for weight, master in _pairs(optimizer)}

@@ -1,4 +1,4 @@
-"""The optimizer and the learning-rate schedule of a set-up."""
+"""The optimizer and the learning-rate schedule of a job."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any, Iterator
 
 import torch
 
-from trainfix.repros.deepspeed._models import Model
-from trainfix.repros.deepspeed._setup import Scheduler, Setup
-from trainfix.repros.deepspeed._support import avoids_startup_step
+from trainfix.repros.jobs.deepspeed.support import avoids_startup_step
+from trainfix.repros.jobs.job import Job, Scheduler
+from trainfix.repros.jobs.models import Model
 from trainfix.repros.kit.reproducer import releases
 
 WARMUP_STEPS, TOTAL_STEPS = 2, 8
@@ -18,7 +18,7 @@ INHERITS_RATES = releases("deepspeed", since="0.17.2")  # WarmupLR, when given n
 WARMS_LINEARLY = releases("deepspeed", since="0.5.7")  # if asked to
 
 
-def optimizer_of(model: torch.nn.Module, setup: Setup) -> torch.optim.Optimizer:
+def optimizer_of(model: torch.nn.Module, job: Job) -> torch.optim.Optimizer:
     """Two groups with settings of their own. groups="frozen-first" and the like add an idle one."""
     fixed = model.fixed.weight if isinstance(model, Model) else None
     weights = [weight for weight in model.parameters() if weight is not fixed]
@@ -26,28 +26,28 @@ def optimizer_of(model: torch.nn.Module, setup: Setup) -> torch.optim.Optimizer:
         {"params": weights[0::2], "lr": 0.15, "weight_decay": 0.1},
         {"params": weights[1::2], "lr": 0.08, "weight_decay": 0.0},
     ]
-    if setup.groups == "one":
+    if job.groups == "one":
         groups = [{**groups[0], "params": weights}]
-    elif setup.groups == "trainable":
+    elif job.groups == "trainable":
         trainable = [weight for weight in weights if weight.requires_grad]
         groups = [{"params": trainable, "lr": 0.5, "weight_decay": 0.0}]
-    elif setup.groups == "undecayed":
+    elif job.groups == "undecayed":
         groups[0]["weight_decay"] = 0.0
-    elif setup.groups != "two":
-        kind, place = setup.groups.split("-")
+    elif job.groups != "two":
+        kind, place = job.groups.split("-")
         idle = {"params": {"empty": [], "frozen": [fixed]}[kind], "lr": 0.01}
         groups.insert(("first", "middle", "last").index(place), idle)
-    if setup.optimizer != "adamw":
-        return torch.optim.SGD(groups, lr=1, momentum=0.5 if setup.optimizer == "sgd" else 0)
-    betas = (0.0, 0.0) if avoids_startup_step(setup) else (0.9, 0.999)
+    if job.optimizer != "adamw":
+        return torch.optim.SGD(groups, lr=1, momentum=0.5 if job.optimizer == "momentum" else 0)
+    betas = (0.0, 0.0) if avoids_startup_step(job) else (0.9, 0.999)
     # With the usual eps, Adam would hide a gradient of the wrong size.
     return torch.optim.AdamW(groups, betas=betas, eps=0.1)
 
 
 @contextlib.contextmanager
-def starting_up(optimizer: torch.optim.Optimizer, setup: Setup) -> Iterator[None]:
+def starting_up(optimizer: torch.optim.Optimizer, job: Job) -> Iterator[None]:
     """Where it must, hold weight decay back while the engine is built."""
-    groups = optimizer.param_groups if avoids_startup_step(setup) else []
+    groups = optimizer.param_groups if avoids_startup_step(job) else []
     decays = [(group, group["weight_decay"]) for group in groups]
     for group, _ in decays:
         group["weight_decay"] = 0.0

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import CannotRun, Rank, releases
 
 TRAINS_ON_CPU = releases("deepspeed", since="0.14.1")
@@ -53,7 +54,7 @@ def join(rank: Rank) -> Any:
         place = f"{store}?rank={rank.number}&world_size={rank.world_size}"
         deepspeed.init_distributed(dist_backend=backend, init_method=place)
         return deepspeed
-    training.join_ranks(rank, backend)
+    join_ranks(rank, backend)
     if hasattr(deepspeed, "comm"):
         deepspeed.init_distributed(dist_backend=backend, auto_mpi_discovery=False)
     return deepspeed

@@ -1,4 +1,4 @@
-"""The model of a set-up: how it holds and uses its weights, and what it returns."""
+"""Tiny models in plain torch, and their batches. `Model` holds and uses weights as a job says."""
 
 from __future__ import annotations
 
@@ -8,19 +8,58 @@ from typing import Any, Callable, Optional
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from trainfix.repros import training
-from trainfix.repros.deepspeed._setup import Setup
-from trainfix.repros.training import WIDTH, Layer
+from trainfix.repros.jobs.job import Job
 
-# Builds a model that is called like `training.Net`. None stands for the set-up's own `Model`.
+WIDTH, BATCH_SIZE = 8, 4
+# Builds a model that is called like `Net`. None stands for the job's own `Model`.
 MakeModel = Optional[Callable[[], torch.nn.Module]]
 
 
-def model_of(setup: Setup, make_model: MakeModel) -> torch.nn.Module:
+class Layer(torch.nn.Module):
+    """Computes in float32 whatever its weight's type: old CPU builds have no half matmul."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(initial_weight(seed))
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return torch.tanh(hidden @ self.weight.float())
+
+
+class Net(torch.nn.Module):
+    """Four layers. A subclass overrides `transform` to use them some other way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = torch.nn.ModuleList(Layer(seed) for seed in range(4))
+
+    def transform(self, hidden: torch.Tensor, micro_step: int, rank: int) -> torch.Tensor:
+        for layer in self.layers:
+            hidden = layer(hidden)
+        return hidden
+
+    def forward(self, micro_step: int, rank: int) -> Any:
+        """The loss on the batch that this rank gets at this micro-step."""
+        inputs, targets = batch(micro_step, rank).to(next(self.parameters()).device)
+        return (self.transform(inputs, micro_step, rank) - targets).pow(2).mean()
+
+
+def initial_weight(seed: int) -> torch.Tensor:
+    """Multiples of 1/64, which fp16 and bf16 hold exactly."""
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randint(-32, 33, (WIDTH, WIDTH), generator=generator).float() / 64
+
+
+def batch(micro_step: int, rank: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(1000 + 16 * micro_step + rank)
+    return torch.randn(2, BATCH_SIZE, WIDTH, generator=generator, dtype=torch.float32)
+
+
+def model_of(job: Job, make_model: MakeModel) -> torch.nn.Module:
     if make_model is None:
-        return Model(setup)
-    if (setup.weights, setup.output) != ("plain", "loss"):
-        raise ValueError(f"a custom model would ignore the weights and output of {setup}")
+        return Model(job)
+    if (job.weights, job.output) != ("plain", "loss"):
+        raise ValueError(f"a custom model would ignore the weights and output of {job}")
     return make_model()
 
 
@@ -52,17 +91,17 @@ class Shuffle(torch.nn.Module):
 
 
 class Model(torch.nn.Module):
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__()
-        self.setup = setup
-        self.shuffle = Shuffle() if setup.weights == "integer" else torch.nn.Identity()
+        self.job = job
+        self.shuffle = Shuffle() if job.weights == "integer" else torch.nn.Identity()
         self.layers = torch.nn.ModuleList(Layer(seed) for seed in range(4))
         self.bias = Bias(WIDTH - 1)
-        self.nothing = Bias(0) if setup.weights == "zero-size" else torch.nn.Identity()
+        self.nothing = Bias(0) if job.weights == "zero-size" else torch.nn.Identity()
         self.fixed = Layer(seed=4).requires_grad_(False)  # what a frozen group holds
-        if setup.weights == "tied":
+        if job.weights == "tied":
             self.layers[3].weight = self.layers[0].weight
-        if setup.weights == "frozen":
+        if job.weights == "frozen":
             self.layers[1].requires_grad_(False)
 
     def route(self, micro_step: int, rank: int) -> list[int]:
@@ -75,17 +114,17 @@ class Model(torch.nn.Module):
             "skipped-by-rank": [0, 1, 3] if rank else [0, 1, 2, 3],
             "reordered-by-rank": [0, 2, 1, 3] if rank else [0, 1, 2, 3],
         }
-        return routes.get(self.setup.weights, [0, 1, 2, 3])
+        return routes.get(self.job.weights, [0, 1, 2, 3])
 
     def forward(self, micro_step: int, rank: int) -> Any:
-        inputs, targets = training.batch(micro_step, rank).to(self.bias.weight.device)
+        inputs, targets = batch(micro_step, rank).to(self.bias.weight.device)
         hidden = self.shuffle(self.fixed(inputs))
         for number in self.route(micro_step, rank):
             layer = self.layers[number]
-            if self.setup.weights == "recomputed" and hidden.requires_grad:
+            if self.job.weights == "recomputed" and hidden.requires_grad:
                 layer = partial(checkpoint, layer, use_reentrant=True)
             hidden = hidden + layer(hidden) / 2
-        if self.setup.output == "side-loss":  # as a router keeps its balancing loss
+        if self.job.output == "side-loss":  # as a router keeps its balancing loss
             self.side_loss = hidden.pow(2).mean()
         logits = self.nothing(self.bias(hidden))
         loss = (logits - targets).pow(2).mean()
@@ -95,11 +134,11 @@ class Model(torch.nn.Module):
             "dict": {"loss": loss, "logits": logits, "hidden_states": (hidden, logits)},
             "halves": logits.chunk(2),
         }
-        return outputs.get(self.setup.output, logits)
+        return outputs.get(self.job.output, logits)
 
     def loss(self, call: Callable[[int, int], Any], micro_step: int, rank: int) -> torch.Tensor:
         """What a training loop makes of the output of `call`: this model, or its engine."""
-        output, kind = call(micro_step, rank), self.setup.output
+        output, kind = call(micro_step, rank), self.job.output
         if kind == "loss":
             return output
         if kind == "tuple":

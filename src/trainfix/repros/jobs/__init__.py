@@ -1,0 +1,1 @@
+"""Training jobs: one record, the tiny models, and a driver for each framework."""

@@ -1,0 +1,1 @@
+"""Trains a job under DeepSpeed."""
