@@ -1,8 +1,7 @@
 import re
-from collections import defaultdict
 
-from tools.evidence import catalogue
-from tools.evidence.code import INDEX
+from tools import results
+from tools.evidence import blocks, catalogue
 from tools.stacks.environment import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
@@ -29,18 +28,23 @@ def test_links_between_pages_lead_somewhere():
             assert not anchor or anchor in anchors(target), f"{page.name} links to {link}#{anchor}"
 
 
-def test_the_readme_counts_each_librarys_patches():
-    counted = defaultdict(list)
-    for patch_id in INDEX.ids:
-        counted[INDEX.libraries[patch_id]].append(INDEX.load(patch_id))
-    wanted = {
-        library: (
-            len(patches),
-            sum("silent" in patch.symptoms for patch in patches),
-            sum(not patch.default for patch in patches),
-        )
-        for library, patches in counted.items()
+def test_every_table_of_results_is_shown_and_none_is_typed_by_hand():
+    texts = {page: page.read_text(encoding="utf-8") for page in PAGES}
+    shown = {name for text in texts.values() for name in blocks.BLOCK.findall(text)}
+    assert {path.stem for path in results.FOLDER.iterdir()} <= shown
+    figure = re.compile(r"^\|.*(\d / \d+ / \d|\| [\d.,]+[x%]? \||\| \d+ of \d+ ).*", re.MULTILINE)
+    by_hand = {
+        page: blocks.BLOCK.sub("", text)
+        for page, text in texts.items()
+        if catalogue.NOTICE not in text
     }
-    row = r"^\| \[(\w+)\]\(docs/patches/.*?\|.*?\| (\d+) \| (\d+) \| (\d+) \|"
-    rows = re.findall(row, (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert {library: tuple(map(int, counts)) for library, *counts in rows} == wanted
+    assert [
+        (page.name, row[0]) for page, text in by_hand.items() for row in figure.finditer(text)
+    ] == []
+
+
+def test_a_saved_row_takes_the_place_of_its_key_and_stays_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "FOLDER", tmp_path)
+    for release, count in (("0.10", 1), ("0.9", "a|b"), ("0.10", 3)):
+        results.save("runs", {"release": release}, {"right": count})
+    assert results.as_markdown("runs").splitlines()[2:4] == ["| 0.9 | a\\|b |", "| 0.10 | 3 |"]

@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> int | str:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {every}")
     parser.add_argument("--only", default="", metavar="REGEX", help="these cases, with output")
     parser.add_argument("--verbose", action="store_true", help="also list the faults it cures")
-    parser.set_defaults(seed=0, every=1, thorough=False)
+    parser.set_defaults(seed=0, every=1, table="downstream")
     options = parser.parse_args(arguments)
     for unknown in sorted({*options.names} - {*PROGRAMS}):
         parser.error(f"no program is named {unknown!r}; there are: {every}")

@@ -1,4 +1,4 @@
-"""Write the catalogue's pages from the declarations and the records."""
+"""Write the catalogue, and the other pages' tables, from the declarations and the evidence."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import itertools
 from pathlib import Path
 from typing import Sequence
 
-from tools.evidence import summary
+from tools.evidence import blocks, summary
 from tools.evidence.code import INDEX
 from tools.evidence.records import SHOWS_NOTHING, Record, all_records
+from tools.results import markdown_row
 from tools.stacks.declaration import ROOT
 from trainfix.core.faults import known_faults
 from trainfix.core.settings import variable
@@ -59,9 +60,9 @@ def pages() -> dict[Path, str]:
     index += ["", "| patch | symptom | on by default |", "|---|---|---|"]
     for patch in (record.patch for record in records):
         default = "yes" if patch.default else "no"
-        index.append(_row(_link(patch.id, "patches/"), ", ".join(patch.symptoms), default))
+        index.append(markdown_row(_link(patch.id, "patches/"), ", ".join(patch.symptoms), default))
     faults = [
-        _row(
+        markdown_row(
             f"`{fault.id}`", f"`{fault.affects}`", fault.symptom, f"{fault.summary}.", fault.advice
         )
         for fault in known_faults()
@@ -70,7 +71,8 @@ def pages() -> dict[Path, str]:
     for library, own in by_library.items():
         sections = (line for record in own for line in _section(record))
         lines[f"patches/{library}.md"] = [LIBRARY_HEAD.format(library, NOTICE), *sections]
-    return {ROOT / "docs" / name: "\n".join(page) + "\n" for name, page in lines.items()}
+    whole = {ROOT / "docs" / name: "\n".join(page) + "\n" for name, page in lines.items()}
+    return {**whole, **blocks.pages()}
 
 
 def write() -> None:
@@ -92,7 +94,7 @@ def _counts(library: str, records: Sequence[Record]) -> str:
     }
     counts = [verdicts.count(CURED), len(verdicts) - verdicts.count(CURED), untested]
     cells = [len(records), len(on_gpus), len(releases), *counts, len(runs) - sum(counts)]
-    return _row(f"[{library}](patches/{library}.md)", *(f"{cell:,}" for cell in cells))
+    return markdown_row(f"[{library}](patches/{library}.md)", *(f"{cell:,}" for cell in cells))
 
 
 def _section(record: Record) -> list[str]:
@@ -126,7 +128,3 @@ def _section(record: Record) -> list[str]:
 
 def _link(patch_id: str, folder: str = "") -> str:
     return f"[{patch_id}]({folder}{INDEX.libraries[patch_id]}.md#{patch_id})"
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"

@@ -10,6 +10,7 @@ from typing import Any, Iterator
 
 from tools.evidence.code import INDEX, digest_of, digest_of_standin
 from tools.evidence.releases import distribution, releases_of
+from tools.results import in_release_order
 from tools.stacks.declaration import EVIDENCE, read_toml
 from tools.stacks.environment import GPUS, Environment
 from trainfix.core.gate import Placement, release_of, releases
@@ -159,10 +160,6 @@ def conclusion_of(
     return Conclusion(
         verdict, without_folders[:200], tuple(unpatched), tuple(beside), tuple(devices)
     )
-
-
-def in_release_order(named: object) -> list[Any]:
-    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", str(named))]
 
 
 def _standin_of(where: Environment) -> str | None:

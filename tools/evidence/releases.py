@@ -16,6 +16,7 @@ from trainfix.core.libraries import known_libraries
 class Releases:
     library: str
     releases: dict[str, list[str]]  # by the environment that they are laid over
+    about: str = ""  # what most of its patches concern, for the README
     sample_every: int = 1
     not_run: list[str] = field(default_factory=list)  # published between those, with no stack
 

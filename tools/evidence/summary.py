@@ -7,7 +7,8 @@ from typing import Iterator, Sequence
 
 from packaging.version import Version
 
-from tools.evidence.records import SHOWS_NOTHING, Record, in_release_order
+from tools.evidence.records import SHOWS_NOTHING, Record
+from tools.results import in_release_order
 from tools.stacks.environment import GPUS, Environment
 from trainfix.repros.kit.outcome import CUDA
 from trainfix.repros.kit.proof import ABSENT, CURED, NO_CONTROL, UNAFFECTED, Conclusion

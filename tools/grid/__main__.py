@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import sys
 
+from tools import results
 from tools.grid import zero_command
 from tools.grid.running import Stopped
 from tools.grid.suite import MODES, Suite, suites
@@ -29,6 +30,10 @@ def run_release(suite: Suite, release: str, options: argparse.Namespace) -> bool
     runs = suite.run_every_mode(release, options.seed, options.only, options.every)
     print(f"| {release} | {len(runs[-1])} | {' | '.join(map(counts, runs))} |", flush=True)
     is_whole = not options.only and options.every == 1
+    if is_whole and not options.seed:
+        figures = {"cases": len(runs[-1]), **dict(zip(MODES, map(counts, runs)))}
+        device = "simulated GPUs" if any(outcome.gpu for outcome in runs[-1]) else "CPU"
+        results.save(options.table, {"release": release, "device": device}, figures)
     remarks = suite.remarks(release, runs, is_whole)
     for mode, run in zip(MODES, runs if options.verbose else ()):
         for outcome in faults(run):
@@ -59,6 +64,7 @@ def main() -> int | str:
     if options.every < 1:
         parser.error("--every takes a number from 1 on")
     suite = suites()[options.grid].on_gpus() if options.gpus else suites()[options.grid]
+    options.table = f"grid-{options.grid}"
     print(f"| {suite.library} | cases | {' | '.join(MODES)} |\n|---|---|---|---|")
     try:
         passed = [

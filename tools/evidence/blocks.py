@@ -1,0 +1,58 @@
+"""The parts of a page that tools write, from `<!-- generated: NAME -->` to `<!-- end -->`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from packaging.version import Version
+
+from tools import results
+from tools.evidence.code import INDEX
+from tools.evidence.releases import releases_of
+from tools.stacks.declaration import ROOT
+from trainfix.core.bug import SILENT
+from trainfix.core.libraries import known_libraries
+
+BLOCK = re.compile(r"<!-- generated: (\S+) -->\n.*?<!-- end -->", re.DOTALL)
+
+
+def pages() -> dict[Path, str]:
+    """Each page that has a block, with every block written anew."""
+    texts = {
+        path: path.read_text(encoding="utf-8")
+        for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    }
+    return {path: BLOCK.sub(_filled, text) for path, text in texts.items() if BLOCK.search(text)}
+
+
+def _filled(block: re.Match[str]) -> str:
+    name = block[1]
+    text = _COMPUTED[name]() if name in _COMPUTED else results.as_markdown(name)
+    return f"<!-- generated: {name} -->\n{text}\n<!-- end -->"
+
+
+def _coverage() -> str:
+    lines = [
+        "| library | releases | patches | for silent bugs | opt-in | mostly about |",
+        "|---" * 6 + "|",
+    ]
+    patches = INDEX.loadable()
+    own = {
+        name: [patch for patch in patches if patch.library == name] for name in known_libraries()
+    }
+    for library in sorted(own, key=lambda name: -len(own[name])):
+        known = releases_of(library)
+        ends = (Version(known.runnable[at]).release for at in (0, -1))
+        span = " to ".join(dict.fromkeys(f"{major}.{minor}" for major, minor, *_ in ends))
+        counts = [
+            len(own[library]),
+            sum(SILENT in patch.symptoms for patch in own[library]),
+            sum(not patch.default for patch in own[library]),
+        ]
+        link = f"[{library}](docs/patches/{library}.md)"
+        lines.append(results.markdown_row(link, span, *map(str, counts), known.about))
+    return "\n".join(lines)
+
+
+_COMPUTED = {"coverage": _coverage}
