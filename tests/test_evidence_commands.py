@@ -175,3 +175,26 @@ def test_damaged_data_is_named(project, name, old, new, cause):
     project.edit(f"evidence/{name}", old, new)
     done = project.dev("catalogue")
     assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [
+        ("torch-lost-rate", ["torch-lost-rate"]),
+        ("pytorch-lightning-lost-rate", ["lightning-lost-rate", "pytorch-lightning-lost-rate"]),
+    ],
+)
+def test_a_new_bug_is_one_declaration_one_reproducer_and_a_record_for_each_id(project, name, ids):
+    def files():
+        found = (
+            path for path in project.root.rglob("*.*") if path.suffix in (".py", ".toml", ".txt")
+        )
+        return {path: path.read_bytes() for path in found}
+
+    before = files()
+    assert project.dev("new", name).returncode == 0
+    after = files()
+    assert before.items() <= after.items() and len(after) == len(before) + 2 + len(ids)
+    assert project.dev("catalogue").returncode == 0
+    catalogue = (project.root / "docs/patches.md").read_text()
+    assert all(f"[{patch_id}]" in catalogue for patch_id in ids)

@@ -11,20 +11,25 @@ from tools.evidence.code import INDEX, SOURCE
 from tools.stacks.declaration import EVIDENCE, ROOT, DataError
 from trainfix import __version__
 from trainfix.core.libraries import known_libraries
+from trainfix.patches import IMPORT_NAMES
 
 TEMPLATES = Path(__file__).with_name("templates")
 
 
 def new(name: str) -> list[Path]:
     library, bug = _library_and_bug(name)
-    patch_id = f"{library}-{bug}".lower().replace("_", "-")
+    # One declaration and one reproducer serve both of Lightning's names, each with its own record.
+    names = next((names for names in IMPORT_NAMES.values() if library in names), (library,))
+    library, prefix = names[0], f"{names[0]}_" if len(names) > 1 else ""
     patches, repros = (SOURCE / "trainfix" / kind / library for kind in ("patches", "repros"))
+    ids = {name: f"{name}-{bug}".lower().replace("_", "-") for name in names}
+    patch_id = ids[library]
     files = {
-        patches / f"{bug}.py": "patch",
-        repros / f"{bug}.py": "reproducer",
-        EVIDENCE / library / f"{patch_id}.toml": "record",
+        patches / f"{bug}.py": f"{prefix}patch",
+        repros / f"{bug}.py": f"{prefix}reproducer",
+        **{EVIDENCE / name / f"{ids[name]}.toml": "record" for name in names},
     }
-    if patch_id in INDEX.ids or any(map(Path.exists, files)):
+    if set(ids.values()) & set(INDEX.ids) or any(map(Path.exists, files)):
         raise DataError(f"there is a patch {patch_id} already")
     newest = "1.0"
     if library in known_libraries():
@@ -34,6 +39,7 @@ def new(name: str) -> list[Path]:
         files[EVIDENCE / library / "releases.toml"] = "releases"
         files.update({folder / "__init__.py": "" for folder in (patches, repros)})
     words = {"id": patch_id, "library": library, "newest": newest, "release": __version__}
+    words["bug"] = bug.replace("_", "-")
     for path, template in files.items():
         text = (TEMPLATES / f"{template}.txt").read_text() if template else ""
         path.parent.mkdir(parents=True, exist_ok=True)
