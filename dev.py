@@ -10,7 +10,6 @@ python dev.py prove ID...       run it on real releases, record that, and rewrit
 python dev.py sweep [LIBRARY]   the same for every patch whose record is out of date
 python dev.py watch [LIBRARY]   run the open bugs on new upstream releases, and print the edits due
 python dev.py catalogue         write the catalogue from the declarations and the records
-python dev.py grid RELEASE...   DeepSpeed's ZeRO against plain PyTorch, over many set-ups
 python dev.py grid NAME [RELEASE...]
                                 the same for trainer, heads, trl, lightning, pytorch_lightning
                                 or the rest of deepspeed

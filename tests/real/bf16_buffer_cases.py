@@ -11,7 +11,7 @@ from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer, require
 
 repro = Reproducer(startup.prepare)
-SETUP = STOCK._replace(stage=0, ranks=1, precision="bf16")
+JOB = STOCK._replace(stage=0, ranks=1, precision="bf16")
 
 
 class Positioned(models.Net):
@@ -27,7 +27,7 @@ class Positioned(models.Net):
 def mentions(rank, positions):
     startup.join(rank)
     log = Log()
-    driver.advance(driver.start(SETUP, lambda: Positioned(positions)), rank, SETUP, range(1))
+    driver.advance(driver.start(JOB, lambda: Positioned(positions)), rank, JOB, range(1))
     notices.flush()
     return sum("deepspeed-bf16-buffers" in line for line in log.lines)
 

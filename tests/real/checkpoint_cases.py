@@ -43,5 +43,5 @@ def exchange(rank, job, number):
     return states
 
 
-for number, row in enumerate(json.loads(os.environ["SETUPS"])):
+for number, row in enumerate(json.loads(os.environ["JOBS"])):
     repro.case(str(number), ranks=2)(partial(exchange, job=Job(*row), number=number))

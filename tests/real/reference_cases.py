@@ -14,7 +14,7 @@ IN_HALF = [
     deepspeed_job(stage=3, precision="bf16"),
     deepspeed_job(stage=2, precision="fp16"),
 ]
-AT_START = [deepspeed_job(), deepspeed_job(stage=3, optimizer="adamw", groups="undecayed")]
+AT_START = [deepspeed_job(), deepspeed_job(stage=3, optimizer="adamw", decay=False)]
 
 
 def train_with_a_larger_gradient(rank, job, factor):

@@ -9,7 +9,7 @@ from tools.evidence.releases import releases_of
 from tools.stacks.environment import Environment
 
 CASES = "tests.real.reference_cases"
-AT_START = ["stage=2", "stage=3 optimizer=adamw groups=undecayed"]
+AT_START = ["stage=2", "stage=3 optimizer=adamw decay=False"]
 SPACED = """
 import torch
 from trainfix.repros import training

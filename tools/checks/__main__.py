@@ -1,7 +1,7 @@
 """Run `trainfix check`'s watch on cases whose right answer is known, and count its verdicts.
 
 python dev.py checks bugs [ID...]      each silent bug's reproducer, without its patch and with it
-python dev.py checks GRID RELEASE      a grid with every patch that it needs; `zero` is ZeRO's
+python dev.py checks GRID RELEASE      a grid with every patch that it needs
 
 A bug is `named` with its patch, only `flagged`, `missed`, or `stepless` if its reproducer takes no
 optimizer step. Each finding on a run that matches plain PyTorch is an alarm, and the exit
@@ -108,7 +108,7 @@ def tell_grid(release: str, run: Checked) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python dev.py checks", description=__doc__)
-    parser.add_argument("what", choices=["bugs", "zero", *sorted(suites())])
+    parser.add_argument("what", choices=["bugs", *sorted(suites())])
     parser.add_argument("names", nargs="*", metavar="ID or RELEASE")
     parser.add_argument(
         "--every", type=int, default=1, metavar="N", help="each N-th case of a grid"

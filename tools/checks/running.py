@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tools.grid.running import environment_of
-from tools.grid.setups import setups
 from tools.grid.suite import suites
 from tools.stacks.environment import Environment
 from trainfix.checking.inbox import Inbox
@@ -45,9 +42,6 @@ def checked(
 
 def grid(name: str, release: str, every: int, unpatched: bool = False) -> Checked:
     chosen = {"GRID_SEED": "0", "GRID_ONLY": "", "GRID_EVERY": str(every)}
-    if name == "zero":
-        chosen = {"GRID_SETUPS": json.dumps(setups(release, 0)[::every]), "GRID_SECONDS": "60"}
-        return checked(environment_of(release), "tools.grid.cases", chosen, defaults=not unpatched)
     suite = suites()[name]
     chosen.update(suite.variables)
     return checked(suite.environment(release), suite.cases, chosen, defaults=not unpatched)

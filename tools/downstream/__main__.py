@@ -8,8 +8,7 @@ from typing import Sequence
 
 from tools.downstream.programs import PROGRAMS
 from tools.grid.__main__ import run_release
-from tools.grid.running import Stopped
-from tools.grid.suite import MODES
+from tools.grid.suite import MODES, Stopped
 from tools.stacks.cache import BuildError
 from tools.stacks.declaration import DataError
 

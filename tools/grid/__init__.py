@@ -1,1 +1,1 @@
-"""DeepSpeed against plain PyTorch, over many set-ups: see docs/deepspeed-grid.md."""
+"""Each library against plain PyTorch, over many jobs: see docs/grids.md."""

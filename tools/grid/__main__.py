@@ -1,7 +1,4 @@
-"""Train a grid against plain PyTorch, without trainfix and with it, and count the verdicts.
-
-With releases alone, such as `grid 0.18.9`, it runs DeepSpeed's ZeRO grid.
-"""
+"""Train a grid against plain PyTorch, without trainfix and with it, and count the verdicts."""
 
 from __future__ import annotations
 
@@ -9,9 +6,7 @@ import argparse
 import sys
 
 from tools import results
-from tools.grid import zero_command
-from tools.grid.running import Stopped
-from tools.grid.suite import MODES, Suite, suites
+from tools.grid.suite import MODES, Stopped, Suite, suites
 from tools.stacks.cache import BuildError
 from tools.stacks.declaration import DataError
 from trainfix.repros.kit.judge import faults
@@ -50,8 +45,6 @@ def _tell(release: str, kind: str, outcome: Outcome, with_output: bool) -> None:
 
 
 def main() -> int | str:
-    if len(sys.argv) > 1 and not sys.argv[1][:1].isalpha() and sys.argv[1] not in ("-h", "--help"):
-        return zero_command.main()
     parser = argparse.ArgumentParser(prog="python dev.py grid", description=__doc__)
     parser.add_argument("grid", choices=sorted(suites()))
     parser.add_argument("releases", nargs="*", metavar="RELEASE", help="by default, every minor")

@@ -19,7 +19,6 @@ from packaging.version import Version
 
 from tools.evidence.code import INDEX
 from tools.evidence.releases import distribution, releases_of
-from tools.grid.running import Stopped
 from tools.stacks.environment import GPUS, Environment
 from trainfix.core.bug import Bug
 from trainfix.core.faults import known_faults
@@ -35,6 +34,10 @@ from trainfix.repros.kit.outcome import (
 MODES = ("unpatched", "defaults")
 _HIDDEN = (Effect.OTHER_BITS, Effect.FALSE_CLAIM)
 _FAILS_BOTH_WAYS = (Effect.REFUSED, Effect.SAME_FAILURE, Effect.OTHER_FAILURE)
+
+
+class Stopped(Exception):
+    """The process that runs the cases could not start, or has none to run."""
 
 
 class Remark(NamedTuple):
@@ -120,7 +123,7 @@ class Suite:
         remarks = []
         for effect, outcome in judge.effects(unpatched, patched):
             exempt = (rule for rule in self.exemptions if rule.concerns(where, outcome))
-            if effect in _HIDDEN and self._hides_its_bug(outcome, unpatched):
+            if effect in _HIDDEN and self._hides_its_bug(outcome):
                 remarks.append(Remark("hidden", outcome, fails=False))
             elif effect in _FAILS_BOTH_WAYS and any(rule.explains(outcome) for rule in exempt):
                 remarks.append(Remark("listed", outcome, fails=False))
@@ -132,7 +135,7 @@ class Suite:
                 remarks.append(Remark(f"needless exemption for {rule.bug}", exempted[0]))
         return remarks
 
-    def _hides_its_bug(self, outcome: Outcome, unpatched: Run) -> bool:
+    def _hides_its_bug(self, outcome: Outcome) -> bool:
         names = [self.hidden.get(patch_id) for patch_id in outcome.triggered]
         return bool(names) and all(name and re.search(name, outcome.case) for name in names)
 

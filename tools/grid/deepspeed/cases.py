@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from tools.grid import choosing
-from tools.grid.deepspeed import export, hierarchy, schedules
+from tools.grid.deepspeed import export, schedules
 from trainfix.repros.deepspeed import _experts, _pipeline
 from trainfix.repros.jobs.deepspeed import driver, startup
 from trainfix.repros.jobs.deepspeed.support import able_to_run
-from trainfix.repros.jobs.job import Job, deepspeed_job
+from trainfix.repros.jobs.job import deepspeed_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 BOTH = (False, True)
@@ -57,7 +57,7 @@ add(
     ranks=2,
 )
 add(
-    Job,
+    deepspeed_job,
     {
         "stage": (0, 1, 2, 3),
         "precision": ("fp16",),
@@ -71,6 +71,18 @@ add(
     title="overflow: ",
 )
 if releases("deepspeed", since="0.10").covers_installed():
-    add(Job, hierarchy.CHOICES, _runs_here, hierarchy.train, title="hpZ: ")
+    add(
+        deepspeed_job,
+        {
+            "stage": (3,),
+            "ranks": (4,),
+            "accumulation": (1, 2),
+            "weights": ("plain", "frozen"),
+            "resume": (None, "step"),
+        },
+        _runs_here,
+        lambda job, rank: driver.train(rank, job, zero_hpz_partition_size=2),
+        title="hpZ: ",
+    )
 add(schedules.Schedule, schedules.CHOICES, schedules.allowed, schedules.train, title="schedule: ")
-add(Job, export.CHOICES, _runs_here, export.train, title="export: ")
+add(deepspeed_job, export.CHOICES, _runs_here, export.train, title="export: ")

@@ -65,13 +65,12 @@ def train(schedule: Schedule, rank: Rank) -> str:
     model, want = models.Net(), []
     optimizer, start = _adam(model), training.weights_of(model)
     alone = getattr(deepspeed.runtime.lr_schedules, schedule.name)(optimizer, **options)
-    for step in range(STEPS):
+
+    def step_plainly() -> None:
         want.append(optimizer.param_groups[0]["lr"])
-        optimizer.zero_grad()
-        for micro_step in range(step * job.accumulation, (step + 1) * job.accumulation):
-            (model(micro_step, 0) / job.accumulation).backward()
-        optimizer.step()
-        alone.step()
+        training.plain_step(optimizer, alone)()
+
+    training.train_plainly(model, step_plainly, training.numbered(STEPS, 1, job.accumulation))
     require(got == want, f"the rates are {got}, and not {want}")
     weights = training.weights_of(engine.module)
     training.require_same_update(weights, training.weights_of(model), start, TOLERANCE)

@@ -69,7 +69,5 @@ def _stepped_plainly(clip: float) -> training.Weights:
     share, chosen = (tokens @ weights["gate"].T).softmax(dim=1).max(dim=1)
     first, second = (torch.tanh(tokens @ weights[f"expert {number}"]) for number in range(2))
     (share[:, None] * torch.where(chosen[:, None] == 0, first, second)).pow(2).mean().backward()
-    if clip:
-        torch.nn.utils.clip_grad_norm_(list(weights.values()), clip)
-    torch.optim.SGD(list(weights.values()), lr=RATE).step()
+    training.plain_step(torch.optim.SGD(list(weights.values()), lr=RATE), None, clip or None)()
     return {name: weight.detach() for name, weight in weights.items()}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _eager
 from trainfix.repros.jobs import models
-from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.deepspeed import driver, masters, startup
 from trainfix.repros.jobs.job import STOCK, Job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
@@ -37,7 +38,7 @@ def add_case(repro: Reproducer, name: str, stage: int, depth: int, healthy: bool
     declare(partial(train, job=STOCK._replace(stage=stage), depth=depth))
 
 
-def train(rank: Rank, job: Job, depth: int) -> str:
+def start(rank: Rank, job: Job, depth: int, **zero: object) -> Any:
     startup.join(rank)
     _eager.never_compile()
     model = Stack(depth)
@@ -45,11 +46,19 @@ def train(rank: Rank, job: Job, depth: int) -> str:
         vars(weight)["use_muon"] = True  # the first release leaves this to the user
     optimizer = {"type": "Muon", "params": {"lr": RATE, "momentum": MOMENTUM, "weight_decay": 0.0}}
     config = {**driver.config_of(job), "optimizer": optimizer}
-    engine = startup.initialize(model, config, model_parameters=list(model.parameters()))
-    for micro_step in range(STEPS * job.accumulation):
-        engine.backward(engine(micro_step, rank.number))
-        engine.step()
-    got, first = startup.full_weights(model), training.weights_of(Stack(depth))
+    config["zero_optimization"].update(zero)
+    return startup.initialize(model, config, model_parameters=list(model.parameters()))
+
+
+def train(rank: Rank, job: Job, depth: int) -> str:
+    engine = start(rank, job, depth)
+    driver.advance(engine, rank, job, range(STEPS))
+    return check(engine, job, depth)
+
+
+def check(engine: Any, job: Job, depth: int) -> str:
+    got = masters.master_weights(engine.module, engine.optimizer)
+    first = training.weights_of(Stack(depth))
     training.require_same_update(got, _trained_plainly(job, depth), first, TOLERANCE)
     return training.digest(got)
 

@@ -13,7 +13,7 @@ from trainfix.repros import training
 from trainfix.repros.jobs import models
 from trainfix.repros.jobs.deepspeed import driver, startup
 from trainfix.repros.jobs.job import STOCK
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 STEPS, RATE = 2, 0.5
 CHECKPOINTS_ON_CPU = releases("deepspeed", since="0.20.3")  # with its own function
@@ -67,8 +67,6 @@ def add_case(
 def start(rank: Rank, pipe: Pipe) -> Any:
     deepspeed = startup.join(rank)
     on_cpu = not torch.cuda.is_available()
-    if pipe.half and on_cpu and not deepspeed.get_accelerator().is_fp16_supported():
-        raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
     specs = [deepspeed.pipe.LayerSpec(Layer, seed, pipe) for seed in range(4)]
     if pipe.tied:
         specs[0] = specs[3] = deepspeed.pipe.TiedLayerSpec("ends", Layer, 0, pipe)
@@ -122,21 +120,12 @@ def train(rank: Rank, pipe: Pipe) -> str:
 def _trained_plainly(pipe: Pipe) -> torch.nn.Sequential:
     model, data = plain_model(pipe), list(batches(pipe))
     optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
-
-    def step() -> None:
-        if pipe.clip:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), pipe.clip)
-        optimizer.step()
-
-    def loss(micro_step: int, _: int) -> torch.Tensor:
-        return loss_of(model(data[micro_step][0]), data[micro_step][1])
-
+    step = training.plain_step(optimizer, clip_norm=pipe.clip or None)
+    windows = [
+        [data[at] for at, _ in window] for window in training.numbered(STEPS, 1, pipe.micro_batches)
+    ]
     dtype = torch.float16 if pipe.half else torch.float32
     training.train_plainly(
-        model,
-        step,
-        training.numbered(STEPS, 1, pipe.micro_batches),
-        lambda batch: loss(*batch),
-        dtype=dtype,
+        model, step, windows, lambda batch: loss_of(model(batch[0]), batch[1]), dtype
     )
     return model

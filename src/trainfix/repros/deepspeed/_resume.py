@@ -18,7 +18,7 @@ from trainfix.repros.refusals import Stranger, require_refused
 
 # With Adam's averages and a schedule, so that every part of a checkpoint counts.
 STATEFUL = STOCK._replace(
-    ranks=1, optimizer="adamw", groups="one", scheduler="lambda", startup_step=True
+    ranks=1, optimizer="adamw", groups="one", decay=True, scheduler="lambda", startup_step=True
 )
 
 

@@ -18,11 +18,7 @@ def slope(rank: Rank) -> None:
         return {"inputs": torch.autograd.grad(model(inputs).pow(2).mean(), inputs)[0].cpu()}
 
     startup.join(rank)
-    model = models.Layer(seed=0)
-    config = driver.config_of(STOCK._replace(stage=1, accumulation=3))
-    engine = startup.initialize(
-        model, config, optimizer=torch.optim.SGD(model.parameters(), lr=0.5)
-    )
+    engine = driver.start(STOCK._replace(stage=1, accumulation=3), lambda: models.Layer(seed=0))
     training.require_close(of(engine), of(models.Layer(seed=0)), tolerance=1e-6)
 
 

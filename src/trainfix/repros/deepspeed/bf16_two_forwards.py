@@ -11,7 +11,7 @@ from trainfix.repros.jobs.deepspeed import driver, startup
 from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
-SETUP = STOCK._replace(stage=1, precision="bf16-fp32-sum")
+JOB = STOCK._replace(stage=1, precision="bf16-fp32-sum")
 
 
 class TwoTowers(models.Net):
@@ -30,11 +30,11 @@ class Recomputed(models.Net):
 
 def train(rank: Rank, kind: "type[models.Net]") -> str:
     startup.join(rank)
-    engine = driver.start(SETUP, kind)
+    engine = driver.start(JOB, kind)
     for step in range(STEPS):
         engine.backward((engine(2 * step, rank.number) + engine(2 * step + 1, rank.number)) / 2)
         engine.step()
-    return driver.check(engine.module, engine.optimizer, SETUP._replace(accumulation=2), kind)
+    return driver.check(engine.module, engine.optimizer, JOB._replace(accumulation=2), kind)
 
 
 repro = Reproducer(startup.prepare)

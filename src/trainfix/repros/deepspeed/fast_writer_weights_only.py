@@ -18,8 +18,8 @@ DECOUPLED_STARTS = releases("deepspeed", since="0.17.1", fixed="0.17.2") | relea
 )
 
 for stage in (2, 3):
-    setup = FAST._replace(stage=stage, ranks=2)
-    _resume.add_case(repro, f"resume ZeRO-{stage}", setup, when=HAS_WRITERS)
+    job = FAST._replace(stage=stage, ranks=2)
+    _resume.add_case(repro, f"resume ZeRO-{stage}", job, when=HAS_WRITERS)
 repro.case("a foreign class", when=HAS_WRITERS & releases("torch", since="2.6"))(
     partial(_resume.refuse_strangers, job=FAST)
 )
@@ -28,7 +28,7 @@ _resume.add_case(repro, "the default writer", STATEFUL, healthy=True)
 
 @repro.case("resume with the decoupled engine", when=DECOUPLED_STARTS)
 def resume_decoupled(rank: Rank) -> None:
-    setup = STATEFUL._replace(stage=1)
-    unbroken = _resume.finish_unbroken(rank, setup)
-    resumed = _resume.finish_resumed(rank, setup._replace(writer="decoupled"))
+    job = STATEFUL._replace(stage=1)
+    unbroken = _resume.finish_unbroken(rank, job)
+    resumed = _resume.finish_resumed(rank, job._replace(writer="decoupled"))
     training.require_close(resumed, unbroken, 0)

@@ -11,7 +11,7 @@ from trainfix.repros.jobs.deepspeed import driver, optimizers, reference, startu
 from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases
 
-SETUP = STOCK._replace(stage=3, accumulation=2, prefetch="bucket", bucket=1000)
+JOB = STOCK._replace(stage=3, accumulation=2, prefetch="bucket", bucket=1000)
 
 
 class Skipping(models.Net):
@@ -26,14 +26,14 @@ def train(rank: Rank, kind: "type[models.Net]") -> str:
     if not hasattr(deepspeed.zero, "MiCS_Init"):
         raise CannotRun("this release has no MiCS")
     _eager.never_compile()
-    config = driver.config_of(SETUP)
+    config = driver.config_of(JOB)
     config["zero_optimization"].update(mics_shard_size=1, stage3_prefetch_bucket_size=0)
     with deepspeed.zero.MiCS_Init(config_dict_or_path=config):
         model = kind()
-    engine = startup.initialize(model, config, optimizer=optimizers.optimizer_of(model, SETUP))
+    engine = startup.initialize(model, config, optimizer=optimizers.optimizer_of(model, JOB))
     rank.must_end_within(20)
     try:
-        driver.advance(engine, rank, SETUP, range(STEPS))
+        driver.advance(engine, rank, JOB, range(STEPS))
     except RuntimeError as error:
         if "gloo does not" in str(error) and "oalescing" in str(error):
             raise CannotRun("MiCS coalesces its collectives, which needs a GPU a rank") from error
@@ -42,7 +42,7 @@ def train(rank: Rank, kind: "type[models.Net]") -> str:
         name: vars(weight)["ds_tensor"].view(models.WIDTH, -1).cpu()
         for name, weight in model.named_parameters()
     }
-    reference.require_plain_weights(got, SETUP, kind)
+    reference.require_plain_weights(got, JOB, kind)
     return training.digest(got)
 
 

@@ -6,7 +6,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
-from trainfix.repros.jobs.deepspeed import driver, startup
+from trainfix.repros.jobs.deepspeed import driver, optimizers, startup
 from trainfix.repros.jobs.job import CLIP_NORM, STOCK, Job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
@@ -15,23 +15,18 @@ SETS_GRADIENTS = releases("deepspeed", since="0.15.3")
 
 def scale_and_step(rank: Rank, job: Job, factor: float) -> str:
     deepspeed = startup.join(rank)
-    model, plain = models.Net(), models.Net()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-    engine = startup.initialize(model, driver.config_of(job), optimizer=optimizer)
+    engine, plain = driver.start(job, models.Net), models.Net()
+    model = engine.module
     engine.backward(engine(0, rank.number))
     for weight in model.parameters():
         gradient = deepspeed.utils.safe_get_full_grad(weight)
         deepspeed.utils.safe_set_full_grad(weight, gradient * factor)
     engine.step()
 
-    def step_plainly() -> None:
-        for weight in plain.parameters():
-            weight.grad *= factor
-        torch.nn.utils.clip_grad_norm_(plain.parameters(), CLIP_NORM)
-        torch.optim.SGD(plain.parameters(), lr=0.5).step()
-
     got, first = startup.full_weights(model), training.weights_of(plain)
-    want = training.train_plainly(plain, step_plainly, training.numbered(1, rank.world_size))
+    step = training.plain_step(optimizers.optimizer_of(plain, job), clip_norm=CLIP_NORM)
+    windows = training.numbered(1, rank.world_size)
+    want = training.train_plainly(plain, step, windows, lambda batch: plain(*batch) * factor)
     training.require_same_update(got, want, first, training.TOLERANCES[torch.float32])
     return training.digest(got)
 

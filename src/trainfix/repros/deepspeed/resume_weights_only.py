@@ -16,8 +16,8 @@ RESUMES_EXACTLY = releases("deepspeed", since="0.6.0")
 ZERO3 = STATEFUL._replace(stage=3)
 
 for stage in (1, 2, 3):
-    setup = STATEFUL._replace(stage=stage, ranks=2)
-    _resume.add_case(repro, f"resume ZeRO-{stage}", setup, when=RESUMES_EXACTLY)
+    job = STATEFUL._replace(stage=stage, ranks=2)
+    _resume.add_case(repro, f"resume ZeRO-{stage}", job, when=RESUMES_EXACTLY)
 _resume.add_case(repro, "resume without ZeRO", STATEFUL._replace(stage=0), healthy=True)
 # From 0.16.0 DeepSpeed turns weights_only off, and refuses nothing.
 repro.case(

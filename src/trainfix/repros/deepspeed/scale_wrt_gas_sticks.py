@@ -7,13 +7,13 @@ from trainfix.repros.jobs.job import STEPS, deepspeed_job
 from trainfix.repros.jobs.models import loss_of
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
-SETUP, TOKENS = deepspeed_job(accumulation=3), 8  # in each micro-batch
+JOB, TOKENS = deepspeed_job(accumulation=3), 8  # in each micro-batch
 STICKS = releases("deepspeed", since="0.18.4", fixed="0.19.6")
 
 
 def mixes_the_calls(rank: Rank, divides: bool, by_tokens: bool = False) -> str:
     startup.join(rank)
-    engine, count = driver.start(SETUP), SETUP.accumulation
+    engine, count = driver.start(JOB), JOB.accumulation
     for micro_step in range(STEPS * count):
         loss = loss_of(engine.module, engine)(micro_step, rank.number)
         share = loss * TOKENS / (TOKENS * count) if by_tokens else loss / count
@@ -22,7 +22,7 @@ def mixes_the_calls(rank: Rank, divides: bool, by_tokens: bool = False) -> str:
         else:
             engine.scale(share if divides else loss).backward()
         engine.step()
-    return driver.check(engine.module, engine.optimizer, SETUP)
+    return driver.check(engine.module, engine.optimizer, JOB)
 
 
 repro = Reproducer(startup.prepare)

@@ -4,6 +4,6 @@ from trainfix.repros.jobs.deepspeed.driver import reproducer
 from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    deepspeed_job(stage=0, precision="fp16", groups="undecayed", accumulation=2),
+    deepspeed_job(stage=0, precision="fp16", decay=False, accumulation=2),
     healthy=deepspeed_job(stage=3, precision="fp16"),
 )

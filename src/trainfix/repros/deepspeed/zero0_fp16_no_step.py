@@ -5,4 +5,4 @@ from trainfix.repros.jobs.deepspeed.driver import reproducer
 from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(healthy=deepspeed_job(stage=0))
-_fp16.add_case(repro, "FP16_Optimizer", deepspeed_job(groups="undecayed"))
+_fp16.add_case(repro, "FP16_Optimizer", deepspeed_job(decay=False))

@@ -7,11 +7,11 @@ from trainfix.repros.kit.reproducer import releases
 
 repro = reproducer(
     deepspeed_job(stage=0, precision="bf16", weights="frozen", groups="one"),
-    healthy=deepspeed_job(stage=0, weights="frozen", groups="undecayed"),
+    healthy=deepspeed_job(stage=0, weights="frozen", decay=False),
 )
 add_case(
     repro,
-    deepspeed_job(stage=0, precision="bf16", weights="frozen", groups="undecayed"),
+    deepspeed_job(stage=0, precision="bf16", weights="frozen", decay=False),
     healthy=True,
 )
 if releases("deepspeed", fixed="0.10.0").covers_installed():

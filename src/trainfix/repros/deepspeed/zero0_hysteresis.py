@@ -8,26 +8,24 @@ import torch
 from trainfix.repros.jobs import models
 from trainfix.repros.jobs.deepspeed import driver, startup
 from trainfix.repros.jobs.job import STOCK
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 
-def start(deepspeed: Any, hysteresis: int) -> Any:
-    if not torch.cuda.is_available() and not deepspeed.get_accelerator().is_fp16_supported():
-        raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
+def start(hysteresis: int) -> Any:
     model, config = models.Net(), driver.config_of(STOCK._replace(stage=0))
     config["fp16"] = {"enabled": True, "initial_scale_power": 4, "hysteresis": hysteresis}
     return startup.initialize(model, config, optimizer=torch.optim.SGD(model.parameters(), lr=0.5))
 
 
 def overflow_twice(rank: Rank, hysteresis: int, resumes: bool, want: Any) -> str:
-    deepspeed = startup.join(rank)
-    engine, scales = start(deepspeed, hysteresis), []
+    startup.join(rank)
+    engine, scales = start(hysteresis), []
     for step in range(2):
         engine.backward(engine(step, 0) * float("inf"))
         engine.step()
         scales.append(engine.optimizer.state_dict()["cur_scale"])
         if resumes:
-            state, engine = engine.optimizer.state_dict(), start(deepspeed, hysteresis)
+            state, engine = engine.optimizer.state_dict(), start(hysteresis)
             engine.optimizer.load_state_dict(state)
     require(scales == want, f"the loss scale went from 16 to {scales}, not to {want}")
     return str(scales)

@@ -9,22 +9,22 @@ from trainfix.repros.jobs.deepspeed import driver, startup
 from trainfix.repros.jobs.job import STEPS, STOCK
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 
-SETUP = STOCK._replace(stage=1, precision="fp16")
+JOB = STOCK._replace(stage=1, precision="fp16")
 
 
 def train(rank: Rank, layers: int) -> str:
     """The first `layers` overflow in the second step."""
     startup.join(rank)
-    engine = driver.start(SETUP, models.Net)
+    engine = driver.start(JOB, models.Net)
     rank.must_end_within(15)
     for step in range(STEPS):
         weights = list(engine.module.parameters())[: layers if step == 1 else 0]
         hooks = [weight.register_hook(lambda grad: grad + float("inf")) for weight in weights]
-        driver.advance(engine, rank, SETUP, range(step, step + 1))
+        driver.advance(engine, rank, JOB, range(step, step + 1))
         for hook in hooks:
             hook.remove()
     torch.distributed.barrier()
-    return driver.check(engine.module, engine.optimizer, SETUP._replace(overflow=True), models.Net)
+    return driver.check(engine.module, engine.optimizer, JOB._replace(overflow=True), models.Net)
 
 
 repro = Reproducer(startup.prepare)

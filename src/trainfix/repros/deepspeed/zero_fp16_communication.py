@@ -50,12 +50,8 @@ for stage, contiguous, since in (
 @repro.case("a model that the script cast to fp16", ranks=2, healthy=True, when=ANY_TYPE)
 def train_in_half(rank: Rank) -> str:
     startup.join(rank)
-    model = models.Net().half()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-    engine = startup.initialize(model, driver.config_of(STOCK), optimizer=optimizer)
-    for step in range(STEPS):
-        engine.backward(engine(step, rank.number))
-        engine.step()
+    engine = driver.start(STOCK, lambda: models.Net().half())
+    driver.advance(engine, rank, STOCK, range(STEPS))
     sent = engine.optimizer.communication_data_type
     require(sent == torch.half, f"fp16 gradients were sent as {sent}")
-    return training.digest(startup.full_weights(model))
+    return training.digest(startup.full_weights(engine.module))

@@ -14,10 +14,10 @@ STEPPED = deepspeed_job(startup_step=True)
 
 repro = driver.reproducer(
     STEPPED._replace(stage=1),
-    STEPPED._replace(stage=2, optimizer="adamw", groups="undecayed", resume="step"),
+    STEPPED._replace(stage=2, optimizer="adamw", decay=False, resume="step"),
     STEPPED._replace(stage=3, optimizer="adamw"),
     STEPPED._replace(stage=1, optimizer="adamw", precision="bf16-fp32-sum"),
-    healthy=STEPPED._replace(groups="undecayed"),
+    healthy=STEPPED._replace(decay=False),
 )
 
 

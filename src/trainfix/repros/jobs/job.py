@@ -31,14 +31,14 @@ Scheduler = Literal[
     "none", "linear", "step", "epoch", "plateau", "lambda", "factory", "WarmupLR", "WarmupCosineLR",
 ]
 Groups = Literal[
-    "one", "two", "undecayed", "trainable",
+    "one", "two", "trainable", "frozen-outside",
     "empty-first", "empty-middle", "empty-last", "frozen-first", "frozen-middle", "frozen-last",
 ]
 
 Architecture = Literal["layers", "llama", "gpt2", "t5", "classifier", "llava"]
 Weights = Literal[
     "plain", "tied", "shared", "frozen", "integer", "zero-size", "conditional", "recomputed",
-    "skipped-by-rank", "swapped-by-rank", "reordered-by-rank",
+    "unused", "skipped-by-rank", "swapped-by-rank", "reordered-by-rank",
 ]
 Output = Literal["loss", "tuple", "dict", "logits", "halves", "side-loss", "reused-layer"]
 
@@ -46,11 +46,22 @@ Rows = Literal["even", "uneven", "unmasked"]  # the last are uneven, with a labe
 Order = Literal["fixed", "sampler", "random", "by-length"]  # "sampler" shuffles by the epoch
 Validation = Literal["none", "epoch", "mid-epoch"]
 
-Loss = Literal["model", "smoothed", "old-method", "mean-method", "mean-func", "count-func"]
+# Who computes it: the model, a `compute_loss_func`, or a `compute_loss` method. A "count" divides a
+# sum by num_items_in_batch, and "dropped" is given that and ignores it. "divided" divides a mean by
+# the accumulation steps, and "constant" by a copy of them. "old" has the signature of 4.45.
+Loss = Literal[
+    "model", "smoothed", "count-model", "dropped-model", "constant-model", "mean-func",
+    "count-func", "old-method", "mean-method", "count-method", "divided-method", "constant-method",
+    "super-method",
+]
+Formula = Literal["mean", "masked", "sum", "terms", "halves", "heads", "tasks"]
+# What a subclass's `training_step` does around Trainer's. The cure divides the gradients.
+Override = Literal["none", "passes-on", "second-backward", "own-cure"]
 Objective = Literal["SFT", "DPO", "GRPO", "Reward"]
 
-Loop = Literal[
-    "engine", "trainer", "manual", "repeated", "forwards-first", "tensor", "tensor-forwards-first",
+Loop = Literal[  # deepspeed/stepping.py explains them
+    "engine", "marked", "trainer", "manual", "repeated", "no-sync", "forwards-first", "tensor",
+    "tensor-marked", "tensor-manual", "tensor-repeated", "tensor-no-sync", "tensor-forwards-first",
 ]
 # fmt: on
 Prefetch = Literal["bucket", "auto", None]  # "auto" is for accelerate or Trainer to fill in
@@ -69,7 +80,9 @@ class _Fields(NamedTuple):
     optimizer: Optimizer = "sgd"
     scheduler: Scheduler = "none"
     groups: Groups = "one"
+    decay: bool = False  # of the first group's weights
     clipping: bool = False
+    clips_at_once: bool = False  # else a generated loop's first gradient is too small to clip
     # The model.
     model: Architecture = "layers"
     weights: Weights = "plain"
@@ -86,6 +99,8 @@ class _Fields(NamedTuple):
     validation: Validation = "none"
     # The loss, under Trainer and under TRL.
     loss: Loss = "model"
+    formula: Formula = "mean"
+    override: Override = "none"
     objective: Objective = "SFT"
     # DeepSpeed. None leaves an option to it, whose default depends on the stage and the release.
     deepspeed: bool = False
@@ -120,6 +135,8 @@ VALUES: dict[str, Any] = {
     "workers": (0,),
     "validation": Validation,
     "loss": Loss,
+    "formula": Formula,
+    "override": Override,
     "objective": Objective,
     "stage": (0, 1, 2, 3),
     "contiguous": (True, False, None),
@@ -178,7 +195,14 @@ def _require_allowed(field: str, value: object) -> None:
 
 
 deepspeed_job = partial(
-    Job, framework="deepspeed", deepspeed=True, stage=2, ranks=2, optimizer="momentum", groups="two"
+    Job,
+    framework="deepspeed",
+    deepspeed=True,
+    stage=2,
+    ranks=2,
+    optimizer="momentum",
+    groups="two",
+    decay=True,
 )
 trainer_job = partial(Job, framework="trainer", model="llama")
 trl_job = partial(Job, framework="trl", model="llama")
@@ -189,5 +213,11 @@ _USUAL = {
 
 # For a bug that lies in the model or the caller: DeepSpeed's own options, and the simplest step.
 STOCK = deepspeed_job(
-    contiguous=None, overlap=None, bucket=1000, prefetch=None, optimizer="sgd", groups="trainable"
+    contiguous=None,
+    overlap=None,
+    bucket=1000,
+    prefetch=None,
+    optimizer="sgd",
+    groups="trainable",
+    decay=False,
 )

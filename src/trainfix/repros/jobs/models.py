@@ -95,10 +95,10 @@ class Model(torch.nn.Module):
         super().__init__()
         self.job = job
         self.shuffle = Shuffle() if job.weights == "integer" else torch.nn.Identity()
-        self.layers = torch.nn.ModuleList(Layer(seed) for seed in range(4))
+        self.layers = torch.nn.ModuleList(map(Layer, range(4 + (job.weights == "unused"))))
         self.bias = Bias(WIDTH - 1)
         self.nothing = Bias(0) if job.weights == "zero-size" else torch.nn.Identity()
-        self.fixed = Layer(seed=4).requires_grad_(False)  # what a frozen group holds
+        self.fixed: torch.nn.Module = Layer(seed=4).requires_grad_(False)  # for a frozen group
         if job.weights == "tied":
             self.layers[3].weight = self.layers[0].weight
         if job.weights == "frozen":
@@ -118,16 +118,23 @@ class Model(torch.nn.Module):
 
     def forward(self, micro_step: int, rank: int) -> Any:
         inputs, targets = batch(micro_step, rank).to(self.bias.weight.device)
+        return self.run(self.route(micro_step, rank), inputs, targets)
+
+    def run(self, route: list[int], inputs: torch.Tensor, targets: torch.Tensor | None) -> Any:
+        """The job's kind of output, or with no targets the logits."""
         hidden = self.shuffle(self.fixed(inputs))
-        for number in self.route(micro_step, rank):
+        for number in route:
             layer = self.layers[number]
-            if self.job.weights == "recomputed" and hidden.requires_grad:
+            recomputes = self.job.weights == "recomputed" and torch.is_grad_enabled()
+            if recomputes and hidden.requires_grad:
                 layer = partial(checkpoint, layer, use_reentrant=True)
             hidden = hidden + layer(hidden) / 2
         if self.job.output == "side-loss":  # as a router keeps its balancing loss
             self.side_loss = hidden.pow(2).mean()
         logits = self.nothing(self.bias(hidden))
-        loss = (logits - targets).pow(2).mean()
+        if targets is None:
+            return logits
+        loss = self.objective(logits, targets)
         outputs = {
             "loss": loss,
             "tuple": (loss, logits),
@@ -136,9 +143,12 @@ class Model(torch.nn.Module):
         }
         return outputs.get(self.job.output, logits)
 
-    def loss(self, call: Callable[[int, int], Any], micro_step: int, rank: int) -> torch.Tensor:
+    def objective(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return (logits - targets).pow(2).mean()
+
+    def loss(self, call: Callable[..., Any], *given: Any, aim: Any = 1) -> torch.Tensor:
         """What a training loop makes of the output of `call`: this model, or its engine."""
-        output, kind = call(micro_step, rank), self.job.output
+        output, kind = call(*given), self.job.output
         if kind == "loss":
             return output
         if kind == "tuple":
@@ -149,4 +159,4 @@ class Model(torch.nn.Module):
             return (self.layers[0](output) - 1).pow(2).mean()
         if kind == "halves":
             return (output[0] - 1).pow(2).mean()
-        return (output - 1).pow(2).mean() + (self.side_loss / 2 if kind == "side-loss" else 0)
+        return (output - aim).pow(2).mean() + (self.side_loss / 2 if kind == "side-loss" else 0)

@@ -10,16 +10,27 @@ import torch
 from trainfix.core.gate import Gate
 from trainfix.repros import training
 from trainfix.repros.jobs import models
-from trainfix.repros.jobs.deepspeed import masters, optimizers, reference, startup
+from trainfix.repros.jobs.deepspeed import masters, optimizers, reference, startup, stepping
 from trainfix.repros.jobs.deepspeed.support import able_to_run
 from trainfix.repros.jobs.job import CLIP_NORM, STEPS, STOCK, Job, deepspeed_job
 from trainfix.repros.jobs.models import MakeModel, loss_of, model_of
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer
+from trainfix.repros.kit.reproducer import Rank, Reproducer
 
 # Runs from 0.3.1 on, whose ZeRO has only fp16, which the CPU accelerator may lack.
 # The bucket holds three layers, and leaves the fourth for a second one.
 OLD_ZERO2 = STOCK._replace(bucket=200, precision="fp16" if torch.cuda.is_available() else "fp32")
 Callback = Callable[[Any], object]  # is given the engine
+_FIELDS = (
+    *("accumulation", "precision", "overflow", "resume", "optimizer", "scheduler", "groups"),
+    *("decay", "clipping", "weights", "output", "stage", "offload", "contiguous", "overlap"),
+    *("bucket", "prefetch", "round_robin", "loop", "startup_step", "writer", "universal"),
+)
+_LACKS = {
+    "device": ("data-parallel", "device-map"),
+    "precision": ("fp64",),
+    "resume": ("epoch",),
+    "scheduler": ("linear", "step", "epoch", "plateau"),
+}
 
 
 def reproducer(*faulty: Job, healthy: Job) -> Reproducer:
@@ -58,29 +69,33 @@ def add_named(
 
 
 def train(
-    rank: Rank, job: Job, make_model: MakeModel = None, before_forward: Callback | None = None
+    rank: Rank,
+    job: Job,
+    make_model: MakeModel = None,
+    before_forward: Callback | None = None,
+    **zero: Any,
 ) -> str:
     startup.join(rank)
-    engine = start(job, make_model)
+    engine = start(job, make_model, **zero)
     done = STEPS // 2 if job.resume else 0
     if job.resume:
         advance(engine, rank, job, range(done), before_forward)
         engine.save_checkpoint(str(rank.scratch / "checkpoint"))
-        engine = start(job, make_model)
+        engine = start(job, make_model, **zero)
         engine.load_checkpoint(str(rank.scratch / "checkpoint"))
     advance(engine, rank, job, range(done, STEPS), before_forward)
     return check(engine.module, engine.optimizer, job, make_model)
 
 
-def start(job: Job, make_model: MakeModel = None) -> Any:
-    import deepspeed
-
-    on_cpu = not torch.cuda.is_available()
-    if "fp16" in job.precision and on_cpu and not deepspeed.get_accelerator().is_fp16_supported():
-        raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
+def start(job: Job, make_model: MakeModel = None, **zero: Any) -> Any:
+    """`zero` holds more options for the config's `zero_optimization`."""
+    job.require_only(*_FIELDS)
+    if any(getattr(job, field) in values for field, values in _LACKS.items()):
+        raise ValueError(f"DeepSpeed's driver cannot run {job}")
     model = model_of(job, make_model)
     optimizer = optimizers.optimizer_of(model, job)
     config = config_of(job, rates=[group["lr"] for group in optimizer.param_groups])
+    config["zero_optimization"].update(zero)
     scheduler = None
     if job.scheduler in ("lambda", "factory"):
         factory = partial(optimizers.torch_scheduler, groups=len(optimizer.param_groups))
@@ -110,10 +125,9 @@ def config_of(job: Job, rates: list[float] | None = None) -> dict[str, Any]:
             "data_parallel": "machine",
             "decoupled": decoupled,
         }
-    told = job.accumulation if job.loop in ("engine", "tensor", "trainer") else 1
     config = {
         "train_micro_batch_size_per_gpu": models.BATCH_SIZE,
-        "gradient_accumulation_steps": told,
+        "gradient_accumulation_steps": stepping.configured_accumulation(job),
         "gradient_clipping": CLIP_NORM if job.clipping else 0.0,
         "steps_per_print": 1000,
         "zero_allow_untested_optimizer": True,
@@ -135,16 +149,7 @@ def _given(options: Mapping[str, object]) -> dict[str, Any]:
 def advance(
     engine: Any, rank: Rank, job: Job, steps: range, before_forward: Callback | None = None
 ) -> None:
-    """Take optimizer steps, in the way that the job's `loop` names.
-
-    engine: `engine.backward` and `engine.step` for each micro-batch.
-    tensor: the same with `loss.backward()`, which DeepSpeed takes from 0.18.3 on.
-    trainer: as accelerate does. The caller divides the loss, and marks the last micro-batch.
-    manual: the same, with no accumulation in the config.
-    repeated: no accumulation in the config and no marks: just several backward calls a step.
-    forwards-first: the same, with all of a step's forward calls before its backward calls.
-    tensor-forwards-first: the same with `loss.backward()`.
-    """
+    """Take optimizer steps, in the way that the job's `loop` names."""
 
     def forward(micro_step: int) -> torch.Tensor:
         if before_forward:
@@ -157,19 +162,9 @@ def advance(
         for done, loss in enumerate(list(losses) if "first" in job.loop else losses, 1):
             if job.overflow and (step, done) == (1, 1):
                 loss = loss * 1e9
-            if job.loop in ("trainer", "manual"):
-                engine.set_gradient_accumulation_boundary(done == count)
-            if job.loop == "engine":
-                engine.backward(loss)
-            elif job.loop == "tensor":
-                engine.scale(loss).backward()
-            elif job.loop == "tensor-forwards-first":
-                engine.scale(loss / count).backward()
-            elif job.loop == "trainer":
-                engine.backward(loss / count, scale_wrt_gas=False)
-            else:
-                engine.backward(loss / count)
-            if done == count or job.loop in ("engine", "tensor"):
+            with stepping.micro_batch(engine, job, is_last=done == count):
+                stepping.backward(engine, job, loss)
+            if done == count or stepping.style_of(job) == "engine":
                 engine.step()
 
 

@@ -10,7 +10,6 @@ import torch
 
 from trainfix.repros.jobs.deepspeed.support import avoids_startup_step
 from trainfix.repros.jobs.job import Job, Scheduler
-from trainfix.repros.jobs.models import Model
 from trainfix.repros.kit.reproducer import releases
 
 WARMUP_STEPS, TOTAL_STEPS = 2, 8
@@ -20,28 +19,28 @@ WARMS_LINEARLY = releases("deepspeed", since="0.5.7")  # if asked to
 
 def optimizer_of(model: torch.nn.Module, job: Job) -> torch.optim.Optimizer:
     """Two groups with settings of their own. groups="frozen-first" and the like add an idle one."""
-    fixed = model.fixed.weight if isinstance(model, Model) else None
-    weights = [weight for weight in model.parameters() if weight is not fixed]
+    named = list(model.named_parameters())
+    fixed = [weight for name, weight in named if name.startswith("fixed.")]
+    weights = [weight for name, weight in named if not name.startswith("fixed.")]
     groups = [
-        {"params": weights[0::2], "lr": 0.15, "weight_decay": 0.1},
+        {"params": weights[0::2], "lr": 0.15, "weight_decay": 0.1 * job.decay},
         {"params": weights[1::2], "lr": 0.08, "weight_decay": 0.0},
     ]
     if job.groups == "one":
         groups = [{**groups[0], "params": weights}]
     elif job.groups == "trainable":
         trainable = [weight for weight in weights if weight.requires_grad]
-        groups = [{"params": trainable, "lr": 0.5, "weight_decay": 0.0}]
-    elif job.groups == "undecayed":
-        groups[0]["weight_decay"] = 0.0
-    elif job.groups != "two":
+        groups = [{**groups[0], "params": trainable, "lr": 0.5}]
+    elif job.groups not in ("two", "frozen-outside"):
         kind, place = job.groups.split("-")
-        idle = {"params": {"empty": [], "frozen": [fixed]}[kind], "lr": 0.01}
+        idle = {"params": {"empty": [], "frozen": fixed}[kind], "lr": 0.01}
         groups.insert(("first", "middle", "last").index(place), idle)
-    if job.optimizer != "adamw":
-        return torch.optim.SGD(groups, lr=1, momentum=0.5 if job.optimizer == "momentum" else 0)
+    fused: dict[str, Any] = {"fused": True} if job.optimizer.startswith("fused") else {}
+    if not job.optimizer.endswith("adamw"):
+        return torch.optim.SGD(groups, lr=1, momentum=0.5 * (job.optimizer == "momentum"), **fused)
     betas = (0.0, 0.0) if avoids_startup_step(job) else (0.9, 0.999)
     # With the usual eps, Adam would hide a gradient of the wrong size.
-    return torch.optim.AdamW(groups, betas=betas, eps=0.1)
+    return torch.optim.AdamW(groups, betas=betas, eps=0.1, **fused)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from trainfix.repros import training
@@ -31,7 +33,8 @@ def tolerance(job: Job) -> float:
 
 
 def plain_weights(model: torch.nn.Module, job: Job) -> training.Weights:
-    optimizer = optimizers.optimizer_of(model, job)
+    unfused: Any = job.optimizer.replace("fused-", "")
+    optimizer = optimizers.optimizer_of(model, job._replace(optimizer=unfused))
     scheduler = optimizers.plain_scheduler(optimizer, job.scheduler)
     clip_norm = CLIP_NORM if job.clipping else None
     step = training.plain_step(optimizer, scheduler, clip_norm, steps_unused=True)

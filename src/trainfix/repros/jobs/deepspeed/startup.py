@@ -64,6 +64,9 @@ def initialize(model: torch.nn.Module, config: dict[str, Any], **options: Any) -
     """An engine, from the arguments that every release takes."""
     import deepspeed
 
+    wants_fp16, on_cpu = config.get("fp16", {}).get("enabled"), not torch.cuda.is_available()
+    if wants_fp16 and on_cpu and not deepspeed.get_accelerator().is_fp16_supported():
+        raise CannotRun("DeepSpeed trains in fp16 only on a GPU, or a CPU with fp16 instructions")
     args = argparse.Namespace(local_rank=int(os.environ["LOCAL_RANK"]), deepspeed_config=None)
     return deepspeed.initialize(args=args, model=model, config_params=config, **options)[0]
 

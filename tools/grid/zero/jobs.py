@@ -28,10 +28,20 @@ CHOICES: dict[str, list[Any]] = {
     "bucket": [150, 40],  # two layers, and less than one
     "optimizer": ["momentum", "adamw"],
     "scheduler": ["none", "lambda", "factory", "WarmupLR", "WarmupCosineLR"],
-    "groups": _values("groups", "one", "undecayed", "trainable"),
-    "weights": _values("weights", "skipped-by-rank", "swapped-by-rank", "reordered-by-rank"),
+    "groups": _values("groups", "one", "trainable", "frozen-outside"),
+    "weights": _values(
+        "weights", "unused", "skipped-by-rank", "swapped-by-rank", "reordered-by-rank"
+    ),
     "output": _values("output", "reused-layer"),
-    "loop": _values("loop"),
+    "loop": [
+        "engine",
+        "trainer",
+        "manual",
+        "repeated",
+        "forwards-first",
+        "tensor",
+        "tensor-forwards-first",
+    ],
     "resume": [None, "step"],
 }
 _BF16: list[Precision] = ["bf16", "bf16-fp32-sum"]
@@ -70,12 +80,12 @@ KEPT = [
     deepspeed_job(stage=3, accumulation=2, output="tuple", loop="tensor"),
     deepspeed_job(stage=3, accumulation=2, loop="forwards-first"),
     deepspeed_job(accumulation=2, output="side-loss", loop="tensor"),
+    deepspeed_job(stage=2, optimizer="fused-adamw", precision="bf16", resume="step"),
+    deepspeed_job(stage=3, optimizer="fused-sgd", accumulation=2, clipping=True),
+    # The default patches refuse these.
+    deepspeed_job(stage=2, weights="swapped-by-rank"),
+    deepspeed_job(stage=3, weights="swapped-by-rank"),
 ]
-# What the default patches refuse or leave wrong, and the patch whose limits say why.
-EXCEPTIONS = {
-    deepspeed_job(stage=2, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
-    deepspeed_job(stage=3, weights="swapped-by-rank"): "deepspeed-zero2-rank-unused",
-}
 
 
 def supported(row: pairwise.Row, release: str) -> bool:
@@ -95,7 +105,7 @@ def supported(row: pairwise.Row, release: str) -> bool:
     return True
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _has(release: str, field: str, value: Any) -> bool:
     return any(
         _runs(deepspeed_job(**{"stage": stage, field: value}), release)
@@ -104,7 +114,8 @@ def _has(release: str, field: str, value: Any) -> bool:
 
 
 def _runs(job: Job, release: str) -> bool:
-    return able_to_run(job).covers({"deepspeed": release})
+    """With a new enough torch: a case is left out where the stack's is too old."""
+    return able_to_run(job).covers({"deepspeed": release, "torch": "99"})
 
 
 def coverable(row: pairwise.Row, release: str) -> bool:
@@ -115,8 +126,8 @@ def coverable(row: pairwise.Row, release: str) -> bool:
     )
 
 
-def setups(release: str, seed: int = 0) -> list[Job]:
+def jobs(release: str, seed: int = 0) -> list[Job]:
     rows = pairwise.cover(CHOICES, lambda row: coverable(row, release), seed)
-    named = [job for job in (*PATHS, *KEPT, *EXCEPTIONS) if supported(job._asdict(), release)]
+    named = [job for job in (*PATHS, *KEPT) if supported(job._asdict(), release)]
     chosen = dict.fromkeys([*(deepspeed_job(**row) for row in rows), *named])
     return [job for job in chosen if _runs(job, release)]  # before 0.14.4, some mixes do not

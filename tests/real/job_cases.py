@@ -1,4 +1,4 @@
-"""The grid as a reproducer. It is imported in the stack under test."""
+"""The DeepSpeed jobs in $JOBS, each held to plain PyTorch."""
 
 import json
 import os
@@ -8,5 +8,5 @@ from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import Reproducer
 
 repro = Reproducer(startup.prepare)
-for row in json.loads(os.environ["GRID_SETUPS"]):
-    driver.add_case(repro, Job(*row), seconds=float(os.environ["GRID_SECONDS"]))
+for row in json.loads(os.environ["JOBS"]):
+    driver.add_case(repro, Job(*row), seconds=60)

@@ -1,0 +1,1 @@
+"""ZeRO against plain PyTorch: see docs/deepspeed-grid.md."""
