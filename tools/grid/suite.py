@@ -123,7 +123,7 @@ class Suite:
         remarks = []
         for effect, outcome in judge.effects(unpatched, patched):
             exempt = (rule for rule in self.exemptions if rule.concerns(where, outcome))
-            if effect in _HIDDEN and self._hides_its_bug(outcome):
+            if effect in _HIDDEN and self._hides_its_bug(outcome, unpatched):
                 remarks.append(Remark("hidden", outcome, fails=False))
             elif effect in _FAILS_BOTH_WAYS and any(rule.explains(outcome) for rule in exempt):
                 remarks.append(Remark("listed", outcome, fails=False))
@@ -135,7 +135,7 @@ class Suite:
                 remarks.append(Remark(f"needless exemption for {rule.bug}", exempted[0]))
         return remarks
 
-    def _hides_its_bug(self, outcome: Outcome) -> bool:
+    def _hides_its_bug(self, outcome: Outcome, unpatched: Run) -> bool:
         names = [self.hidden.get(patch_id) for patch_id in outcome.triggered]
         return bool(names) and all(name and re.search(name, outcome.case) for name in names)
 
