@@ -12,7 +12,7 @@ TWO_DEVICES = Environment.parse("trainer-4+fake_cuda")
 
 @pytest.mark.parametrize("environment", [on(TWO_DEVICES, patches=[PATCH])])
 def test_checkpointed_layers_above_frozen_ones_train(environment):
-    variables = {**environment.variables(), "FAKE_CUDA_DEVICES": "2"}
+    variables = {**environment.variables(), "CUDA_VISIBLE_DEVICES": "0,1"}
     unpatched, patched = (
         runner.run("tests.real.data_parallel_cases", ids, python=environment.python, env=variables)
         for ids in ([], [PATCH])

@@ -31,8 +31,8 @@ RUNS = [
 
 @pytest.mark.parametrize(("environment", "hardware"), RUNS)
 def test_right_or_untouched_with_one_warning(environment, hardware):
-    devices = "1" if hardware == "gpu" else "2"
-    env = environment.variables(OWN_LOSS_ON=hardware, FAKE_CUDA_DEVICES=devices)
+    devices = "0" if hardware == "gpu" else "0,1"
+    env = environment.variables(OWN_LOSS_ON=hardware, CUDA_VISIBLE_DEVICES=devices)
     unpatched, patched = (
         runner.run("tests.real.own_loss_cases", defaults=is_on, python=environment.python, env=env)
         for is_on in (False, True)

@@ -8,13 +8,12 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.stacks import build
+from tools.stacks import build, gpus
 from tools.stacks.declaration import DEFAULT, ROOT, DataError, locked, split_pin
+from tools.stacks.gpus import GPUS
 from tools.stacks.native import STANDINS
 
 __all__ = ["GPUS", "ROOT", "Environment"]
-GPUS = "fake_cuda"  # the stand-in that gives a CPU build of torch its devices
-_GPUS_SINCE = (2, 6)  # the first torch on which it builds
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,9 @@ class Environment:
 
     def on_gpus(self) -> Environment | None:
         """The same with simulated GPUs, if its torch can take them."""
-        release = tuple(map(int, (self.version("torch") or "0").split(".")[:2]))
-        return self.adding(GPUS) if release >= _GPUS_SINCE else None
+        is_from_pypi = any(split_pin(pin)[0] == "torch" for pin in self.pins)  # so a CUDA build
+        fits = not is_from_pypi and gpus.fits(self.stack, self.version("torch") or "0")
+        return self.adding(GPUS) if fits else None
 
     def version(self, distribution: str) -> str | None:
         """Known from the lock, so nothing is built."""
@@ -66,6 +66,7 @@ class Environment:
         path = [ROOT / "src", ROOT]  # first, since some releases ship a `tests` of their own
         path += [build.overlay(self.stack, pin) for pin in self.pins]
         path += [STANDINS / self.standin] if self.standin else []
+        path += [gpus.library(self.stack)] if self.standin == GPUS else []
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TRAINFIX_")}
         if self.pins:  # they are compiled as they are first imported
             inherited.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -1,0 +1,20 @@
+"""The stand-in for GPUs itself, on each torch that can take it."""
+
+import pytest
+
+from tests.real.support import all_right, on, reproduce
+from tools.stacks.declaration import DEFAULT, names
+from tools.stacks.environment import Environment
+
+STACKS = [DEFAULT, *(name for name in names() if name.startswith("torch-"))]
+SIMULATED = filter(None, (Environment(stack).on_gpus() for stack in STACKS))
+
+
+@pytest.mark.parametrize("environment", [on(env, ci=env.stack == DEFAULT) for env in SIMULATED])
+def test_simulated_gpus_behave_as_real_ones(environment):
+    all_right(reproduce(environment, "tests.real.gpu_standin_cases"))
+
+
+@pytest.mark.parametrize("spelled", ["torch-2.1", "torch-2.16", "torch-2.6+torch==2.7.0"])
+def test_an_old_torch_or_a_cuda_build_takes_none(spelled):
+    assert Environment.parse(spelled).on_gpus() is None
