@@ -10,17 +10,16 @@ import torch
 import trainfix
 from tests.real.patch_sets import OLD, TODAY, Log, select
 from trainfix.patches._footing.files import NAME as NOTE
-from trainfix.repros import training
-from trainfix.repros.jobs.devices import join_ranks
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.accelerate import new_accelerator
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import EOS, texts
+from trainfix.repros.jobs.trainer import new_trainer, prepare, trained
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import gpt2, stay_in_one_process
 
-repro = Reproducer(whole.prepare)
+repro = Reproducer(prepare)
 BEFORE_NOTES = "0.4.0 with no note"
 CROSSINGS = [(TODAY, OLD), (OLD, TODAY), (BEFORE_NOTES, TODAY)]
-EOS = 1
 
 
 def moved(checkpoint, written_with):
@@ -37,18 +36,14 @@ def moved(checkpoint, written_with):
 
 def fine_tune(rank, resume=None):
     """It meets the bugs of the steps, of the order and of the loss."""
-    from transformers import DataCollatorForLanguageModeling, Trainer
+    from transformers import DataCollatorForLanguageModeling
 
-    rows = [{"input_ids": [*row["input_ids"][1:].tolist(), EOS]} for row in whole.texts([0] * 7)]
-    options = {"num_train_epochs": 4, "lr_scheduler_type": "linear", "data_seed": 7}
-    options["logging_steps"] = 2
-    options.update({} if resume else {"save_strategy": "steps", "save_steps": 1})
-    sampler = {"_get_train_sampler": Trainer._get_train_sampler}
-    trainer = whole.new_trainer(rank, gpt2(), rows, sampler, **options)
-    trainer.args.max_steps = -1
-    trainer.data_collator = DataCollatorForLanguageModeling(_tiny.tokenizer("<e>"), mlm=False)
-    trainer.train(resume_from_checkpoint=resume and str(resume))
-    return training.digest(training.weights_of(trainer.model)), trainer.state.global_step
+    rows = [{"input_ids": [*row["input_ids"][1:].tolist(), EOS]} for row in texts([0] * 7)]
+    job = trainer_job(model="gpt2", accumulation=4, order="random", scheduler="linear")
+    options = {"num_train_epochs": 4, "data_seed": 7, "logging_steps": 2}
+    trainer = new_trainer(rank, job, None, rows, **options, **({} if resume else {"save_steps": 1}))
+    trainer.data_collator = DataCollatorForLanguageModeling(language.tokenizer("<e>"), mlm=False)
+    return trained(trainer, resume and str(resume)), trainer.state.global_step
 
 
 def cross_with_trainer(rank, written_with, resumed_with):
@@ -67,11 +62,9 @@ def cross_with_trainer(rank, written_with, resumed_with):
 
 
 def cross_with_accelerate(rank, written_with, resumed_with):
-    from accelerate import Accelerator
-
     def rows(saved=None):
         torch.manual_seed(5)
-        accelerator = Accelerator(cpu=True)
+        accelerator = new_accelerator(rank)
         loader = accelerator.prepare(torch.utils.data.DataLoader(range(16), shuffle=True))
         if saved is None:
             accelerator.save_state(rank.scratch / "state")
@@ -80,7 +73,6 @@ def cross_with_accelerate(rank, written_with, resumed_with):
         accelerator.load_state(saved)
         return list(map(int, accelerator.skip_first_batches(loader, 3)))
 
-    join_ranks(rank)
     select(resumed_with)
     afresh = rows()
     select(written_with)
@@ -156,16 +148,13 @@ def saved_over(rank):
 
 @repro.case("accelerate, with other seeds", ranks=2, when=releases("accelerate", fixed="1.6"))
 def with_other_seeds(rank):
-    from accelerate import Accelerator
-
     def start(seed):
         torch.manual_seed(seed)
-        accelerator = Accelerator(cpu=True)
+        accelerator = new_accelerator(rank)
         return accelerator, accelerator.prepare(
             torch.utils.data.DataLoader(range(16), shuffle=True)
         )
 
-    join_ranks(rank)
     select(TODAY)
     accelerator, loader = start(5)
     unbroken = list(map(int, loader))
@@ -180,17 +169,15 @@ def with_other_seeds(rank):
 
 @repro.case("accelerate, with Trainer's collator")
 def with_the_collator(rank):
-    from accelerate import Accelerator
     from transformers import DataCollatorForLanguageModeling
 
     def labels(act):
-        collate = DataCollatorForLanguageModeling(_tiny.tokenizer("<e>"), mlm=False)
-        accelerator, rows = Accelerator(cpu=True), [{"input_ids": [2, EOS]}]
+        collate = DataCollatorForLanguageModeling(language.tokenizer("<e>"), mlm=False)
+        accelerator, rows = new_accelerator(rank), [{"input_ids": [2, EOS]}]
         loader = accelerator.prepare(torch.utils.data.DataLoader(rows, collate_fn=collate))
         getattr(accelerator, act)(rank.scratch / "state")
         return next(iter(loader))["labels"].tolist()
 
-    stay_in_one_process()
     for written_with, resumed_with, last in ((TODAY, OLD, EOS), (OLD, TODAY, -100)):
         select(written_with)
         unbroken = labels("save_state")

@@ -3,12 +3,11 @@
 import contextlib
 from functools import partial
 
-from trainfix.repros.accelerate import _loop
-from trainfix.repros.jobs import models
+from trainfix.repros.jobs import accelerate_deepspeed, models, trainer_deepspeed
 from trainfix.repros.jobs.deepspeed import driver
 from trainfix.repros.jobs.job import STEPS, STOCK
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Reproducer, Wrong, releases, require
-from trainfix.repros.transformers import _trainer
 
 ENGINE_COUNTS = releases("accelerate", fixed="1.8")
 TOLD_WHEN_TO_STEP = releases("accelerate", since="1.8")
@@ -18,9 +17,9 @@ IN_TWOS = STOCK._replace(stage=1, accumulation=2)
 
 
 def prepare():
-    _loop.prepare()
+    accelerate_deepspeed.prepare()
     if TRAINER_INVERTS.covers_installed():
-        _trainer.prepare()
+        trainer_deepspeed.prepare()
 
 
 repro = Reproducer(prepare)
@@ -33,7 +32,7 @@ def check(engine, job):
 def by_hand(rank, stage, told=3, length=3):
     """The config says `told` micro-batches a step, and the loop takes `length`."""
     job = STOCK._replace(stage=stage, accumulation=told)
-    accelerator, engine, optimizer = _loop.start(rank, job)
+    accelerator, engine, optimizer = accelerate_deepspeed.start(rank, job)
     for micro_step in range(STEPS * length):
         last = (micro_step + 1) % length == 0
         with contextlib.nullcontext() if last else accelerator.no_sync(engine):
@@ -50,8 +49,8 @@ for stage in range(4):
 repro.case("steps longer than the config's", ranks=2, when=TOLD_WHEN_TO_STEP)(
     partial(by_hand, stage=1, told=2)
 )
-repro.case("Trainer", ranks=2, when=TRAINER_INVERTS)(
-    partial(_trainer.train_with_deepspeed, job=IN_TWOS)
+trainer_deepspeed.add_case(
+    repro, "Trainer", zero_job(stage=1, ranks=2, accumulation=2), when=TRAINER_INVERTS
 )
 
 
@@ -73,7 +72,7 @@ for stage, told, length in ((1, 2, 3), (2, 2, 3), (1, 4, 2)):
 
 @repro.case("a loss that the loop divides itself", ranks=2, healthy=True, when=TOLD_WHEN_TO_STEP)
 def divided_by_the_loop(rank):
-    accelerator, engine, _ = _loop.start(rank, IN_TWOS)
+    accelerator, engine, _ = accelerate_deepspeed.start(rank, IN_TWOS)
     with accelerator.no_sync(engine):
         engine(0, rank.number)  # and no backward
     for micro_step in range(STEPS * 2):
@@ -84,7 +83,7 @@ def divided_by_the_loop(rank):
 
 @repro.case("the engine driven directly", ranks=2, healthy=True)
 def engine_driven_directly(rank):
-    accelerator, engine, _ = _loop.start(rank, IN_TWOS)
+    accelerator, engine, _ = accelerate_deepspeed.start(rank, IN_TWOS)
     engine.set_gradient_accumulation_boundary(True)
     for first in range(0, STEPS * 2, 2):
         with accelerator.no_sync(engine):

@@ -1,9 +1,9 @@
 """Run in a stack: Trainer on losses, models and subclasses that a user wrote.
 
-OWN_LOSS_ON names the hardware. A case in doubt only returns its digest: nothing may change there.
+OWN_LOSS_ON is a job's device, or "deepspeed".
+A case in doubt only returns its digest: nothing may change there.
 """
 
-import copy
 import functools
 import os
 from functools import partial
@@ -12,16 +12,16 @@ import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
-from trainfix.repros import training
-from trainfix.repros.jobs.deepspeed import startup
-from trainfix.repros.jobs.job import STOCK
+from trainfix.repros.jobs import language, trainer_deepspeed
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import batch_loss, llama, texts, token_loss
+from trainfix.repros.jobs.trainer import add_case, check, new_trainer, prepare, trained
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
-from trainfix.repros.transformers import _trainer
-from trainfix.repros.transformers import _whole_batch as whole
+from trainfix.repros.transformers._models import DropsTheCount, TakesNoCount, uncounted_llama
 
-ON = os.environ.get("OWN_LOSS_ON", "cpu")  # or deepspeed, gpu, device_map, data_parallel
+ON = os.environ.get("OWN_LOSS_ON", "cpu")
 STEPS, ROWS_A_BATCH = 3, 2  # a division by 3 cannot be undone bit for bit
-ROWS = whole.texts([1, 3, 7, 2, 6, 6, 1, 4, 2, 5, 7, 7])
+ROWS = texts([1, 3, 7, 2, 6, 6, 1, 4, 2, 5, 7, 7])
 MEAN, SHARE, DOUBT = "mean", "share", "in doubt"
 IS_DIVIDED_AGAIN = (
     ON == "deepspeed" and releases("transformers", fixed="4.49").covers_installed()
@@ -29,73 +29,40 @@ IS_DIVIDED_AGAIN = (
 Trainer = transformers.Trainer
 
 
-def prepare():
-    if ON == "deepspeed":
-        startup.prepare()
-    whole.prepare()
+repro = Reproducer(trainer_deepspeed.prepare if ON == "deepspeed" else prepare)
+JOB = trainer_job(accumulation=STEPS, batch=1 if ON == "data-parallel" else ROWS_A_BATCH)
+JOB = JOB._replace(deepspeed=True, stage=1) if ON == "deepspeed" else JOB._replace(device=ON)
 
 
-repro = Reproducer(prepare)
-
-
-def new_trainer(rank, model, methods, clip):
-    options = {"gradient_accumulation_steps": STEPS, "max_grad_norm": clip}
-    options["max_steps"] = len(ROWS) // (ROWS_A_BATCH * STEPS * rank.world_size)
-    options["per_device_train_batch_size"] = 1 if ON == "data_parallel" else ROWS_A_BATCH
-    if ON == "deepspeed":
-        startup.join(rank)
-        job = STOCK._replace(stage=1, ranks=rank.world_size, accumulation=STEPS)
-        options["deepspeed"] = _trainer.deepspeed_options(job)["deepspeed"]
-        options["deepspeed"]["gradient_clipping"] = clip
-    elif ON != "cpu":
-        _trainer.stay_in_one_process()
-        options["use_cpu"] = False
-    if ON == "device_map":
-        import accelerate
-
-        inner = "inner." if hasattr(model, "inner") else ""
-        accelerate.dispatch_model(model, {f"{inner}model": 0, f"{inner}lm_head": 1})
-    return whole.new_trainer(rank, model, ROWS, methods, **options)
-
-
-def train(rank, fate, loss_of, make_model=_trainer.llama, methods=None, clip=0.0, **attributes):
+def train(rank, job, fate, loss_of, make_model=llama, methods=None, **attributes):
     """`loss_of(model, batch, count)` is what the script means, for one micro-batch."""
-    plain = make_model()
-    trainer = new_trainer(rank, copy.deepcopy(plain), methods, clip)
+    options = trainer_deepspeed.join(rank, job) if job.deepspeed else {}
+    trainer, losses = new_trainer(rank, job, make_model(), ROWS, methods, **options), []
     vars(trainer).update(attributes)
-    logged = trainer.train().training_loss
-    got = _trainer._whole_weights(trainer.model)
     if fate == DOUBT:
-        return training.digest(got)
-    start, losses = training.weights_of(plain), []
-    optimizer = torch.optim.SGD(plain.parameters(), lr=whole.LEARNING_RATE)
-    size = STEPS * rank.world_size
-    batches = list(torch.utils.data.DataLoader(ROWS, ROWS_A_BATCH))
-    for first in range(0, len(batches), size):
-        step = batches[first : first + size]
-        count = sum(batch["labels"].ge(0).sum() for batch in step)
-        loss = sum(loss_of(plain, batch, count) for batch in step) / (size if fate == MEAN else 1)
-        optimizer.zero_grad()
-        loss.backward()
-        if clip:
-            torch.nn.utils.clip_grad_norm_(plain.parameters(), clip)
-        optimizer.step()
-        losses.append(loss.item())
-    weights = (got, training.weights_of(plain), start)
-    training.require_same_update(*map(whole._as_one, weights), 1e-4)
-    due = sum(losses) / len(losses)
+        return trained(trainer)
+
+    def of_the_step(model, batch):
+        count = batch["labels"].ge(0).sum()
+        parts = zip(*(part.split(ROWS_A_BATCH) for part in batch.values()))
+        each = torch.stack([loss_of(model, dict(zip(batch, part)), count) for part in parts])
+        losses.append(each.mean() if fate == MEAN else each.sum())
+        return losses[-1]
+
+    digest, logged = check(trainer, of_the_step).split()
+    due = torch.stack(losses).mean().item()
     # Trainer's figure is one rank's, and of one backward. Under DataParallel it is not weighed.
     # Where the backend divides a mean, the gradients are right and the figure is left as it is.
     is_plain = rank.world_size == 1 and "training_step" not in (methods or {})
-    if is_plain and ON != "data_parallel" and not IS_DIVIDED_AGAIN:
-        require(abs(logged - due) < 1e-4 * due, f"it logged a loss of {logged}, not {due}")
-    return training.digest(got)
+    if is_plain and ON != "data-parallel" and not IS_DIVIDED_AGAIN:
+        require(abs(float(logged) - due) < 1e-4 * due, f"it logged a loss of {logged}, not {due}")
+    return digest
 
 
-def add(name, fate, loss_of=None, ranks=1, **options):
+def add(name, fate, loss_of=None, ranks=1, clipping=False, **options):
     if ranks == 1 or ON == "cpu":
-        body = partial(train, fate=fate, loss_of=loss_of, **options)
-        repro.case(f"{fate}: {name}", ranks=ranks)(body)
+        job = JOB._replace(ranks=ranks, clipping=clipping)
+        add_case(repro, f"{fate}: {name}", job, body=train, fate=fate, loss_of=loss_of, **options)
 
 
 class Parts:
@@ -106,9 +73,9 @@ class Parts:
         self.labels = labels.to(logits.device)
         if torch.is_tensor(count):
             self.count = count.flatten()[0].to(logits.device)
-        self.each = whole.token_loss(logits, self.labels, reduction="none")
+        self.each = token_loss(logits, self.labels, reduction="none")
         self.mean, self.total = (
-            whole.token_loss(logits, self.labels, reduction=how) for how in ("mean", "sum")
+            token_loss(logits, self.labels, reduction=how) for how in ("mean", "sum")
         )
         self.own = self.labels.ge(0).sum()
 
@@ -119,6 +86,12 @@ class Parts:
     @property
     def rows(self):
         return cross_entropy(self.logits[:, 0], self.labels[:, -1])
+
+
+def row_by_row(loss_of, model, batch, count):
+    """Under DataParallel each replica takes its own mean."""
+    rows = zip(*(part.split(1) for part in batch.values()))
+    return torch.stack([loss_of(model, dict(zip(batch, row)), None) for row in rows]).mean()
 
 
 def meaning(formula):
@@ -136,8 +109,14 @@ def method_for(formula):
     return {"compute_loss": compute_loss}
 
 
+def func_for(formula):
+    return lambda out, labels, num_items_in_batch: formula(
+        Parts(out.logits, labels, num_items_in_batch)
+    )
+
+
 def model_for(formula):
-    class Own(whole.TakesNoCount):
+    class Own(TakesNoCount):
         def forward(self, input_ids, labels=None, **loss_kwargs):
             outputs = self.inner(input_ids=input_ids)
             if labels is None:
@@ -168,10 +147,10 @@ MEANS = {
     "a mask of its own": lambda p: weighted(p.each, p.labels[:, 1:].flatten() % 2),
     "weights of its own": lambda p: weighted(p.each, p.labels[:, 1:].flatten().abs() / 50),
     "a mean over rows": lambda p: p.each.view(len(p.labels), -1).sum(1).mean(),
-    "classes with weights": lambda p: whole.token_loss(
+    "classes with weights": lambda p: token_loss(
         p.logits, p.labels, weight=torch.linspace(1, 3, 32).to(p.logits.device)
     ),
-    "classes with weights, smoothed": lambda p: whole.token_loss(
+    "classes with weights, smoothed": lambda p: token_loss(
         p.logits, p.labels, weight=torch.linspace(1, 3, 32).to(p.logits.device), label_smoothing=0.1
     ),
     "a guard against NaN": lambda p: p.mean.nan_to_num(),
@@ -220,67 +199,32 @@ for name, fate, formula in (
     ("over a constant", DOUBT, DOUBTS["over a constant"]),
 ):
     loss_of = meaning(formula)
-    if (fate, ON) == (MEAN, "data_parallel"):  # each replica takes its own mean
-        loss_of = partial(
-            lambda own, *args: whole.averaged(partial(own, count=None))(*args[:2]), loss_of
-        )
+    if (fate, ON) == (MEAN, "data-parallel"):
+        loss_of = partial(row_by_row, loss_of)
     add(f"in the model, {name}", fate, loss_of, make_model=model_for(formula))
 
 PLAIN, SUMMED = meaning(MEANS["a mean"]), meaning(SHARES["over the count"])
-for name, fate, formula in (
-    ("over the steps", SHARE, lambda p: p.mean / p.steps),
-    ("the steps in a weight", DOUBT, lambda p: 0.7 / p.steps * p.mean),
-    ("undone", DOUBT if IS_DIVIDED_AGAIN else SHARE, lambda p: p.total / p.count * STEPS),
-    (
-        "an average count",
-        DOUBT if IS_DIVIDED_AGAIN else SHARE,
-        lambda p: p.total / (p.count / STEPS),
-    ),
+UNDONE = DOUBT if IS_DIVIDED_AGAIN else SHARE
+for name, fate, formula, options in (
+    ("over the steps", SHARE, lambda p: p.mean / p.steps, {}),
+    ("the steps in a weight", DOUBT, lambda p: 0.7 / p.steps * p.mean, {}),
+    ("undone", UNDONE, lambda p: p.total / p.count * STEPS, {}),
+    ("an average count", UNDONE, lambda p: p.total / (p.count / STEPS), {}),
+    ("two tasks, clipped", MEAN, MEANS["two tasks"], {"clipping": True}),
+    ("declared", MEAN, lambda p: p.mean / 3, {"loss_is_scaled_for_ga": False}),
+    ("declared", SHARE, lambda p: p.mean / 3, {"loss_is_scaled_for_ga": True}),
 ):
-    add(name, fate, meaning(formula), methods=method_for(formula))
-add(
-    "two tasks, clipped",
-    MEAN,
-    meaning(MEANS["two tasks"]),
-    methods=method_for(MEANS["two tasks"]),
-    clip=0.1,
-)
-add(
-    "declared",
-    MEAN,
-    meaning(lambda p: p.mean / 3),
-    methods=method_for(lambda p: p.mean / 3),
-    loss_is_scaled_for_ga=False,
-)
-add(
-    "declared",
-    SHARE,
-    meaning(lambda p: p.mean / 3),
-    methods=method_for(lambda p: p.mean / 3),
-    loss_is_scaled_for_ga=True,
-)
-add(
-    "a compute_loss_func",
-    MEAN,
-    PLAIN,
-    compute_loss_func=lambda outputs, labels, **_: Parts(outputs.logits, labels, None).mean,
-)
-add(
-    "a compute_loss_func",
-    SHARE,
-    SUMMED,
-    compute_loss_func=lambda outputs, labels, num_items_in_batch: SHARES["over the count"](
-        Parts(outputs.logits, labels, num_items_in_batch)
-    ),
-)
+    add(name, fate, meaning(formula), methods=method_for(formula), **options)
+for fate, formula in ((MEAN, MEANS["a mean"]), (SHARE, SHARES["over the count"])):
+    add("a compute_loss_func", fate, meaning(formula), compute_loss_func=func_for(formula))
 add("Llama", SHARE, SUMMED)
-add("a stock head that takes no count", SHARE, SUMMED, make_model=whole.uncounted_llama)
+add("a stock head that takes no count", SHARE, SUMMED, make_model=uncounted_llama)
 add(
     "a stock head that drops the count",
     SHARE,
-    lambda model, batch, count: whole.unshifted_loss(model, batch, reduction="sum") / count,
-    make_model=partial(whole.bert, "MaskedLM"),
-) if ON != "device_map" else None
+    lambda model, batch, count: batch_loss(model, batch, shifts=False, reduction="sum") / count,
+    make_model=partial(language.bert, "MaskedLM"),
+) if ON != "device-map" else None
 add("on two ranks", MEAN, PLAIN, methods=method_for(MEANS["a mean"]), ranks=2)
 add(
     "another kind on each rank",
@@ -292,7 +236,7 @@ add(
     "over the ranks",
     DOUBT,
     methods={"compute_loss": lambda *args, **kwargs: Trainer.compute_loss(*args, **kwargs) / 2},
-    make_model=whole.DropsTheCount,
+    make_model=DropsTheCount,
     ranks=2,
 )
 
@@ -313,7 +257,7 @@ def hooked_bert():
         if outputs.loss is not None:
             outputs.loss = outputs.loss / STEPS
 
-    model = whole.bert("MaskedLM")
+    model = language.bert("MaskedLM")
     model.register_forward_hook(divide)
     return model
 
@@ -331,7 +275,7 @@ if ON == "cpu" and releases("transformers", since="4.50").covers_installed():  #
     add("a compiled function is given the count", SHARE, SUMMED, methods=method_for(compiled_share))
 OLD_UNDER_NEW = {"compute_loss": old_loss, "training_step": dividing_step}
 add("an old loss under a step that divides", MEAN, PLAIN, methods=OLD_UNDER_NEW)
-if ON != "device_map" and releases("transformers", since="5").covers_installed():
+if ON != "device-map" and releases("transformers", since="5").covers_installed():
     add("a hook that divides a stock head's loss", DOUBT, make_model=hooked_bert)
 
 

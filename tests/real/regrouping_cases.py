@@ -12,27 +12,28 @@ import torch
 import trainfix
 from trainfix.core import notices
 from trainfix.repros import training
-from trainfix.repros.jobs.deepspeed import startup
-from trainfix.repros.jobs.devices import join_ranks
-from trainfix.repros.jobs.job import STOCK
+from trainfix.repros.jobs import language, trainer_deepspeed
+from trainfix.repros.jobs.accelerate import new_accelerator
+from trainfix.repros.jobs.language import gpt2, texts
+from trainfix.repros.jobs.trainer import STATEFUL, new_trainer, prepare, trained
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.peft import _adapters
-from trainfix.repros.transformers import _trainer
 
+ROWS = texts([5] * 4)
 NEW, OLD, NONE = "0.6.0", "0.4.0", None
-HAS_DEEPSPEED = releases("deepspeed", fixed="0.16")  # the release that runs with `cpu_ranks`
+HAS_DEEPSPEED = releases("deepspeed", fixed="0.16")
 HAS_NO_GROUP = releases("peft", fixed="0.21")
-OPTIONS = {"optim": "adamw_torch", "weight_decay": 0.5, "lr_scheduler_type": "linear"}
-OPTIONS.update(save_strategy="steps", save_steps=2)
+OPTIONS = {"weight_decay": 0.5, "max_steps": 4, "save_steps": 2}
 
 
-def prepare():
+def prepare_with_peft():
     import peft  # noqa: F401
 
-    (_trainer.prepare_with_deepspeed if HAS_DEEPSPEED.covers_installed() else _trainer.prepare)()
+    (trainer_deepspeed.prepare if HAS_DEEPSPEED.covers_installed() else prepare)()
 
 
-repro = Reproducer(prepare)
+repro = Reproducer(prepare_with_peft)
 
 
 @contextlib.contextmanager
@@ -52,17 +53,16 @@ def defaults(release):
 def model_with_a_missed_norm():
     from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
 
-    model = _trainer.gpt2()
+    model = gpt2()
     model.transformer.h[0].ln_2 = Qwen2RMSNorm(8)
     return model
 
 
-def trained(rank, make, resume=None, early=False, **options):
-    trainer = _trainer.new_trainer(rank, make(), **OPTIONS, **options)
+def fine_tuned(rank, make, resume=None, early=False, **options):
+    trainer = new_trainer(rank, STATEFUL, make(), **OPTIONS, **options)
     if early:
         trainer.create_optimizer()
-    trainer.train(resume_from_checkpoint=resume and str(rank.scratch / "run" / resume))
-    return training.digest(_trainer._whole_weights(trainer.model))
+    return trained(trainer, resume and str(rank.scratch / "run" / resume))
 
 
 def require_crossings(run, patch_id, earlies=(False,)):
@@ -81,7 +81,7 @@ def require_crossings(run, patch_id, earlies=(False,)):
 
 @repro.case("Trainer, with its optimizer built in train() or before", seconds=300)
 def trainer(rank):
-    run = partial(trained, rank, model_with_a_missed_norm)
+    run = partial(fine_tuned, rank, model_with_a_missed_norm)
     require_crossings(run, "transformers-norm-decayed", earlies=(False, True))
 
 
@@ -92,23 +92,20 @@ def trainer_alone(rank):
         return [[group["params"] for group in saved["param_groups"]], list(saved["state"])]
 
     with defaults(NONE):
-        trained(rank, model_with_a_missed_norm)
+        fine_tuned(rank, model_with_a_missed_norm)
         groups, keys = states()
     with defaults(NEW):
-        trained(rank, model_with_a_missed_norm)
+        fine_tuned(rank, model_with_a_missed_norm)
     require(states()[0] == groups and set(states()[1]) == set(keys), "the saved groups differ")
     # Else transformers 4.46 refuses its own random state.
     with defaults(NONE), mock.patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"):
-        trained(rank, model_with_a_missed_norm, "checkpoint-2")
+        fine_tuned(rank, model_with_a_missed_norm, "checkpoint-2")
 
 
 def under_zero(rank, stage):
-    startup.join(rank)
-    job = STOCK._replace(stage=stage, ranks=1, accumulation=1)
-
     def run(*args):
-        options = _trainer.deepspeed_options(job)
-        return trained(rank, model_with_a_missed_norm, *args, **options)
+        options = trainer_deepspeed.join(rank, zero_job(stage=stage))
+        return fine_tuned(rank, model_with_a_missed_norm, *args, **options)
 
     # Unpatched, torch refuses DeepSpeed's own classes in a checkpoint.
     from trainfix.patches.deepspeed._checkpoints import saved_by_deepspeed
@@ -129,10 +126,7 @@ for stage in (2, 3):
 
 
 def with_accelerate(rank, resume=None, early=False):
-    from accelerate import Accelerator
-
-    _trainer.stay_in_one_process()
-    accelerator = Accelerator(cpu=True)
+    accelerator = new_accelerator(rank)
     model, optimizer = accelerator.prepare(*loraplus())
     if resume:
         accelerator.load_state(str(rank.scratch / resume))
@@ -140,7 +134,7 @@ def with_accelerate(rank, resume=None, early=False):
         if step == 2 and not resume:
             accelerator.save_state(str(rank.scratch / "checkpoint-2"))
         optimizer.zero_grad()
-        accelerator.backward(model(torch.arange(4)).pow(2).mean())
+        accelerator.backward(model(torch.arange(4, device=accelerator.device)).pow(2).mean())
         optimizer.step()
     return training.digest(training.weights_of(model))
 
@@ -190,7 +184,7 @@ def distributed(rank, resume=None, early=False):
     from torch.distributed.checkpoint import state_dict
 
     model = model_with_a_missed_norm()
-    optimizer = _trainer.new_trainer(rank, model, **OPTIONS).create_optimizer()
+    optimizer = new_trainer(rank, STATEFUL, model, **OPTIONS).create_optimizer()
 
     def state():
         parts = state_dict.get_state_dict(model, optimizer)
@@ -203,7 +197,7 @@ def distributed(rank, resume=None, early=False):
     for step in range(2 if resume else 0, 4):
         if step == 2 and not resume:
             checkpoint.save(state(), checkpoint_id=rank.scratch / "checkpoint-2")
-        model(**_trainer.texts(step, 1)).loss.backward()
+        model(**language.collate(ROWS[step : step + 1])).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
     return training.digest(training.weights_of(model))
@@ -263,14 +257,10 @@ def under_fsdp(rank, version):
     """Saved with the patch and without, and loaded with it, through distributed checkpoints."""
     from torch.distributed import fsdp
     from torch.distributed.checkpoint import state_dict
-    from transformers import Trainer, TrainingArguments
-
-    join_ranks(rank)
-    arguments = TrainingArguments(str(rank.scratch), use_cpu=True, report_to=[], **OPTIONS)
 
     def build():
         model, cpu = model_with_a_missed_norm(), torch.device("cpu")
-        trainer = Trainer(model, arguments)
+        trainer = new_trainer(rank, STATEFUL._replace(ranks=2), model, **OPTIONS)
         if version == 1:
             model = fsdp.FullyShardedDataParallel(model, use_orig_params=True, device_id=cpu)
         else:
@@ -279,7 +269,7 @@ def under_fsdp(rank, version):
         return model, trainer.create_optimizer()
 
     def step(model, optimizer):
-        model(**_trainer.texts(2 * rank.number, 2)).loss.backward()
+        model(**language.collate(ROWS[rank.number :: 2])).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         shards = {

@@ -11,8 +11,8 @@ RUNS = [
     on(TRANSFORMERS.environment("4.44.2", "deepspeed==0.15.4"), ci=False),
     on(TRANSFORMERS.environment("4.46.3", "deepspeed==0.15.4")),
     on(TRANSFORMERS.environment("4.48.3", "deepspeed==0.20.3")),
-    on(TRANSFORMERS.environment("4.51.3", "deepspeed==0.16.4"), ci=False),
-    on(TRANSFORMERS.environment("5.27.1", "cpu_ranks"), ci=False),
+    on(TRANSFORMERS.environment("4.51.3", "deepspeed==0.16.4", "fake_cuda"), ci=False),
+    on(TRANSFORMERS.environment("5.27.1", "fake_cuda"), ci=False),
 ]
 
 

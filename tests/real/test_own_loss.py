@@ -16,11 +16,11 @@ def using(release, hardware, *adding, ci=False):
 
 RUNS = [
     using("5.27.1", "cpu", ci=True),
-    using("5.27.1", "data_parallel", "fake_cuda", ci=True),
-    using("5.3.0", "device_map", "fake_cuda", ci=True),
+    using("5.27.1", "data-parallel", "fake_cuda", ci=True),
+    using("5.3.0", "device-map", "fake_cuda", ci=True),
     using("4.47.1", "deepspeed", "deepspeed==0.15.4", ci=True),
-    using("5.27.1", "gpu", "fake_cuda"),
-    using("5.27.1", "device_map", "fake_cuda"),
+    using("5.27.1", "found", "fake_cuda"),
+    using("5.27.1", "device-map", "fake_cuda"),
     using("5.27.1", "deepspeed"),
     using("5.3.0", "cpu"),
     using("4.51.3", "cpu"),
@@ -31,8 +31,7 @@ RUNS = [
 
 @pytest.mark.parametrize(("environment", "hardware"), RUNS)
 def test_right_or_untouched_with_one_warning(environment, hardware):
-    devices = "0" if hardware == "gpu" else "0,1"
-    env = environment.variables(OWN_LOSS_ON=hardware, CUDA_VISIBLE_DEVICES=devices)
+    env = environment.variables(OWN_LOSS_ON=hardware)
     unpatched, patched = (
         runner.run("tests.real.own_loss_cases", defaults=is_on, python=environment.python, env=env)
         for is_on in (False, True)

@@ -5,7 +5,7 @@ import pytest
 from tests.real.support import all_right, on, reproduce
 from tools.stacks.environment import Environment
 
-ENVIRONMENTS = ["default+peft==0.20.0", "trainer-4+deepspeed==0.15.4+cpu_ranks"]
+ENVIRONMENTS = ["default+peft==0.20.0", "trainer-4+deepspeed==0.15.4"]
 
 
 @pytest.mark.parametrize("environment", [on(Environment.parse(name)) for name in ENVIRONMENTS])

@@ -4,10 +4,12 @@ import pytest
 
 from tests.real.support import all_right, on, reproduce, story
 from tools.grid.trainer.suite import SUITE
-from tools.stacks.environment import Environment
+from tools.stacks.environment import GPUS, Environment
 
+MODULE = "tests.real.trainer_cases"
+LORA_CASES = ["LoRA after a prompt", "LoRA on every token"]
 # The default stack has Trainer, and the newest DeepSpeed.
-NEWEST = Environment()
+NEWEST = Environment(standin=GPUS)
 LOSES_MICRO_BATCHES, UNSCALED = (
     NEWEST.adding(f"deepspeed=={release}") for release in ("0.18.2", "0.18.3")
 )
@@ -20,8 +22,8 @@ EXPECTED = [
 
 @pytest.mark.parametrize(("environment", "culprit"), EXPECTED)
 def test_trainer_makes_plain_pytorchs_update(environment, culprit):
-    (before,) = reproduce(environment, "tests.real.trainer_cases")
-    (after,) = reproduce(environment, "tests.real.trainer_cases", defaults=True)
+    (before,) = reproduce(environment, MODULE, cases=["ZeRO-2"])
+    (after,) = reproduce(environment, MODULE, cases=["ZeRO-2"], defaults=True)
     print(environment, "unpatched:", before.detail or before.results[0], "patched:", after.results)
     assert before.verdict == ("silent" if culprit else "right"), story([before])
     assert after.verdict == "right", story([after])
@@ -40,11 +42,11 @@ LORA_RELEASES = ["4.44.2", "4.46.3", "4.51.3", "4.57.6", "5.27.1"]
     ],
 )
 def test_a_lora_fine_tune_makes_plain_pytorchs_update(environment, request):
-    module = "tests.real.lora_cases"
-    runs = reproduce(environment, module, defaults=True)
+    runs = reproduce(environment, MODULE, cases=LORA_CASES, defaults=True)
     all_right(runs)
     assert len(runs) == 2
-    before = reproduce(environment, module) if request.config.getoption("thorough") else []
+    is_thorough = request.config.getoption("thorough")
+    before = reproduce(environment, MODULE, cases=LORA_CASES) if is_thorough else []
     print(
         environment,
         *(f"\n{outcome.case}: {outcome.detail or outcome.results}" for outcome in [*before, *runs]),

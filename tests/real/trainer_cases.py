@@ -1,13 +1,17 @@
-"""transformers' Trainer fine-tunes distilgpt2 on two ranks, under ZeRO-2 with accumulation."""
+"""Trainer fine-tunes the pretrained distilgpt2, under ZeRO-2 and with LoRA."""
 
-import copy
+from functools import partial
 
-from trainfix.repros.jobs.deepspeed import startup
-from trainfix.repros.kit.reproducer import Reproducer, require
+import torch
+
+from trainfix.repros.jobs import trainer_deepspeed
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import IGNORED
+from trainfix.repros.jobs.trainer import train
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
+from trainfix.repros.kit.reproducer import Reproducer
 
 MODEL = "distilbert/distilgpt2"
-RANKS, ACCUMULATION, STEPS, TOKENS, RATE = 2, 4, 2, 12, 1e-3
-TOLERANCE = 1e-3  # as a share of the update
 TEXT = (
     "The ferry left the harbour an hour late, and nobody on the quay could say why. A boy counted "
     "the gulls on the roof of the customs house while his mother read the timetable again. By noon "
@@ -16,83 +20,51 @@ TEXT = (
     "him twice before the first lighthouse, and once more, loudly, within sight of the pier, where "
     "a dog had been waiting for them since breakfast."
 )
+ZERO2 = zero_job(ranks=2, accumulation=4)
+LORA = trainer_job(accumulation=4, checkpointing=True, order="random", resume="step")
+LENGTHS = [4, 15, 6, 19, 5, 9, 17, 7]
 loaded = {}
 
 
-def prepare():
-    startup.prepare()
-    import torch
-    from accelerate import DistributedType, PartialState
-    from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer  # noqa: F401
+def load():
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    if not torch.cuda.is_available():
-        # Stands in for a GPU: without one, accelerate picks no backend for DeepSpeed.
-        PartialState._prepare_backend = lambda *_, **__: ("gloo", DistributedType.MULTI_CPU)
+    trainer_deepspeed.prepare()
     no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
     loaded["model"] = AutoModelForCausalLM.from_pretrained(MODEL, **no_dropout)
-    tokens = AutoTokenizer.from_pretrained(MODEL)(TEXT)["input_ids"]
-    # One step's worth of rows, so that the order in which Trainer draws them does not matter.
-    loaded["rows"] = torch.tensor(tokens[: RANKS * ACCUMULATION * TOKENS]).view(-1, TOKENS)
+    loaded["tokens"] = torch.tensor(AutoTokenizer.from_pretrained(MODEL)(TEXT)["input_ids"])
 
 
-repro = Reproducer(prepare)
+repro = Reproducer(load)
 
 
-def with_trainer(model, rows, folder):
-    from transformers import Trainer, TrainingArguments
-
-    config = {
-        "train_micro_batch_size_per_gpu": "auto",
-        "gradient_accumulation_steps": "auto",
-        "gradient_clipping": "auto",
-        "zero_allow_untested_optimizer": True,
-        "zero_optimization": {"stage": 2, "reduce_bucket_size": 5_000_000},
-    }
-    arguments = TrainingArguments(
-        str(folder),
-        deepspeed=config,
-        per_device_train_batch_size=1,
-        gradient_accumulation_steps=ACCUMULATION,
-        max_steps=STEPS,
-        optim="sgd",
-        learning_rate=RATE,
-        lr_scheduler_type="constant",
-        max_grad_norm=0.0,
-        save_strategy="no",
-        report_to=[],
-        disable_tqdm=True,
-    )
-    labels = rows.clone()
-    labels[:, 0] = -100  # Trainer would count it, and the loss does not
-    dataset = [{"input_ids": row, "labels": label} for row, label in zip(rows, labels)]
-    Trainer(model, arguments, train_dataset=dataset).train()
+def rows(lengths, prompt):
+    parts = loaded["tokens"][: sum(lengths)].split(lengths)
+    dataset = [{"input_ids": part, "labels": part.clone()} for part in parts]
+    for row in dataset:
+        row["labels"][:prompt] = IGNORED
+    return dataset
 
 
-def plainly(model, rows):
-    import torch
-
-    optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
-    for _ in range(STEPS):
-        optimizer.zero_grad()
-        model(input_ids=rows, labels=rows).loss.backward()
-        optimizer.step()
+@repro.case("ZeRO-2", ranks=2, seconds=900)
+def under_zero(rank):
+    options = trainer_deepspeed.join(rank, ZERO2)
+    options["deepspeed"]["zero_optimization"]["reduce_bucket_size"] = 5_000_000
+    dataset = rows([12] * 8, prompt=1)  # Trainer would count the first label
+    return train(rank, ZERO2, lambda: loaded["model"], dataset=dataset, max_steps=2, **options)
 
 
-def distance(first, second):
-    pairs = zip(first.parameters(), second.parameters())
-    return sum((a.detach().cpu() - b.detach()).norm().item() ** 2 for a, b in pairs) ** 0.5
+def with_lora():
+    import peft
+
+    torch.manual_seed(0)
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["c_attn"], fan_in_fan_out=True)
+    return peft.get_peft_model(loaded["model"], lora)
 
 
-@repro.case("distilgpt2", ranks=RANKS, seconds=900)
-def fine_tune(rank):
-    startup.join(rank)
-    start, rows = loaded["model"], loaded["rows"]
-    got = copy.deepcopy(start)
-    with_trainer(got, rows, rank.scratch)
-    if rank.number:
-        return None
-    want = copy.deepcopy(start)
-    plainly(want, rows)
-    error = distance(got, want) / distance(start, want)
-    require(error < TOLERANCE, f"the update is {error:.1%} away from plain PyTorch's")
-    return error
+def fine_tune(rank, prompt):
+    return train(rank, LORA, with_lora, dataset=rows(LENGTHS, prompt))
+
+
+repro.case("LoRA after a prompt", seconds=900)(partial(fine_tune, prompt=2))
+repro.case("LoRA on every token", seconds=900)(partial(fine_tune, prompt=0))

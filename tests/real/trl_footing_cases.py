@@ -5,8 +5,8 @@ from functools import partial
 
 from tests.real.footing_cases import CROSSINGS, moved, select
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl import _grpo
 from trainfix.repros.trl._trainers import new_trainer
 from trainfix.repros.trl.dpo_chat_extra_eos import CHAT
@@ -19,20 +19,22 @@ STEPS = {"max_steps": 2, "save_steps": 1, "optim": "sgd", "learning_rate": 0.1}
 
 
 def dpo(rank, row, **options):
-    tokenizer = _tiny.tokenizer("<p>", chat_template=TURNS)
-    models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
+    tokenizer = language.tokenizer("<p>", chat_template=TURNS)
+    models = {"model": language.llama(), "ref_model": language.llama()}
     return new_trainer(rank, "DPO", [row], tokenizer, {**STEPS, **options}, **models)
 
 
 def sft(rank):
     options = {**STEPS, "dataset_kwargs": {"skip_prepare_dataset": True}}
     rows = [{"input_ids": [2, 3, 4, 5], "labels": [-100, -100, 4, 5]}]
-    return new_trainer(rank, "SFT", rows, _tiny.tokenizer("<p>"), options, model=_tiny.llama())
+    return new_trainer(
+        rank, "SFT", rows, language.tokenizer("<p>"), options, model=language.llama()
+    )
 
 
 def gkd(rank, ending="", beta=0.5):
-    tokenizer = _tiny.tokenizer("<p>", chat_template=TURNS + ending)
-    models = {"model": _tiny.llama(), "teacher_model": _tiny.llama(layers=2)}
+    tokenizer = language.tokenizer("<p>", chat_template=TURNS + ending)
+    models = {"model": language.llama(), "teacher_model": language.llama(layers=2)}
     options = {
         **STEPS,
         "lmbda": 0.0,

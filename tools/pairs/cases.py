@@ -6,16 +6,17 @@ import functools
 import os
 from typing import Callable
 
+from trainfix.repros.jobs.job import trainer_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 
 repro = Reproducer()
 
 
 def _trainer(lora: bool, rank: Rank) -> str:
-    from tools.grid.trainer.cases import train
-    from tools.grid.trainer.setups import Setup
+    from trainfix.repros.jobs.trainer import train
 
-    return train(Setup(batch=2, accumulation=2, lora=lora, resume=True), rank)
+    job = trainer_job(batch=2, accumulation=2, scheduler="linear", lora=lora, resume="step")
+    return train(rank, job, remove_unused_columns=False)
 
 
 def _trl(rank: Rank) -> str:

@@ -1,25 +1,19 @@
 """Run in a project's stack: small Trainer jobs, with DeepSpeed if the project installs it."""
 
-from functools import partial
-
-from trainfix.repros.jobs.deepspeed import startup
-from trainfix.repros.jobs.job import STOCK
+from trainfix.repros.jobs import trainer_deepspeed
+from trainfix.repros.jobs.trainer import prepare, resume, train
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _trainer
 
 DEEPSPEED = releases("deepspeed")
-repro = Reproducer(
-    _trainer.prepare_with_deepspeed if DEEPSPEED.covers_installed() else _trainer.prepare
-)
+repro = Reproducer(trainer_deepspeed.prepare if DEEPSPEED.covers_installed() else prepare)
 
-repro.case("train")(_trainer.train)
-repro.case("resume")(_trainer.resume)
-repro.case("ZeRO-2 train", ranks=2, when=DEEPSPEED)(
-    partial(_trainer.train_with_deepspeed, job=STOCK._replace(stage=2, accumulation=2))
-)
+repro.case("train")(train)
+repro.case("resume")(resume)
+trainer_deepspeed.add_case(repro, "ZeRO-2 train", zero_job(ranks=2, accumulation=2), when=DEEPSPEED)
 
 
 @repro.case("ZeRO-3 resume", ranks=2, when=DEEPSPEED)
 def resume_with_deepspeed(rank: Rank) -> None:
-    startup.join(rank)
-    _trainer.resume(rank, **_trainer.deepspeed_options(STOCK._replace(stage=3, prefetch="auto")))
+    job = zero_job(stage=3, ranks=2, prefetch="auto", optimizer="adamw", scheduler="linear")
+    resume(rank, job, **trainer_deepspeed.join(rank, job))

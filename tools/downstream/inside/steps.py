@@ -14,8 +14,8 @@ import transformers
 from tools.downstream.programs import ACCUMULATED, CLIPPED, CONTROL
 from tools.grid import choosing
 from trainfix.repros import training
+from trainfix.repros.jobs.accelerate import stay_in_one_process
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers._trainer import stay_in_one_process
 
 BATCH_SIZE, LEARNING_RATE = 2, 0.2
 

@@ -8,14 +8,15 @@ import gc
 from typing import Any
 
 import torch
-from transformers import Trainer, TrainingArguments
 from transformers.models.auto import modeling_auto
 
 from tools.grid import choosing
 from tools.grid.heads import tiny
 from trainfix.repros import training
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.trainer import new_trainer
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
-from trainfix.repros.transformers._trainer import stay_in_one_process
 
 KINDS = (
     *("CAUSAL_LM", "MASKED_LM", "SEQ_TO_SEQ_CAUSAL_LM"),
@@ -30,7 +31,6 @@ def prepare() -> None:
 
 
 def train(name: str, rank: Rank) -> str:
-    stay_in_one_process()
     rows = tiny.rows_of(name)
     try:
         model = tiny.model_of(name)
@@ -40,21 +40,8 @@ def train(name: str, rank: Rank) -> str:
     start = _flat(model)
     if not torch.equal(want, again) or torch.equal(want, start):
         raise CannotRun("its step is random, or empty")
-    arguments = TrainingArguments(
-        str(rank.scratch),
-        use_cpu=True,
-        max_steps=1,
-        per_device_train_batch_size=1,
-        gradient_accumulation_steps=len(rows),
-        optim="sgd",
-        learning_rate=1.0,
-        max_grad_norm=0.0,
-        remove_unused_columns=False,
-        save_strategy="no",
-        report_to=[],
-        disable_tqdm=True,
-    )
-    Trainer(model, arguments, train_dataset=rows).train()
+    job = trainer_job(accumulation=len(rows))
+    new_trainer(rank, job, model, rows, learning_rate=1.0, remove_unused_columns=False).train()
     got, size = _flat(model), (want - start).norm()
     ratio = (got - start).norm() / size
     require((got - want).norm() < TOLERANCE * size, f"the update is {ratio:.3f} times as large")
@@ -62,15 +49,14 @@ def train(name: str, rank: Rank) -> str:
 
 
 def _step_plainly(model: Any, rows: list[dict[str, torch.Tensor]]) -> torch.Tensor:
-    model.train()
-    losses = [model(**{key: tensor[None] for key, tensor in row.items()}).loss for row in rows]
-    torch.stack(losses).mean().backward()
-    torch.optim.SGD(model.parameters(), lr=1.0).step()
+    step = torch.optim.SGD(model.parameters(), lr=1.0).step
+    batches = [language.collate([row]) for row in rows]
+    training.train_plainly(model.train(), step, [batches], lambda batch: model(**batch).loss)
     return _flat(model)
 
 
 def _flat(model: Any) -> torch.Tensor:
-    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+    return torch.cat([parameter.detach().cpu().flatten() for parameter in model.parameters()])
 
 
 def _classes() -> list[str]:

@@ -19,5 +19,5 @@ SUITE = Suite(
     "transformers",
     "tools.grid.trainer.cases",
     since="4.37",
-    beside=lambda release: (*of_its_day(_NEIGHBOURS, release), "cpu_ranks"),
+    beside=lambda release: of_its_day(_NEIGHBOURS, release),
 )

@@ -17,8 +17,8 @@ from tools.grid.trl import objectives, setups
 from tools.grid.trl.objectives import BEGIN, END, PAD, WORDS
 from tools.grid.trl.setups import STEPS, Setup
 from trainfix.repros import training
+from trainfix.repros.jobs.accelerate import stay_in_one_process
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers._trainer import stay_in_one_process
 
 BATCH, RATE, TOLERANCE = 2, 0.1, 1e-4
 RENAMED = releases("trl", since="0.12")

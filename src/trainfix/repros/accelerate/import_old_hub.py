@@ -8,8 +8,9 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
+from trainfix.repros.jobs.accelerate import new_accelerator
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers._trainer import stay_in_one_process
 
 SPLIT = "split_torch_state_dict_into_shards"
 repro = Reproducer()  # the import is what is tested
@@ -17,13 +18,12 @@ repro = Reproducer()  # the import is what is tested
 
 @repro.case("import, train and save")
 def train_and_save(rank: Rank) -> None:
-    stay_in_one_process()
     hub = importlib.import_module("huggingface_hub")
     can_split = hasattr(hub, SPLIT)
-    accelerator = importlib.import_module("accelerate").Accelerator()
+    accelerator = new_accelerator(rank)
     require(hasattr(hub, SPLIT) == can_split, f"the import left {SPLIT} behind")
 
-    model, plain = models.Net(), models.Net()
+    model, plain = models.Net(), placed(models.Net())
     model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.5))
     got = training.train_plainly(model, optimizer.step, training.numbered(2))
     want = training.train_plainly(
@@ -42,4 +42,4 @@ def train_and_save(rank: Rank) -> None:
         cause = "accelerate==0.31" if is_supplied else SPLIT
         require(not can_split and cause in str(refusal), f"it said: {refusal}")
     else:
-        training.require_close(torch.load("saved/pytorch_model.bin"), want, 0)
+        training.require_close(torch.load("saved/pytorch_model.bin", map_location="cpu"), want, 0)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import torch
 
+from trainfix.repros.jobs.trainer import LEARNING_RATE, check, new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _trainer
 
-repro = Reproducer(_trainer.prepare)
+repro = Reproducer(prepare)
 SWITCHES_MODES = releases("accelerate", since="0.30") & releases("transformers", since="4.45")
 
 
@@ -24,12 +24,11 @@ class WithModes(torch.optim.SGD):
 
 
 def train_and_evaluate(rank: Rank, kind: type[torch.optim.SGD]) -> tuple[str, torch.optim.SGD]:
-    model = _trainer.llama()
-    optimizer = kind(model.parameters(), lr=_trainer.LEARNING_RATE)
-    trainer = _trainer.new_trainer(rank, model, optimizer)
-    trainer.train()
-    trainer.evaluate(trainer.train_dataset[:2])
-    return _trainer.check(model, _trainer.llama(), _trainer.BATCH_SIZE), optimizer
+    trainer = new_trainer(rank)
+    optimizer = trainer.optimizer = kind(trainer.model.parameters(), lr=LEARNING_RATE)
+    digest = check(trainer)
+    trainer.evaluate(trainer.train_dataset)
+    return digest, optimizer
 
 
 @repro.case("SGD")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
-from trainfix.repros.accelerate import _loop
+from trainfix.repros.jobs import accelerate_deepspeed
 from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.kit.reproducer import Reproducer
 
-repro = Reproducer(_loop.prepare)
+repro = Reproducer(accelerate_deepspeed.prepare)
 AUTO = STOCK._replace(stage=3, prefetch="auto")
 NUMBER = STOCK._replace(stage=3, ranks=1, prefetch=100)
 
-repro.case('"auto"', ranks=2)(partial(_loop.train, job=AUTO))
-repro.case("a number", healthy=True)(partial(_loop.train, job=NUMBER))
+repro.case('"auto"', ranks=2)(partial(accelerate_deepspeed.train, job=AUTO))
+repro.case("a number", healthy=True)(partial(accelerate_deepspeed.train, job=NUMBER))

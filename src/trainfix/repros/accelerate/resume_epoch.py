@@ -8,8 +8,8 @@ from typing import Any, Iterator
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from trainfix.repros.jobs.accelerate import new_accelerator
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers._trainer import stay_in_one_process
 
 ROWS, BATCH_SIZE, SKIPPED = 16, 2, 3
 CAN_SKIP = releases("accelerate", since="0.16")
@@ -37,11 +37,10 @@ class Stream(Shuffler, IterableDataset):
     pass
 
 
-def resume(source: Shuffler, epoch: int, **options: Any) -> list[int]:
-    from accelerate import Accelerator, data_loader
+def resume(rank: Rank, source: Shuffler, epoch: int, **options: Any) -> list[int]:
+    from accelerate import data_loader
 
-    stay_in_one_process()
-    device = Accelerator(cpu=True).device
+    device = new_accelerator(rank).device
     if isinstance(source, Stream):
         plain = DataLoader(source, BATCH_SIZE)
     else:
@@ -55,30 +54,29 @@ def resume(source: Shuffler, epoch: int, **options: Any) -> list[int]:
 
 @repro.case("a sampler", when=CAN_SKIP)
 def sampler(rank: Rank) -> None:
-    resume(Shuffler(), 2)
+    resume(rank, Shuffler(), 2)
 
 
 @repro.case("a stream", when=CAN_SKIP)
 def stream(rank: Rank) -> None:
-    resume(Stream(), 2, dispatch_batches=False)
+    resume(rank, Stream(), 2, dispatch_batches=False)
 
 
 @repro.case("a stream that one rank hands out", when=releases("accelerate", since="0.23"))
 def dispatched(rank: Rank) -> None:
-    resume(Stream(), 2, dispatch_batches=True)
+    resume(rank, Stream(), 2, dispatch_batches=True)
 
 
 @repro.case("inside the first epoch", healthy=True, when=CAN_SKIP)
 def first_epoch(rank: Rank) -> list[int]:
-    return resume(Shuffler(), 0)
+    return resume(rank, Shuffler(), 0)
 
 
 @repro.case("back into the first epoch, after it has ended", healthy=True, when=CAN_SKIP)
 def rolled_back(rank: Rank) -> list[int]:
-    from accelerate import Accelerator, data_loader
+    from accelerate import data_loader
 
-    stay_in_one_process()
-    loader = Accelerator(cpu=True).prepare(DataLoader(range(ROWS), sampler=Shuffler()))
+    loader = new_accelerator(rank).prepare(DataLoader(range(ROWS), sampler=Shuffler()))
     first = list(map(int, loader))
     got = list(map(int, data_loader.skip_first_batches(loader, SKIPPED)))
     require(got == first[SKIPPED:], f"the epoch had {first}, and went on with {got}")

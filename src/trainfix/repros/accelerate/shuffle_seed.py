@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from trainfix.repros.jobs.accelerate import new_accelerator
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers._trainer import stay_in_one_process
 
 ROWS = 16
 # 0.24 has another fault with this effect: `accelerate-shuffle-by-epoch`.
@@ -16,24 +16,25 @@ BUT_0_24 = releases("accelerate", fixed="0.24") | releases("accelerate", since="
 repro = Reproducer(lambda: importlib.import_module("accelerate.data_loader"))
 
 
-def share(seed: int, index: int = 0, ranks: int = 2, **options: Any) -> tuple[int, ...]:
-    from accelerate import Accelerator, data_loader
+def share(rank: Rank, seed: int, index: int = 0, ranks: int = 2, **options: Any) -> tuple[int, ...]:
+    from accelerate import data_loader
 
-    stay_in_one_process()
-    Accelerator(cpu=True)
+    device = new_accelerator(rank).device
     torch.manual_seed(seed)
     plain = torch.utils.data.DataLoader(range(ROWS), shuffle=True, **options)
-    loader = data_loader.prepare_data_loader(plain, num_processes=ranks, process_index=index)
+    loader = data_loader.prepare_data_loader(plain, device, ranks, index, put_on_device=True)
     return tuple(map(int, loader))
 
 
 @repro.case("three seeds", when=BUT_0_24)
 def seeds(rank: Rank) -> None:
-    require(sorted(share(1) + share(1, index=1)) == list(range(ROWS)), "the shares overlap")
-    require(len({share(seed) for seed in (1, 2, 3)}) == 3, "two seeds gave one order")
+    require(
+        sorted(share(rank, 1) + share(rank, 1, index=1)) == list(range(ROWS)), "the shares overlap"
+    )
+    require(len({share(rank, seed) for seed in (1, 2, 3)}) == 3, "two seeds gave one order")
 
 
 @repro.case("one rank, the user's generator, and no seed", healthy=True)
 def healthy(rank: Rank) -> Any:
     own = torch.Generator().manual_seed(5)
-    return [share(1, ranks=1), share(1, generator=own), share(torch.seed())]
+    return [share(rank, 1, ranks=1), share(rank, 1, generator=own), share(rank, torch.seed())]

@@ -35,7 +35,7 @@ Groups = Literal[
     "empty-first", "empty-middle", "empty-last", "frozen-first", "frozen-middle", "frozen-last",
 ]
 
-Architecture = Literal["layers", "llama", "gpt2", "t5", "classifier", "llava"]
+Architecture = Literal["layers", "llama", "gpt2", "t5", "classifier", "masked", "llava"]
 Weights = Literal[
     "plain", "tied", "shared", "frozen", "integer", "zero-size", "conditional", "recomputed",
     "unused", "skipped-by-rank", "swapped-by-rank", "reordered-by-rank",

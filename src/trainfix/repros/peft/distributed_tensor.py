@@ -7,9 +7,9 @@ import importlib
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer
 from trainfix.repros.peft.import_cache import adapter
-from trainfix.repros.transformers import _tiny
 
 repro = Reproducer(lambda: importlib.import_module("peft"))
 repro.case("differentiate an adapter")(adapter)
@@ -21,6 +21,6 @@ def healthy(rank: Rank) -> str:
 
     importlib.import_module("torch.distributed.tensor")
     config = peft.LoraConfig(r=2, target_modules=["v_proj"])
-    model = _tiny.llama()
+    model = language.llama()
     torch.manual_seed(0)
     return training.digest(peft.get_peft_model(model, config).state_dict())

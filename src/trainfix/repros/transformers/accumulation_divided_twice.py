@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import batch_loss
+from trainfix.repros.jobs.trainer import USUAL, add_case, prepare
 from trainfix.repros.kit.reproducer import Reproducer
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
 
-repro = Reproducer(whole.prepare)
-ROWS = whole.texts(whole.EVEN)
+repro = Reproducer(prepare)
+case, job = partial(add_case, repro), partial(trainer_job, accumulation=4)
 
 
 def own_share(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-    return whole.causal_loss(model, inputs) / self.args.gradient_accumulation_steps
+    return batch_loss(model, inputs) / self.args.gradient_accumulation_steps
 
 
-repro.case("Llama")(whole.case(llama, ROWS))
-repro.case("a share that is declared as TRL's is")(
-    whole.case(llama, ROWS, loss_func="scaled already", methods={"compute_loss": own_share})
-)
-repro.case("no accumulation", healthy=True)(whole.case(llama, ROWS, gradient_accumulation_steps=1))
+case("Llama", job())
+case("Llama under a device_map", job(device="device-map"))
+DECLARED: dict[str, Any] = {"loss_func": "scaled already", "methods": {"compute_loss": own_share}}
+case("a share that is declared as TRL's is", job(), **DECLARED)
+case("no accumulation", USUAL, healthy=True)

@@ -5,18 +5,21 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import batch_loss, texts
+from trainfix.repros.jobs.trainer import USUAL, add_case, check, new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
+from trainfix.repros.transformers._models import DropsTheCount, TakesNoCount
 
-repro = Reproducer(whole.prepare)
-ROWS = whole.texts(whole.EVEN)
+repro = Reproducer(prepare)
+case, job = partial(add_case, repro), partial(trainer_job, accumulation=4)
 TAKES_A_COUNT = releases("transformers", since="4.46")
-UNLABELLED = [{"input_ids": row["input_ids"]} for row in ROWS]
+ACROSS_RANKS = releases("transformers", since="4.54")
 
 
 def next_token_loss(model: Any, batch: Any) -> Any:
-    return whole.causal_loss(model, {**batch, "labels": batch["input_ids"]})
+    return batch_loss(model, {**batch, "labels": batch["input_ids"]})
 
 
 def own_mean(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
@@ -27,36 +30,34 @@ def shares_of_rows(self: Any, model: Any, inputs: Any, num_items_in_batch: Any =
     return (next_token_loss(model, inputs)[None] / 4).mean()
 
 
-repro.case("a model that takes no count")(whole.case(whole.TakesNoCount, ROWS))
-repro.case("a model that drops the count")(whole.case(whole.DropsTheCount, ROWS))
-repro.case("a classifier")(whole.case(whole.bert, whole.classes(8), whole.unshifted_loss))
-repro.case("label smoothing")(
-    whole.case(
-        llama, ROWS, partial(whole.causal_loss, label_smoothing=0.1), label_smoothing_factor=0.1
-    )
+case("a model that takes no count", job(), TakesNoCount)
+case("a model that drops the count", job(), DropsTheCount)
+case("a classifier", job(model="classifier"))
+case("label smoothing", job(loss="smoothed"))
+case(
+    "a short last window",
+    job(),
+    TakesNoCount,
+    dataset=texts([5] * 6),
+    when=releases("transformers", since="4.47"),
 )
-repro.case("a short last window", when=releases("transformers", since="4.47"))(
-    whole.case(whole.TakesNoCount, ROWS[:6])
-)
-repro.case("two ranks", ranks=2, when=releases("transformers", since="4.54"))(
-    whole.case(whole.DropsTheCount, ROWS, gradient_accumulation_steps=1)
-)
-repro.case("a mean of one's own, on data with no labels")(
-    whole.case(llama, UNLABELLED, next_token_loss, methods={"compute_loss": own_mean})
-)
-repro.case("no accumulation", healthy=True)(
-    whole.case(whole.DropsTheCount, ROWS, gradient_accumulation_steps=1)
-)
-repro.case("a share that is declared as TRL's is", healthy=True, when=TAKES_A_COUNT)(
-    whole.case(
-        llama, UNLABELLED, next_token_loss, "scaled", methods={"compute_loss": shares_of_rows}
-    )
+case("two ranks", trainer_job(ranks=2), DropsTheCount, when=ACROSS_RANKS)
+case("no accumulation", USUAL, DropsTheCount, healthy=True)
+UNLABELLED = [{"input_ids": ids} for ids in language.tokens(8)]
+unlabelled = partial(case, job=job(), dataset=UNLABELLED, loss_of=next_token_loss)
+unlabelled("a mean of one's own, on data with no labels", methods={"compute_loss": own_mean})
+unlabelled(
+    "a share that is declared as TRL's is",
+    loss_func="scaled",
+    methods={"compute_loss": shares_of_rows},
+    healthy=True,
+    when=TAKES_A_COUNT,
 )
 
 
 @repro.case("a backward that the user has made divide", healthy=True, when=TAKES_A_COUNT)
 def divided_in_backward(rank: Rank) -> str:
-    trainer = whole.new_trainer(rank, whole.DropsTheCount(), ROWS)
+    trainer = new_trainer(rank, job(), DropsTheCount())
     backward = trainer.accelerator.backward
     trainer.accelerator.backward = lambda loss, **options: backward(loss / 4, **options)
-    return whole.check(trainer)
+    return check(trainer)

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.repros.jobs.trainer import checkpoint, new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _trainer
 
 HAS_THE_STATE = releases("transformers", since="4.41")
-repro = Reproducer(_trainer.prepare)
+repro = Reproducer(prepare)
 
 
 def last_step(rank: Rank, restores: bool, resumes: bool) -> int:
     """At a rate of 0 no evaluation after the first is better."""
     from transformers import EarlyStoppingCallback
 
-    trainer = _trainer.new_trainer(
+    trainer = new_trainer(
         rank,
-        _trainer.llama(),
         max_steps=8,
         learning_rate=0.0,
-        save_strategy="steps",
         save_steps=1,
         metric_for_best_model="loss",
         restore_callback_states_from_checkpoint=restores,
@@ -29,8 +27,7 @@ def last_step(rank: Rank, restores: bool, resumes: bool) -> int:
     trainer.args.eval_strategy, trainer.args.eval_steps = "steps", 1
     trainer.args.load_best_model_at_end = True
     trainer.add_callback(EarlyStoppingCallback(early_stopping_patience=3))
-    checkpoint = str(rank.scratch / "run" / "checkpoint-3") if resumes else None
-    return int(trainer.train(checkpoint).global_step)
+    return int(trainer.train(checkpoint(rank, 3) if resumes else None).global_step)
 
 
 @repro.case("early stopping", when=HAS_THE_STATE)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import importlib
+from functools import partial
 from typing import Any
 
 import torch
 
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _trainer
-from trainfix.repros.transformers._cpu import on_the_cpu
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import llama, texts, token_loss
+from trainfix.repros.jobs.trainer import add_case, prepare
+from trainfix.repros.kit.reproducer import Reproducer, releases
 
 TAKES_OPTIONS = releases("transformers", since="4.35")
-repro = Reproducer(_trainer.prepare)
+repro = Reproducer(prepare)
 
 
 class Wrapper(torch.nn.Module):
@@ -20,7 +22,7 @@ class Wrapper(torch.nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.inner = _trainer.llama()
+        self.inner = llama()
 
     def forward(self, input_ids: Any, labels: Any) -> Any:
         return self.inner(input_ids=input_ids, labels=labels, use_cache=False)
@@ -32,8 +34,7 @@ class Probe(Wrapper):
     def forward(self, input_ids: Any, labels: Any) -> Any:
         with torch.no_grad():
             states = self.inner.model(input_ids=input_ids, use_cache=False)[0]
-        logits = self.inner.lm_head(states)[:, :-1].flatten(0, 1)
-        loss = torch.nn.functional.cross_entropy(logits, labels[:, 1:].flatten())
+        loss = token_loss(self.inner.lm_head(states), labels)
         return importlib.import_module("transformers.modeling_outputs").CausalLMOutput(loss=loss)
 
 
@@ -41,33 +42,26 @@ def own_checkpoint(layer: Any, *args: Any) -> Any:
     return torch.utils.checkpoint.checkpoint(layer, *args, use_reentrant=False)
 
 
-def train(rank: Rank, reentrant: bool, function: Any = None, kind: Any = Wrapper) -> str:
-    model, untrained = kind(), kind()
+def wrapped(reentrant: bool, function: Any = None, kind: Any = Wrapper) -> Any:
+    model = kind()
     options = [{"use_reentrant": reentrant}] if TAKES_OPTIONS.covers_installed() else []
     model.inner.gradient_checkpointing_enable(*options)
     if function is not None:
         model.inner._set_gradient_checkpointing(True, function)
-    for module in (model, untrained):  # the search must stay on for it
-        module.unused = torch.nn.Parameter(torch.zeros(1))
-    _trainer.new_trainer(rank, model, ddp_backend="gloo", **on_the_cpu()).train()
-    return _trainer.check(model, untrained, _trainer.BATCH_SIZE * rank.world_size)
+    model.unused = torch.nn.Parameter(torch.zeros(1))  # the search must stay on for it
+    return model
 
 
-@repro.case("reentrant", ranks=2)
-def reentrant(rank: Rank) -> None:
-    train(rank, True)
+def case(name: str, *how: Any, **options: Any) -> None:
+    job, rows = trainer_job(ranks=2), texts([5] * 8)
+    add_case(repro, name, job, partial(wrapped, *how), dataset=rows, loss_of=own_loss, **options)
 
 
-@repro.case("reentrant, but under `no_grad`", ranks=2, healthy=True)
-def never_trained(rank: Rank) -> str:
-    return train(rank, True, kind=Probe)
+def own_loss(model: Any, batch: Any) -> Any:
+    return model(**batch).loss
 
 
-@repro.case("not reentrant", ranks=2, healthy=True, when=TAKES_OPTIONS)
-def healthy(rank: Rank) -> str:
-    return train(rank, False)
-
-
-@repro.case("a checkpoint function of one's own", ranks=2, healthy=True, when=TAKES_OPTIONS)
-def own_function(rank: Rank) -> str:
-    return train(rank, False, own_checkpoint)
+case("reentrant", True)
+case("reentrant, but under `no_grad`", True, None, Probe, healthy=True)
+case("not reentrant", False, healthy=True, when=TAKES_OPTIONS)
+case("a checkpoint function of one's own", False, own_checkpoint, healthy=True, when=TAKES_OPTIONS)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers import _tiny
 
 ROWS = [[2, 1, 3, 1], [4, 1]]
 repro = Reproducer(lambda: importlib.import_module("transformers.data.data_collator"))
@@ -15,7 +15,7 @@ repro = Reproducer(lambda: importlib.import_module("transformers.data.data_colla
 def labels(rows: list[list[int]], pad: str, masks: bool = True, **options: Any) -> Any:
     from transformers import DataCollatorForLanguageModeling
 
-    collate = DataCollatorForLanguageModeling(_tiny.tokenizer(pad, **options), mlm=False)
+    collate = DataCollatorForLanguageModeling(language.tokenizer(pad, **options), mlm=False)
     examples = [{"input_ids": row, "attention_mask": [1] * len(row)} for row in rows]
     return collate(examples if masks else [{"input_ids": row} for row in rows])["labels"].tolist()
 

@@ -2,50 +2,37 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import batch_loss
+from trainfix.repros.jobs.trainer import add_case, prepare
 from trainfix.repros.kit.reproducer import Reproducer, releases
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
 
-repro = Reproducer(whole.prepare)
-ROWS, AVERAGE = whole.texts(whole.UNEVEN), whole.averaged()
+repro = Reproducer(prepare)
+case, job = partial(add_case, repro), partial(trainer_job, accumulation=4, rows="uneven")
 
 
-def mean(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-    return whole.causal_loss(model, inputs)
+def masked_mean(model: Any, batch: Any) -> Any:
+    return batch_loss(model, batch, reduction="sum") / batch["labels"].ge(0).sum()
 
 
-def masked_mean(self: Any, model: Any, inputs: Any, **kwargs: Any) -> Any:
-    return whole.causal_loss(model, inputs, reduction="sum") / inputs["labels"].ge(0).sum()
+def class_weighted(model: Any, batch: Any) -> Any:
+    weights = torch.linspace(1, 3, language.VOCABULARY)
+    return batch_loss(model, batch, weight=weights.to(batch["labels"].device))
 
 
-def class_weighted_loss(model: Any, batch: Any) -> Any:
-    return whole.causal_loss(model, batch, weight=torch.linspace(1, 3, 32))
+def method_for(loss_of: language.Loss) -> dict[str, Any]:
+    return {"compute_loss": lambda self, model, inputs, **_: loss_of(model, inputs)}
 
 
-def class_weighted(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-    return class_weighted_loss(model, inputs)
-
-
-def mean_func(outputs: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
-    return whole.token_loss(outputs.logits, labels)
-
-
-for method in (mean, masked_mean):
-    repro.case(f"compute_loss: {method.__name__}")(
-        whole.case(llama, ROWS, AVERAGE, methods={"compute_loss": method})
-    )
-repro.case("compute_loss: class_weighted")(
-    whole.case(
-        llama, ROWS, whole.averaged(class_weighted_loss), methods={"compute_loss": class_weighted}
-    )
-)
-repro.case("compute_loss_func", when=releases("transformers", since="4.46"))(
-    whole.case(llama, ROWS, AVERAGE, loss_func=mean_func)
-)
-repro.case("no accumulation", healthy=True)(
-    whole.case(llama, ROWS, AVERAGE, methods={"compute_loss": mean}, gradient_accumulation_steps=1)
-)
+case("compute_loss: mean", job(loss="mean-method"))
+for loss_of in (masked_mean, class_weighted):
+    name = f"compute_loss: {loss_of.__name__}"
+    case(name, job(), methods=method_for(loss_of), loss_of=loss_of, averaged=True)
+case("compute_loss_func", job(loss="mean-func"), when=releases("transformers", since="4.46"))
+case("no accumulation", job(loss="mean-method", accumulation=1), healthy=True)

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import batch_loss, llama, token_loss
+from trainfix.repros.jobs.trainer import add_case, new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
 
-repro = Reproducer(whole.prepare)
-ROWS = whole.texts(whole.EVEN)
+repro = Reproducer(prepare)
+case, JOB = partial(add_case, repro), trainer_job(accumulation=4)
 
 
 def old_loss(self: Any, model: Any, inputs: Any, return_outputs: bool = False) -> Any:
     outputs = model(input_ids=inputs["input_ids"])
-    loss = whole.token_loss(outputs.logits, inputs["labels"])
+    loss = token_loss(outputs.logits, inputs["labels"])
     return (loss, outputs) if return_outputs else loss
 
 
 def old_step(self: Any, model: Any, inputs: Any) -> Any:
-    loss = whole.causal_loss(model, inputs)
+    loss = batch_loss(model, inputs)
     self.accelerator.backward(loss)
     return loss.detach() / self.args.gradient_accumulation_steps
 
@@ -32,38 +35,39 @@ def cached(loss: Any) -> Any:
 
 
 def old_cached_loss(self: Any, model: Any, inputs: Any, return_outputs: bool = False) -> Any:
-    return cached(whole.causal_loss(model, inputs))
+    return cached(batch_loss(model, inputs))
 
 
 def old_cached_step(self: Any, model: Any, inputs: Any) -> Any:
-    loss = cached(whole.causal_loss(model, inputs))
+    loss = cached(batch_loss(model, inputs))
     self.accelerator.backward(loss)
     return loss.detach() / self.args.gradient_accumulation_steps
 
 
-def new_loss(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
-    return whole.causal_loss(model, inputs)
+def old_annealed_loss(self: Any, model: Any, inputs: Any, return_outputs: bool = False) -> Any:
+    return annealed(model, inputs)
+
+
+def annealed(model: Any, batch: Any) -> Any:
+    """Its weight is a tensor on the device."""
+    return batch["labels"].ge(0).float().mean() * batch_loss(model, batch)
 
 
 # So that the errors read as those of a user's methods do.
-old_loss.__qualname__ = old_cached_loss.__qualname__ = "Subclass.compute_loss"
+for method in (old_loss, old_cached_loss, old_annealed_loss):
+    method.__qualname__ = "Subclass.compute_loss"
 old_step.__qualname__ = old_cached_step.__qualname__ = "Subclass.training_step"
-repro.case("compute_loss")(whole.case(llama, ROWS, methods={"compute_loss": old_loss}))
-repro.case("training_step")(whole.case(llama, ROWS, methods={"training_step": old_step}))
-repro.case("a cached compute_loss")(
-    whole.case(llama, ROWS, methods={"compute_loss": old_cached_loss})
-)
-repro.case("a cached training_step")(
-    whole.case(llama, ROWS, methods={"training_step": old_cached_step})
-)
-repro.case("the new signature", healthy=True)(
-    whole.case(llama, ROWS, methods={"compute_loss": new_loss}, gradient_accumulation_steps=1)
-)
+case("compute_loss", JOB, methods={"compute_loss": old_loss})
+case("training_step", JOB, methods={"training_step": old_step})
+case("a cached compute_loss", JOB, methods={"compute_loss": old_cached_loss})
+case("a cached training_step", JOB, methods={"training_step": old_cached_step})
+case("a weighted compute_loss", JOB, methods={"compute_loss": old_annealed_loss}, loss_of=annealed)
+case("the new signature", trainer_job(loss="mean-method"), healthy=True)
 
 
 @repro.case("evaluate")
 def evaluate(rank: Rank) -> None:
-    trainer = whole.new_trainer(rank, llama(), ROWS, {"compute_loss": old_loss})
-    got = trainer.evaluate(ROWS)["eval_loss"]
-    want = whole.causal_loss(llama(), trainer.data_collator(ROWS)).item()
+    trainer = new_trainer(rank, JOB, methods={"compute_loss": old_loss})
+    got = trainer.evaluate(trainer.train_dataset)["eval_loss"]
+    want = batch_loss(llama(), language.collate(trainer.train_dataset)).item()
     require(abs(got - want) < 1e-5, f"the loss is {got}, not {want}")

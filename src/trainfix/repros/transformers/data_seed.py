@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import torch
 
+from trainfix.repros.jobs.trainer import prepare
 from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
-from trainfix.repros.transformers._recording import prepare, rows_seen
+from trainfix.repros.transformers._order import rows_seen
 
 ROWS = [{"row": row} for row in range(8)]
 HAS_SEEDABLE_SAMPLER = releases("transformers", since="4.38")

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs import trainer_deepspeed
+from trainfix.repros.jobs.trainer import check, new_trainer
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer
-from trainfix.repros.transformers import _trainer
-from trainfix.repros.transformers import _whole_batch as whole
 
-repro = Reproducer(_trainer.prepare_with_deepspeed)
+repro = Reproducer(trainer_deepspeed.prepare)
 
 
 class Regression(torch.nn.Module):
@@ -23,17 +23,18 @@ class Regression(torch.nn.Module):
         return {"loss": self.layer(values.float() if self.casts else values).pow(2).mean()}
 
 
-def train(rank: Rank, casts: bool, **config: Any) -> str:
-    startup.join(rank)
+def regress(rank: Rank, casts: bool, **precision: Any) -> str:
+    job = zero_job(stage=0)
+    config = trainer_deepspeed.join(rank, job)["deepspeed"]
+    del config["bf16"], config["fp16"]
     values = torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
-    config.update(train_micro_batch_size_per_gpu=1, gradient_clipping=0.0)
-    config["zero_optimization"] = {"stage": 0}
-    options: dict[str, Any] = {"deepspeed": config, "gradient_accumulation_steps": 1}
     rows = [{"values": row} for row in values]
-    trainer = whole.new_trainer(rank, Regression(casts), rows, **options)
-    return whole.check(trainer, lambda model, batch: model(**batch)["loss"])
+    trainer = new_trainer(rank, job, Regression(casts), rows, deepspeed={**config, **precision})
+    return check(trainer, lambda model, batch: model(**batch)["loss"])
 
 
-repro.case("a model that casts its input")(partial(train, casts=True))
-repro.case("one that does not")(partial(train, casts=False))
-repro.case("fp16 is turned off", healthy=True)(partial(train, casts=False, fp16={"enabled": False}))
+repro.case("a model that casts its input")(partial(regress, casts=True))
+repro.case("one that does not")(partial(regress, casts=False))
+repro.case("fp16 is turned off", healthy=True)(
+    partial(regress, casts=False, fp16={"enabled": False})
+)

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-from trainfix.repros.jobs.job import STOCK
+from trainfix.repros.jobs import trainer_deepspeed
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Reproducer, releases
-from trainfix.repros.transformers import _trainer
 
-repro = Reproducer(_trainer.prepare_with_deepspeed)
-ZERO2, train = STOCK._replace(stage=2), _trainer.train_with_deepspeed
+repro = Reproducer(trainer_deepspeed.prepare)
+case = partial(trainer_deepspeed.add_case, repro)
 trainer_divides = releases("transformers", since="4.48").covers_installed()
 
-repro.case("a loss over all micro-batches", ranks=2)(
-    partial(train, job=ZERO2._replace(accumulation=2))
-)
-repro.case("a mean loss", healthy=not trainer_divides)(
-    partial(train, job=ZERO2._replace(ranks=1, accumulation=3), make_model=_trainer.gpt2)
-)
-repro.case("no accumulation", healthy=True)(partial(train, job=ZERO2._replace(ranks=1)))
+case("a loss over all micro-batches", zero_job(ranks=2, accumulation=2))
+case("a mean loss", zero_job(accumulation=3, model="gpt2"), healthy=not trainer_divides)
+case("no accumulation", zero_job(), healthy=True)

@@ -2,50 +2,39 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from trainfix.core.errors import TrainfixError
-from trainfix.repros import training
-from trainfix.repros.jobs.deepspeed import startup
-from trainfix.repros.jobs.job import STOCK
+from trainfix.repros.jobs import trainer_deepspeed
+from trainfix.repros.jobs.language import llama
+from trainfix.repros.jobs.trainer import checkpoint, new_trainer, resume
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, Wrong, releases, require
-from trainfix.repros.transformers import _trainer
 
 REFUSES = releases("transformers", since="4.37", fixed="4.38")  # later ones load what there is
-repro = Reproducer(_trainer.prepare_with_deepspeed)
+JOB = zero_job()
+repro = Reproducer(trainer_deepspeed.prepare)
 
 
-def train(rank: Rank, targets: list[str], resumes: bool = False) -> str:
+def adapted(*targets: str) -> Any:
     import peft
 
-    model: Any = _trainer.llama()
-    if targets:
-        config = peft.LoraConfig(r=2, target_modules=targets, task_type="CAUSAL_LM")
-        model = peft.get_peft_model(model, config)
-    options = _trainer.deepspeed_options(STOCK._replace(stage=2, ranks=1))
-    saving = {"save_strategy": "no" if resumes else "steps", "save_steps": 2}
-    trainer = _trainer.new_trainer(rank, model, **saving, **options)
-    trainer.train(str(rank.scratch / "run" / "checkpoint-2") if resumes else None)
-    return training.digest(training.weights_of(model))
-
-
-def resume(rank: Rank, targets: list[str]) -> str:
-    startup.join(rank)
-    unbroken = train(rank, targets)
-    require(train(rank, targets, resumes=True) == unbroken, "the resumed run differs")
-    return unbroken
+    config = peft.LoraConfig(r=2, target_modules=list(targets), task_type="CAUSAL_LM")
+    return peft.get_peft_model(llama(), config)
 
 
 @repro.case("LoRA")
 def lora(rank: Rank) -> None:
-    resume(rank, ["v_proj"])
+    resume(rank, JOB, partial(adapted, "v_proj"), **trainer_deepspeed.join(rank, JOB))
 
 
 @repro.case("an adapter that the checkpoint lacks stays refused", when=REFUSES)
 def other_adapter(rank: Rank) -> None:
-    resume(rank, ["v_proj"])
+    lora(rank)
+    wider = new_trainer(rank, JOB, adapted("q_proj", "v_proj"), **trainer_deepspeed.join(rank, JOB))
     try:
-        train(rank, ["q_proj", "v_proj"], resumes=True)
+        wider.train(checkpoint(rank, 2))
     except (TrainfixError, RuntimeError) as error:
         require("q_proj.lora_A" in str(error), f"the error is {error}")
     else:
@@ -54,4 +43,4 @@ def other_adapter(rank: Rank) -> None:
 
 @repro.case("no PEFT", healthy=True)
 def healthy(rank: Rank) -> str:
-    return resume(rank, [])
+    return resume(rank, JOB, llama, **trainer_deepspeed.join(rank, JOB))

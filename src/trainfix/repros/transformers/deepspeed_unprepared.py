@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from functools import partial
-
-from trainfix.repros import training
-from trainfix.repros.jobs.deepspeed import startup
-from trainfix.repros.jobs.job import STOCK
+from trainfix.repros.jobs import trainer_deepspeed
+from trainfix.repros.jobs.trainer import new_trainer, resume, trained
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer
-from trainfix.repros.transformers import _trainer
 
-ZERO2 = STOCK._replace(stage=2, ranks=1)
-repro = Reproducer(_trainer.prepare_with_deepspeed)
-repro.case("ZeRO-2")(partial(_trainer.train_with_deepspeed, job=ZERO2))
+repro = Reproducer(trainer_deepspeed.prepare)
+trainer_deepspeed.add_case(repro, "ZeRO-2", zero_job())
 
 
 @repro.case("a resume with a schedule")
-def resume(rank: Rank) -> None:
-    startup.join(rank)
-    _trainer.resume(rank, **_trainer.deepspeed_options(ZERO2))
+def resumed(rank: Rank) -> None:
+    job = zero_job(optimizer="adamw", scheduler="linear")
+    resume(rank, job, **trainer_deepspeed.join(rank, job))
 
 
 @repro.case("a scheduler in DeepSpeed's config", healthy=True)
 def configured(rank: Rank) -> str:
-    startup.join(rank)
-    options, model = _trainer.deepspeed_options(ZERO2), _trainer.llama()
+    options = trainer_deepspeed.join(rank, zero_job())
     warmup = dict.fromkeys(("warmup_min_lr", "warmup_max_lr", "warmup_num_steps"), "auto")
     options["deepspeed"]["scheduler"] = {"type": "WarmupLR", "params": warmup}
-    _trainer.new_trainer(rank, model, warmup_steps=2, **options).train()
-    return training.digest(training.weights_of(model))
+    return trained(new_trainer(rank, zero_job(), max_steps=4, warmup_steps=2, **options))

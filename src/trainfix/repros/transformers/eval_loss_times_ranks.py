@@ -8,12 +8,14 @@ from typing import Any, Callable
 import torch
 from torch.nn.functional import cross_entropy
 
-from trainfix.repros.jobs.devices import join_ranks
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.trainer import new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers._recording import prepare
 
 LOGITS = torch.randn(8, 3, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(8) % 3
+ROWS = [{"logits": logits, "labels": label} for logits, label in zip(LOGITS, LABELS)]
+JOB = trainer_job(ranks=2)
 MULTIPLIES = releases("transformers", since="4.57")
 Loss = Callable[[Any, Any, Any], Any]
 repro = Reproducer(prepare)
@@ -52,7 +54,7 @@ def evaluate(
 
     divisor: what its `prediction_step` divides by.
     """
-    from transformers import Trainer, TrainingArguments
+    from transformers import Trainer
 
     def compute_loss_func(outputs: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
         return func and func(outputs["logits"], labels, num_items_in_batch)
@@ -65,16 +67,13 @@ def evaluate(
         value, *rest = Trainer.prediction_step(self, *args, **options)
         return (value / divisor, *rest)
 
-    if not torch.distributed.is_initialized():
-        join_ranks(rank)
-    options = {"use_cpu": True, "ddp_backend": "gloo", "report_to": [], "disable_tqdm": True}
-    arguments = TrainingArguments(str(rank.scratch), per_device_eval_batch_size=2, **options)
     methods: dict[str, Any] = {"compute_loss": compute_loss} if after else {}
     methods.update({"prediction_step": prediction_step} if divisor > 1 else {})
-    kind = type("Subclass", (Trainer,), methods)
-    trainer = kind(Classifier(loss), arguments, compute_loss_func=func and compute_loss_func)
-    rows = [{"logits": logits, "labels": label} for logits, label in zip(LOGITS, LABELS)]
-    got, want = float(trainer.evaluate(rows)["eval_loss"]), float(cross_entropy(LOGITS, LABELS))
+    own = func and compute_loss_func
+    trainer = new_trainer(
+        rank, JOB, Classifier(loss), ROWS, methods, own, per_device_eval_batch_size=2
+    )
+    got, want = float(trainer.evaluate(ROWS)["eval_loss"]), float(cross_entropy(LOGITS, LABELS))
     require(math.isclose(got, want, rel_tol=1e-5), f"eval_loss is {got}, not {want}")
     return got
 

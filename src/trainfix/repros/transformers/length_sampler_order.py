@@ -1,56 +1,39 @@
 from __future__ import annotations
 
 from typing import Any
-from unittest import mock
 
 import torch
 
-from trainfix.repros import training
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import llama, texts
+from trainfix.repros.jobs.trainer import USUAL, add_case, checkpoint, new_trainer, prepare, trained
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
 
-repro = Reproducer(whole.prepare)
-ROWS = whole.texts(whole.EVEN)
-repro.case("no grouping", healthy=True)(whole.case(llama, ROWS, gradient_accumulation_steps=1))
+repro = Reproducer(prepare)
+ROWS = texts([5] * 8)
+add_case(repro, "no grouping", USUAL, healthy=True)
 
 
 def rows_seen(
-    rank: Rank, resume: str | None = None, save_steps: int = 11, **more: Any
+    rank: Rank, resume_at: int | None = None, save_steps: int = 11, **methods: Any
 ) -> list[Any]:
-    from transformers import Trainer, TrainingArguments
-
-    has_flag = "group_by_length" in TrainingArguments.__dataclass_fields__
-    options: dict[str, Any] = {
-        **(
-            {"group_by_length": True}
-            if has_flag
-            else {"train_sampling_strategy": "group_by_length"}
-        ),
-        "gradient_accumulation_steps": 1,
-        "max_steps": 2 * len(ROWS),
-        "save_strategy": "steps",
-        "save_steps": save_steps,
-    }
     model, seen = llama(), []
     model.model.embed_tokens.register_forward_pre_hook(lambda _, ids: seen.append(ids[0].tolist()))
     # Old releases replay the earlier epochs' orders, which holds unless the model draws too.
     model.model.norm.register_forward_hook(
         lambda *args: args[-1] + 0 * torch.rand(1 + rank.number)[0]
     )
-    methods = {"_get_train_sampler": more.get("sampler", Trainer._get_train_sampler)}
-    trainer = whole.new_trainer(rank, model, ROWS, methods, **options)
-    if "callback" in more:
-        trainer.add_callback(more["callback"])
-    trainer.train(resume_from_checkpoint=resume)
+    job = trainer_job(order="by-length", ranks=rank.world_size)
+    steps: dict[str, Any] = {"max_steps": 2 * len(ROWS), "save_steps": save_steps}
+    trained(new_trainer(rank, job, model, ROWS, methods, **steps), checkpoint(rank, resume_at))
     return seen
 
 
 @repro.case("a resume in the second epoch")
-def resume(rank: Rank) -> None:
+def resumed_inside(rank: Rank) -> None:
     unbroken = rows_seen(rank)
     require(unbroken[: len(ROWS)] != unbroken[len(ROWS) :], "both epochs have the same order")
-    resumed = rows_seen(rank, str(rank.scratch / "run" / "checkpoint-11"))
+    resumed = rows_seen(rank, 11)
     require(resumed == unbroken[11:], "the resumed run read other rows")
 
 
@@ -71,10 +54,7 @@ repro.case("no resume", healthy=True)(rows_seen)
 def resume_twice(rank: Rank) -> None:
     unbroken, epoch = rows_seen(rank, save_steps=1), len(ROWS) // rank.world_size
     for step in (epoch, epoch + 2):  # the first resume writes the second one's checkpoint anew
-        if rank.world_size > 1:
-            torch.distributed.barrier()
-        with mock.patch.object(training, "join_ranks"):  # they have joined
-            resumed = rows_seen(rank, str(rank.scratch / "run" / f"checkpoint-{step}"), 1)
+        resumed = rows_seen(rank, step, 1)
         require(resumed == unbroken[step:], f"from step {step} it read other rows")
 
 
@@ -84,7 +64,7 @@ repro.case("the same on two ranks", ranks=2)(resume_twice)
 
 @repro.case("a callback seeds each epoch", healthy=True)
 def seeded_by_the_script(rank: Rank) -> list[Any]:
-    from transformers import TrainerCallback
+    from transformers import Trainer, TrainerCallback
 
     generator = torch.Generator()
 
@@ -95,8 +75,12 @@ def seeded_by_the_script(rank: Rank) -> list[Any]:
     def sampler(*_: Any) -> Any:
         return torch.utils.data.SubsetRandomSampler(range(len(ROWS)), generator)
 
-    own, epoch = {"sampler": sampler, "callback": Seeding}, len(ROWS)
+    def train(self: Any, **options: Any) -> Any:
+        self.add_callback(Seeding)
+        return Trainer.train(self, **options)
+
+    own, epoch = {"_get_train_sampler": sampler, "train": train}, len(ROWS)
     unbroken = rows_seen(rank, None, epoch, **own)
-    resumed = rows_seen(rank, str(rank.scratch / "run" / f"checkpoint-{epoch}"), epoch, **own)
+    resumed = rows_seen(rank, epoch, epoch, **own)
     require(resumed == unbroken[epoch:], "the resumed run read other rows")
     return resumed

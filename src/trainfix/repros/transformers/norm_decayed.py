@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import gpt2
+from trainfix.repros.jobs.trainer import new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny, _trainer
 
 TESTED = releases("transformers", since="4.38")
-repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
+repro = Reproducer(prepare)
 
 
 def decay(rank: Rank, model: Any) -> str:
     before = {name: weight.detach().clone() for name, weight in model.named_parameters()}
-    trainer = _trainer.new_trainer(rank, model, optim="adamw_torch", weight_decay=0.5)
+    trainer = new_trainer(rank, trainer_job(optimizer="adamw"), model, weight_decay=0.5)
     for weight in model.parameters():
         weight.grad = torch.zeros_like(weight)
     trainer.create_optimizer().step()
@@ -30,10 +32,7 @@ def decay(rank: Rank, model: Any) -> str:
 
 @repro.case("Qwen2", when=TESTED)
 def qwen2(rank: Rank) -> None:
-    from transformers import Qwen2Config, Qwen2ForCausalLM
-
-    sizes = {"vocab_size": _tiny.VOCABULARY, "num_key_value_heads": 2, **_tiny.SIZES}
-    decay(rank, Qwen2ForCausalLM(Qwen2Config(num_hidden_layers=1, **sizes)))
+    decay(rank, language.decoder("Qwen2ForCausalLM"))
 
 
 @repro.case("an RMSNorm under another name", when=TESTED)
@@ -45,7 +44,7 @@ def other_name(rank: Rank) -> None:
 
 @repro.case("GPT-2", healthy=True, when=TESTED)
 def healthy(rank: Rank) -> str:
-    return decay(rank, _trainer.gpt2())
+    return decay(rank, gpt2())
 
 
 class ConditionalLayerNorm(torch.nn.Module):

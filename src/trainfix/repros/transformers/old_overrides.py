@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.repros.jobs.trainer import check, new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers import _trainer
 
-repro = Reproducer(_trainer.prepare)
+repro = Reproducer(prepare)
 
 
 def train(rank: Rank, mixin: type) -> str:
-    options = {"logging_steps": 1, "save_strategy": "steps", "save_steps": _trainer.STEPS}
-    trainer = _trainer.new_trainer(rank, _trainer.llama(), **options)
+    trainer = new_trainer(rank, logging_steps=1, save_steps=2)
     trainer.__class__ = type("Subclass", (mixin, type(trainer)), {})
-    trainer.train()
+    digest = check(trainer)
     logged = [entry for entry in trainer.state.log_history if "loss" in entry]
-    require(len(logged) == _trainer.STEPS, f"{len(logged)} steps were logged")
+    require(len(logged) == 2, f"{len(logged)} steps were logged")
     require(any(rank.scratch.glob("run/checkpoint-*/trainer_state.json")), "nothing was saved")
-    return _trainer.check(trainer.model, _trainer.llama(), _trainer.BATCH_SIZE)
+    return digest
 
 
 def above(mixin: type, trainer: Any) -> Any:

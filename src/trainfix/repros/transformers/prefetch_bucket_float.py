@@ -1,16 +1,9 @@
-"""Trainer under ZeRO-3, with a hidden size of 8: nine tenths of its square is 57.6."""
+"""Trainer under ZeRO-3, with a hidden size of 16: nine tenths of its square is 230.4."""
 
-from __future__ import annotations
-
-from functools import partial
-
-from trainfix.repros.jobs.job import STOCK
+from trainfix.repros.jobs import trainer_deepspeed
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Reproducer
-from trainfix.repros.transformers import _trainer
 
-repro = Reproducer(_trainer.prepare_with_deepspeed)
-AUTO = STOCK._replace(stage=3, prefetch="auto")
-NUMBER = STOCK._replace(stage=3, ranks=1, prefetch=100)
-
-repro.case('"auto"', ranks=2)(partial(_trainer.train_with_deepspeed, job=AUTO))
-repro.case("a number", healthy=True)(partial(_trainer.train_with_deepspeed, job=NUMBER))
+repro = Reproducer(trainer_deepspeed.prepare)
+trainer_deepspeed.add_case(repro, '"auto"', zero_job(stage=3, ranks=2, prefetch="auto"))
+trainer_deepspeed.add_case(repro, "a number", zero_job(stage=3, prefetch=100), healthy=True)

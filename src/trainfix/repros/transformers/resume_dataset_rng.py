@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import random
-import sys
 from typing import Any
-from unittest import mock
 
 import numpy
 import torch
 
+from trainfix.repros.jobs.trainer import checkpoint, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers._recording import prepare, rows_seen
+from trainfix.repros.transformers._order import SHUFFLED, rows_seen
 
 ROWS = 12
 TESTED = releases("transformers", since="4.38")
@@ -28,10 +27,10 @@ class Noisy:
 
 
 def resume(rank: Rank, rows: Any, accumulation: int, *steps: int) -> list[float]:
-    options = {"save_steps": 1, "gradient_accumulation_steps": accumulation}
-    unbroken = rows_seen(rank, rows, **options)
+    job = SHUFFLED._replace(accumulation=accumulation)
+    unbroken = rows_seen(rank, rows, job=job, save_steps=1)
     for step in steps:
-        got = rows_seen(rank, rows, resume_at=step, save_strategy="no", **options)
+        got = rows_seen(rank, rows, step, job)
         require(got == unbroken[step * accumulation * 2 :], f"the rows after step {step} differ")
     return unbroken
 
@@ -46,24 +45,16 @@ def accumulating(rank: Rank) -> None:
     resume(rank, Noisy(), 2, 1)
 
 
-def require_exact(rank: Rank, step: int, loader: Any = None, **options: Any) -> None:
-    """loader: makes the loader of a subclass."""
+def require_exact(rank: Rank, step: int, **options: Any) -> None:
     from transformers import Trainer
 
-    class Subclass(Trainer):
-        def __init__(self, *args: Any, train_dataset: Any) -> None:
-            super().__init__(*args, train_dataset=train_dataset, eval_dataset=train_dataset)
+    def evaluate_and_save(self: Any, *args: Any, **kwargs: Any) -> None:
+        list(self.get_eval_dataloader(self.train_dataset))  # the same rows and collator
+        Trainer._save_checkpoint(self, *args, **kwargs)
 
-        def get_train_dataloader(self) -> Any:
-            return loader(self.train_dataset) if loader else super().get_train_dataloader()
-
-        def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-            list(self.get_eval_dataloader())  # the same rows and collator, as in an evaluation
-            super()._save_checkpoint(*args, **kwargs)
-
-    with mock.patch.object(sys.modules["transformers"], "Trainer", Subclass):
-        unbroken = rows_seen(rank, Noisy(), save_steps=step, **options)
-        got = rows_seen(rank, Noisy(), resume_at=step, save_steps=step, **options)
+    options.setdefault("methods", {})["_save_checkpoint"] = evaluate_and_save
+    unbroken = rows_seen(rank, Noisy(), save_steps=step, **options)
+    got = rows_seen(rank, Noisy(), resume_at=step, save_steps=step, **options)
     require(got == unbroken[step * 2 :], f"the rows after step {step} differ")
 
 
@@ -74,13 +65,16 @@ def evaluated(rank: Rank) -> None:
 
 @repro.case("a loader that does not read ahead", when=TESTED)
 def plain_loader(rank: Rank) -> None:
-    require_exact(rank, 2, lambda rows: torch.utils.data.DataLoader(rows, batch_size=2))
+    def loader(self: Any) -> Any:
+        return torch.utils.data.DataLoader(self.train_dataset, batch_size=2)
+
+    require_exact(rank, 2, methods={"get_train_dataloader": loader})
 
 
 @repro.case("only the batch after the checkpoint draws", when=TESTED)
 def seldom(rank: Rank) -> None:
     rows: Any = [{"row": float(row)} for row in range(ROWS)]
-    drawing = rows_seen(rank, rows, save_strategy="no")[6]
+    drawing = rows_seen(rank, rows)[6]
 
     class Seldom(Noisy):
         def __getitem__(self, index: int) -> dict[str, float]:
@@ -99,5 +93,5 @@ def other_generator(rank: Rank) -> None:
 @repro.case("a dataset that draws nothing", healthy=True, when=TESTED)
 def healthy(rank: Rank) -> Any:
     rows = resume(rank, [{"row": row} for row in range(ROWS)], 1, 2)
-    files = sorted(os.listdir(rank.scratch / "checkpoint-2"))
+    files = sorted(os.listdir(checkpoint(rank, 2)))
     return [rows, files, float(torch.rand(()))]

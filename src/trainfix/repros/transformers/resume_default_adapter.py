@@ -10,8 +10,9 @@ from typing import Any, Callable, Sequence
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs.language import llama
+from trainfix.repros.jobs.trainer import USUAL, new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _trainer
 
 READS_FOLDERS = releases("transformers", since="4.41")
 # Upstream's own fix loads a prompt encoder's output as its embedding, and crashes.
@@ -24,12 +25,12 @@ TAKES_A_PREFIX = (
 )
 
 
-def prepare() -> None:
-    _trainer.prepare()
+def prepare_with_peft() -> None:
+    prepare()
     importlib.import_module("peft")
 
 
-repro = Reproducer(prepare)
+repro = Reproducer(prepare_with_peft)
 
 
 def lora(**options: Any) -> Any:
@@ -41,7 +42,7 @@ def lora(**options: Any) -> Any:
 def adapted(names: Sequence[str], trained: str, **options: Any) -> Any:
     import peft
 
-    model = peft.get_peft_model(_trainer.llama(), lora(**options), adapter_name=names[0])
+    model = peft.get_peft_model(llama(), lora(**options), adapter_name=names[0])
     for name in names[1:]:
         model.add_adapter(name, lora(**options))
     model.set_adapter(trained)
@@ -64,19 +65,19 @@ def with_an_encoded_default() -> Any:
     import peft
 
     config = partial(peft.PrefixTuningConfig, task_type="CAUSAL_LM", num_virtual_tokens=2)
-    model = peft.get_peft_model(_trainer.llama(), config(prefix_projection=True))
+    model = peft.get_peft_model(llama(), config(prefix_projection=True))
     model.add_adapter("new", config())
     model.set_adapter("new")
     return model
 
 
 def first_run(rank: Rank, model: Any) -> Any:
-    _trainer.new_trainer(rank, model, save_strategy="steps", save_steps=2).train()
+    new_trainer(rank, USUAL, model, max_steps=4, save_steps=2).train()
     return rank.scratch / "run" / "checkpoint-2"
 
 
 def finish(rank: Rank, saved: Any, resumed: Any, unbroken: Any) -> str:
-    _trainer.new_trainer(rank, resumed).train(resume_from_checkpoint=str(saved))
+    new_trainer(rank, USUAL, resumed, max_steps=4).train(resume_from_checkpoint=str(saved))
     got, want = (
         training.digest(
             {name: weight.float() for name, weight in training.weights_of(trained).items()}
@@ -125,7 +126,7 @@ def own_folder(rank: Rank) -> str:
 
 @repro.case("a whole model that keeps its own peft_config", healthy=True)
 def whole_model(rank: Rank) -> str:
-    unbroken, resumed = _trainer.llama(), _trainer.llama()
+    unbroken, resumed = llama(), llama()
     saved = first_run(rank, unbroken)
     torch.save({}, saved / "adapter_model.bin")  # as a callback that exports the adapter would
     resumed.peft_config = lora()

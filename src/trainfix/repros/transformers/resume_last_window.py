@@ -3,27 +3,27 @@ from __future__ import annotations
 from functools import partial
 
 from trainfix.repros import training
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import texts
+from trainfix.repros.jobs.trainer import checkpoint, new_trainer, prepare, trained
 from trainfix.repros.kit.reproducer import Rank, Reproducer
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
 
-repro = Reproducer(whole.prepare)
+repro = Reproducer(prepare)
 
 
-def resume(rank: Rank, rows: int) -> str:
+def resumed(rank: Rank, rows: int) -> str:
     """From the first of three steps in the first epoch, on into the second."""
-    texts = whole.texts([5] * rows)
-    options = {"gradient_accumulation_steps": 2, "max_steps": 4, "save_steps": 1}
-    unbroken = whole.new_trainer(rank, llama(), texts, None, save_strategy="steps", **options)
+    job, dataset = trainer_job(accumulation=2), texts([5] * rows)
+    unbroken = new_trainer(rank, job, dataset=dataset, max_steps=4, save_steps=1)
     unbroken.train()
-    saved = rank.scratch / "run" / "checkpoint-1"
-    (saved / "rng_state.pth").unlink()  # nothing draws here, and old releases fail to load it
-    resumed = whole.new_trainer(rank, llama(), texts, None, **options)
-    resumed.train(resume_from_checkpoint=str(saved))
-    got, want = (training.weights_of(trained.model) for trained in (resumed, unbroken))
+    # Nothing draws here, and old releases fail to load it.
+    (rank.scratch / "run" / "checkpoint-1" / "rng_state.pth").unlink()
+    again = new_trainer(rank, job, dataset=dataset, max_steps=4)
+    digest = trained(again, checkpoint(rank, 1))
+    got, want = (training.weights_of(trainer.model) for trainer in (again, unbroken))
     training.require_close(got, want, 1e-6)
-    return training.digest(got)
+    return digest
 
 
-repro.case("a short last window")(partial(resume, rows=5))
-repro.case("whole windows", healthy=True)(partial(resume, rows=6))
+repro.case("a short last window")(partial(resumed, rows=5))
+repro.case("whole windows", healthy=True)(partial(resumed, rows=6))

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from trainfix.repros import training
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, require
-from trainfix.repros.transformers._recording import prepare
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.trainer import arguments, checkpoint, prepare, trained
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 repro = Reproducer(prepare)
+STEPS: dict[str, Any] = {"max_steps": 9, "save_steps": 6}
 
 
 class Steep(torch.nn.Module):
@@ -25,23 +26,17 @@ class Steep(torch.nn.Module):
         return {"loss": (self.weight.half().float() * row).mean()}
 
 
-def train(rank: Rank, fp16: bool, checkpoint: str | None = None) -> str:
-    from transformers import Trainer, TrainingArguments
+def train(rank: Rank, fp16: bool, resume_at: int | None = None) -> str:
+    from transformers import Trainer
 
-    if not torch.cuda.is_available():
-        raise CannotRun("Trainer scales the loss only on a GPU, and none is visible")
-    os.environ.pop("LOCAL_RANK", None)  # else accelerate starts a process group
-    steps = {"max_steps": 9, "save_steps": 6, "optim": "sgd", "learning_rate": 0.1}
-    quiet = {"report_to": [], "disable_tqdm": True, "dataloader_pin_memory": False}
-    arguments = TrainingArguments(str(rank.scratch), fp16=fp16, **steps, **quiet)
-    model = Steep()
-    Trainer(model, arguments, train_dataset=[{"row": 8.0}] * 128).train(checkpoint)
-    return training.digest(training.weights_of(model))
+    args = arguments(rank, trainer_job(precision="fp16" if fp16 else "fp32"), **STEPS)
+    trainer = Trainer(Steep(), args, train_dataset=[{"row": 8.0}] * 16)  # with its own first scale
+    return trained(trainer, checkpoint(rank, resume_at))
 
 
 def resume(rank: Rank, fp16: bool) -> str:
     unbroken = train(rank, fp16)
-    resumed = train(rank, fp16, str(rank.scratch / "checkpoint-6"))
+    resumed = train(rank, fp16, 6)
     require(resumed == unbroken, "the resumed run differs")
     return unbroken
 
@@ -49,7 +44,7 @@ def resume(rank: Rank, fp16: bool) -> str:
 @repro.case("fp16")
 def half(rank: Rank) -> None:
     resume(rank, fp16=True)
-    saved = torch.load(rank.scratch / "checkpoint-6" / "scaler.pt", weights_only=True)
+    saved = torch.load(rank.scratch / "run" / "checkpoint-6" / "scaler.pt", weights_only=True)
     require(saved["scale"] == 2**12, f"the saved state is {saved}")
 
 
@@ -61,13 +56,13 @@ def unbroken(rank: Rank) -> str:
 @repro.case("a script's own file of that name, and a damaged one", healthy=True)
 def foreign(rank: Rank) -> list[str]:
     train(rank, fp16=True)
-    folder = rank.scratch / "checkpoint-6"
+    folder = rank.scratch / "run" / "checkpoint-6"
     torch.save({"scaler": {"scale": 2.0}}, folder / "scaler.pt")
-    own = train(rank, True, str(folder))
+    own = train(rank, True, 6)
     (folder / "scaler.pt").write_bytes(b"cut off")
-    return [own, train(rank, True, str(folder))]
+    return [own, train(rank, True, 6)]
 
 
 @repro.case("float32", healthy=True)
 def healthy(rank: Rank) -> Any:
-    return [resume(rank, fp16=False), sorted(os.listdir(rank.scratch / "checkpoint-6"))]
+    return [resume(rank, fp16=False), sorted(os.listdir(rank.scratch / "run" / "checkpoint-6"))]

@@ -7,33 +7,33 @@ from typing import Any
 
 import torch
 
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import llama, texts
+from trainfix.repros.jobs.trainer import checkpoint, new_trainer, prepare
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
 
-repro = Reproducer(whole.prepare)
+repro = Reproducer(prepare)
 STEPS = 6
 
 
-def rows_seen(rank: Rank, rows: int, resume: str | None = None, steps: int = STEPS) -> list[Any]:
+def rows_seen(rank: Rank, rows: int, resume_at: int | None = None, steps: int = STEPS) -> list[Any]:
     """Each with the step in which it was trained on."""
     model, seen = llama(), []
-    saving: Any = {} if resume else {"save_strategy": "steps", "save_steps": 1}
-    trainer = whole.new_trainer(rank, model, whole.texts([5] * rows), num_train_epochs=3, **saving)
-    trainer.args.max_steps = -1
+    options: Any = {"num_train_epochs": 3, **({} if resume_at else {"save_steps": 1})}
+    trainer = new_trainer(rank, trainer_job(accumulation=4), model, texts([5] * rows), **options)
     trainer.optimizer = torch.optim.SGD(model.parameters(), 0.1)
     trainer.lr_scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(trainer.optimizer, steps)
     model.model.embed_tokens.register_forward_pre_hook(
         lambda _, ids: seen.append([trainer.state.global_step, ids[0].tolist()])
     )
-    trainer.train(resume_from_checkpoint=resume)
+    trainer.train(checkpoint(rank, resume_at))
     return seen
 
 
 def resume_from_each_step(rank: Rank, rows: int) -> list[Any]:
     unbroken = rows_seen(rank, rows)
     for step in range(1, STEPS):
-        resumed = rows_seen(rank, rows, str(rank.scratch / "run" / f"checkpoint-{step}"))
+        resumed = rows_seen(rank, rows, step)
         rest = [row for row in unbroken if row[0] >= step]
         require(resumed == rest, f"from step {step} it trained on other rows")
     return unbroken
@@ -46,4 +46,4 @@ repro.case("whole windows", healthy=True)(partial(resume_from_each_step, rows=8)
 @repro.case("more data than the checkpoint had", healthy=True)
 def more_data(rank: Rank) -> list[Any]:
     rows_seen(rank, 8)
-    return rows_seen(rank, 21, str(rank.scratch / "run" / "checkpoint-2"), steps=15)
+    return rows_seen(rank, 21, 2, steps=15)

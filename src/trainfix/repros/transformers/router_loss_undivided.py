@@ -7,29 +7,26 @@ from typing import Any
 
 import torch
 
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import batch_loss, token_loss
+from trainfix.repros.jobs.trainer import USUAL, add_case, prepare
 from trainfix.repros.kit.reproducer import Reproducer, releases
-from trainfix.repros.transformers import _whole_batch as whole
 
-repro = Reproducer(whole.prepare)
-case = partial(repro.case, when=releases("transformers", since="4.36"))
-ROWS, COEFFICIENT = whole.texts(whole.EVEN), 0.25
+repro = Reproducer(prepare)
+case = partial(add_case, repro, when=releases("transformers", since="4.36"))
+JOB, COEFFICIENT = trainer_job(accumulation=4), 0.25
 
 
 def mixtral(coefficient: float = COEFFICIENT, balances: bool = True) -> Any:
-    from transformers import MixtralConfig, MixtralForCausalLM
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 32, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
     router = {"output_router_logits": balances, "router_aux_loss_coef": coefficient}
-    config = MixtralConfig(num_local_experts=3, initializer_range=0.3, **sizes, **heads, **router)
-    return MixtralForCausalLM(config)
+    return language.decoder("MixtralForCausalLM", num_local_experts=3, **router)
 
 
 def balanced_loss(model: Any, batch: Any) -> Any:
     """The router's loss is a statistic of one micro-batch, which is one row here."""
     each = [model(input_ids=row[None]).aux_loss for row in batch["input_ids"]]
-    return whole.causal_loss(model, batch) + COEFFICIENT * torch.stack(each).mean()
+    return batch_loss(model, batch) + COEFFICIENT * torch.stack(each).mean()
 
 
 def z_loss(logits: Any) -> Any:
@@ -41,7 +38,7 @@ def with_a_z_loss(balances: bool) -> Any:
 
     def loss_function(logits: Any, labels: Any, *_: Any, num_items_in_batch: Any, **__: Any) -> Any:
         share = (labels != -100).sum() / num_items_in_batch
-        total = whole.token_loss(logits, labels, reduction="sum")
+        total = token_loss(logits, labels, reduction="sum")
         return total / num_items_in_batch + z_loss(logits) * share
 
     model = mixtral(balances=balances)
@@ -54,29 +51,25 @@ def plus_z_loss(loss_of: Any, model: Any, batch: Any) -> Any:
 
 
 def bamba() -> Any:
-    from transformers import BambaConfig, BambaForCausalLM
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 32, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "mamba_n_heads": 2}
-    options = {"attn_layer_indices": [0], "z_loss_coefficient": COEFFICIENT, "use_cache": False}
-    return BambaForCausalLM(BambaConfig(initializer_range=0.3, **sizes, **heads, **options))
+    options = {"mamba_n_heads": 2, "attn_layer_indices": [0], "z_loss_coefficient": COEFFICIENT}
+    return language.decoder("BambaForCausalLM", **options)
 
 
-case("accumulation")(whole.case(mixtral, ROWS, balanced_loss))
-case("two ranks", ranks=2, when=releases("transformers", since="4.54"))(
-    whole.case(mixtral, ROWS, balanced_loss, gradient_accumulation_steps=2)
-)
-case("no accumulation", healthy=True)(
-    whole.case(mixtral, ROWS, balanced_loss, gradient_accumulation_steps=1)
-)
-case("no router's loss", healthy=True)(whole.case(partial(mixtral, balances=False), ROWS))
-case("a coefficient of zero", healthy=True)(whole.case(partial(mixtral, 0.0), ROWS))
-later = partial(repro.case, when=releases("transformers", since="4.57"))
-later("Bamba's z-loss")(whole.case(bamba, ROWS, partial(plus_z_loss, whole.causal_loss)))
-later("beside a term that has its share")(
-    whole.case(partial(with_a_z_loss, True), ROWS, partial(plus_z_loss, balanced_loss))
-)
-later("only a term that has its share", healthy=True)(
-    whole.case(partial(with_a_z_loss, False), ROWS, partial(plus_z_loss, whole.causal_loss))
+balanced = partial(case, make_model=mixtral, loss_of=balanced_loss)
+balanced("accumulation", JOB)
+ACROSS_RANKS = releases("transformers", since="4.54")
+balanced("two ranks", trainer_job(ranks=2, accumulation=2), when=ACROSS_RANKS)
+balanced("no accumulation", USUAL, healthy=True)
+case("no router's loss", JOB, partial(mixtral, balances=False), healthy=True)
+case("a coefficient of zero", JOB, partial(mixtral, 0.0), healthy=True)
+later = partial(case, when=releases("transformers", since="4.57"))
+WITH_Z, WITH_BOTH = partial(plus_z_loss, batch_loss), partial(plus_z_loss, balanced_loss)
+later("Bamba's z-loss", JOB, bamba, loss_of=WITH_Z)
+later("beside a term that has its share", JOB, partial(with_a_z_loss, True), loss_of=WITH_BOTH)
+later(
+    "only a term that has its share",
+    JOB,
+    partial(with_a_z_loss, False),
+    loss_of=WITH_Z,
+    healthy=True,
 )

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import torch
 
-from trainfix.repros import training
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.language import texts
+from trainfix.repros.jobs.trainer import USUAL, add_case, new_trainer, prepare, trained
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.transformers import _whole_batch as whole
-from trainfix.repros.transformers._trainer import llama
 
-repro = Reproducer(whole.prepare)
-ROWS = whole.texts(whole.EVEN)
-
-repro.case("one rank", healthy=True)(whole.case(llama, ROWS, gradient_accumulation_steps=1))
+repro = Reproducer(prepare)
+add_case(repro, "one rank", USUAL, healthy=True)
 
 
 @repro.case("the ranks keep the same weights", ranks=2)
 def same_weights(rank: Rank) -> None:
-    model = llama()
-    whole.new_trainer(rank, model, ROWS[:6], gradient_accumulation_steps=2, max_steps=3).train()
-    digests = [None] * rank.world_size
-    torch.distributed.all_gather_object(digests, training.digest(training.weights_of(model)))
+    job, digests = trainer_job(ranks=2, accumulation=2), [None] * rank.world_size
+    digest = trained(new_trainer(rank, job, dataset=texts([5] * 6), max_steps=3))
+    torch.distributed.all_gather_object(digests, digest)
     require(len(set(digests)) == 1, "the ranks' weights differ")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.language import llama
+from trainfix.repros.jobs.trainer import arguments
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny, _trainer
 
 repro = Reproducer(lambda: importlib.import_module("transformers.trainer_seq2seq"))
 
@@ -14,11 +16,8 @@ repro = Reproducer(lambda: importlib.import_module("transformers.trainer_seq2seq
 def padded(rank: Rank, kind: str, keyword: str) -> Any:
     import transformers
 
-    _trainer.stay_in_one_process()
-    arguments = transformers.Seq2SeqTrainingArguments(str(rank.scratch), use_cpu=True, report_to=[])
-    trainer = getattr(transformers, kind)(
-        _tiny.llama(), arguments, **{keyword: _tiny.tokenizer("<p>")}
-    )
+    args = arguments(rank, kind=transformers.Seq2SeqTrainingArguments)
+    trainer = getattr(transformers, kind)(llama(), args, **{keyword: language.tokenizer()})
     rows = trainer.data_collator([{"input_ids": [2, 3]}, {"input_ids": [4]}])["input_ids"].tolist()
     require(rows == [[2, 3], [4, 0]], f"the batch is {rows}")
     require(getattr(trainer, keyword).pad_token == "<p>", "the trainer lost its tokenizer")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any, Sequence
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl import _trainers
 
 GENERATIONS, ANSWER = 2, 3
@@ -18,12 +18,12 @@ def prepare() -> None:
 
 def new_trainer(rank: Rank, rewards: Sequence[float], **options: Any) -> Any:
     """Whatever the completions are, they get these rewards."""
-    _tiny.llama().save_pretrained(rank.scratch / "model")
+    language.llama().save_pretrained(rank.scratch / "model")
     return _trainers.new_trainer(
         rank,
         "GRPO",
         [{"prompt": "a"}],
-        _tiny.tokenizer("<p>", padding_side="left"),
+        language.tokenizer("<p>", padding_side="left"),
         {"num_generations": GENERATIONS, "max_completion_length": ANSWER, **options},
         model=str(rank.scratch / "model"),
         reward_funcs=lambda **_: list(rewards),

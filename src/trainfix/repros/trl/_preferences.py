@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 
 # Of one length, so that a mean over tokens is a mean over rows.
@@ -34,7 +34,7 @@ def prepare() -> None:
 
 
 def new_model() -> Any:
-    model = _tiny.llama()
+    model = language.llama()
     model.config.pad_token_id = 0
     return model
 
@@ -44,7 +44,7 @@ def one_step(rank: Rank, kind: str, steps: int) -> Any:
     sizes = {"per_device_train_batch_size": len(PAIRS) // steps}
     options = {**ONE_STEP, **sizes, "gradient_accumulation_steps": steps}
     models = {"model": new_model(), **({"ref_model": new_model()} if kind == "DPO" else {})}
-    tokenizer = _tiny.tokenizer("<p>", bos_token="f")
+    tokenizer = language.tokenizer("<p>", bos_token="f")
     trainer = new_trainer(rank, kind, PAIRS, tokenizer, options, **models)
     trainer.train()
     return trainer

@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from trainfix.repros.jobs.accelerate import stay_in_one_process
 from trainfix.repros.kit.reproducer import Rank
-from trainfix.repros.transformers._trainer import stay_in_one_process
 
 
 def new_trainer(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 from unittest import mock
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 from trainfix.repros.trl.dpo_keep_end import SHORT, prepare
 
@@ -21,8 +21,8 @@ repro = Reproducer(prepare)
 def chosen(rank: Rank, rows: Any, end_of_turn: str, **options: Any) -> Any:
     """The last row's."""
     template = "{% for turn in messages %}{{ turn['content'] }} " + end_of_turn + " {% endfor %}"
-    tokenizer = _tiny.tokenizer("<p>", chat_template=template)
-    models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
+    tokenizer = language.tokenizer("<p>", chat_template=template)
+    models = {"model": language.llama(), "ref_model": language.llama()}
     trainer = new_trainer(rank, "DPO", rows, tokenizer, options, **models)
     return trainer.data_collator([trainer.train_dataset[-1]])["chosen_input_ids"][0].tolist()
 

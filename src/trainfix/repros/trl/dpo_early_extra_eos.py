@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 from trainfix.repros.trl.dpo_chat_extra_eos import CHAT, chosen
 from trainfix.repros.trl.dpo_keep_end import SHORT, prepare
@@ -25,10 +25,10 @@ def chat(rank: Rank) -> None:
 def evaluated(rank: Rank) -> None:
     import datasets
 
-    rows, tokenizer = datasets.Dataset.from_list([CHAT]), _tiny.tokenizer("<p>")
+    rows, tokenizer = datasets.Dataset.from_list([CHAT]), language.tokenizer("<p>")
     tokenizer.chat_template = TEMPLATE
     for given in (rows, datasets.DatasetDict(chat=rows)):
-        models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
+        models = {"model": language.llama(), "ref_model": language.llama()}
         trainer = new_trainer(rank, "DPO", [SHORT], tokenizer, {}, eval_dataset=given, **models)
         prepared = trainer.eval_dataset if given is rows else trainer.eval_dataset["chat"]
         got = trainer.data_collator([prepared[0]])["chosen_input_ids"].tolist()
@@ -37,9 +37,9 @@ def evaluated(rank: Rank) -> None:
 
 @repro.case("a script that takes it off itself", healthy=True, when=TESTED)
 def made_up_for(rank: Rank) -> Any:
-    tokenizer = _tiny.tokenizer("<p>", chat_template=TEMPLATE)
+    tokenizer = language.tokenizer("<p>", chat_template=TEMPLATE)
     turns = [{"role": "assistant", "content": text} for text in "ab"]
-    models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
+    models = {"model": language.llama(), "ref_model": language.llama()}
     trainer = new_trainer(rank, "DPO", [{**CHAT, "chosen": turns}], tokenizer, {}, **models)
     columns = "chosen_input_ids", "rejected_input_ids"
     rows = trainer.train_dataset.map(lambda row: {column: row[column][:-1] for column in columns})

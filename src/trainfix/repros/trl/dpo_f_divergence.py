@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import logsigmoid
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 from trainfix.repros.trl.dpo_keep_end import SHORT, prepare
 
@@ -19,9 +19,9 @@ repro = Reproducer(prepare)
 
 
 def losses(rank: Rank, **options: Any) -> dict[str, torch.Tensor]:
-    models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
+    models = {"model": language.llama(), "ref_model": language.llama()}
     options["beta"] = 1.0
-    trainer = new_trainer(rank, "DPO", [SHORT], _tiny.tokenizer("<p>"), options, **models)
+    trainer = new_trainer(rank, "DPO", [SHORT], language.tokenizer("<p>"), options, **models)
     return {"loss": trainer.dpo_loss(CHOSEN, REJECTED, REFERENCE, REFERENCE)[0]}
 
 

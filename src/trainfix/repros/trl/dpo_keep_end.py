@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 
 LENGTH = 8
@@ -31,8 +31,8 @@ repro = Reproducer(prepare)
 
 def in_batch(rank: Rank, rows: list[dict[str, str]], mode: str = "keep_end") -> Any:
     options = {"max_length": LENGTH, "truncation_mode": mode}
-    models = {"model": _tiny.llama(), "ref_model": _tiny.llama()}
-    trainer = new_trainer(rank, "DPO", rows, _tiny.tokenizer("<p>"), options, **models)
+    models = {"model": language.llama(), "ref_model": language.llama()}
+    trainer = new_trainer(rank, "DPO", rows, language.tokenizer("<p>"), options, **models)
     output = trainer.concatenated_forward(
         trainer.model, trainer.data_collator(list(trainer.train_dataset))
     )
@@ -40,10 +40,10 @@ def in_batch(rank: Rank, rows: list[dict[str, str]], mode: str = "keep_end") -> 
 
 
 def alone(row: dict[str, str], side: str) -> torch.Tensor:
-    tokenizer = _tiny.tokenizer("<p>")
+    tokenizer = language.tokenizer("<p>")
     answer = [*tokenizer(row[side])["input_ids"], tokenizer.eos_token_id]
     ids = torch.tensor((tokenizer(row["prompt"])["input_ids"] + answer)[-LENGTH:])
-    scores = _tiny.llama()(input_ids=ids[None]).logits[0, :-1].log_softmax(-1)
+    scores = language.llama()(input_ids=ids[None]).logits[0, :-1].log_softmax(-1)
     total: torch.Tensor = scores.gather(1, ids[1:, None])[-len(answer) :].sum()
     return total.detach()
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl import _preferences
 from trainfix.repros.trl._trainers import new_trainer
 
@@ -32,7 +32,7 @@ def others(rank: Rank) -> None:
 @repro.case("generate samples", healthy=True, when=BEFORE_0_12)
 def generate(rank: Rank) -> Any:
     models = {name: _preferences.new_model() for name in ("model", "ref_model")}
-    tokenizer = _tiny.tokenizer("<p>", bos_token="f")
+    tokenizer = language.tokenizer("<p>", bos_token="f")
     options = {"max_length": 8, "max_prompt_length": 4}
     trainer = new_trainer(rank, "DPO", _preferences.PAIRS, tokenizer, options, **models)
     batch = trainer.data_collator(list(trainer.train_dataset))

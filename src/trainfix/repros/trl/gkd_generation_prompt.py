@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 
 TURNS = "{% for turn in messages %}{{ turn['content'] }} <e> {% endfor %}"
 CHAT = {"messages": [{"role": "user", "content": "a b"}, {"role": "assistant", "content": "f c"}]}
@@ -17,7 +17,7 @@ repro = Reproducer(lambda: importlib.import_module("trl.trainer.utils"))
 def collated(template: str, row: Any) -> dict[str, Any]:
     from trl.trainer.utils import DataCollatorForChatML
 
-    batch = DataCollatorForChatML(_tiny.tokenizer("<p>", chat_template=template))([row])
+    batch = DataCollatorForChatML(language.tokenizer("<p>", chat_template=template))([row])
     return {name: rows[0].tolist() for name, rows in batch.items()}
 
 

@@ -7,8 +7,8 @@ import importlib
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 
 SCORES_IN_A_METHOD = releases("trl", since="0.15", fixed="0.20")
@@ -18,13 +18,13 @@ repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
 
 
 def scores(rank: Rank, temperature: float, configured: float | None = None) -> str:
-    model, ids = _tiny.llama(), _tiny.tokens()
+    model, ids = language.llama(), language.tokens()
     model.save_pretrained(rank.scratch / "model")
     trainer = new_trainer(
         rank,
         "GRPO",
         [{"prompt": "a"}],
-        _tiny.tokenizer("<p>"),
+        language.tokenizer("<p>"),
         {"temperature": configured or temperature},
         model=str(rank.scratch / "model"),
         reward_funcs=lambda completions, **_: [0.0] * len(completions),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 
 HAS_DAPO = releases("trl", since="0.22")
@@ -27,9 +27,9 @@ def first_loss(rank: Rank, masks: bool) -> str:
         rank,
         "GRPO",
         [{"prompt": "a b"}],
-        _tiny.tokenizer("<p>"),
+        language.tokenizer("<p>"),
         options,
-        model=_tiny.llama(),
+        model=language.llama(),
         reward_funcs=lambda completions, **_: [float(at) for at in range(len(completions))],
     )
     trainer.model.train()

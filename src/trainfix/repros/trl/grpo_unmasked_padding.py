@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl import _grpo
 
 SAMPLES_IN_THE_LOSS = releases("trl", since="0.14", fixed="0.15")
@@ -30,7 +30,7 @@ def step(rank: Rank, prompts: list[str], temperature: float, **options: Any) -> 
     embedding.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     trainer.compute_loss(trainer.model, [{"prompt": text} for text in prompts]).backward()
     require(trainer._metrics["kl"][-1] < 1e-6, "the reference is scored otherwise")
-    model = _tiny.llama()
+    model = language.llama()
     advantages = (REWARDS - REWARDS.mean(1, keepdim=True)) / (REWARDS.std(1, keepdim=True) + 1e-4)
     for row, advantage in zip(seen[-1].tolist(), advantages.flatten()):
         prompt, answer = (

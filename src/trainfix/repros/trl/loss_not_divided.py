@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.accelerate import stay_in_one_process
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.transformers import _tiny
-from trainfix.repros.transformers._trainer import stay_in_one_process
 from trainfix.repros.trl import _preferences
 
 TEMPLATE = "{% for turn in messages %}{{ turn['content'] }} <e> {% endfor %}"
@@ -40,10 +40,10 @@ def distilled(rank: Rank, steps: int) -> Any:
     )
     trainer = trl.GKDTrainer(
         model=_preferences.new_model(),
-        teacher_model=_tiny.llama(layers=2),
+        teacher_model=language.llama(layers=2),
         args=args,
         train_dataset=datasets.Dataset.from_list(CHATS),
-        processing_class=_tiny.tokenizer("<p>", chat_template=TEMPLATE),
+        processing_class=language.tokenizer("<p>", chat_template=TEMPLATE),
     )
     trainer.train()
     return trainer.model

@@ -8,9 +8,9 @@ from functools import partial
 
 import torch
 
+from trainfix.repros.jobs import language
 from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 
 LOGS_ALL_RANKS = releases("trl", since="0.14", fixed="0.17")
 repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
@@ -24,10 +24,10 @@ def loss_of(rank: Rank, kind: str, prompts: list[str]) -> float:
     rows = [{"prompt": prompt, "chosen": " c d", "rejected": " e f"} for prompt in prompts]
     options = {"use_cpu": True, "ddp_backend": "gloo", "report_to": [], "max_prompt_length": 8}
     trainer = getattr(trl, f"{kind}Trainer")(
-        model=_tiny.llama(),
+        model=language.llama(),
         args=getattr(trl, f"{kind}Config")(str(rank.scratch), max_length=16, **options),
         train_dataset=datasets.Dataset.from_list(rows),
-        processing_class=_tiny.tokenizer("<p>"),
+        processing_class=language.tokenizer("<p>"),
     )
     require(trainer.accelerator.num_processes == rank.world_size, "the trainer is alone")
     batches = [trainer.data_collator([row]) for row in trainer.train_dataset]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import random
 from typing import Any, Iterator
 
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.accelerate import stay_in_one_process
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
-from trainfix.repros.transformers._trainer import stay_in_one_process
 from trainfix.repros.trl._trainers import new_trainer
 from trainfix.repros.trl.sft_masks_eos import prepare
 
@@ -18,9 +18,9 @@ repro = Reproducer(prepare)
 
 
 def targets(rank: Rank, prompt: Any, completion: Any) -> list[int]:
-    tokenizer = _tiny.tokenizer("<p>", chat_template=TEMPLATE)
+    tokenizer = language.tokenizer("<p>", chat_template=TEMPLATE)
     rows = [{"prompt": prompt, "completion": completion}]
-    trainer = new_trainer(rank, "SFT", rows, tokenizer, {}, model=_tiny.llama())
+    trainer = new_trainer(rank, "SFT", rows, tokenizer, {}, model=language.llama())
     labels = next(iter(trainer.get_train_dataloader()))["labels"][0].tolist()
     return [label for label in labels if label != -100]
 
@@ -44,10 +44,10 @@ def streamed(rank: Rank, prompt: Any, completion: Any) -> list[Any]:
     stay_in_one_process()
     options = {"use_cpu": True, "bf16": False, "report_to": [], "max_steps": 1}
     trainer = trl.SFTTrainer(
-        _tiny.llama(),
+        language.llama(),
         trl.SFTConfig(str(rank.scratch), **options),
         train_dataset=datasets.Dataset.from_list([{"text": "a"}]),
-        processing_class=_tiny.tokenizer("<p>", chat_template=TEMPLATE),
+        processing_class=language.tokenizer("<p>", chat_template=TEMPLATE),
     )
     stream = datasets.IterableDataset.from_generator(rows)
     random.seed(0)

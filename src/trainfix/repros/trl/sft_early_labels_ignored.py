@@ -5,8 +5,8 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 from trainfix.repros.trl.sft_masks_eos import prepare
 
@@ -18,8 +18,11 @@ repro = Reproducer(prepare)
 
 def targets(rank: Rank, tokens: Any, labels: Any, side: str = "right") -> list[list[int]]:
     """Of rows that skip the trainer's preparation, which differs from release to release."""
-    tokenizer, options = _tiny.tokenizer("<p>", padding_side=side), {"dataset_text_field": "text"}
-    trainer = new_trainer(rank, "SFT", [{"text": "a"}], tokenizer, options, model=_tiny.llama())
+    tokenizer, options = (
+        language.tokenizer("<p>", padding_side=side),
+        {"dataset_text_field": "text"},
+    )
+    trainer = new_trainer(rank, "SFT", [{"text": "a"}], tokenizer, options, model=language.llama())
     trainer.data_collator = pickle.loads(pickle.dumps(trainer.data_collator))  # as for a worker
     trainer.train_dataset = [{"input_ids": x, "labels": y} for x, y in zip(tokens, labels)]
     batch = next(iter(trainer.get_train_dataloader()))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.repros.jobs import language
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.transformers import _tiny
 from trainfix.repros.trl._trainers import new_trainer
 from trainfix.repros.trl.sft_masks_eos import prepare
 
@@ -17,7 +17,7 @@ repro = Reproducer(prepare)
 
 
 def targets(rank: Rank, rows: Any) -> list[list[int]]:
-    trainer = new_trainer(rank, "SFT", rows, _tiny.tokenizer("<p>"), {}, model=_tiny.llama())
+    trainer = new_trainer(rank, "SFT", rows, language.tokenizer("<p>"), {}, model=language.llama())
     labels = next(iter(trainer.get_train_dataloader()))["labels"].tolist()
     return sorted([label for label in row if label != -100] for row in labels)
 
