@@ -10,12 +10,13 @@ from tools.loops import __main__ as command
 from tools.loops import controls
 from tools.loops.generate import generate
 from tools.loops.inside.stillness import Stillness
-from tools.loops.loop import Loop, SpellingError
+from tools.loops.jobs import CHOICES, FRAMEWORKS
+from tools.loops.loop import Loop
 from tools.loops.registry import KINDS, Place
 from tools.loops.schedule import schedule
 from tools.loops.search import search
-from tools.loops.setups import CHOICES, FRAMEWORKS
 from tools.loops.shrink import shrink
+from tools.loops.spelling import SpellingError
 from tools.loops.verdicts import VIOLATIONS, Result, Trial
 
 NEWEST = (0, 20, 3)
@@ -43,7 +44,7 @@ def test_a_loop_is_read_back_from_its_spelling(loops):
 
 def test_every_choice_is_drawn(loops):
     for field, values in CHOICES.items():
-        assert {getattr(loop.setup, field) for loop in loops} == set(values)
+        assert {getattr(loop.job, field) for loop in loops} == set(values)
     for kind in KINDS.values():
         drawn = [
             operation
@@ -59,16 +60,16 @@ def test_every_choice_is_drawn(loops):
 def test_an_old_release_gets_only_what_it_has():
     spelt = " ".join(str(generate(str(seed), "deepspeed", (0, 4, 0))) for seed in range(300))
     assert "stage=2" in spelt
-    assert not [new for new in ("stage=3", "bf16", "no-sync", "backward=tensor") if new in spelt]
+    assert not [new for new in ("stage=3", "bf16", "no-sync", "loop=tensor") if new in spelt]
 
 
 def test_every_step_has_all_its_micro_batches(loops):
     for loop in loops:
         for cut in range(len(loop.operations)):
-            actions = schedule(Loop(loop.setup, loop.operations[:cut] + loop.operations[cut + 1 :]))
+            actions = schedule(Loop(loop.job, loop.operations[:cut] + loop.operations[cut + 1 :]))
             letters = {Place.BATCH: "b", Place.STEP: "s"}
             shape = "".join(letters.get(action.operation.kind.place, "") for action in actions)
-            assert shape == ("b" * loop.setup.accumulation + "s") * max(shape.count("s"), 1)
+            assert shape == ("b" * loop.job.accumulation + "s") * max(shape.count("s"), 1)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +157,7 @@ def test_other_bits_are_excused_only_if_the_same_patch_cures_the_unclipped_loop(
 
 def discards_nan_under_zero(loop):
     nans = [operation for operation in loop.operations if operation.arguments.get("loss") == "nan"]
-    return bool(nans and loop.setup.stage)
+    return bool(nans and loop.job.stage)
 
 
 def test_shrinking_keeps_only_what_matters():
@@ -169,13 +170,13 @@ class MadeUpBench:
     release = NEWEST
 
     def try_loop(self, loop, fresh=False):
-        polluted = not fresh and loop.setup.clipping
+        polluted = not fresh and loop.job.clipping
         return Trial(RIGHT, WRONG if discards_nan_under_zero(loop) or polluted else RIGHT)
 
 
 def test_a_search_groups_violations_and_trusts_only_fresh_ranks():
     spelt = [
-        "stage=1 momentum=yes : step discard(loss=nan)",
+        "stage=1 optimizer=momentum : step discard(loss=nan)",
         "stage=2 : discard(by=optimizer,loss=nan) evaluate",
         "stage=2 : discard",
         "clipping=yes : step",

@@ -12,11 +12,11 @@ from tools.loops import sources
 from tools.loops.__main__ import main
 from tools.loops.bench import bench
 from tools.loops.generate import generate
-from tools.loops.loop import Loop, Operation
+from tools.loops.jobs import SIMPLEST
+from tools.loops.loop import Loop
 from tools.loops.plan import Target
-from tools.loops.registry import KINDS
+from tools.loops.registry import KINDS, Operation
 from tools.loops.search import search
-from tools.loops.setups import Setup
 from tools.stacks.environment import ROOT
 
 SLICE = [
@@ -27,9 +27,9 @@ SLICE = [
 ]
 HEALTHY = Target.of("deepspeed", "0.16.0")  # on one rank without ZeRO, it is plain PyTorch
 SOUND_ONLY_WITH = {
-    "discard-and-go-on": {"momentum": False},
+    "discard-and-go-on": {"optimizer": "sgd"},
     "overflow": {"precision": "fp16"},
-    "reduce-by-hand": {"style": "manual"},  # else the engine does not divide the loss
+    "reduce-by-hand": {"loop": "manual"},  # else the engine does not divide the loss
     "load": {"stage": 1},  # else it cannot load only the weights into a live engine
 }
 
@@ -63,7 +63,7 @@ def harmed(tmp_path_factory):
 @pytest.mark.old_stack
 def test_the_generator_finds_harm_and_shrinks_it(harmed):
     drawn = (generate(str(seed), "deepspeed", harmed.release) for seed in itertools.count())
-    small = (loop for loop in drawn if loop.setup.ranks == 1 and not loop.setup.clipping)
+    small = (loop for loop in drawn if loop.job.ranks == 1 and not loop.job.clipping)
     found = []
     loops = itertools.takewhile(lambda _: not found, itertools.islice(small, 100))
     search(harmed, loops, listed=["spoilt"], found=found.append)
@@ -92,12 +92,12 @@ def test_each_kind_of_harm_is_named(harmed, spelled, finding):
 def test_plain_pytorch_and_a_sound_engine_agree_on_each_operation(harmed, name):
     """An operation that the reference got wrong could never reveal harm."""
     kind = KINDS[name]
-    setup = Setup(accumulation=2, momentum=True, scheduler="lambda", groups="two")
-    setup = setup._replace(**SOUND_ONLY_WITH.get(name, {}))
+    job = SIMPLEST._replace(accumulation=2, optimizer="momentum", scheduler="lambda", groups="two")
+    job = job._replace(**SOUND_ONLY_WITH.get(name, {}))
     step, batch, save = map(Operation, ("step", "batch", "save"))
     for values in sorted(set(itertools.product(*kind.choices.values()))):
         operation = Operation.of(kind.name, dict(zip(kind.choices, values)))
         if operation.arguments.get("on", "all") == "all":
-            loop = Loop(setup, (step, save, step, batch, operation, step, step))
+            loop = Loop(job, (step, save, step, batch, operation, step, step))
             result = harmed.try_loop(loop).unpatched
             assert result.verdict == "right", f"{loop}: {result.detail}"

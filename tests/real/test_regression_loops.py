@@ -11,7 +11,7 @@ from tools.loops.plan import Target
 NAN_BATCH = [
     f"step discard(loss=nan,by={clearer}) step step" for clearer in ("engine", "optimizer", "model")
 ]
-RETAINED = "stage=1 backward=tensor contiguous=no : two-backwards(order=retained)"
+RETAINED = "stage=1 loop=tensor contiguous=no : two-backwards(order=retained)"
 LOOPS = {
     "0.14.4": {"unchanged": ["stage=1 accumulation=2 offload=yes : step apply step step"]},
     "0.16.9": {
@@ -25,8 +25,9 @@ LOOPS = {
             "stage=3 ranks=2 : save step load(part=weights) step",
         ],
         "thrown-away": [
-            "stage=2 ranks=3 precision=bf16 offload=yes contiguous=no clipping=yes momentum=yes "
-            "groups=two : step skip(layer=2,on=each) discard(by=optimizer) step step"
+            "stage=2 ranks=3 precision=bf16 offload=yes contiguous=no clipping=yes "
+            "optimizer=momentum groups=two : step skip(layer=2,on=each) discard(by=optimizer) "
+            "step step"
         ],
         "cured": [
             "stage=3 : step skip(layer=1) batch clip-by-hand step",
@@ -57,13 +58,13 @@ LOOPS = {
             "stage=3 precision=fp16 offload=yes : discard-and-go-on(by=optimizer,loss=nan) step",
             "stage=2 : with-other(role=critic) step",
             "stage=1 contiguous=no : with-other(role=critic) step",
-            "stage=1 accumulation=2 backward=tensor : apply step",
+            "stage=1 accumulation=2 loop=tensor : apply step",
             "stage=1 accumulation=2 precision=fp16-fp32-sum offload=yes : batch two-backwards",
         ],
         "cured": [
             RETAINED,
             "stage=2 accumulation=2 : discard(by=model) step",
-            "stage=2 accumulation=2 backward=tensor : discard step",
+            "stage=2 accumulation=2 loop=tensor : discard step",
             "stage=2 : step discard-and-go-on step",
         ],
         "masked": ["stage=1 clipping=yes : step two-backwards(order=retained)"],
@@ -71,7 +72,7 @@ LOOPS = {
     "0.18.5": {
         "unchanged": [
             "stage=1 ranks=2 precision=bf16-fp32-sum : reduce-by-hand(how=instead)",
-            "stage=1 accumulation=2 backward=tensor : two-backwards(order=reversed)",
+            "stage=1 accumulation=2 loop=tensor : two-backwards(order=reversed)",
         ],
         "cured": ["stage=1 ranks=2 precision=bf16-fp32-sum : step"],
     },
@@ -89,7 +90,7 @@ LOOPS = {
         ],
     },
     "0.20.3": {
-        "unchanged": ["stage=1 ranks=3 weights=unused momentum=yes : step step step step"],
+        "unchanged": ["stage=1 ranks=3 weights=unused optimizer=momentum : step step step step"],
         "cured": [
             "stage=1 ranks=3 : skip(on=each) step",
             "stage=1 ranks=2 accumulation=2 overlap=yes : skip(on=others) batch skip batch step",
@@ -107,14 +108,14 @@ WITH_OPT_IN = {
 
 OWN_LOSSES = {
     "unchanged": [
-        "accumulation=2 loss=model-count formula=heads : step",
-        "engine=no accumulation=3 loss=model-dropped override=own-cure : step step",
+        "accumulation=2 loss=count-model formula=heads : step",
+        "deepspeed=no accumulation=3 loss=dropped-model override=own-cure : step step",
     ],
     "cured": [
-        "accumulation=2 loss=model-dropped formula=tasks : step step",
-        "ranks=2 loss=model-dropped formula=tasks : step",
-        "engine=no accumulation=3 loss=model-dropped override=second-backward : step step",
-        "accumulation=2 loss=method-old formula=halves : step",
+        "accumulation=2 loss=dropped-model formula=tasks : step step",
+        "ranks=2 loss=dropped-model formula=tasks : step",
+        "deepspeed=no accumulation=3 loss=dropped-model override=second-backward : step step",
+        "accumulation=2 loss=old-method formula=halves : step",
     ],
 }
 

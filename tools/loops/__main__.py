@@ -15,10 +15,11 @@ from typing import Iterator, Sequence
 from tools.loops import plan, report, sources
 from tools.loops.bench import Bench, BenchError, bench
 from tools.loops.generate import generate
-from tools.loops.loop import Loop, SpellingError
+from tools.loops.jobs import DEEPSPEED, FRAMEWORKS
+from tools.loops.loop import Loop
 from tools.loops.plan import Target
 from tools.loops.search import Group, Harvest, search
-from tools.loops.setups import DEEPSPEED, FRAMEWORKS
+from tools.loops.spelling import SpellingError
 from tools.loops.verdicts import NOTES, VIOLATIONS
 from tools.stacks.cache import BuildError
 
@@ -56,7 +57,7 @@ def _positive(text: str) -> int:
 def targets_of(options: argparse.Namespace) -> list[Target]:
     frameworks = [options.framework] if options.framework else []
     if options.replay:
-        frameworks = list({Loop.parse(spelled).setup.framework: None for spelled in options.replay})
+        frameworks = list({Loop.parse(spelled).job.framework: None for spelled in options.replay})
     if options.releases:
         chosen = frameworks or [DEEPSPEED]
         return [
@@ -93,7 +94,7 @@ def examine(
         if options.replay:
             loops = map(Loop.parse, options.replay)
             harvest = Harvest()
-            for loop in (loop for loop in loops if loop.setup.framework == target.framework):
+            for loop in (loop for loop in loops if loop.job.framework == target.framework):
                 harvest += search(
                     on, [loop], {*VIOLATIONS, *NOTES}, options.shrink or 0, True, show
                 )

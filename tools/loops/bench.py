@@ -99,7 +99,7 @@ def bench(
 
 @contextlib.contextmanager
 def _worker(environment: Environment, source: Path, arguments: list[str]) -> Iterator[_Worker]:
-    variables = environment.variables(CUDA_VISIBLE_DEVICES="", HF_HUB_OFFLINE="1")
+    variables = environment.variables(HF_HUB_OFFLINE="1")
     variables["PYTHONPATH"] = f"{source}{os.pathsep}{variables['PYTHONPATH']}"
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # else every fork compiles what it imports
     with Supervisor(isolated(variables, patched=False)) as supervisor:  # until `ranks.apply`

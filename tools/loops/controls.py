@@ -15,16 +15,16 @@ THROW_AWAY = ("discard", "overflow")
 
 def is_hidden_by_clipping(loop: Loop, trial: Trial, try_loop: Callable[[Loop], Trial]) -> bool:
     """Clipping scales away a gradient's wrong size. Unclipped, the same patches must cure it."""
-    if not (loop.setup.clipping and trial.patched.corrected):
+    if not (loop.job.clipping and trial.patched.corrected):
         return False
-    seen = try_loop(loop._replace(setup=loop.setup._replace(clipping=False)))
+    seen = try_loop(loop._replace(job=loop.job._replace(clipping=False)))
     same_patches = set(trial.patched.corrected) <= set(seen.patched.corrected)
     return seen.unpatched.verdict == SILENT and seen.finding == "cured" and same_patches
 
 
 def was_rounded_to_fp16(loop: Loop, trial: Trial, try_without: Callable[[str], Trial]) -> bool:
     """Only the unpatched ranks sent fp16, and with one patch off the loop keeps its bits."""
-    if loop.setup.is_fp16 or list(trial.patched.corrected) != [UNROUNDS]:
+    if loop.job.is_fp16 or list(trial.patched.corrected) != [UNROUNDS]:
         return False
     if not trial.unpatched.sent_fp16 or trial.patched.sent_fp16:
         return False

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import random
 
-from tools.loops import setups
-from tools.loops.loop import Loop, Operation
-from tools.loops.registry import KINDS, Place
+from tools.loops import jobs
+from tools.loops.jobs import CHOICES, Release
+from tools.loops.loop import Loop
+from tools.loops.registry import KINDS, Operation, Place
 from tools.loops.schedule import schedule
-from tools.loops.setups import CHOICES, Release, Setup
+from trainfix.repros.jobs.deepspeed.stepping import style_of
+from trainfix.repros.jobs.job import Job
 
 
 def generate(seed: str, framework: str, release: Release) -> Loop:
@@ -25,7 +27,7 @@ def _may_clear_by_habit(loop: Loop) -> bool:
     ZeRO-2 and ZeRO-3 ignore it, so a loop that calls it routinely means to go on accumulating.
     That shows in a call with nothing to clear, or in one after an engine's first micro-batch.
     """
-    setup, routine, first = loop.setup, False, 0
+    job, routine, first = loop.job, False, 0
     for operation, batch, done in schedule(loop):
         discards = operation.name.startswith("discard")
         if operation.name == "zero-grad" and not done:
@@ -33,9 +35,9 @@ def _may_clear_by_habit(loop: Loop) -> bool:
         elif operation.name == "apply" or operation.arguments.get("into") == "new":
             first = batch
         elif operation.name == "zero-grad" or discards:
-            passes, marked = batch - first + discards, setup.style not in ("counted", "repeated")
-            between = not discards or (marked and done + 1 < setup.accumulation)
-            if setup.stage >= 2 and between and (routine or passes <= 1):
+            passes, marked = batch - first + discards, style_of(job) not in ("engine", "repeated")
+            between = not discards or (marked and done + 1 < job.accumulation)
+            if job.stage >= 2 and between and (routine or passes <= 1):
                 return True
     return False
 
@@ -54,49 +56,49 @@ def _may_clear_before_every_step(loop: Loop) -> bool:
             steps, has_cleared = steps + (not has_cleared), False
         elif operation.kind.place is Place.BATCH:
             has_cleared = operation.name == "discard-and-go-on"
-            may_be_kept = operation.arguments.get("loss") == "finite" or loop.setup.is_fp16
-            if has_cleared and may_be_kept and loop.setup.stage and not steps:
+            may_be_kept = operation.arguments.get("loss") == "finite" or loop.job.is_fp16
+            if has_cleared and may_be_kept and loop.job.stage and not steps:
                 return True
     return False
 
 
 def _draw(dice: random.Random, framework: str, release: Release) -> Loop:
-    setup = _setup(dice, framework, release)
+    job = _job(dice, framework, release)
     steps = dice.choice((2, 2, 3, 3, 4))
-    textbook = Loop(setup, (Operation("step"),) * steps)
+    textbook = Loop(job, (Operation("step"),) * steps)
     operations = [action.operation for action in schedule(textbook)]
     for _ in range(dice.choice((1, 1, 2, 2, 3))):
-        unusual = _operation(dice, setup, release)
+        unusual = _operation(dice, job, release)
         position = _insert(dice, operations, unusual)
         companion = _companion(unusual)
-        if companion and companion.fits(setup, release) and dice.random() < 0.5:
+        if companion and companion.fits(job, release) and dice.random() < 0.5:
             operations.insert(_before(dice, operations[:position], companion), companion)
-    return _abridged(Loop(setup, tuple(operations)))
+    return _abridged(Loop(job, tuple(operations)))
 
 
-def _setup(dice: random.Random, framework: str, release: Release) -> Setup:
+def _job(dice: random.Random, framework: str, release: Release) -> Job:
     """Field by field, so that a value which rules out others is no rarer for that."""
-    setup = Setup(framework)
-    if framework == setups.TRAINER:
-        choices = {**CHOICES, **setups.FOR_TRAINER}
+    job = jobs.SIMPLEST._replace(framework=framework)  # type: ignore[arg-type]
+    if framework == jobs.TRAINER:
+        choices = {**CHOICES, **jobs.FOR_TRAINER}
     else:
         choices = {
-            field: CHOICES[field] for field in CHOICES if field not in setups.OF_THE_USERS_LOSS
+            field: CHOICES[field] for field in CHOICES if field not in jobs.OF_THE_USERS_LOSS
         }
     for field, often in choices.items():
-        changed = setup._replace(**{field: dice.choices(list(often), list(often.values()))[0]})
-        if field != "framework" and setups.fits(changed, release):
-            setup = changed
-    return setup
+        changed = job._replace(**{field: dice.choices(list(often), list(often.values()))[0]})
+        if field != "framework" and jobs.fits(changed, release):
+            job = changed
+    return job
 
 
-def _operation(dice: random.Random, setup: Setup, release: Release) -> Operation:
+def _operation(dice: random.Random, job: Job, release: Release) -> Operation:
     kinds = list(KINDS.values())
     while True:
         kind = dice.choices(kinds, [kind.often for kind in kinds])[0]
         arguments = {name: dice.choice(values) for name, values in kind.choices.items()}
         drawn = Operation.of(kind.name, arguments)
-        if drawn.fits(setup, release):
+        if drawn.fits(job, release):
             return drawn
 
 
@@ -138,7 +140,7 @@ def _abridged(loop: Loop) -> Loop:
     """Without the plain micro-batches that the schedule would add anyway."""
     whole = schedule(loop)
     for at in reversed(range(len(loop.operations))):
-        shorter = Loop(loop.setup, loop.operations[:at] + loop.operations[at + 1 :])
+        shorter = Loop(loop.job, loop.operations[:at] + loop.operations[at + 1 :])
         if loop.operations[at].name == "batch" and schedule(shorter) == whole:
             loop = shorter
     return loop

@@ -7,8 +7,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from tools.loops.jobs import (
+    ACCELERATE,
+    DEEPSPEED,
+    TRAINER,
+    keeps_torch_grads,
+    moves_without_gradient,
+)
 from tools.loops.registry import Place, Situation, operation
-from tools.loops.setups import ACCELERATE, DEEPSPEED, TRAINER
 
 if TYPE_CHECKING:
     from tools.loops.inside.script import Script
@@ -23,13 +29,13 @@ SKIP = "skip(during=step)"
 def batch(script: Script) -> None:
     for rank in script.micro_batch():
         script.trainee.backward(script.loss(rank))
-        if script.setup.override == "second-backward":
+        if script.job.override == "second-backward":
             script.trainee.backward(script.attacked_loss(rank))
 
 
 @operation(Place.STEP, often=0)
 def step(script: Script) -> None:
-    if script.setup.framework == DEEPSPEED:  # a wrong rate is wrong even if the gradient is zero
+    if script.job.framework == DEEPSPEED:  # a wrong rate is wrong even if the gradient is zero
         script.note_rate()
     script.step()
 
@@ -39,8 +45,8 @@ def step(script: Script) -> None:
 
 def _backward_takes_no_step(at: Situation) -> bool:
     """Over DeepSpeed, by design, `accelerator.backward` also steps."""
-    alone = not at.setup.engine and at.arguments["first"] == "same"
-    return alone or at.setup.framework == DEEPSPEED
+    alone = not at.job.deepspeed and at.arguments["first"] == "same"
+    return alone or at.job.framework == DEEPSPEED
 
 
 @operation(Place.BATCH, frameworks=OWN_LOOP)
@@ -85,7 +91,7 @@ def idle_forward(script: Script) -> None:
 
 
 def _allows_autograd_grad(at: Situation) -> bool:
-    return at.setup.weights != "recomputed"  # torch refuses it under a reentrant checkpoint
+    return at.job.weights != "recomputed"  # torch refuses it under a reentrant checkpoint
 
 
 @operation(
@@ -130,7 +136,7 @@ def discard(script: Script, loss: str, by: str) -> None:
     Place.BATCH,
     often=3,
     frameworks=ENGINE_ONLY,
-    fits=lambda at: not (at.setup.momentum or at.setup.decay),  # so that no gradient is as zeros
+    fits=lambda at: not moves_without_gradient(at.job),  # so that no gradient is as zeros
     loss=("finite", "nan"),
     by=CLEARERS,
 )
@@ -148,7 +154,7 @@ def zero_grad(script: Script, by: str) -> None:
     script.trainee.zero_grad(by)
 
 
-@operation(Place.BATCH, often=4, frameworks=ENGINE_ONLY, fits=lambda at: at.setup.is_fp16)
+@operation(Place.BATCH, often=4, frameworks=ENGINE_ONLY, fits=lambda at: at.job.is_fp16)
 def overflow(script: Script) -> None:
     """fp16 overflows, so the step is skipped, as under torch's GradScaler."""
     for rank in script.micro_batch():
@@ -160,7 +166,7 @@ def overflow(script: Script) -> None:
 
 def _ranks_may_differ(at: Situation) -> bool:
     """ZeRO-3 gathers a layer from every rank, so all must run it."""
-    return at.arguments["on"] == "all" or (at.setup.ranks > 1 and at.setup.stage < 3)
+    return at.arguments["on"] == "all" or (at.job.ranks > 1 and at.job.stage < 3)
 
 
 @operation(
@@ -173,7 +179,7 @@ def _ranks_may_differ(at: Situation) -> bool:
 )
 def skip(script: Script, layer: str, on: str, during: str) -> None:
     """Leave out a layer, on some ranks or on all. With "each", every rank omits another one."""
-    ranks = range(script.setup.ranks)
+    ranks = range(script.job.ranks)
     chosen = {"first": ranks[:1], "others": ranks[1:]}.get(on, ranks)
     shift = on == "each"
     script.skip({rank: (int(layer) + rank * shift) % len(LAYERS) for rank in chosen}, during)
@@ -181,7 +187,7 @@ def skip(script: Script, layer: str, on: str, during: str) -> None:
 
 def _frozen_is_unused(at: Situation) -> bool:
     """By design, momentum and decay go on moving a weight that stays in a flat buffer."""
-    return at.setup.keeps_torch_grads or not (at.setup.momentum or at.setup.decay)
+    return keeps_torch_grads(at.job) or not moves_without_gradient(at.job)
 
 
 @operation(Place.BETWEEN_STEPS, often=2, fits=_frozen_is_unused, layer=LAYERS[:2])
@@ -189,7 +195,12 @@ def freeze(script: Script, layer: str) -> None:
     script.trainee.set_frozen(int(layer), True)
 
 
-@operation(Place.BETWEEN_STEPS, fits=_frozen_is_unused, layer=LAYERS[:2])
+def _may_thaw(at: Situation) -> bool:
+    """ZeRO has no place for a layer that was frozen from the start."""
+    return _frozen_is_unused(at) and (at.job.weights, at.arguments["layer"]) != ("frozen", "1")
+
+
+@operation(Place.BETWEEN_STEPS, fits=_may_thaw, layer=LAYERS[:2])
 def freeze_and_thaw(script: Script, layer: str) -> None:
     """Freeze a layer for one step."""
     script.trainee.set_frozen(int(layer), True)
@@ -200,11 +211,11 @@ def freeze_and_thaw(script: Script, layer: str) -> None:
 
 
 def _grads_can_be_read(at: Situation) -> bool:
-    return at.setup.keeps_torch_grads or (at.setup.stage > 0 and at.release >= (0, 8, 3))
+    return keeps_torch_grads(at.job) or (at.job.stage > 0 and at.release >= (0, 8, 3))
 
 
 def _grads_can_be_set(at: Situation) -> bool:
-    return at.setup.keeps_torch_grads or (at.setup.stage > 0 and at.release >= (0, 15, 3))
+    return keeps_torch_grads(at.job) or (at.job.stage > 0 and at.release >= (0, 15, 3))
 
 
 @operation(
@@ -296,10 +307,10 @@ def save(script: Script) -> None:
 
 def _load_has_one_meaning(at: Situation) -> bool:
     """In half precision a partial load may take the master weights, or the rounded ones."""
-    direct_in_fp32 = at.setup.framework == DEEPSPEED and not at.setup.is_half
+    direct_in_fp32 = at.job.framework == DEEPSPEED and not at.job.is_half
     if at.arguments["part"] != "all" and not (direct_in_fp32 and at.release >= (0, 4, 2)):
         return False
-    return at.setup.framework != TRAINER or at.arguments["into"] == "new"
+    return at.job.framework != TRAINER or at.arguments["into"] == "new"
 
 
 @operation(

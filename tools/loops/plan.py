@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tools.evidence.releases import releases_of
-from tools.loops.setups import ACCELERATE, DEEPSPEED, TRAINER
-from tools.stacks.environment import Environment
+from tools.loops.jobs import ACCELERATE, DEEPSPEED, TRAINER
+from tools.stacks.environment import GPUS, Environment
 
 # The ends of the ranges in which many patches act on gradients, and releases on either side.
 DEEPSPEED_RELEASES = (
@@ -45,7 +45,7 @@ class Target(NamedTuple):
             else Environment.parse(spelled)
         )
         if framework != DEEPSPEED:
-            found = Environment("trainer-4" if is_release else found.stack, found.pins, "cpu_ranks")
+            found = Environment("trainer-4" if is_release else found.stack, found.pins, GPUS)
         return cls(framework, found)
 
 

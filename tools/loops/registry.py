@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import enum
+import re
 from typing import Any, Callable, Mapping, NamedTuple, Sequence, TypeVar
 
-from tools.loops.setups import FRAMEWORKS, Release, Setup
+from tools.loops.jobs import FRAMEWORKS, Release
+from tools.loops.spelling import SpellingError, read
+from trainfix.repros.jobs.job import Job
 
 
 class Place(enum.Enum):
@@ -20,7 +23,7 @@ class Place(enum.Enum):
 
 
 class Situation(NamedTuple):
-    setup: Setup
+    job: Job
     release: Release
     arguments: Mapping[str, str]
 
@@ -38,6 +41,48 @@ class Kind(NamedTuple):
 
 KINDS: dict[str, Kind] = {}
 _Perform = TypeVar("_Perform", bound=Callable[..., Any])
+
+
+class Operation(NamedTuple):
+    name: str
+    changes: tuple[tuple[str, str], ...] = ()  # the arguments that differ from their defaults
+
+    @classmethod
+    def of(cls, name: str, arguments: Mapping[str, str]) -> Operation:
+        choices = KINDS[name].choices
+        changed = (item for item in arguments.items() if item[1] != choices[item[0]][0])
+        return cls(name, tuple(sorted(changed)))
+
+    @classmethod
+    def parse(cls, text: str) -> Operation:
+        match = re.fullmatch(r"([\w-]+)(?:\((.*)\))?", text)
+        if not match or match[1] not in KINDS:
+            raise SpellingError(f"{text!r} is no operation; there are {', '.join(KINDS)}")
+        words = match[2].split(",") if match[2] else []
+        return cls.of(match[1], read(words, KINDS[match[1]].choices, match[1]))
+
+    def __str__(self) -> str:
+        arguments = ",".join(f"{name}={value}" for name, value in self.changes)
+        return f"{self.name}({arguments})" if arguments else self.name
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.name]
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        defaults = {name: values[0] for name, values in self.kind.choices.items()}
+        return {**defaults, **dict(self.changes)}
+
+    def fits(self, job: Job, release: Release) -> bool:
+        situation = Situation(job, release, self.arguments)
+        return job.framework in self.kind.frameworks and self.kind.fits(situation)
+
+
+class Action(NamedTuple):
+    operation: Operation
+    batch: int  # the micro-batches before it, in the whole loop
+    done: int  # and in this step
 
 
 def operation(

@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from tools.loops.loop import Loop, Operation
-from tools.loops.registry import Place
-from tools.loops.setups import DEEPSPEED
+from tools.loops.jobs import DEEPSPEED
+from tools.loops.loop import Loop
+from tools.loops.registry import Action, Operation, Place
 
 BATCH, STEP = Operation("batch"), Operation("step")
 
 
-class Action(NamedTuple):
-    operation: Operation
-    batch: int  # the micro-batches before it, in the whole loop
-    done: int  # and in this step
-
-
 def schedule(loop: Loop) -> list[Action]:
     actions: list[Action] = []
-    size, batches, done = loop.setup.accumulation, 0, 0
+    size, batches, done = loop.job.accumulation, 0, 0
     between_backward_and_step = {Place.BEFORE_STEP, Place.STEP}
-    if loop.setup.framework == DEEPSPEED:  # the others step within the last backward
+    if loop.job.framework == DEEPSPEED:  # the others step within the last backward
         between_backward_and_step.add(Place.ANYWHERE)
 
     def add(operation: Operation) -> None:

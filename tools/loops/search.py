@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Callable, Collection, Iterable
 
 from tools.loops.bench import Bench
+from tools.loops.jobs import changes
 from tools.loops.loop import Loop
 from tools.loops.shrink import shrink
 from tools.loops.verdicts import VIOLATIONS, Trial
@@ -21,7 +22,7 @@ class Group:
     members: list[Loop]
 
     def explains(self, loop: Loop, trial: Trial) -> bool:
-        ours, theirs = self.loop.setup.changes(), loop.setup.changes()
+        ours, theirs = changes(self.loop.job), changes(loop.job)
         counts = {name for name in ("ranks", "accumulation") if name in theirs}
         unusual = {operation.name for operation in self.loop.operations} - {"batch", "step"}
         return (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable, Iterator
 
-from tools.loops.loop import Loop, Operation
-from tools.loops.registry import Place
-from tools.loops.setups import Release, Setup
+from tools.loops.jobs import SIMPLEST, Release, changes
+from tools.loops.loop import Loop
+from tools.loops.registry import Operation, Place
 
 _COUNTS = ("stage", "ranks", "accumulation")
 
@@ -26,18 +26,18 @@ def shrink(loop: Loop, release: Release, still_shows: Callable[[Loop], bool]) ->
 
 def _simpler(loop: Loop) -> Iterator[Loop]:
     """Each is smaller than `loop`, so shrinking ends. The likeliest and largest cuts come first."""
-    setup, operations = loop
-    changes = setup.changes()
-    changes.pop("framework", None)
-    defaults = {field: Setup._field_defaults[field] for field in changes}
+    job, operations = loop
+    changed = changes(job)
+    changed.pop("framework", None)
+    defaults = {field: getattr(SIMPLEST, field) for field in changed}
     details = {field: value for field, value in defaults.items() if field not in _COUNTS}
-    yield Loop(setup._replace(**details), operations)
+    yield Loop(job._replace(**details), operations)
     for at in reversed(range(len(operations) if len(operations) > 1 else 0)):
-        yield Loop(setup, operations[:at] + operations[at + 1 :])
+        yield Loop(job, operations[:at] + operations[at + 1 :])
     for field, default in defaults.items():
-        values: Iterable[Any] = range(default, changes[field]) if field in _COUNTS else [default]
+        values: Iterable[Any] = range(default, changed[field]) if field in _COUNTS else [default]
         for value in values:
-            yield Loop(setup._replace(**{field: value}), operations)
+            yield Loop(job._replace(**{field: value}), operations)
     for at, operation in enumerate(operations):
         plainer = [
             Operation(operation.name, tuple(sorted({*operation.changes} - {c})))
@@ -46,4 +46,4 @@ def _simpler(loop: Loop) -> Iterator[Loop]:
         if operation.kind.place is Place.BATCH:
             plainer.insert(0, Operation("batch"))
         for other in plainer:
-            yield Loop(setup, (*operations[:at], other, *operations[at + 1 :]))
+            yield Loop(job, (*operations[:at], other, *operations[at + 1 :]))

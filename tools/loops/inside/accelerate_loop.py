@@ -10,55 +10,57 @@ from typing import Iterator
 import accelerate
 import torch
 
-from tools.loops.inside import zero
-from tools.loops.inside.model import CLIP_NORM, Model, sgd
+from tools.loops.inside.engine import config_of
+from tools.loops.inside.model import Model
 from tools.loops.inside.trainee import Trainee
-from tools.loops.setups import Setup
+from trainfix.repros.jobs.deepspeed.optimizers import optimizer_of
+from trainfix.repros.jobs.job import CLIP_NORM, Job
 from trainfix.repros.kit.reproducer import CannotRun
 
 
-def forget_accelerators(setup: Setup) -> None:
+def forget_accelerators(job: Job) -> None:
     """accelerate keeps its state in the process, and a resumed run would be in a new one."""
     accelerate.state.AcceleratorState._reset_state(True)
     accelerate.state.GradientState._reset_state()
-    if not setup.engine:
+    if not job.deepspeed:
         os.environ.pop("LOCAL_RANK", None)  # else it starts a process group
 
 
-def require_ranks(accelerator: accelerate.Accelerator, setup: Setup) -> None:
-    if accelerator.num_processes != setup.ranks:
-        raise CannotRun(f"accelerate counts {accelerator.num_processes} of {setup.ranks} ranks")
+def require_ranks(accelerator: accelerate.Accelerator, job: Job) -> None:
+    if accelerator.num_processes != job.ranks:
+        raise CannotRun(f"accelerate counts {accelerator.num_processes} of {job.ranks} ranks")
 
 
 class Accelerated(Trainee):
     def start(self) -> None:
-        setup, plugin = self.setup, None
-        forget_accelerators(setup)
-        if setup.engine:
-            config = zero.config(setup, setup.accumulation)
-            plugin = accelerate.DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
+        job, plugin = self.job, None
+        forget_accelerators(job)
+        if job.deepspeed:
+            plugin = accelerate.DeepSpeedPlugin(hf_ds_config=config_of(job), zero3_init_flag=False)
         self.accelerator = accelerate.Accelerator(
             deepspeed_plugin=plugin,
-            gradient_accumulation_steps=setup.accumulation,
-            mixed_precision="bf16" if setup.is_half else "no",
+            gradient_accumulation_steps=job.accumulation,
+            mixed_precision="bf16" if job.is_half else "no",
         )
-        require_ranks(self.accelerator, setup)
-        self.model = Model(setup)
-        self.call, self.optimizer = self.accelerator.prepare(self.model, sgd(self.model))
+        require_ranks(self.accelerator, job)
+        self.model, self.device = Model(job), self.accelerator.device
+        self.call, self.optimizer = self.accelerator.prepare(
+            self.model, optimizer_of(self.model, job)
+        )
 
     @contextlib.contextmanager
     def micro_batch(self, last: bool, counts: bool) -> Iterator[None]:
         with contextlib.ExitStack() as contexts:
-            if self.setup.style == "counted":
+            if self.job.loop == "engine":
                 contexts.enter_context(self.accelerator.accumulate(self.call))
-            elif self.setup.style == "no-sync" and not last:
+            elif self.job.loop == "no-sync" and not last:
                 contexts.enter_context(self.accelerator.no_sync(self.call))
             yield
-            if last or self.setup.style == "counted":
+            if last or self.job.loop == "engine":
                 self._step_if_due(last)
 
     def _step_if_due(self, last: bool) -> None:
-        if last and self.setup.clipping:
+        if last and self.job.clipping:
             self.accelerator.clip_grad_norm_(self.model.parameters(), CLIP_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad()

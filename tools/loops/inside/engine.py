@@ -8,10 +8,11 @@ from typing import Any, Iterator
 
 import torch
 
-from tools.loops.inside import zero
-from tools.loops.inside.model import Model, decaying, sgd
+from tools.loops.inside.model import Model, decaying
 from tools.loops.inside.trainee import Trainee
-from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.deepspeed import driver, startup, stepping
+from trainfix.repros.jobs.deepspeed.optimizers import optimizer_of
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.jobs.models import WIDTH
 from trainfix.repros.training import Weights
 
@@ -22,43 +23,40 @@ _LOAD_OPTIONS = {
 }
 
 
+def config_of(job: Job) -> dict[str, Any]:
+    # A small scale, because a stale gradient is divided by it again, and could go unseen.
+    fp16 = {"enabled": job.is_fp16, "initial_scale_power": 3, "hysteresis": 1}
+    return {**driver.config_of(job), "train_micro_batch_size_per_gpu": 1, "fp16": fp16}
+
+
 class Engine(Trainee):
     def start(self) -> None:
-        setup = self.setup
-        self.model = Model(setup)
-        optimizer = sgd(self.model)
-        self._engine_divides = setup.style in ("counted", "marked", "prescaled")
-        config = zero.config(setup, setup.accumulation if self._engine_divides else 1)
-        if setup.scheduler == "warmup":
-            config["scheduler"] = zero.warmup([group["lr"] for group in optimizer.param_groups])
-        scheduler = decaying(optimizer) if setup.scheduler == "lambda" else None
+        job = self.job
+        self.model, config = Model(job), config_of(job)
+        optimizer = optimizer_of(self.model, job)
+        if job.scheduler == "WarmupLR":  # from a quarter, as a rate of zero would hide two steps
+            rates = [group["lr"] for group in optimizer.param_groups]
+            lowest = [rate / 4 for rate in rates]
+            config["scheduler"]["params"].update(warmup_min_lr=lowest, warmup_max_lr=rates)
+        scheduler = decaying(optimizer) if job.scheduler == "lambda" else None
         engine = startup.initialize(self.model, config, optimizer=optimizer, lr_scheduler=scheduler)
         self.call = self.engine = engine
-        self.optimizer = engine.optimizer
+        self.optimizer, self.device = engine.optimizer, engine.device
 
     @contextlib.contextmanager
     def micro_batch(self, last: bool, counts: bool) -> Iterator[None]:
-        style = self.setup.style
-        if style in ("marked", "prescaled", "manual"):
-            self.engine.set_gradient_accumulation_boundary(last)
-        with self.engine.no_sync() if style == "no-sync" and not last else contextlib.nullcontext():
+        with stepping.micro_batch(self.engine, self.job, last):
             yield
-        if style == "counted" and counts and not last:
+        if stepping.style_of(self.job) == "engine" and counts and not last:
             self.engine.step()
 
     def backward(self, loss: torch.Tensor, by_tensor: bool = False, retain: bool = False) -> None:
-        share = loss / self.setup.accumulation
-        given = loss if self._engine_divides else share
         options = {"retain_graph": True} if retain else {}
-        if by_tensor or self.setup.backward == "tensor":
-            if hasattr(type(self.engine), "scale"):
-                self.engine.scale(given).backward(**options)
-            else:  # the engine knows nothing of this call, so the loop scales the loss
-                (share * self._loss_scale()).backward(**options)
-        elif self.setup.style == "prescaled":
-            self.engine.backward(share, scale_wrt_gas=False, **options)
+        if by_tensor and not hasattr(type(self.engine), "scale"):
+            # The engine knows nothing of this call, so the loop scales the loss.
+            (loss / self.job.accumulation * self._loss_scale()).backward(**options)
         else:
-            self.engine.backward(given, **options)
+            stepping.backward(self.engine, self.job, loss, by_tensor, **options)
 
     @contextlib.contextmanager
     def reducing_by_hand(self, instead: bool) -> Iterator[None]:
@@ -79,20 +77,17 @@ class Engine(Trainee):
 
         found = {}
         for name, weight in self.trainable().items():
-            gradient = (
-                deepspeed.utils.safe_get_full_grad(weight) if self.setup.stage else weight.grad
-            )
+            gradient = deepspeed.utils.safe_get_full_grad(weight) if self.job.stage else weight.grad
             shape = (WIDTH - 1,) if name.startswith("bias") else (WIDTH, WIDTH)
-            found[name] = (
-                torch.zeros(shape) if gradient is None else gradient.float() / self._loss_scale()
-            )
+            gradient = torch.zeros(shape) if gradient is None else gradient.float().cpu()
+            found[name] = gradient / self._loss_scale()
         return found
 
     def set_gradient(self, name: str, gradient: torch.Tensor) -> None:
         import deepspeed.utils
 
-        weight = self.trainable()[name]
-        if self.setup.stage:
+        weight, gradient = self.trainable()[name], gradient.to(self.device)
+        if self.job.stage:
             deepspeed.utils.safe_set_full_grad(weight, gradient * self._loss_scale())
         else:
             weight.grad = gradient.clone()
@@ -105,7 +100,7 @@ class Engine(Trainee):
         self.engine.load_checkpoint(str(folder), tag="loop", **_LOAD_OPTIONS[part])
 
     def _loss_scale(self) -> Any:
-        if not self.setup.is_fp16:
+        if not self.job.is_fp16:
             return 1
         holder = getattr(self.optimizer, "loss_scale_config", self.optimizer)
         return getattr(holder, "cur_scale", None) or self.optimizer.loss_scale

@@ -1,18 +1,13 @@
-"""The model of every loop, and its optimizer."""
+"""The data, the objective and the model of every loop."""
 
 from __future__ import annotations
 
-from typing import Any, Callable, Collection, NamedTuple
+from typing import Any, Collection, NamedTuple
 
 import torch
-from torch.utils.checkpoint import checkpoint
 
-from tools.loops.setups import Setup
 from trainfix.repros.jobs import models
-from trainfix.repros.jobs.models import WIDTH, Layer
-
-RATES = 0.25, 0.125  # of the two groups
-CLIP_NORM = 0.3  # above the first step's gradient norm, and below the later ones'
+from trainfix.repros.jobs.job import Job
 
 
 class Data(NamedTuple):
@@ -20,18 +15,18 @@ class Data(NamedTuple):
     targets: torch.Tensor
 
 
-def data_of(setup: Setup, batch: int, rank: int, part: int = 0) -> Data:
+def data_of(job: Job, batch: int, rank: int, part: int = 0) -> Data:
     """Each `part` of a micro-batch has data of its own.
 
     Clipping hides a gradient of the wrong size, so there the first step's is too small to clip.
     """
-    is_small = setup.clipping and not setup.clips_at_once and batch < setup.accumulation
+    is_small = job.clipping and not job.clips_at_once and batch < job.accumulation
     return Data(*models.batch(batch + 100 * part, rank) * (0.25 if is_small else 1))
 
 
-def objective(setup: Setup, logits: Any, targets: Any, count: Any = None) -> Any:
+def objective(job: Job, logits: Any, targets: Any, count: Any = None) -> Any:
     """One micro-batch's loss. With the count of the step's targets, its share of the step."""
-    errors, formula = (logits - targets).pow(2), setup.formula
+    errors, formula = (logits - targets).pow(2), job.formula
     if formula == "tasks":  # the data picks one
         formula = "masked" if targets.flatten()[0] > 0 else "mean"
     if formula in ("masked", "sum"):
@@ -52,79 +47,27 @@ def attacked(inputs: torch.Tensor) -> torch.Tensor:
     return inputs.flip(-1)
 
 
-class Bias(torch.nn.Module):
-    """Has an odd number of elements, so that partitions need padding."""
+class Model(models.Model):
+    """It is given its data, and leaves out the layers that the script names."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.weight = torch.nn.Parameter(torch.full((WIDTH - 1,), 0.125))
-
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        return hidden + torch.nn.functional.pad(self.weight.float(), (0, 1))
-
-
-class Model(torch.nn.Module):
-    def __init__(self, setup: Setup) -> None:
-        super().__init__()
-        self.setup = setup
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
         self.skipped: Collection[int] = ()
-        self.layers = torch.nn.ModuleList(map(Layer, range(4 + (setup.weights == "unused"))))
-        self.bias = Bias()
-        has_fixed = setup.groups in ("frozen", "outside")
-        self.fixed = Layer(5).requires_grad_(False) if has_fixed else None
-        if setup.weights == "tied":
-            self.layers[3].weight = self.layers[0].weight
-        if setup.weights == "frozen":
-            self.layers[0].requires_grad_(False)
-
-    def logits(self, inputs: torch.Tensor) -> torch.Tensor:
-        hidden = inputs.float() if self.fixed is None else self.fixed(inputs.float())
-        for number in (0, 1, 2, 1, 3) if self.setup.weights == "shared" else range(4):
-            if number not in self.skipped:
-                hidden = hidden + self._through(self.layers[number], hidden) / 2
-        if self.setup.output == "side-loss":  # as a router keeps its balancing loss
-            self.side_loss = hidden.pow(2).mean()
-        logits: torch.Tensor = self.bias(hidden)
-        return logits
-
-    def _through(self, layer: Layer, hidden: torch.Tensor) -> Any:
-        recomputes = self.setup.weights == "recomputed" and hidden.requires_grad
-        if recomputes and torch.is_grad_enabled():
-            return checkpoint(layer, hidden, use_reentrant=True)
-        return layer(hidden)
+        if not job.groups.startswith("frozen"):
+            self.fixed = torch.nn.Identity()
 
     def forward(self, inputs: torch.Tensor, targets: torch.Tensor | None = None) -> Any:
-        logits = self.logits(inputs)
-        if targets is None or self.setup.output in ("logits", "side-loss"):
-            return logits
-        loss = objective(self.setup, logits, targets)
-        outputs = {"tuple": (loss, logits), "dict": {"loss": loss, "logits": logits}}
-        return outputs.get(self.setup.output, loss)
+        return self.through_the_layers(inputs, targets)
 
-    def loss(self, call: Callable[..., Any], data: Data) -> Any:
-        """What a loop makes of the output of `call`: this model, or what wraps it."""
-        output, kind = call(*data), self.setup.output
-        if kind in ("loss", "tuple"):
-            return output if kind == "loss" else output[0]
-        if kind == "dict":  # the logits reach the loss twice: inside the model, and here
-            return output["loss"] + output["logits"].pow(2).mean() / 4
-        side_loss = self.side_loss / 2 if kind == "side-loss" else 0
-        return (output - data.targets).pow(2).mean() + side_loss
+    def through_the_layers(self, inputs: torch.Tensor, targets: torch.Tensor | None = None) -> Any:
+        route = [number for number in self.route(0, 0) if number not in self.skipped]
+        return self.run(route, inputs.float(), targets)
 
+    def objective(self, logits: torch.Tensor, targets: torch.Tensor) -> Any:
+        return objective(self.job, logits, targets)
 
-def sgd(model: Model) -> torch.optim.Optimizer:
-    """Adam would hide a gradient of the wrong size."""
-    setup = model.setup
-    weights = [
-        parameter for name, parameter in model.named_parameters() if not name.startswith("fixed")
-    ]
-    shares = [weights] if setup.groups == "one" else [weights[0::2], weights[1::2]]
-    groups = [{"params": share, "lr": rate} for share, rate in zip(shares, RATES)]
-    if setup.groups in ("empty", "frozen"):
-        idle = [] if model.fixed is None else [model.fixed.weight]
-        groups.insert(1, {"params": idle, "lr": RATES[1]})
-    momentum, decay = 0.5 * setup.momentum, 0.1 * setup.decay
-    return torch.optim.SGD(groups, lr=RATES[0], momentum=momentum, weight_decay=decay)
+    def loss_on(self, call: Any, data: Data) -> Any:
+        return self.loss(call, *data, aim=data.targets)
 
 
 def decaying(optimizer: torch.optim.Optimizer) -> Any:

@@ -9,55 +9,50 @@ from typing import Any, ContextManager, Sequence
 
 import torch
 
-from tools.loops.inside.model import CLIP_NORM, Model, decaying, sgd
+from tools.loops.inside.model import Model, decaying
 from tools.loops.inside.trainee import Trainee
-from tools.loops.setups import TRAINER, Setup
-from trainfix.repros.training import Weights, weights_of
-
-
-def dtype_of(setup: Setup) -> torch.dtype:
-    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(setup.precision[:4], torch.float32)
+from tools.loops.jobs import TRAINER
+from trainfix.repros.jobs.deepspeed.optimizers import optimizer_of
+from trainfix.repros.jobs.deepspeed.reference import dtype_of
+from trainfix.repros.jobs.job import CLIP_NORM, Job
+from trainfix.repros.training import Weights, plain_step, weights_of
 
 
 class Plain(Trainee):
     """Mixed precision: the model sees the optimizer's weights rounded. Gradients stay float32."""
 
-    def __init__(self, setup: Setup, ranks: Sequence[int]) -> None:
+    def __init__(self, job: Job, ranks: Sequence[int]) -> None:
         self._checkpoints: dict[Path, Any] = {}
-        super().__init__(setup, ranks)
+        super().__init__(job, ranks)
 
     def start(self) -> None:
-        self.call = self.model = Model(self.setup)
-        self._master = Model(self.setup)
-        self.optimizer = sgd(self._master)
+        self.call = self.model = Model(self.job)
+        self._master = Model(self.job)
+        self.optimizer = optimizer_of(self._master, self.job)
         self._full_rates = [group["lr"] for group in self.groups()]
         self._steps = 0
-        self._scheduler = decaying(self.optimizer) if self.setup.scheduler == "lambda" else None
+        self._scheduler = decaying(self.optimizer) if self.job.scheduler == "lambda" else None
         self._follow_schedule()
 
     def backward(self, loss: torch.Tensor, by_tensor: bool = False, retain: bool = False) -> None:
-        (loss / (self.setup.accumulation * self.setup.ranks)).backward(retain_graph=retain)
+        (loss / (self.job.accumulation * self.job.ranks)).backward(retain_graph=retain)
 
     def reducing_by_hand(self, instead: bool) -> ContextManager[object]:
         return contextlib.nullcontext()  # the sum over the ranks is already there
 
     def step(self) -> None:
         gradients = self.gradients()
-        if not self.setup.engine:  # by design, DeepSpeed steps an unused weight on zeros
+        if not self.job.deepspeed:  # by design, DeepSpeed steps an unused weight on zeros
             gradients = {n: w.grad for n, w in self.trainable().items() if w.grad is not None}
         self.zero_grad("engine")
-        if self.setup.is_fp16 and not all(
+        if self.job.is_fp16 and not all(
             gradient.isfinite().all() for gradient in gradients.values()
         ):
             return
         for name, master in self._master.named_parameters():
             master.grad = gradients.get(name)
-        if self.setup.clipping:
-            torch.nn.utils.clip_grad_norm_(self._master.parameters(), CLIP_NORM)
-        self.optimizer.step()
+        plain_step(self.optimizer, self._scheduler, CLIP_NORM if self.job.clipping else None)()
         self._steps += 1
-        if self._scheduler is not None:
-            self._scheduler.step()
         self._follow_schedule()
         self._round_into_model()
 
@@ -99,13 +94,13 @@ class Plain(Trainee):
 
     def _round_into_model(self) -> None:
         for weight, master in zip(self.model.parameters(), self._master.parameters()):
-            weight.data.copy_(master.data.to(dtype_of(self.setup)))
+            weight.data.copy_(master.data.to(dtype_of(self.job)))
 
     def _follow_schedule(self) -> None:
         """The schedules that are a function of the steps taken."""
-        if self.setup.scheduler == "warmup":
+        if self.job.scheduler == "WarmupLR":
             share = 0.25 if self._steps < 2 else 1.0  # DeepSpeed's schedules count from -1
-        elif self.setup.framework == TRAINER and self._scheduler is None:
+        elif self.job.framework == TRAINER and self._scheduler is None:
             share = 1.0  # Trainer always has a schedule; this is its constant one
         else:
             return

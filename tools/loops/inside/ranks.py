@@ -21,13 +21,15 @@ import trainfix
 from tools.loops.inside import judge
 from tools.loops.inside.engine import Engine
 from tools.loops.inside.script import Script
+from tools.loops.jobs import ACCELERATE, DEEPSPEED
 from tools.loops.loop import Loop
-from tools.loops.setups import ACCELERATE, DEEPSPEED
+from tools.loops.schedule import schedule
 from tools.loops.verdicts import REFUSAL
 from trainfix.core import notices
 from trainfix.core.errors import describe
 from trainfix.core.settings import DISABLE
 from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.kit import gpus
 from trainfix.repros.kit.outcome import CANNOT_RUN, CRASH
 from trainfix.repros.kit.reproducer import CannotRun, Rank
 
@@ -84,6 +86,7 @@ def prepare(framework: str) -> None:
 
 
 def serve(rank: Rank, patches: Sequence[str], joins: bool) -> Callable[[Any], Any]:
+    os.environ.update(gpus.only_the_first(rank.world_size))
     if joins:
         startup.join(rank)
     numbers = itertools.count()
@@ -102,9 +105,11 @@ def serve(rank: Rank, patches: Sequence[str], joins: bool) -> Callable[[Any], An
         _triggers.clear()
         answer: dict[str, Any] = {"sent_fp16": False}
         try:
-            script, trainee = _classes(loop.setup.framework)
+            script, trainee = _classes(loop.job.framework)
             with _types_summed() as types:
-                readings = script(loop, trainee, [rank.number], folder, apply_late).run()
+                readings = script(
+                    loop.job, schedule(loop), trainee, [rank.number], folder, apply_late
+                ).run()
             answer.update(readings=judge.encode(readings), sent_fp16=torch.float16 in types)
         except Exception as error:
             kinds = {CANNOT_RUN: CannotRun, REFUSAL: trainfix.TrainfixError, CRASH: Exception}

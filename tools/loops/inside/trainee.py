@@ -9,8 +9,8 @@ from typing import Any, Callable, ContextManager, Sequence
 import torch
 
 from tools.loops.inside.model import Data, Model
-from tools.loops.setups import Setup
 from trainfix.repros.jobs.deepspeed import masters, startup
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import Wrong
 from trainfix.repros.training import Weights
 
@@ -21,10 +21,11 @@ class Trainee:
     model: Model
     call: Callable[..., Any]  # the model, or what wraps it
     optimizer: Any
+    device: Any = "cpu"  # for the data that the script gives it
     has_saved_random_state = True  # after a load, where the framework promises that
 
-    def __init__(self, setup: Setup, ranks: Sequence[int]) -> None:
-        self.setup = setup
+    def __init__(self, job: Job, ranks: Sequence[int]) -> None:
+        self.job = job
         self.ranks = ranks  # those whose work this process does
         self._frozen: dict[int, bool] = {}
         self.start()
@@ -100,6 +101,6 @@ class Trainee:
         wrapper: Any = self.call
         wrapper.eval()
         with torch.no_grad():
-            loss = self.model.loss(wrapper, data)
+            loss = self.model.loss_on(wrapper, data)
         wrapper.train()
         return loss

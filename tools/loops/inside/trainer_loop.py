@@ -9,11 +9,14 @@ import torch
 import transformers
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
-from tools.loops.inside import trainer_losses, zero
+from tools.loops.inside import trainer_losses
 from tools.loops.inside.accelerate_loop import forget_accelerators, require_ranks
-from tools.loops.inside.model import CLIP_NORM, Data, data_of, decaying, sgd
+from tools.loops.inside.engine import config_of
+from tools.loops.inside.model import Data, data_of, decaying
 from tools.loops.inside.script import Script
 from tools.loops.inside.trainee import Trainee
+from trainfix.repros.jobs.deepspeed.optimizers import optimizer_of
+from trainfix.repros.jobs.job import CLIP_NORM
 
 transformers.logging.set_verbosity_error()
 
@@ -23,46 +26,46 @@ class InOrder(Trainer):
         return torch.utils.data.SequentialSampler(self.train_dataset)
 
     def create_optimizer(self, *_: Any) -> Any:
-        self.optimizer: Any = self.optimizer or sgd(self.model)
+        self.optimizer: Any = self.optimizer or optimizer_of(self.model, self.model.job)
         return self.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
-        if self.model.setup.scheduler == "lambda" and self.lr_scheduler is None:
+        if self.model.job.scheduler == "lambda" and self.lr_scheduler is None:
             self.lr_scheduler: Any = decaying(optimizer or self.optimizer)
         return super().create_scheduler(num_training_steps, optimizer)
 
 
 class Trained(Trainee):
     def start(self) -> None:
-        self.model = trainer_losses.model_for(self.setup)
+        self.model = trainer_losses.model_for(self.job)
 
     def train(self, folder: Path, batches: int, callback: Any, resume: bool) -> None:
-        setup = self.setup
-        forget_accelerators(setup)
+        job = self.job
+        forget_accelerators(job)
         arguments = TrainingArguments(
             str(folder),
-            deepspeed=zero.config(setup, setup.accumulation) if setup.engine else None,
+            deepspeed=config_of(job) if job.deepspeed else None,
             per_device_train_batch_size=1,
             per_device_eval_batch_size=1,
-            gradient_accumulation_steps=setup.accumulation,
-            max_steps=batches // setup.accumulation,
-            max_grad_norm=CLIP_NORM if setup.clipping else 0.0,
+            gradient_accumulation_steps=job.accumulation,
+            max_steps=batches // job.accumulation,
+            max_grad_norm=CLIP_NORM if job.clipping else 0.0,
             lr_scheduler_type="constant",
             label_names=["labels"],
             save_strategy="no",
             report_to=[],
             disable_tqdm=True,
         )
-        places = [(batch, rank) for batch in range(batches) for rank in range(setup.ranks)]
-        rows = [_row(data_of(setup, *place)) for place in places]
+        places = [(batch, rank) for batch in range(batches) for rank in range(job.ranks)]
+        rows = [_row(data_of(job, *place)) for place in places]
         kind, options = (
-            trainer_losses.subclass_for(setup, InOrder),
-            trainer_losses.options_for(setup),
+            trainer_losses.subclass_for(job, InOrder),
+            trainer_losses.options_for(job),
         )
         self.trainer = kind(
             self.model, arguments, train_dataset=rows, callbacks=[callback], **options
         )
-        require_ranks(self.trainer.accelerator, setup)
+        require_ranks(self.trainer.accelerator, job)
         self.trainer.train(resume_from_checkpoint=resume or None)
         self.trainer.accelerator.wait_for_everyone()
 
@@ -73,7 +76,7 @@ class Trained(Trainee):
         return list(self.trainer.optimizer.param_groups)
 
     def evaluate(self, data: Data) -> Any:
-        return torch.tensor(self.trainer.evaluate([_row(data)] * self.setup.ranks)["eval_loss"])
+        return torch.tensor(self.trainer.evaluate([_row(data)] * self.job.ranks)["eval_loss"])
 
 
 def _row(data: Data) -> dict[str, torch.Tensor]:

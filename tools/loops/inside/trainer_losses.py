@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tools.loops.inside.model import Model, attacked, objective
-from tools.loops.setups import Setup
+from trainfix.repros.jobs.job import Job
 
 
 class MeanModel(Model):
@@ -19,12 +19,12 @@ class MeanModel(Model):
         return self.outputs(inputs, labels, None)
 
     def outputs(self, inputs: torch.Tensor, labels: torch.Tensor | None, count: Any) -> Any:
-        logits = self.logits(inputs)
+        logits = self.through_the_layers(inputs)
         if labels is None:
             return {"logits": logits}
-        loss = objective(self.setup, logits, labels, count)
-        if self.setup.loss == "model-constant" and self.training:
-            loss = loss / self.setup.accumulation
+        loss = objective(self.job, logits, labels, count)
+        if self.job.loss == "constant-model" and self.training:
+            loss = loss / self.job.accumulation
         return {"loss": loss, "logits": logits}
 
 
@@ -34,26 +34,26 @@ class KeywordModel(MeanModel):
     def forward(  # type: ignore[override]
         self, inputs: torch.Tensor, labels: Any = None, **loss_kwargs: Any
     ) -> Any:
-        count = loss_kwargs.get("num_items_in_batch") if self.setup.loss == "model-count" else None
+        count = loss_kwargs.get("num_items_in_batch") if self.job.loss == "count-model" else None
         return self.outputs(inputs, labels, count)
 
 
-def model_for(setup: Setup) -> Model:
-    is_plain = setup.loss == "model" or setup.loss.startswith("func")
-    return (MeanModel if is_plain else KeywordModel)(setup)
+def model_for(job: Job) -> Model:
+    is_plain = job.loss == "model" or job.loss.endswith("func")
+    return (MeanModel if is_plain else KeywordModel)(job)
 
 
-def options_for(setup: Setup) -> dict[str, Any]:
-    is_function = setup.loss.startswith("func")
-    return {"compute_loss_func": functools.partial(_loss_func, setup)} if is_function else {}
+def options_for(job: Job) -> dict[str, Any]:
+    is_function = job.loss.endswith("func")
+    return {"compute_loss_func": functools.partial(_loss_func, job)} if is_function else {}
 
 
-def _loss_func(setup: Setup, outputs: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
-    count = num_items_in_batch if setup.loss == "func-count" else None
-    return objective(setup, outputs["logits"], labels, count)
+def _loss_func(job: Job, outputs: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
+    count = num_items_in_batch if job.loss == "count-func" else None
+    return objective(job, outputs["logits"], labels, count)
 
 
-def subclass_for(setup: Setup, trainer: Any) -> Any:
+def subclass_for(job: Job, trainer: Any) -> Any:
     class OwnLoss(trainer):
         def compute_loss(
             self,
@@ -62,17 +62,17 @@ def subclass_for(setup: Setup, trainer: Any) -> Any:
             return_outputs: bool = False,
             num_items_in_batch: Any = None,
         ) -> Any:
-            if setup.loss == "method-super":
+            if job.loss == "super-method":
                 return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
             outputs = model(inputs["inputs"])
-            count = num_items_in_batch if setup.loss == "method-count" else None
-            loss = objective(setup, outputs["logits"], inputs["labels"], count)
+            count = num_items_in_batch if job.loss == "count-method" else None
+            loss = objective(job, outputs["logits"], inputs["labels"], count)
             if count is not None and getattr(self.args, "average_tokens_across_devices", False):
                 loss = loss * self.args.world_size  # the count is then that of all ranks
-            if setup.loss == "method-divided" and model.training:
+            if job.loss == "divided-method" and model.training:
                 loss = loss / self.args.gradient_accumulation_steps
-            if setup.loss == "method-constant" and model.training:
-                loss = loss / setup.accumulation
+            if job.loss == "constant-method" and model.training:
+                loss = loss / job.accumulation
             return (loss, outputs) if return_outputs else loss
 
     class OldLoss(trainer):
@@ -80,24 +80,24 @@ def subclass_for(setup: Setup, trainer: Any) -> Any:
 
         def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False) -> Any:
             outputs = model(inputs["inputs"])
-            loss = objective(setup, outputs["logits"], inputs["labels"])
+            loss = objective(job, outputs["logits"], inputs["labels"])
             self.accumulated_loss += loss.item()
             return (loss, outputs) if return_outputs else loss
 
-    own_loss = OldLoss if setup.loss == "method-old" else OwnLoss
-    base: Any = own_loss if setup.loss.startswith("method") else trainer
+    own_loss = OldLoss if job.loss == "old-method" else OwnLoss
+    base: Any = own_loss if job.loss.endswith("method") else trainer
 
     class OwnStep(base):
         def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
             second = {**inputs, "inputs": attacked(inputs["inputs"])}
             loss = super().training_step(model, inputs, num_items_in_batch)
-            if setup.override == "second-backward":
+            if job.override == "second-backward":
                 count = {} if base is OldLoss else {"num_items_in_batch": num_items_in_batch}
                 self.accelerator.backward(self.compute_loss(model, second, **count))
-            if setup.override == "own-cure" and self.accelerator.sync_gradients:
+            if job.override == "own-cure" and self.accelerator.sync_gradients:
                 for weight in model.parameters():
                     if weight.grad is not None:
                         weight.grad /= self.args.gradient_accumulation_steps
             return loss
 
-    return base if setup.override == "none" else OwnStep
+    return base if job.override == "none" else OwnStep

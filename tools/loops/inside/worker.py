@@ -11,8 +11,8 @@ from typing import Any, Sequence
 
 from tools.loops.inside import judge, ranks
 from tools.loops.inside.crew import Crew
+from tools.loops.jobs import DEEPSPEED
 from tools.loops.loop import Loop
-from tools.loops.setups import DEEPSPEED
 from tools.loops.verdicts import REFUSAL
 from trainfix.repros.kit.outcome import CRASH, HANG, RIGHT
 from trainfix.repros.kit.supervisor import leave
@@ -30,16 +30,16 @@ class Worker:
 
     def run(self, loop: str, fresh: bool, applies_late: bool, off: str) -> dict[str, Any]:
         """A run that finished is reported as right: `judge` has the last word."""
-        setup = Loop.parse(loop).setup
-        reusable = setup.framework == DEEPSPEED and not fresh and not applies_late
-        start = functools.partial(ranks.serve, patches=self._patches, joins=setup.engine)
-        waiting = self._crews.pop(setup.ranks, None) if reusable else None
-        crew = waiting or Crew(setup.ranks, start, PATIENCE)
+        job = Loop.parse(loop).job
+        reusable = job.framework == DEEPSPEED and not fresh and not applies_late
+        start = functools.partial(ranks.serve, patches=self._patches, joins=job.deepspeed)
+        waiting = self._crews.pop(job.ranks, None) if reusable else None
+        crew = waiting or Crew(job.ranks, start, PATIENCE)
         request = {"loop": loop, "applies_late": applies_late, "off": off}
         answers = crew.ask(request, gives_up=lambda answer: "verdict" in answer)
-        result = _joint_result(answers, setup.ranks, crew)
+        result = _joint_result(answers, job.ranks, crew)
         if reusable and result["verdict"] == RIGHT and crew.served < LOOPS_A_CREW:
-            self._crews[setup.ranks] = crew
+            self._crews[job.ranks] = crew
         else:
             crew.end()
         return result

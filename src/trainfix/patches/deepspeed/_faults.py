@@ -24,6 +24,7 @@ FAULTS = [
         symptoms=[CRASH],
         affects=deepspeed(since="0.18.5", open_through=NEWEST),
         meets=rare("a pipeline with checkpointing", Trait.ZERO0 | Trait.ZERO1),
+        errors=["for t in ctx.deepspeed_saved_tensors:"],  # then a TypeError that says little
         advice="Leave that layer out of `checkpointable_layers`.",
     ),
     Fault(

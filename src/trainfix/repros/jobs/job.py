@@ -181,6 +181,14 @@ class Job(_Fields):
             raise ValueError(f"the {self.framework} driver would ignore {sorted(ignored)}")
 
     @property
+    def is_fp16(self) -> bool:
+        return self.precision.startswith("fp16")
+
+    @property
+    def is_half(self) -> bool:
+        return self.is_fp16 or self.precision.startswith("bf16")
+
+    @property
     def gpus(self) -> int | None:
         """As `Reproducer.case` takes it."""
         return {"found": None, "cpu": 0}.get(self.device, 2)
