@@ -37,7 +37,8 @@ class Engine(Trainee):
         if job.scheduler == "WarmupLR":  # from a quarter, as a rate of zero would hide two steps
             rates = [group["lr"] for group in optimizer.param_groups]
             lowest = [rate / 4 for rate in rates]
-            config["scheduler"]["params"].update(warmup_min_lr=lowest, warmup_max_lr=rates)
+            params = {"warmup_min_lr": lowest, "warmup_max_lr": rates, "warmup_num_steps": 2}
+            config["scheduler"]["params"] = params
         scheduler = decaying(optimizer) if job.scheduler == "lambda" else None
         engine = startup.initialize(self.model, config, optimizer=optimizer, lr_scheduler=scheduler)
         self.call = self.engine = engine
