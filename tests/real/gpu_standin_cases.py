@@ -151,4 +151,9 @@ def _(rank):
     from torch.distributed._composable.fsdp import fully_shard
 
     join_ranks(rank)
-    require_plain_gradients(rank, fully_shard)
+
+    def shard(model):
+        fully_shard(model.linear1)  # unlike the root's, its weights are gathered again for backward
+        return fully_shard(model)
+
+    require_plain_gradients(rank, shard)

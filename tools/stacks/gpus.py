@@ -13,6 +13,7 @@ from tools.stacks.native import STANDINS
 GPUS = "fake_cuda"  # the stand-in that gives a CPU build of torch its devices
 _GPUS_SINCE = (2, 3)  # the first torch on which it builds
 _SOURCES = STANDINS / GPUS / "native"
+_API_HEADERS = "torch/csrc/api/include"
 _DESCRIBE = (
     "import torch; print(torch.__path__[0], int(torch.compiled_with_cxx11_abi()), sep='\\n')"
 )
@@ -41,7 +42,7 @@ def _compile(stack: Path, folder: Path) -> None:
     folder.mkdir()
     cache.call(
         *("g++", "-std=c++20", "-O0", "-w", "-shared", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"),
-        *(f"-I{home}/include", f"-I{home}/include/torch/csrc/api/include", f"-I{stack}/include"),
+        *(f"-I{root}/include/{part}" for root in (home, stack) for part in ("", _API_HEADERS)),
         *(_SOURCES / "backend.cpp", "-o", folder / "_fake_cuda.so"),
         *(f"-L{home}/lib", f"-L{stack}/lib", "-lc10", "-ltorch_cpu"),
     )

@@ -135,6 +135,8 @@ void install_kernels() {
   // Their device-neutral kernels would look for cuDNN and the like.
   for (auto name : {"convolution", "convolution_backward", "native_layer_norm", "native_group_norm"})
     aten.impl(name, on_host());
+  // FSDP2 counts on CUDA's own kernel, which leaves the outputs' version counters alone.
+  aten.impl("split_with_sizes_copy.out", on_host());
   aten.impl("copy_", copy_);
   aten.impl("histc", histc);
   aten.impl("record_stream", [](Tensor&, Stream) {});
