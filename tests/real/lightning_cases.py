@@ -6,6 +6,7 @@ from omegaconf import OmegaConf
 from torch.optim.lr_scheduler import ExponentialLR
 from torch.utils.data import DataLoader, DistributedSampler
 
+from trainfix.repros.jobs.lightning import on_ranks
 from trainfix.repros.kit.reproducer import require
 from trainfix.repros.lightning import _fitting, short_last_window
 from trainfix.repros.lightning._fitting import BATCH_SIZE, BATCHES, fit, recorder, shuffled
@@ -32,7 +33,7 @@ def by_steps(rank):
 @repro.case("two ranks, with the sampler that Lightning adds", ranks=2)
 def two_ranks(rank):
     def options():
-        return {"max_epochs": 3, **_fitting.on_ranks(PACKAGE, rank)}
+        return {"max_epochs": 3, **on_ranks(PACKAGE, rank)}
 
     def every_rank_saves(package, folder=None):
         class Saver(recorder(package)):
@@ -197,7 +198,8 @@ def configs(rank):
 @repro.case("a short last window under a loss scale, which a hook may have scaled already")
 def loss_scale(rank):
     for scales in ("nothing", "loss", "backward", "gradient"):
-        plugin = pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+        device = torch.device(rank.device).type
+        plugin = pl.plugins.MixedPrecision("16-mixed", device, torch.amp.GradScaler(device))
         short_last_window.moved(PACKAGE, rank, range(6), scales, plugins=plugin)
 
 
@@ -208,10 +210,10 @@ def short_on_ranks(rank):
             tokens = 1 if self.global_rank and batch_idx == 4 else 8
             return -self.weight.expand(tokens).sum() / tokens
 
-    model, options = Counting(), _fitting.on_ranks(PACKAGE, rank)
+    model, options = Counting(), on_ranks(PACKAGE, rank)
     fit(PACKAGE, model, DataLoader(range(10)), max_epochs=1, accumulate_grad_batches=4, **options)
     require(model.weight == 2, f"on rank {rank.number} the weight moved {model.weight.item()}")
-    options = {**_fitting.on_ranks(PACKAGE, rank), "strategy": "ddp_find_unused_parameters_true"}
+    options = {**on_ranks(PACKAGE, rank), "strategy": "ddp_find_unused_parameters_true"}
     short_last_window.moved(
         PACKAGE, rank, range(6), "loss", use_distributed_sampler=False, **options
     )

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 import trainfix
 from tests.real.patch_sets import OLD, TODAY, Log, select
 from trainfix.patches.lightning import _gathering
+from trainfix.repros.jobs.lightning import on_ranks
 from trainfix.repros.kit.reproducer import require
 from trainfix.repros.lightning import _fitting
 from trainfix.repros.lightning._fitting import BATCH_SIZE, SAMPLES
@@ -106,14 +107,14 @@ def every_rank_saves(package, folder):
 
 @repro.case("two ranks whose generators stand apart", ranks=2)
 def two_ranks(rank):
-    options, stops = partial(_fitting.on_ranks, PACKAGE, rank), {"epoch-1": 4, "step-6": 6}
+    options, stops = partial(on_ranks, PACKAGE, rank), {"epoch-1": 4, "step-6": 6}
     same_rest(rank, lambda: shuffled(range(2 * SAMPLES)), stops, every_rank_saves, options)
 
 
 @repro.case("the first rank saves alone, and the other only meets its barrier", ranks=2)
 def saves_alone(rank):
     model = drawing(PACKAGE)()
-    seeded_fit(PACKAGE, model, shuffled(), **_fitting.on_ranks(PACKAGE, rank))
+    seeded_fit(PACKAGE, model, shuffled(), **on_ranks(PACKAGE, rank))
     naps, so_far = mock.Mock(wraps=time.sleep), []
     _gathering.WAIT_SECONDS = 1
     _gathering.time = mock.Mock(monotonic=time.monotonic, sleep=naps)

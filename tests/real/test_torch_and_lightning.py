@@ -18,8 +18,10 @@ LIGHTNING = (
 RUNS = [
     using("lightning", f"{LIGHTNING}2.6.6"),
     using("lightning", f"{LIGHTNING}2.4.0"),
+    using("lightning", f"{LIGHTNING}2.6.6+fake_cuda"),
     using("lightning_resume", f"{LIGHTNING}2.6.6"),
     using("lightning_resume", f"{LIGHTNING}2.4.0"),
+    using("lightning_resume", f"{LIGHTNING}2.6.6+fake_cuda"),
     using("grad_mode", "torch-2.1"),
     using("grad_mode", "torch-2.6", ci=True),
     using("grad_mode", "torch-2.10"),

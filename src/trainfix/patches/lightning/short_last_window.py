@@ -155,10 +155,13 @@ def _top_norm(trainer: Any) -> float:
 
 
 def _norm_of(gradients: list[Any]) -> float:
-    """Of this rank's part, with no collective."""
+    """Of this rank's part, with no collective and one read from the device."""
     parts = (
         gradient.to_local() if hasattr(gradient, "to_local") else gradient for gradient in gradients
     )
     dense = (part._values() if part.is_sparse else part for part in parts)
     norms = [gradient.detach().abs().float().norm() for gradient in dense]
-    return math.sqrt(sum(float(norm) ** 2 for norm in norms))
+    if not norms:
+        return 0.0
+    stacked = sys.modules["torch"].stack([norm.to(norms[0].device) for norm in norms])
+    return math.hypot(*stacked.tolist())

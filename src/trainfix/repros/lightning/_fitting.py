@@ -1,11 +1,8 @@
-"""A short `Trainer.fit` that tells which samples it trained on, under either package name."""
+"""A short `Trainer.fit` for reproducers with hooks of their own. It tells what it trained on."""
 
 from __future__ import annotations
 
 import importlib
-import logging
-import os
-import warnings
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Callable
@@ -14,8 +11,8 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 from trainfix.patches.lightning._package import PACKAGES
-from trainfix.repros.jobs.devices import join_ranks
-from trainfix.repros.kit.reproducer import Rank, Reproducer
+from trainfix.repros.jobs.lightning import trainer_for
+from trainfix.repros.kit.reproducer import Reproducer
 
 SAMPLES, BATCH_SIZE = 8, 2
 BATCHES = SAMPLES // BATCH_SIZE
@@ -84,30 +81,17 @@ def recorder(package: str, folder: Path | None = None, estimates: bool = False) 
     return Recorder
 
 
-def on_ranks(package: str, rank: Rank) -> dict[str, Any]:
-    """Options for a Trainer that joins this case's ranks, and starts no process of its own."""
-    if not torch.distributed.is_initialized():
-        join_ranks(rank)
-    os.environ["LOCAL_RANK"] = str(rank.number)
-    cluster = importlib.import_module(f"{package}.plugins.environments").LightningEnvironment()
-    return {"devices": rank.world_size, "strategy": "ddp", "plugins": cluster}
+def fabric_of(package: str) -> Any:
+    is_apart = package == "pytorch_lightning"
+    return importlib.import_module("lightning_fabric" if is_apart else "lightning.fabric")
 
 
 def fit(
     package: str, model: Any, loader: Any, resume: Path | None = None, **options: Any
 ) -> list[Any]:
-    warnings.simplefilter("ignore")
-    logging.disable(logging.INFO)
-    validation = DataLoader(range(1)) if "val_check_interval" in options else None
-    trainer = importlib.import_module(package).Trainer(
-        accelerator="cpu",
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        num_sanity_val_steps=0,
-        limit_val_batches=int(validation is not None),
-        **options,
-    )
+    validates = "val_check_interval" in options
+    options.update(enable_checkpointing=False, num_sanity_val_steps=0)
+    trainer = trainer_for(package, limit_val_batches=int(validates), **options)
+    validation = DataLoader(range(1)) if validates else None
     trainer.fit(model, loader, validation, ckpt_path=resume and str(resume))
     return list(model.seen)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.lightning import _fitting
 
@@ -72,8 +73,8 @@ def declare(package: str) -> Reproducer:
 
     @repro.case("a lazy layer that first runs meanwhile", when=saves_them)
     def lazy(rank: Rank) -> None:
-        model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.LazyLinear(2))
-        saved = round_trip(rank, model.state_dict(), lambda: model(torch.ones(2, 2)))
+        model = placed(torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.LazyLinear(2)))
+        saved = round_trip(rank, model.state_dict(), lambda: model(placed(torch.ones(2, 2))))
         require(torch.nn.parameter.is_lazy(saved["1.weight"]), "the lazy weight has later values")
 
     @repro.case("lazy layers, views, and what cannot be copied", healthy=True, when=saves_them)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader
 
+from trainfix.repros.jobs.lightning import accelerator
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.lightning import _fitting
 from trainfix.repros.lightning.wrapped_sampler_epoch import TwoAnEpoch
@@ -19,8 +19,11 @@ class FromTen(TwoAnEpoch):
 
 
 def set_up(package: str, loader: Any) -> Any:
-    home = "lightning_fabric" if package == "pytorch_lightning" else "lightning.fabric"
-    return importlib.import_module(home).Fabric(accelerator="cpu").setup_dataloaders(loader)
+    return (
+        _fitting.fabric_of(package)
+        .Fabric(accelerator=accelerator(), devices=1)
+        .setup_dataloaders(loader)
+    )
 
 
 def own_start(package: str, rank: Rank) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import partial
 
 from torch.utils.data import DataLoader
@@ -14,8 +13,7 @@ from trainfix.repros.lightning.wrapped_sampler_epoch import TwoAnEpoch
 
 
 def three_epochs(package: str, rank: Rank, first: int) -> list[int]:
-    home = "lightning_fabric" if package == "pytorch_lightning" else "lightning.fabric"
-    wrap = importlib.import_module(f"{home}.utilities.distributed").DistributedSamplerWrapper
+    wrap = _fitting.fabric_of(package).utilities.distributed.DistributedSamplerWrapper
     sampler, got = TwoAnEpoch(), []
     wrapper = wrap(sampler, num_replicas=2, rank=0, shuffle=False)
     loader = set_up(package, DataLoader(range(99), sampler=wrapper))

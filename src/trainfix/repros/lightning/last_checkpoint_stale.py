@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from trainfix.repros.jobs.lightning import trainer_for
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.lightning import _fitting
 
@@ -15,13 +16,7 @@ from trainfix.repros.lightning import _fitting
 def last_step(package: str, rank: Rank, mode: str, **options: Any) -> list[str]:
     lightning: Any = importlib.import_module(package)
     saver = lightning.callbacks.ModelCheckpoint(rank.scratch, None, "step", False, True, mode=mode)
-    trainer = lightning.Trainer(
-        accelerator="cpu",
-        max_epochs=3,
-        callbacks=saver,
-        **dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False),
-        **options,
-    )
+    trainer = trainer_for(package, max_epochs=3, callbacks=saver, **options)
     trainer.fit(_fitting.recorder(package)(), _fitting.shuffled(), _fitting.shuffled())
     step = torch.load(rank.scratch / "last.ckpt")["global_step"]
     require(step == trainer.global_step, f"last.ckpt holds step {step} of {trainer.global_step}")

@@ -22,7 +22,10 @@ def drawing(package: str, folder: Path | None = None) -> Any:
 
     class Drawing(base):
         def training_step(self, batch: Any, batch_idx: int) -> Any:
-            draws = torch.rand(1 + self.global_rank).tolist()
+            draws = [
+                torch.rand(1 + self.global_rank, device=place).tolist()
+                for place in ("cpu", self.device)
+            ]
             self.seen.append([batch.tolist(), draws, numpy.random.rand(), random.random()])
             return -self.weight
 

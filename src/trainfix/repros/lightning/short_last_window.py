@@ -9,6 +9,8 @@ from typing import Any, Iterator
 import torch
 from torch.utils.data import DataLoader
 
+from trainfix.repros.jobs import lightning
+from trainfix.repros.jobs.job import lightning_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 from trainfix.repros.lightning import _fitting
 
@@ -53,6 +55,9 @@ def declare(package: str) -> Reproducer:
         partial(run, rows=range(WINDOW + 3), gradient_clip_val=0.9)
     )
     repro.case("a stream with no length")(partial(run, rows=Stream()))
+    scaled = lightning_job(accumulation=2, short_last_window=True, precision="fp16")
+    for job in (scaled, scaled._replace(optimizer="fused-adamw")):
+        repro.case(str(job), gpus=1)(partial(lightning.check, package, job))
 
     @repro.case("whole windows, and scripts that scale the short one", healthy=True)
     def healthy(rank: Rank) -> list[float]:

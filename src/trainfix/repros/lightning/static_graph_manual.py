@@ -10,6 +10,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
+from trainfix.repros.jobs.lightning import on_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.lightning import _fitting
 
@@ -44,7 +45,7 @@ def train(package: str, rank: Rank, manual: bool = True, accumulation: int = 1) 
         def configure_optimizers(self) -> Any:
             return sgd(self)
 
-    model, plain, options = Model(), models.Net(), _fitting.on_ranks(package, rank)
+    model, plain, options = Model(), models.Net(), on_ranks(package, rank)
     options["strategy"] = lightning.strategies.DDPStrategy(static_graph=True)
     _fitting.fit(package, model, range(STEPS * accumulation), max_epochs=1, **options)
     got, start = training.weights_of(model.net), training.weights_of(plain)
@@ -76,7 +77,7 @@ def take_turns(package: str, rank: Rank) -> str:
         def configure_optimizers(self) -> Any:
             return sgd(self)
 
-    model, options = Model(), _fitting.on_ranks(package, rank)
+    model, options = Model(), on_ranks(package, rank)
     options["strategy"] = lightning.strategies.DDPStrategy(static_graph=True)
     _fitting.fit(package, model, range(STEPS), max_epochs=1, **options)
     return training.digest(model.state_dict())

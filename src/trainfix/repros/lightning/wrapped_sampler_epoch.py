@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import random
 from functools import partial
 from typing import Any, Iterator
 
 from torch.utils.data import DataLoader, Sampler, SubsetRandomSampler
 
+from trainfix.repros.jobs.lightning import on_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 from trainfix.repros.lightning import _fitting
 
@@ -73,10 +73,10 @@ class Reseeded(Sampler):
 
 def under_fabric(package: str, rank: Rank, first: int | None) -> list[int]:
     """first: the epoch from which the script tells its sampler of each."""
-    home = "lightning_fabric" if package == "pytorch_lightning" else "lightning.fabric"
-    cluster = importlib.import_module(f"{home}.plugins.environments").LightningEnvironment()
-    options = {**_fitting.on_ranks(package, rank), "plugins": cluster}
-    fabric = importlib.import_module(home).Fabric(accelerator="cpu", **options)
+    home = _fitting.fabric_of(package)
+    cluster = home.plugins.environments.LightningEnvironment()
+    options = {**on_ranks(package, rank), "plugins": cluster}
+    fabric = home.Fabric(**options)
     fabric.launch()
     sampler = TwoAnEpoch()
     got: list[int] = []
@@ -96,7 +96,7 @@ def declare(package: str) -> Reproducer:
 
     def train(rank: Rank, sampler: Any, **hooks: Any) -> list[int]:
         loader = DataLoader(range(99), sampler=sampler)
-        model, options = _fitting.recorder(package)(), _fitting.on_ranks(package, rank)
+        model, options = _fitting.recorder(package)(), on_ranks(package, rank)
         vars(model).update({name: partial(hook, model) for name, hook in hooks.items()})
         return _fitting.fit(package, model, loader, max_epochs=EPOCHS, **options)
 
@@ -148,7 +148,7 @@ def declare(package: str) -> Reproducer:
             return DataLoader(range(99), sampler=samplers[-1])
 
         model.train_dataloader = train_dataloader
-        options = {"reload_dataloaders_every_n_epochs": 1, **_fitting.on_ranks(package, rank)}
+        options = {"reload_dataloaders_every_n_epochs": 1, **on_ranks(package, rank)}
         got = _fitting.fit(package, model, None, max_epochs=EPOCHS, **options)
         calls = [sampler.calls for sampler in samplers]
         require(calls == [[5], [6], [7]], f"the samplers were told of {calls}")
