@@ -14,8 +14,8 @@ from trainfix.repros import training
 from trainfix.repros.jobs import models
 from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
-from trainfix.repros.torch import ddp_static_no_sync
-from trainfix.repros.torch.fsdp2_rank_unused import Routed, sgd
+from trainfix.repros.routing import Routed
+from trainfix.repros.torch import _fsdp2, ddp_static_no_sync
 
 repro = Reproducer(lambda: __import__("torch._dynamo"))
 sharded = partial(repro.case, when=releases("torch", since="2.7"))
@@ -106,12 +106,7 @@ def in_place(rank):
 
 @sharded("replicas that use different experts", ranks=2)
 def replicas(rank):
-    join_ranks(rank)
-    model, plain = Routed(by_rank=True), Routed(by_rank=True)
-    fully_shard(model, mesh=init_device_mesh("cpu", (2, 1), mesh_dim_names=("copy", "shard")))
-    model(0, rank.number).backward()
-    sgd(model).step()
-    got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
-    start = training.weights_of(plain)
-    want = training.train_plainly(plain, sgd(plain).step, training.numbered(1, rank.world_size))
-    training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
+    model, plain = (Routed([], (0, 1), (0, 2)) for _ in range(2))
+    _fsdp2.shard(rank, [model], replicas=2)
+    _fsdp2.train(rank, model)
+    _fsdp2.require_plain_weights(rank, model, plain)

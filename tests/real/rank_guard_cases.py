@@ -16,6 +16,7 @@ from trainfix.repros.jobs.job import deepspeed_job
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.routing import ONE, OTHER, Routed, is_refused
 from trainfix.repros.torch import fsdp2_rank_unused_guard as fsdp2
+from trainfix.repros.torch._fsdp2 import sgd
 
 repro = Reproducer(startup.prepare)
 ALL = (0, 1, 2, 3)
@@ -81,7 +82,7 @@ def replicas_evaluate_apart(rank):
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
     for module in (*model.layers, model):
         fully_shard(module, mesh=mesh, reshard_after_forward=True)
-    optimizer, own = fsdp2.sgd(model), fsdp2.sgd(models.Net())
+    optimizer, own = sgd(model), sgd(models.Net())
     for step in range(3):
         with torch.no_grad():
             for _ in range(1 + rank.number // 2):
@@ -107,10 +108,10 @@ def own_group(rank):
     with mock.patch.object(mesh, "get_group", groups.__getitem__):
         fully_shard(model, mesh=mesh)
     model(0, rank.number).backward()
-    fsdp2.sgd(model).step()
+    sgd(model).step()
     got = {name: parameter.to_local().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
-    want = training.train_plainly(plain, fsdp2.sgd(plain).step, training.numbered(1, 2))
+    want = training.train_plainly(plain, sgd(plain).step, training.numbered(1, 2))
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
 
 
@@ -125,7 +126,7 @@ def sharded(rank, model):
 @fsdp2_case("FSDP2's ranks may differ while they do not sync", ranks=2)
 def no_sync(rank):
     model = sharded(rank, Routed([], ONE, OTHER))
-    optimizer = fsdp2.sgd(model)
+    optimizer = sgd(model)
     for step in range(3):
         for route in (rank.number, 1 - rank.number):
             model.set_requires_gradient_sync(route != rank.number)
@@ -147,11 +148,11 @@ def own_sharded_model(rank):
         (model(micro_step, rank.number) / 2).backward()
         if rank.number == 0:
             side(micro_step, 0).backward()
-            fsdp2.sgd(side).step()
-    fsdp2.sgd(model).step()
+            sgd(side).step()
+    sgd(model).step()
     got = {name: parameter.full_tensor().detach() for name, parameter in model.named_parameters()}
     start = training.weights_of(plain)
-    want = training.train_plainly(plain, fsdp2.sgd(plain).step, training.numbered(1, 2, 2))
+    want = training.train_plainly(plain, sgd(plain).step, training.numbered(1, 2, 2))
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
 
 

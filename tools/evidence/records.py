@@ -30,6 +30,8 @@ class Stored:
     also: list[str] = field(default_factory=list)
     # Pins, or a stand-in, that the reproducer needs beside each release of the library.
     adding: list[str] = field(default_factory=list)
+    # Releases on which the reproducer cannot run on a CPU. They are run on simulated GPUs.
+    needs_gpus: list[str] = field(default_factory=list)
     # Why the cases that meet the bug put nothing on a GPU, if they do not.
     host_only: str = ""
     code: str = ""
@@ -66,7 +68,8 @@ class Record:
 
     def environment(self, spelled: str) -> Environment:
         if spelled[:1].isdigit():
-            return self.releases.environment(spelled, *self._stored.adding)
+            gpus = [GPUS] * (spelled in self._stored.needs_gpus)
+            return self.releases.environment(spelled, *self._stored.adding, *gpus)
         return Environment.parse(spelled)
 
     def versions(self, where: Environment) -> dict[str, str | None]:

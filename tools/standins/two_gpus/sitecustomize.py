@@ -1,7 +1,7 @@
 """Stand in for two GPUs under torch 1.3 to 1.5, for DataParallel and single-process DDP.
 
 Every tensor stays on the CPU but says that it is on cuda:0, and the four copies between
-devices are done with clones. Nothing in torch.nn is touched.
+devices are done with clones. Gloo plays NCCL. Nothing in torch.nn is touched.
 """
 
 import contextlib
@@ -34,5 +34,9 @@ def _install(torch):
     gpu = types.SimpleNamespace(total_memory=1, multi_processor_count=1)
     torch.cuda.is_available = lambda: True
     torch.cuda.device_count = lambda: 2
+    torch.cuda.set_device = lambda device: None
     torch.cuda.get_device_properties = lambda device: gpu
     torch.cuda.device = lambda device: contextlib.nullcontext()
+
+    init = torch.distributed.init_process_group
+    torch.distributed.init_process_group = lambda backend, **options: init("gloo", **options)

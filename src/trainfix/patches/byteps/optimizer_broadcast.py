@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.byteps._library import NEWEST
 
 TARGET = "byteps.torch:broadcast_optimizer_state"
@@ -11,7 +11,7 @@ TARGET = "byteps.torch:broadcast_optimizer_state"
 patch = Patch(
     "byteps-optimizer-broadcast",
     summary="broadcast_optimizer_state crashes on None, rounds options and moves weights",
-    symptoms=[SILENT, HANG, CRASH],
+    symptoms=[SILENT, CRASH],
     cause="Every scalar travels as a float32, which None cannot be, and comes back rounded even on "
     "the root. To learn the state's layout, each rank first steps its optimizer on zero gradients, "
     "which applies weight decay and advances Adam's count.",
@@ -23,7 +23,7 @@ patch = Patch(
     errors=["must be real number, not NoneType", "param_state = state_dict['state'][pid]"],
     links=["https://github.com/bytedance/byteps/issues/363"],
     unpatched="broadcast_optimizer_state took a stray optimizer step, rounded the options to "
-    "float32, hung or crashed.",
+    "float32, or crashed.",
     limits="Every rank must run with the patch, or none. LBFGS is refused, as it is without it. "
     "Before torch 1.10 a GPU tensor's bytes are read through host memory.",
     fingerprint=Fingerprint(TARGET, digests=["c7843348eb9b", "9ce0b5dd4a7a"]),

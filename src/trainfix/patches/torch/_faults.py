@@ -2,11 +2,20 @@
 
 from functools import partial
 
-from trainfix.core.bug import CRASH, Fault, rare, releases
+from trainfix.core.bug import CRASH, SILENT, Fault, Trait, rare, releases
 
 torch = partial(releases, "torch")
 
 FAULTS = [
+    Fault(
+        "torch-fsdp2-cpu-sums",
+        summary="On CPUs, `fully_shard` sums the ranks' gradients, as Gloo ignores the request to "
+        "average them",
+        symptoms=[SILENT],
+        affects=torch(since="2.7", fixed="2.10"),  # 2.9 was not run
+        meets=rare("fully_shard on several CPU ranks", Trait.RANKS, Trait.FSDP2),
+        advice="Train on GPUs, or divide the loss by the number of ranks.",
+    ),
     Fault(
         "torch-swalr-weights-only",
         summary="The state of `SWALR` holds a function, which `torch.load` refuses",

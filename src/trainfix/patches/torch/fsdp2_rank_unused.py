@@ -3,7 +3,8 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.bug import WRONG_GRADIENT, Trait, rare
-from trainfix.core.declaration import HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches._rank_guard.guard import BACKEND_ERRORS
 from trainfix.patches.torch._library import NEWEST
 
 REDUCE = "torch.distributed.fsdp._fully_shard._fsdp_param_group:FSDPParamGroup.post_backward"
@@ -11,15 +12,16 @@ REDUCE = "torch.distributed.fsdp._fully_shard._fsdp_param_group:FSDPParamGroup.p
 patch = Patch(
     "torch-fsdp2-rank-unused",
     summary="`fully_shard` mixes up gradients when ranks use different parameters of one module",
-    symptoms=[SILENT, HANG],
+    symptoms=[SILENT, CRASH],
     cause="Each rank packs only the gradients that it has into the reduce-scatter, so those of "
-    "different parameters are summed, or the sizes differ.",
+    "different parameters are summed, or the sizes differ. Gloo then aborts, and NCCL may hang.",
     fix="The ranks agree on which parameters any of them used, and fill in zeros for those. "
     "Opt-in, because each sharded module's backward pays a small all-reduce and a device sync.",
     affects=releases("torch", since="2.6", open_through=NEWEST, untested_since="2.3"),
     meets=rare("fully_shard, ranks on different layers", Trait.RANKS, Trait.FSDP2, Trait.UNUSED),
     shows_as=WRONG_GRADIENT,
     default=False,
+    errors=BACKEND_ERRORS,
     unpatched="FSDP2 summed the gradients of different parameters when ranks used different ones.",
     limits="Turn it on for every rank. Each must still run every sharded module forward and "
     "backward, in the same order.",

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Iterator
 
 from trainfix.core.bug import Trait, rare
-from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._rank_guard import guard as shared
 from trainfix.patches._rank_guard.difference import GATHERS, REDUCES
 from trainfix.patches.torch._library import NEWEST
@@ -23,9 +23,9 @@ REMEDY = (
 patch = Patch(
     "torch-fsdp2-rank-unused-guard",
     summary="`fully_shard` mixes up weights or gradients when the ranks use different layers",
-    symptoms=[SILENT, HANG, CRASH],
+    symptoms=[SILENT, CRASH],
     cause="Its collectives carry no names, so nothing notices that one rank sends another layer's "
-    "weights or gradients than its peers.",
+    "weights or gradients than its peers. If their sizes differ, Gloo aborts and NCCL may hang.",
     fix="Compares what the ranks gather and reduce. If it differs they raise an error that names "
     "the parameters, before the optimizer steps.",
     affects=releases("torch", since="2.6", open_through=NEWEST, untested_since="2.3"),

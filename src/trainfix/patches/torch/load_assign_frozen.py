@@ -5,6 +5,7 @@ from typing import Any
 
 from trainfix.core.bug import Traceback, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 LOAD = "torch.nn.modules.module:Module._load_from_state_dict"
 
@@ -15,7 +16,7 @@ patch = Patch(
     cause="Each loaded tensor is wrapped in a `Parameter` that requires a gradient, whatever the "
     "parameter that it replaces did.",
     fix="Wraps the tensor for a frozen parameter first, frozen and without a copy.",
-    affects=releases("torch", since="2.1", fixed="2.3"),
+    affects=releases("torch", since=Edge("2.1", LOAD, text="assign"), fixed="2.3"),
     meets=occasional("load_state_dict(assign=True)"),
     traceback=Traceback(through="load_state_dict"),
     default_since="0.1.0",

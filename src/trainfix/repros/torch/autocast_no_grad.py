@@ -10,6 +10,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer(lambda: importlib.import_module("torch.utils.checkpoint"))
@@ -24,12 +25,22 @@ class Linears(models.Net):
         for number, layer in enumerate(self.layers):
             self.layers[number] = torch.nn.Linear(models.WIDTH, models.WIDTH, bias=False)
             self.layers[number].weight = layer.weight
+        placed(self)
+
+
+def inputs() -> torch.Tensor:
+    return placed(models.batch(0, 0)[0])
+
+
+def autocast(**options: Any) -> Any:
+    """To fp16 on a GPU, and to bf16 on the CPU."""
+    return torch.autocast("cuda" if torch.cuda.is_available() else "cpu", **options)
 
 
 def gradients(peek: Peek, after_layers: int) -> str:
     """Each layer is used twice, so that a cast which is no longer shared changes the rounding."""
-    model, hidden = Linears(), models.batch(0, 0)[0].requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16):
+    model, hidden = Linears(), inputs().requires_grad_()
+    with autocast():
         for number, layer in enumerate([*model.layers, *model.layers]):
             if number == after_layers:
                 peek(model, hidden)
@@ -71,7 +82,7 @@ def same_gradients(rank: Rank, peek: Peek, places: tuple[int, ...] = (0, 2, 4)) 
 
 @case("every way to turn gradients off, before, while and after the weights are cast")
 def every_way(rank: Rank) -> None:
-    cached = partial(torch.autocast, "cpu", torch.bfloat16, cache_enabled=True)
+    cached = partial(autocast, cache_enabled=True)
     for peek in (
         under(torch.no_grad),
         under(partial(torch.set_grad_enabled, False)),
@@ -88,7 +99,7 @@ def every_way(rank: Rank) -> None:
 def began_without(rank: Rank) -> None:
     model = Linears()
     for step in range(2):
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        with torch.no_grad(), autocast():
             model(step, 0)
             with torch.enable_grad():
                 require(model(step, 0).requires_grad, "the loss has no gradient")
@@ -105,8 +116,8 @@ def healthy(rank: Rank) -> list[str]:
 
 def whole_passes(between: Peek, before: int) -> str:
     """The gradients of `before` passes, then `between`, then two more."""
-    model, hidden = Linears(), models.batch(0, 0)[0].requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16):
+    model, hidden = Linears(), inputs().requires_grad_()
+    with autocast():
         losses = [model(step, 0) for step in range(before)]
         between(model, hidden)
         losses += [model(step, 0) for step in (2, 3)]
@@ -154,8 +165,8 @@ class Tied(torch.nn.Module):
 
 def shared_around(between: Peek, use: Callable[[Any, torch.Tensor], Any]) -> str:
     """The gradients of a layer and its leaf input, used once before `between` and twice after."""
-    layer, teacher, leaf = Linears().layers[0], Linears(), models.batch(0, 0)[0].requires_grad_()
-    with torch.autocast("cpu", torch.bfloat16):
+    layer, teacher, leaf = Linears().layers[0], Linears(), inputs().requires_grad_()
+    with autocast():
         total = use(layer, leaf)
         between(teacher, total)
         for _ in range(2):
@@ -195,7 +206,7 @@ def outside_layers(rank: Rank) -> list[str]:
 def casts(rank: Rank) -> str:
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    model, hidden = Linears(), models.batch(0, 0)[0]
+    model, hidden = Linears(), inputs()
     weight = model.layers[-1].weight
 
     class Casts(TorchDispatchMode):
@@ -207,7 +218,7 @@ def casts(rank: Rank) -> str:
 
     for loop in (torch.no_grad()(looping(under(), 20)), looping(under(torch.no_grad), 20)):
         for with_gradients in (0, 1, len(model.layers)):
-            with torch.autocast("cpu", torch.bfloat16):
+            with autocast():
                 for layer in model.layers[:with_gradients]:
                     layer(hidden)
                 with Casts() as seen:
@@ -221,9 +232,9 @@ def nested(rank: Rank) -> list[str]:
     found = []
     for options in ({}, {"cache_enabled": True}):
         model, other = Linears(), Linears()
-        with torch.autocast("cpu", torch.bfloat16):
+        with autocast():
             other(0, 0)
-            inner = partial(torch.autocast, "cpu", torch.bfloat16, **options)
+            inner = partial(autocast, **options)
             with torch.no_grad(), inner(), torch.enable_grad():
                 loss = model(0, 0) + model(1, 0)
         loss.backward()

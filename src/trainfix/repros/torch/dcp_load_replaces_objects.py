@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from trainfix.repros.jobs import models
-from trainfix.repros.jobs.devices import join_ranks
+from trainfix.repros.jobs.devices import join_ranks, placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 DCP = "torch.distributed.checkpoint"
@@ -40,8 +40,8 @@ def load(rank: Rank, state: dict[str, Any], name: str) -> None:
 
 def resumed(rank: Rank, progress: Progress) -> dict[str, Any]:
     join_ranks(rank)
-    save(rank, {"progress": Progress(3), "model": models.Layer(0)}, "first")
-    state = {"progress": progress, "model": models.Layer(1)}
+    save(rank, {"progress": Progress(3), "model": placed(models.Layer(0))}, "first")
+    state = {"progress": progress, "model": placed(models.Layer(1))}
     load(rank, state, "first")
     return state
 

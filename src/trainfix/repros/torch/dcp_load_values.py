@@ -9,7 +9,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
-from trainfix.repros.jobs.devices import join_ranks
+from trainfix.repros.jobs.devices import join_ranks, placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 DCP = "torch.distributed.checkpoint"
@@ -30,7 +30,8 @@ HAS_LOAD = releases("torch", since="2.2")
 def plain_values(rank: Rank) -> None:
     def state(step: int, rate: float) -> dict[str, Any]:
         groups = [{"lr": rate, "betas": (rate, 0.9), "params": ["weight"]}]
-        return {"step": step, "optimizer": {"param_groups": groups}}
+        momentum = {"weight": placed(torch.tensor([rate]))}
+        return {"step": step, "optimizer": {"param_groups": groups, "state": momentum}}
 
     saved, fresh = state(7, 0.25), state(0, 1.0)
     held = fresh["optimizer"]
@@ -41,7 +42,8 @@ def plain_values(rank: Rank) -> None:
 @repro.case("tensors and a module", healthy=True, when=HAS_LOAD)
 def healthy(rank: Rank) -> str:
     def state(seed: int) -> dict[str, Any]:
-        return {"model": models.Layer(seed), "more": {"row": torch.full((2,), seed)}, "format": 1}
+        row = placed(torch.full((2,), seed))
+        return {"model": placed(models.Layer(seed)), "more": {"row": row}, "format": 1}
 
     saved, fresh = state(0), state(1)
     model, more = fresh["model"], fresh["more"]

@@ -29,7 +29,7 @@ def train(
     rank: Rank, accumulation: int, net: Any = models.Net, one_backward: bool = False, **how: Any
 ) -> str:
     join_ranks(rank)
-    model, plain, alone = net(), net(), net()
+    model, plain, alone = net().to(rank.device), net(), net().to(rank.device)
     ddp = torch.nn.parallel.DistributedDataParallel(model, static_graph=True, **how)
     optimizer, losses = sgd(model), []
     (alone(0, rank.number) / accumulation).backward()

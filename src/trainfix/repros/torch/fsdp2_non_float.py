@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import partial
 from typing import Any, Sequence
 
 import torch
 
-from trainfix.repros import training
 from trainfix.repros.jobs import models
-from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.torch import _fsdp2
 
-FSDP2 = "torch.distributed._composable.fsdp"  # newer releases keep this name too
-STEPS = 3
 # Five values, so that the shards need padding.
 TABLES: dict[torch.dtype, list[Any]] = {
     torch.int64: [2**40 + 1, -3, 0, 257, 5],
@@ -47,20 +43,10 @@ def model_with(dtypes: Sequence[torch.dtype]) -> models.Net:
     return model
 
 
-def shard(
-    rank: Rank, dtypes: Sequence[torch.dtype], bf16: bool = False, apart: bool = False, **how: Any
-) -> models.Net:
+def shard(rank: Rank, dtypes: Sequence[torch.dtype], apart: bool = False, **how: Any) -> models.Net:
     """apart: the tables are sharded by themselves, and not with the layers."""
-    from torch.distributed.device_mesh import init_device_mesh
-
-    fsdp = importlib.import_module(FSDP2)
-    join_ranks(rank)
-    policy = fsdp.MixedPrecisionPolicy(
-        torch.bfloat16 if bf16 else None, torch.float32, cast_forward_inputs=False
-    )
-    mesh, model = init_device_mesh("cpu", (rank.world_size,)), model_with(dtypes)
-    for part in [model.layers[2], model] if apart else [model]:
-        fsdp.fully_shard(part, mesh=mesh, mp_policy=policy, **how)
+    model = model_with(dtypes)
+    _fsdp2.shard(rank, [model.layers[2], model] if apart else [model], **how)
     return model
 
 
@@ -72,38 +58,22 @@ def check_shards(rank: Rank) -> None:
         require(table.to_local().tolist() == own, f"the shard of {dtype} is {table.to_local()}")
 
 
-def train(rank: Rank, dtypes: Sequence[torch.dtype], bf16: bool = False, **how: Any) -> str:
+def train(
+    rank: Rank, dtypes: Sequence[torch.dtype], dtype: torch.dtype = torch.bfloat16, **how: Any
+) -> str:
     """Each forward pass checks the tables."""
-    model, plain = shard(rank, dtypes, bf16, **how), model_with(dtypes)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-    for step in range(STEPS):
-        optimizer.zero_grad()
-        model(step, rank.number).backward()
-        optimizer.step()
-
-    trained = {
-        name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
-    }
-    got = {name: weight.full_tensor().detach() for name, weight in trained.items()}
-    start, dtype = training.weights_of(plain), torch.bfloat16 if bf16 else torch.float32
-    step_plainly = torch.optim.SGD(plain.parameters(), lr=0.5).step
-    want = training.train_plainly(
-        plain, step_plainly, training.numbered(STEPS, rank.world_size), dtype=dtype
-    )
-    want = {name: weight for name, weight in want.items() if "table" not in name}
-    training.require_same_update(got, want, start, training.TOLERANCES[dtype])
-    return training.digest(got)
+    model = shard(rank, dtypes, dtype=dtype, **how)
+    _fsdp2.train(rank, model)
+    return _fsdp2.require_plain_weights(rank, model, model_with(dtypes), dtype=dtype)
 
 
-repro = Reproducer(lambda: importlib.import_module(FSDP2))
+repro = Reproducer(_fsdp2.prepare)
 repro.case("shard", ranks=2)(check_shards)
-
-if hasattr(torch.cpu.Stream, "record_event"):  # else FSDP2 can shard on a CPU, but not train
-    mixed = partial(repro.case, ranks=2, when=releases("torch", since="2.4"))
-    mixed("train")(partial(train, dtypes=INTEGERS))
-    mixed("train in bf16")(partial(train, dtypes=INTEGERS, bf16=True))
-    mixed("complex, in bf16")(partial(train, dtypes=[torch.complex64], bf16=True))
-    repro.case("apart, in bf16, and resharded over two of four ranks", ranks=4)(
-        partial(train, dtypes=[torch.int64], bf16=True, apart=True, reshard_after_forward=2)
-    )
-    repro.case("floats only", ranks=2, healthy=True)(partial(train, dtypes=[], bf16=True))
+mixed = partial(_fsdp2.case, repro, when=releases("torch", since="2.4"))
+mixed("train")(partial(train, dtypes=INTEGERS, dtype=torch.float32))
+mixed("train in bf16")(partial(train, dtypes=INTEGERS))
+mixed("complex, in bf16")(partial(train, dtypes=[torch.complex64]))
+_fsdp2.case(repro, "apart, in bf16, and resharded over two of four ranks", ranks=4)(
+    partial(train, dtypes=[torch.int64], apart=True, reshard_after_forward=2)
+)
+_fsdp2.case(repro, "floats only", healthy=True)(partial(train, dtypes=[]))

@@ -9,6 +9,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 repro = Reproducer()
@@ -22,6 +23,7 @@ def model_with(*dtypes: torch.dtype) -> models.Net:
         for name, values in ((f"table{number}", [3, 0, 1]), (f"scalar{number}", 1)):
             frozen = torch.nn.Parameter(torch.tensor(values).to(dtype), requires_grad=False)
             model.layers[1].register_parameter(name, frozen)
+    placed(model)
     return model
 
 

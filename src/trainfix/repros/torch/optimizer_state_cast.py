@@ -11,6 +11,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 
@@ -25,12 +26,15 @@ class MasterSgd(torch.optim.Optimizer):
             state = self.state[weight]
             count = state.setdefault("counts", [torch.tensor(4097)])[0].add_(1)
             master = state.setdefault("master", weight.data.float().clone())
-            weight.data.copy_(master.sub_(1e-4 * (1 + int(count) % 2) * weight.grad.float()))
+            update = 1e-4 * (1 + int(count) % 2) * weight.grad.float()
+            weight.data.copy_(
+                master.copy_(master.float() - update)
+            )  # an old CPU build has no half `-`
 
 
 def train(build: Callable[[Any], Any], dtype: torch.dtype, stop: int = -1) -> str:
-    weight = torch.nn.Parameter(models.initial_weight(0).to(dtype))
-    weight.grad, optimizer = models.initial_weight(1).to(dtype), build([weight])
+    weight = torch.nn.Parameter(placed(models.initial_weight(0).to(dtype)))
+    weight.grad, optimizer = models.initial_weight(1).to(weight), build([weight])
     for step in range(20):
         if step == stop:
             saved, optimizer = copy.deepcopy(optimizer.state_dict()), build([weight])
@@ -59,9 +63,14 @@ def nadam(rank: Rank) -> None:
     require_same_run(torch.optim.NAdam, torch.bfloat16)
 
 
+@repro.case("fused AdamW in bf16", healthy=True, when=releases("torch", since="2.4"))
+def fused(rank: Rank) -> str:
+    return require_same_run(partial(torch.optim.AdamW, fused=True), torch.bfloat16)
+
+
 @repro.case("Adam, resumed as it was and in float64", healthy=True)
 def healthy(rank: Rank) -> list[str]:
-    narrow, wide = (models.Net().to(dtype) for dtype in (torch.float32, torch.float64))
+    narrow, wide = (placed(models.Net().to(dtype)) for dtype in (torch.float32, torch.float64))
     first, second = (torch.optim.Adam(model.parameters()) for model in (narrow, wide))
     training.train_plainly(narrow, first.step, training.numbered(1))
     second.load_state_dict(first.state_dict())
@@ -87,10 +96,10 @@ class Momentum(torch.optim.Optimizer):
 
 def resume(first: torch.dtype, second: torch.dtype, state: torch.dtype | None) -> str:
     """From a state that, like one saved without trainfix, is plain dicts."""
-    layers = [models.Layer(0).to(dtype) for dtype in (first, second)]
+    layers = [placed(models.Layer(0).to(dtype)) for dtype in (first, second)]
     optimizers = [Momentum(model.parameters(), state) for model in layers]
     for model in layers:
-        model.weight.grad = models.initial_weight(1).to(model.weight.dtype)
+        model.weight.grad = models.initial_weight(1).to(model.weight)
     optimizers[0].step()
     saved = copy.deepcopy(optimizers[0].state_dict())
     layers[1].load_state_dict(layers[0].state_dict())
@@ -116,9 +125,9 @@ def changed_precision(rank: Rank) -> list[str]:
 
 @repro.case("the model is cast, and then the optimizer loads its own state", healthy=True)
 def cast_by_loading(rank: Rank) -> str:
-    model = models.Layer(0)
+    model = placed(models.Layer(0))
     optimizer = Momentum(model.parameters())
-    model.weight.grad = models.initial_weight(1)
+    model.weight.grad = placed(models.initial_weight(1))
     optimizer.step()
     model.half()
     optimizer.load_state_dict(optimizer.state_dict())

@@ -11,19 +11,12 @@ from torch import nn
 from trainfix.repros import training
 from trainfix.repros.jobs import models
 from trainfix.repros.jobs.devices import join_ranks
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 WIDTH, DEVICES = models.WIDTH, [0, 1]
 # 1.5.0 cannot run DDP on several devices in one process with any model.
 DDP_WORKS = releases("torch", fixed="1.5.0") | releases("torch", since="1.5.1")
-
-
-def prepare() -> None:
-    if not torch.cuda.is_available() or torch.cuda.device_count() < len(DEVICES):
-        raise CannotRun("replicate needs two CUDA GPUs")
-
-
-repro = Reproducer(prepare)
+repro = Reproducer()
 
 
 def frozen(values: torch.Tensor) -> nn.Parameter:
@@ -85,7 +78,7 @@ def train(rank: Rank, wrap: Callable[..., nn.Module], make: Callable[[], nn.Modu
 
 
 def case(name: str, wrap: Any, make: Any, **options: Any) -> None:
-    repro.case(name, **options)(partial(train, wrap=wrap, make=make))
+    repro.case(name, gpus=len(DEVICES), **options)(partial(train, wrap=wrap, make=make))
 
 
 case("DataParallel, integer and bool parameters", data_parallel, partial(Quantized, torch.bool))
@@ -94,7 +87,7 @@ case("DataParallel, a GRU", data_parallel, Recurrent)
 case("DataParallel, floats only", data_parallel, partial(models.Layer, seed=0), healthy=True)
 
 
-@repro.case("DataParallel, a GRU that is only evaluated", healthy=True)
+@repro.case("DataParallel, a GRU that is only evaluated", gpus=len(DEVICES), healthy=True)
 def evaluate(rank: Rank) -> str:
     model, inputs = Recurrent().cuda(), models.batch(0, 0).cuda()[0]
     with torch.no_grad():

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 EPOCHS = 7
@@ -25,8 +26,8 @@ SCHEDULERS: dict[str, dict[str, Any]] = {
 }
 
 
-def sgd() -> Any:
-    groups = [{"params": [torch.nn.Parameter(torch.ones(1))], "lr": rate} for rate in (1.0, 0.3)]
+def sgd(as_rate: Any = float) -> Any:
+    groups = [{"params": [placed(torch.ones(1))], "lr": as_rate(rate)} for rate in (1.0, 0.3)]
     return torch.optim.SGD(groups, lr=1.0)
 
 
@@ -105,7 +106,7 @@ def require_halving(before: Any = nothing, after: Any = nothing, lower: int = 0)
             after(optimizer, scheduler, saved)
         weight = optimizer.param_groups[0]["params"][0]
         weight.data.zero_()
-        weight.grad = -torch.ones(1)
+        weight.grad = -torch.ones_like(weight)
         optimizer.step()
         scheduler.step()
         got.append(weight.item())
@@ -132,6 +133,17 @@ def first_rate_again(rank: Rank) -> float:
     optimizer.step()
     require(group["lr"] == 1, f"the rate is {group['lr']}")
     return float(group["lr"])
+
+
+@case("a rate that is a tensor, as a captured step needs", when=releases("torch", since="2.4"))
+def tensor_rate(rank: Rank) -> None:
+    optimizer = sgd(lambda rate: placed(torch.tensor(rate / 4)))
+    for group in optimizer.param_groups:
+        group["initial_lr"] = group["lr"] * 4
+    torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5, last_epoch=1)
+    optimizer.step()
+    rate = float(optimizer.param_groups[0]["lr"])
+    require(rate == 0.25, f"the rate is {rate}")
 
 
 @case("the script tries to, in vain")

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch.optim import lr_scheduler
 
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 STEPS = 6
 
 
 def sgd(rate: Any = 1.0) -> Any:
-    return torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=rate)
+    return torch.optim.SGD([torch.nn.Parameter(placed(torch.ones(1)))], lr=rate)
 
 
 def follows(scheduler: Any, optimizer: Any, want: list[float]) -> list[float]:
@@ -59,8 +60,8 @@ def later_factor(rank: Rank) -> None:
 
 @repro.case("a tensor rate", when=releases("torch", since="2.4"))
 def tensor_rate(rank: Rank) -> None:
-    warm_up_then_cosine(rank, warm_up=3, rate=torch.tensor(1.0))
-    warm_up_then_cosine(rank, warm_up=0, rate=torch.tensor(1.0), initial_lr=1.0)
+    warm_up_then_cosine(rank, warm_up=3, rate=placed(torch.tensor(1.0)))
+    warm_up_then_cosine(rank, warm_up=0, rate=placed(torch.tensor(1.0)), initial_lr=1.0)
 
 
 @repro.case("a nested sequence", when=releases("torch", since="2.0"))

@@ -8,15 +8,20 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+
+
+def update_bn(model: torch.nn.Module) -> None:
+    torch.optim.swa_utils.update_bn(list(placed(models.batch(0, 0))), placed(model))
 
 
 def recompute(rank: Rank, frozen: bool) -> str:
     model = torch.nn.Sequential(*(torch.nn.BatchNorm1d(models.WIDTH) for _ in range(2)))
     model[0].train(not frozen)
-    torch.optim.swa_utils.update_bn(list(models.batch(0, 0)), model)
+    update_bn(model)
     mean = model[0].running_mean.clone()
-    model(5 + models.batch(1, 0)[0])
+    model(5 + placed(models.batch(1, 0)[0]))
     require(model[0].running_mean.equal(mean) == frozen, "a frozen BatchNorm went on learning")
     return training.digest(model.state_dict())
 
@@ -25,7 +30,7 @@ def shared(rank: Rank) -> None:
     dropout = torch.nn.Dropout()
     frozen = torch.nn.Sequential(dropout, torch.nn.BatchNorm1d(models.WIDTH)).eval()
     model = torch.nn.Sequential(dropout.train(), frozen)
-    torch.optim.swa_utils.update_bn(list(models.batch(0, 0)), model)
+    update_bn(model)
     require(dropout.training and not frozen[1].training, "a submodule is in the other mode")
 
 
@@ -37,7 +42,7 @@ def own_rule(rank: Rank) -> bool:
             return self
 
     model = Backbone(torch.nn.BatchNorm1d(models.WIDTH))
-    torch.optim.swa_utils.update_bn(list(models.batch(0, 0)), model)
+    update_bn(model)
     require(not model[0].training, "a layer that the model's own `train` froze is training")
     return bool(model.training)
 
