@@ -30,7 +30,7 @@ def share_off(outcome):
 
 
 def test_a_gradient_that_is_five_percent_off_is_caught_in_half_precision():
-    run = reproduce(Environment(standin="fp16_cpu"), CASES, defaults=True)
+    run = reproduce(Environment(standin="fake_cuda"), CASES, defaults=True)
     larger = [outcome for outcome in run if outcome.case.startswith("1.05 times")]
     assert len(larger) == 5 and all(2 < share_off(outcome) < 6 for outcome in larger), story(larger)
     (stale,) = [outcome for outcome in run if outcome.case == "a stale model"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Iterator
 
@@ -13,6 +12,7 @@ import torch
 from tools.loops.inside.engine import config_of
 from tools.loops.inside.model import Model
 from tools.loops.inside.trainee import Trainee
+from trainfix.repros.jobs.accelerate import stay_in_one_process
 from trainfix.repros.jobs.deepspeed.optimizers import optimizer_of
 from trainfix.repros.jobs.job import CLIP_NORM, Job
 from trainfix.repros.kit.reproducer import CannotRun
@@ -23,12 +23,7 @@ def forget_accelerators(job: Job) -> None:
     accelerate.state.AcceleratorState._reset_state(True)
     accelerate.state.GradientState._reset_state()
     if not job.deepspeed:
-        os.environ.pop("LOCAL_RANK", None)  # else it starts a process group
-
-
-def require_ranks(accelerator: accelerate.Accelerator, job: Job) -> None:
-    if accelerator.num_processes != job.ranks:
-        raise CannotRun(f"accelerate counts {accelerator.num_processes} of {job.ranks} ranks")
+        stay_in_one_process()
 
 
 class Accelerated(Trainee):
@@ -42,7 +37,8 @@ class Accelerated(Trainee):
             gradient_accumulation_steps=job.accumulation,
             mixed_precision="bf16" if job.is_half else "no",
         )
-        require_ranks(self.accelerator, job)
+        if self.accelerator.num_processes != job.ranks:
+            raise CannotRun("this accelerate runs these ranks only with GPUs")
         self.model, self.device = Model(job), self.accelerator.device
         self.call, self.optimizer = self.accelerator.prepare(
             self.model, optimizer_of(self.model, job)

@@ -7,16 +7,17 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainerCallback
 
 from tools.loops.inside import trainer_losses
-from tools.loops.inside.accelerate_loop import forget_accelerators, require_ranks
+from tools.loops.inside.accelerate_loop import forget_accelerators
 from tools.loops.inside.engine import config_of
 from tools.loops.inside.model import Data, data_of, decaying
 from tools.loops.inside.script import Script
 from tools.loops.inside.trainee import Trainee
+from trainfix.repros.jobs import trainer
 from trainfix.repros.jobs.deepspeed.optimizers import optimizer_of
-from trainfix.repros.jobs.job import CLIP_NORM
+from trainfix.repros.kit.reproducer import Rank
 
 transformers.logging.set_verbosity_error()
 
@@ -42,19 +43,14 @@ class Trained(Trainee):
     def train(self, folder: Path, batches: int, callback: Any, resume: bool) -> None:
         job = self.job
         forget_accelerators(job)
-        arguments = TrainingArguments(
-            str(folder),
-            deepspeed=config_of(job) if job.deepspeed else None,
-            per_device_train_batch_size=1,
+        zero: Any = {"deepspeed": config_of(job)} if job.deepspeed else {}
+        arguments = trainer.arguments(
+            Rank(self.ranks[0], job.ranks, folder),
+            job._replace(optimizer="sgd", scheduler="none"),  # `InOrder` makes its own
             per_device_eval_batch_size=1,
-            gradient_accumulation_steps=job.accumulation,
             max_steps=batches // job.accumulation,
-            max_grad_norm=CLIP_NORM if job.clipping else 0.0,
-            lr_scheduler_type="constant",
             label_names=["labels"],
-            save_strategy="no",
-            report_to=[],
-            disable_tqdm=True,
+            **zero,
         )
         places = [(batch, rank) for batch in range(batches) for rank in range(job.ranks)]
         rows = [_row(data_of(job, *place)) for place in places]
@@ -65,7 +61,6 @@ class Trained(Trainee):
         self.trainer = kind(
             self.model, arguments, train_dataset=rows, callbacks=[callback], **options
         )
-        require_ranks(self.trainer.accelerator, job)
         self.trainer.train(resume_from_checkpoint=resume or None)
         self.trainer.accelerator.wait_for_everyone()
 

@@ -17,6 +17,7 @@ FUSED_HALF_OPTIMIZER = "deepspeed.runtime.fp16.fused_optimizer:FP16_Optimizer"
 HALF_OPTIMIZER = "deepspeed.runtime.fp16.unfused_optimizer:FP16_UnfusedOptimizer"
 
 OPTIMIZER_MOVED = Edge("0.5.9", ZERO_1_AND_2)
+MUON_CAME = Edge("0.17.6", "deepspeed.runtime.zero.muon.original_muon:muon_update")
 BF16_OPTIMIZER_CAME = Edge("0.6.3", f"{ENGINE}._configure_bf16_optimizer")
 REGISTER_RENAMED = Edge(
     "0.16.4",

@@ -5,7 +5,7 @@ from typing import Any
 from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.deepspeed import _muon
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import MUON_CAME, ZERO_1_AND_2
 
 patch = Patch(
     "deepspeed-muon-loss-scale",
@@ -13,7 +13,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Orthogonalisation removes the scale from a gradient, and the step then unscales it too.",
     fix=_muon.REFUSES,
-    affects=releases("deepspeed", since="0.17.6", fixed="0.19.8"),
+    affects=releases("deepspeed", since=MUON_CAME, fixed="0.19.8"),
     meets=rare("Muon in fp16 under ZeRO-1 or 2", Trait.ZERO12, Trait.MUON, Trait.FP16),
     default_since="0.6.0",
     unpatched="Muon's matrices would hardly have moved.",

@@ -5,7 +5,7 @@ from typing import Any
 from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.deepspeed import _muon
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import MUON_CAME, ZERO_1_AND_2
 
 patch = Patch(
     "deepspeed-muon-offload",
@@ -13,7 +13,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Gradients are orthogonalised where a partition is flattened, and offload skips that.",
     fix=_muon.REFUSES,
-    affects=releases("deepspeed", since="0.17.6", fixed="0.19.8"),
+    affects=releases("deepspeed", since=MUON_CAME, fixed="0.19.8"),
     meets=rare("Muon with optimizer offload", Trait.ZERO12, Trait.MUON, Trait.OFFLOAD),
     default_since="0.6.0",
     unpatched="Muon's matrices would have been stepped with their raw gradients.",

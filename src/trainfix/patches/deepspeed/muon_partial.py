@@ -6,7 +6,7 @@ from typing import Any
 from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_attributes
-from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
+from trainfix.patches.deepspeed._targets import MUON_CAME, ZERO_1_AND_2
 
 patch = Patch(
     "deepspeed-muon-partial",
@@ -15,7 +15,7 @@ patch = Patch(
     cause="`reduce_scatter` averages only the part of a matrix that a rank owns. Muon works on the "
     "whole matrix, so one that spans two ranks is mixed with a rank's local gradient.",
     fix="Where one of Muon's matrices spans ranks, averages whole buckets on every rank.",
-    affects=releases("deepspeed", since="0.17.6", fixed="0.19.3"),
+    affects=releases("deepspeed", since=MUON_CAME, fixed="0.19.3"),
     meets=rare("Muon under ZeRO-1 or 2", Trait.ZERO12, Trait.MUON),
     default_since="0.4.0",
     unpatched="Muon's update was wrong for each matrix that spans two ranks.",

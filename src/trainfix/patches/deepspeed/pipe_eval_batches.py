@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed._pipeline import PIPE_ENGINE
 
@@ -13,7 +14,15 @@ patch = Patch(
     symptoms=[SILENT],
     cause="It runs as many micro-batches as a training step has, and divides their sum by `n`.",
     fix="Runs `n` of them.",
-    affects=releases("deepspeed", since="0.13.0", fixed="0.15.2"),
+    affects=releases(
+        "deepspeed",
+        since=Edge(
+            "0.13.0",
+            "deepspeed.runtime.pipe.engine:PipelineEngine.eval_batch",
+            text="num_micro_batches",
+        ),
+        fixed="0.15.2",
+    ),
     meets=rare("a pipeline's eval_batch()", Trait.ZERO0 | Trait.ZERO1),
     default_since="0.4.0",
     unpatched="`eval_batch` ran another number of micro-batches than it divided the loss by.",

@@ -6,6 +6,7 @@ from typing import Any
 
 from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _passes
 from trainfix.patches.deepspeed._late import came_in_mid_step
@@ -21,7 +22,11 @@ patch = Patch(
     "reading it in later passes.",
     fix="Lets them divide in a `loss.backward()`, if the script divided the loss that it gave the "
     "engine by the accumulation steps, and not this one.",
-    affects=releases("deepspeed", since="0.18.4", fixed="0.19.6"),
+    affects=releases(
+        "deepspeed",
+        since=Edge("0.18.4", f"{ENGINE}._backward_prologue_per_tensor", text="_scale_wrt_gas"),
+        fixed="0.19.6",
+    ),
     meets=rare("both kinds of backward call, mixed", Trait.DEEPSPEED, Trait.ACCUMULATION),
     default_since="0.6.0",
     unpatched="`loss.backward()` did not divide its gradients by the accumulation steps.",

@@ -5,6 +5,7 @@ from typing import Any
 
 from trainfix.core.bug import WRONG_GRADIENT, RaisedElsewhere, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._outputs import MAKE_HOOK, announce_every_pass
 from trainfix.patches.deepspeed._targets import ENGINE
 
@@ -15,7 +16,9 @@ patch = Patch(
     cause="The end of a pass is found by counting gradient hooks. Reentrant checkpointing hides "
     "some from the count, and ZeRO-1 without `contiguous_gradients` may have none.",
     fix="Finishes the pass when autograd does, if it has reached any weight.",
-    affects=releases("deepspeed", since="0.18.3", fixed="0.18.5"),
+    affects=releases(
+        "deepspeed", since=Edge("0.18.3", f"{ENGINE}._backward_prologue_per_tensor"), fixed="0.18.5"
+    ),
     meets=occasional("loss.backward(), reentrant checkpoints", Trait.DEEPSPEED),
     shows_as=WRONG_GRADIENT,
     default_since="0.1.0",

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed import _export
 from trainfix.patches.deepspeed._export import EXPORT
 from trainfix.patches.deepspeed._library import NEWEST
@@ -17,7 +18,13 @@ patch = Patch(
     cause="The export takes frozen weights from a list that only ZeRO-2 and ZeRO-3 write. "
     "`load_state_dict_from_zero_checkpoint` does not report the missing keys.",
     fix="Takes them from the model's own state in the checkpoint.",
-    affects=releases("deepspeed", since="0.10.0", open_through=NEWEST),
+    affects=releases(
+        "deepspeed",
+        since=Edge(
+            "0.10.0", "deepspeed.utils.zero_to_fp32:parse_optim_states", text="zero_stage <= 2"
+        ),
+        open_through=NEWEST,
+    ),
     meets=occasional("zero_to_fp32 of ZeRO-1, frozen weights", Trait.ZERO1),
     default_since="0.4.0",
     unpatched="the export lacked the frozen weights.",

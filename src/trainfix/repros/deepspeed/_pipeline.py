@@ -28,6 +28,7 @@ class Pipe(NamedTuple):
     frozen: bool = False  # the first layer
     tokens: bool = False  # the first layer is an embedding
     interval: int = 0  # layers in a checkpoint
+    first_only: bool = False  # no other layer is checkpointed
     tuples: bool = False  # the layers pass on a second tensor, which depends on the first
 
 
@@ -44,6 +45,10 @@ class Layer(models.Layer):
         hidden = super().forward(hidden.float())
         hidden = hidden.half() if self.pipe.half else hidden
         return (hidden, hidden / 2) if self.pipe.tuples else hidden
+
+
+class First(Layer):
+    """DeepSpeed is told by class name which layers to checkpoint."""
 
 
 def loss_of(outputs: Any, targets: torch.Tensor) -> torch.Tensor:
@@ -67,7 +72,7 @@ def add_case(
 def start(rank: Rank, pipe: Pipe) -> Any:
     deepspeed = startup.join(rank)
     on_cpu = not torch.cuda.is_available()
-    specs = [deepspeed.pipe.LayerSpec(Layer, seed, pipe) for seed in range(4)]
+    specs = [deepspeed.pipe.LayerSpec(Layer if seed else First, seed, pipe) for seed in range(4)]
     if pipe.tied:
         specs[0] = specs[3] = deepspeed.pipe.TiedLayerSpec("ends", Layer, 0, pipe)
     module = deepspeed.pipe.PipelineModule(
@@ -76,6 +81,7 @@ def start(rank: Rank, pipe: Pipe) -> Any:
         loss_fn=loss_of,
         partition_method="uniform",
         activation_checkpoint_interval=pipe.interval,
+        **({"checkpointable_layers": ["First"]} if pipe.first_only else {}),
     )
     if on_cpu and not CHECKPOINTS_ON_CPU.covers_installed():
         module.activation_checkpoint_func = torch.utils.checkpoint.checkpoint

@@ -4,6 +4,6 @@ from trainfix.repros.jobs.deepspeed.driver import reproducer
 from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    deepspeed_job(stage=2),
-    healthy=deepspeed_job(stage=3),
+    deepspeed_job(device="cpu", stage=2),
+    healthy=deepspeed_job(device="cpu", stage=3),
 )

@@ -4,7 +4,7 @@ from trainfix.repros.jobs.deepspeed.driver import reproducer
 from trainfix.repros.jobs.job import deepspeed_job
 
 repro = reproducer(
-    deepspeed_job(contiguous=False),
-    deepspeed_job(stage=1, ranks=3, contiguous=False, precision="bf16"),
-    healthy=deepspeed_job(ranks=1, contiguous=False),
+    deepspeed_job(device="cpu", contiguous=False),
+    deepspeed_job(device="cpu", stage=1, ranks=3, contiguous=False, precision="bf16"),
+    healthy=deepspeed_job(device="cpu", ranks=1, contiguous=False),
 )

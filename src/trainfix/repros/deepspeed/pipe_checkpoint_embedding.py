@@ -7,4 +7,5 @@ from trainfix.repros.kit.reproducer import Reproducer
 repro = Reproducer(startup.prepare)
 add_case(repro, "an embedding", Pipe(tokens=True, interval=1))
 add_case(repro, "a frozen embedding", Pipe(tokens=True, interval=1, frozen=True))
+add_case(repro, "the only checkpoint", Pipe(tokens=True, interval=1, first_only=True))
 add_case(repro, "no checkpoints", Pipe(tokens=True), healthy=True)

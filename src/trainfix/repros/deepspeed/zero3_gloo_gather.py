@@ -8,7 +8,7 @@ import torch
 
 from trainfix.repros.jobs.deepspeed import driver, startup
 from trainfix.repros.jobs.job import STOCK
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer, releases, require
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
 LARGE, ROUNDS = 4_000_000, 20
 repro = Reproducer(startup.prepare)
@@ -16,8 +16,6 @@ repro = Reproducer(startup.prepare)
 
 def gather(rank: Rank, sizes: list[int], by_device: bool = False) -> str:
     deepspeed = startup.join(rank)
-    if torch.distributed.get_backend() != "gloo":
-        raise CannotRun("this needs Gloo: hide the GPUs with CUDA_VISIBLE_DEVICES=")
     model = torch.nn.ParameterList(torch.nn.Parameter(torch.zeros(size)) for size in sizes)
     group = torch.distributed.new_group(backend="cpu:gloo") if by_device else None
     deepspeed.zero.Init(
@@ -36,8 +34,8 @@ def gather(rank: Rank, sizes: list[int], by_device: bool = False) -> str:
     return str(ends)
 
 
-repro.case("two weights", ranks=2)(partial(gather, sizes=[LARGE, 2]))
-repro.case('a backend named "cpu:gloo"', ranks=2, when=releases("torch", since="2.1"))(
+repro.case("two weights", ranks=2, gpus=0)(partial(gather, sizes=[LARGE, 2]))
+repro.case('a backend named "cpu:gloo"', ranks=2, gpus=0, when=releases("torch", since="2.1"))(
     partial(gather, sizes=[LARGE, 2], by_device=True)
 )
-repro.case("one weight", ranks=2, healthy=True)(partial(gather, sizes=[2]))
+repro.case("one weight", ranks=2, gpus=0, healthy=True)(partial(gather, sizes=[2]))

@@ -10,10 +10,12 @@ from trainfix.patches.deepspeed.zero_autograd_none_grad import AFFECTED
 from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.jobs.deepspeed.driver import OLD_ZERO2, add_named
 from trainfix.repros.jobs.models import Net
-from trainfix.repros.kit.reproducer import Reproducer
+from trainfix.repros.kit.reproducer import Reproducer, releases
 
 repro = Reproducer(startup.prepare)
-CONTIGUOUS = OLD_ZERO2._replace(overlap=False, contiguous=True)
+# An old gloo lacks the gather that a newer DeepSpeed makes between ranks.
+HAS_PEERS = torch.cuda.is_available() or releases("torch", since="2.2").covers_installed()
+CONTIGUOUS = OLD_ZERO2._replace(ranks=2 if HAS_PEERS else 1, overlap=False, contiguous=True)
 
 
 class SkipsGradient(torch.autograd.Function):
@@ -46,11 +48,12 @@ class Bypassed(Net):
 
 add_named(repro, "on every rank", CONTIGUOUS, lambda: Bypassed(lambda micro_step, rank: True))
 # The other releases leave the weight out of the bucket, so there the ranks must agree.
-add_named(
-    repro,
-    "on one rank of three, in turn",
-    CONTIGUOUS._replace(ranks=3),
-    lambda: Bypassed(lambda step, rank: step % 3 == rank),
-    when=AFFECTED,
-)
+if HAS_PEERS:
+    add_named(
+        repro,
+        "on one rank of three, in turn",
+        CONTIGUOUS._replace(ranks=3),
+        lambda: Bypassed(lambda step, rank: step % 3 == rank),
+        when=AFFECTED,
+    )
 add_named(repro, "every weight has a gradient", CONTIGUOUS, healthy=True)

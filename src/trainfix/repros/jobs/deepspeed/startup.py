@@ -24,10 +24,7 @@ SENDS_FP16 = releases("deepspeed", since="0.5.8", fixed="0.9.0")  # under ZeRO, 
 def prepare() -> None:
     """Import DeepSpeed, and pay for torch's lazy imports, once before the ranks are forked."""
     if not torch.cuda.is_available():
-        if not TRAINS_ON_CPU.covers_installed():
-            raise CannotRun(
-                "DeepSpeed before 0.14.1 trains only on a CUDA GPU, and none is visible"
-            )
+        _require_training_on_cpu()
         os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
 
@@ -40,6 +37,11 @@ def prepare() -> None:
     gc.freeze()  # DeepSpeed collects often, and each pass would copy the forked heap
 
 
+def _require_training_on_cpu() -> None:
+    if not TRAINS_ON_CPU.covers_installed():
+        raise CannotRun("DeepSpeed before 0.14.1 trains only on a CUDA GPU, and none is visible")
+
+
 def join(rank: Rank) -> Any:
     """Join the process group, and return the deepspeed module."""
     import deepspeed
@@ -48,6 +50,11 @@ def join(rank: Rank) -> Any:
     if gpus:
         os.environ["LOCAL_RANK"] = str(rank.number % gpus)
         torch.cuda.set_device(rank.number % gpus)
+    elif "DS_ACCELERATOR" not in os.environ:  # this case hides the GPUs that the import saw
+        _require_training_on_cpu()
+        from deepspeed.accelerator import cpu_accelerator, set_accelerator
+
+        set_accelerator(cpu_accelerator.CPU_Accelerator())
     backend = "nccl" if gpus >= rank.world_size else "gloo"  # NCCL lets no two ranks share a GPU
     if STARTS_ITS_OWN_GROUP.covers_installed():
         store = (rank.scratch / "store").as_uri()
