@@ -33,6 +33,7 @@ UNPROVED = [
     (UNABLE, RIGHT, Effect.NOT_RUN),
 ]
 GOOD = [
+    (RIGHT._replace(corrected=["needed"]), RIGHT._replace(corrected=["needed"]), Effect.UNCHANGED),
     (RIGHT, RIGHT._replace(triggered=["a"]), Effect.UNCHANGED),
     *[(before, RIGHT, Effect.CURED) for before in (WRONG, CRASH, HANG)],
 ]

@@ -66,14 +66,16 @@ def effect(unpatched: Outcome, patched: Outcome) -> Effect:
     if patched.verdict == CRASH and patched.is_refusal and unpatched.verdict != RIGHT:
         return Effect.REFUSED
     found = _TABLE[unpatched.verdict][_COLUMNS.index(patched.verdict)]
+    # A proof keeps the patches that one needs in both runs, and their claims are not at issue.
+    claims = set(patched.corrected) - set(unpatched.corrected)
     if found is Effect.UNCHANGED:
         if list(patched.results) != list(unpatched.results):
             return Effect.OTHER_BITS
-        if patched.corrected:
+        if claims:
             return Effect.FALSE_CLAIM
         if not patched.results or None in patched.results:
             return Effect.UNCOMPARED
-    if found is Effect.STILL_WRONG and patched.corrected:
+    if found is Effect.STILL_WRONG and claims:
         return Effect.FALSE_CURE
     if found is Effect.SAME_FAILURE and error_of(patched) != error_of(unpatched):
         return Effect.OTHER_FAILURE
