@@ -9,12 +9,13 @@ from __future__ import annotations
 from typing import Any, Iterable
 
 from trainfix.patches.deepspeed import _device
-from trainfix.patches.deepspeed._window import Window, Windows
+from trainfix.patches.deepspeed._accounts import Accounts
+from trainfix.patches.deepspeed._ledger import Account
 
 MISSUMMED, UNPUBLISHED = "missummed", "unpublished"  # the faults that the two patches correct
 
 
-class Ledger(Window):
+class HostSums(Account):
     """Parameters, by the optimizer's ids for them."""
 
     def __init__(self, optimizer: Any) -> None:
@@ -23,41 +24,38 @@ class Ledger(Window):
         self.zeroed: set[int] = set()  # their share of the optimizer's gradient
         # Those whose accumulator would, without the patch, hold this step's total, or anything.
         self.whole_upstream: set[int] = set()
-        accumulators = getattr(optimizer, "accumulated_grads_in_cpu", {})
-        self.used_upstream: set[int] = {
-            param_id for param_id, total in accumulators.items() if total.bool().any()
-        }
+        accumulators = optimizer.accumulated_grads_in_cpu.items()
+        self.used_upstream = {param_id for param_id, total in accumulators if total.bool().any()}
 
     def has_begun(self, optimizer: Any) -> bool:
         """Some releases count the first step's passes from 1."""
-        if not offloads(optimizer) or optimizer.micro_step_id <= 0:
+        if optimizer.micro_step_id <= 0:
             return False
         return bool(optimizer.accumulated_grads_in_cpu or optimizer.norm_for_param_grads)
 
-    def discard(self, optimizer: Any, everything: bool) -> None:
-        if offloads(optimizer):
-            if everything:
-                self.whole_upstream.clear()
-            self.accumulated &= self.whole_upstream
-            for key in [key for key in self.corrections if key[0] == MISSUMMED]:
-                del self.corrections[key]
-            optimizer.reset_cpu_buffers()
+    def drop(self, optimizer: Any, everything: bool) -> None:
+        if everything:
+            self.whole_upstream.clear()
+        self.accumulated &= self.whole_upstream
+        for key in [key for key in self.corrections if key[0] == MISSUMMED]:
+            del self.corrections[key]
+        optimizer.reset_cpu_buffers()
 
-    def rescued(self, optimizer: Any) -> Iterable[Any]:
+    def held(self, optimizer: Any) -> Iterable[Any]:
         lost = self.accumulated - self.whole_upstream
         if lost:
             _device.synchronize()  # copies to the host do not block
         return (optimizer.accumulated_grads_in_cpu[param_id] for param_id in lost)
 
-    def end_step(self) -> None:
+    def end_window(self) -> None:
         if self.set_by_hand:
             self.zeroed.clear()
         self.accumulated.clear()
         self.whole_upstream.clear()
-        super().end_step()
+        super().end_window()
 
 
-ledgers = Windows(Ledger)
+accounts = Accounts(HostSums)
 
 
 def offloads(optimizer: Any) -> bool:

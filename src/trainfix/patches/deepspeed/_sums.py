@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from functools import partial
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from trainfix.patches.deepspeed import _device
 from trainfix.patches.deepspeed._zero import (
@@ -88,27 +86,13 @@ def clear(optimizer: Any) -> None:
     _device.synchronize()
 
 
-def overflow_in(optimizer: Any) -> Callable[[], None] | None:
-    """If the sums have overflowed, a way to put that back once they are cleared."""
-    if getattr(optimizer, "cpu_offload", False) and optimizer.local_overflow:
-        return partial(setattr, weakref.proxy(optimizer), "local_overflow", True)
-    for flag in filter(None, _overflow_flags(optimizer)):
-        return partial(flag.fill_, True)
-    sums = running(optimizer) if offloads(optimizer) else everything(optimizer)
-    spoilt = next((total for total in sums if not are_finite([total])), None)
-    return None if spoilt is None else partial(_spoil, spoilt)
-
-
-def _spoil(total: Any) -> None:
-    total.data.fill_(float("inf"))
-    _device.synchronize()
-
-
 def are_finite(sums: list[Any]) -> bool:
+    if not sums:
+        return True
     import torch
 
     totals = [total.sum(dtype=torch.float32).to(sums[0].device) for total in sums]
-    return not totals or bool(torch.isfinite(torch.stack(totals)).all())
+    return bool(torch.isfinite(torch.stack(totals)).all())
 
 
 def _overflow_flags(optimizer: Any) -> list[Any]:

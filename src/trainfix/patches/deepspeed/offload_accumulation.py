@@ -8,8 +8,8 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _offload
+from trainfix.patches.deepspeed._ledger import DISCARDS
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
-from trainfix.patches.deepspeed._window import DISCARDS
 from trainfix.patches.deepspeed._zero import (
     at_boundary,
     gradient_of,
@@ -32,7 +32,7 @@ patch = Patch(
     "nothing is summed unless the config asks for accumulation, and from 0.15.2 to 0.18.9 only "
     "the first and the last micro-batch count.",
     fix="Keeps track of which parameters have a sum in this step, and stores the sum after "
-    "every micro-batch but the last. `zero_grad()` throws the sums away.",
+    "every micro-batch but the last.",
     affects=releases("deepspeed", since="0.4.0", fixed="0.20.2", untested_since="0.3.0"),
     meets=common("ZeRO-1 or 2, offload, accumulation", Trait.ZERO12, Trait.OFFLOAD),
     shows_as=WRONG_GRADIENT,
@@ -60,7 +60,7 @@ patch = Patch(
 )
 
 
-_offload.ledgers.follow(patch, partial(wrap_optimizer, patch))
+_offload.accounts.follow(patch, partial(wrap_optimizer, patch))
 STORES_THE_FIRST_ONLY = releases(
     "deepspeed", since=COUNTS_FROM_MINUS_ONE, fixed=STORES_ON_FIRST_USE
 )
@@ -81,10 +81,8 @@ def sum_every_micro_batch(original: Original, self: Any, param: Any) -> None:
 @patch.wrap(ACCUMULATE, when=STORES_THE_FIRST_ONLY)
 def store_the_sum(original: Original, self: Any, param: Any) -> None:
     original(self, param)
-    if self.micro_step_id > 0 and _ledger_of(self) is not None and not at_boundary(self):
-        with override_attributes(
-            self, micro_step_id=0
-        ):  # a first micro-batch is stored, and not added to
+    if self.micro_step_id > 0 and _account_of(self) is not None and not at_boundary(self):
+        with override_attributes(self, micro_step_id=0):  # a first one is stored, and not added to
             original(self, param)
 
 
@@ -92,25 +90,25 @@ def store_the_sum(original: Original, self: Any, param: Any) -> None:
 def sum_for_each_parameter(
     original: Original, self: Any, param: Any, *args: Any, **kw: Any
 ) -> None:
-    ledger = _note_arrival(self, param)
-    if ledger is None or sums_in_own_buffer(self, self.grad_position[self.get_param_id(param)][0]):
+    account = _note_arrival(self, param)
+    if account is None or sums_in_own_buffer(self, self.grad_position[self.get_param_id(param)][0]):
         original(self, param, *args, **kw)
         return
     later = self.micro_step_id > 0
-    joins = _joins_a_sum(ledger, self, param, adds=later, stores=later or not at_boundary(self))
+    joins = _joins_a_sum(account, self, param, adds=later, stores=later or not at_boundary(self))
     with override_attributes(self, micro_step_id=int(joins)):
         original(self, param, *args, **kw)
 
 
 def _take(original: Original, optimizer: Any, param: Any, stores: bool) -> None:
     """Before 0.19.0, DeepSpeed sums only where the config has several micro-batches."""
-    ledger = _note_arrival(optimizer, param)
-    if ledger is None:
+    account = _note_arrival(optimizer, param)
+    if account is None:
         original(optimizer, param)
         return
     sums = optimizer.gradient_accumulation_steps > 1
     adds = sums and optimizer.micro_step_id > 0
-    joins = _joins_a_sum(ledger, optimizer, param, adds=adds, stores=sums and stores)
+    joins = _joins_a_sum(account, optimizer, param, adds=adds, stores=sums and stores)
     steps = 2 if joins or not at_boundary(optimizer) or (sums and stores) else 1
     with override_attributes(
         optimizer, micro_step_id=int(joins), gradient_accumulation_steps=steps
@@ -118,23 +116,23 @@ def _take(original: Original, optimizer: Any, param: Any, stores: bool) -> None:
         original(optimizer, param)
 
 
-def _ledger_of(optimizer: Any) -> _offload.Ledger | None:
+def _account_of(optimizer: Any) -> _offload.HostSums | None:
     if optimizer.cpu_offload and _offload.offloads(optimizer):  # the first test spares a call
-        return _offload.ledgers.in_pass(optimizer)
+        return _offload.accounts.in_pass(optimizer)
     return None
 
 
-def _note_arrival(optimizer: Any, param: Any) -> _offload.Ledger | None:
-    ledger = _ledger_of(optimizer)
-    if ledger is not None:
-        ledger.zeroed.discard(optimizer.get_param_id(param))
+def _note_arrival(optimizer: Any, param: Any) -> _offload.HostSums | None:
+    account = _account_of(optimizer)
+    if account is not None:
+        account.zeroed.discard(optimizer.get_param_id(param))
         if at_boundary(optimizer):
-            ledger.retract(_offload.UNPUBLISHED, param)
-    return ledger
+            account.retract(_offload.UNPUBLISHED, param)
+    return account
 
 
 def _joins_a_sum(
-    ledger: _offload.Ledger, optimizer: Any, param: Any, adds: bool, stores: bool
+    account: _offload.HostSums, optimizer: Any, param: Any, adds: bool, stores: bool
 ) -> bool:
     """Say whether the accumulator is to be added to this gradient.
 
@@ -142,22 +140,22 @@ def _joins_a_sum(
     """
     param_id = optimizer.get_param_id(param)
     published = optimizer.norm_for_param_grads.pop(param_id, None) is not None
-    if published or param_id in ledger.accumulated:
-        right_upstream = adds and param_id in ledger.whole_upstream
+    if published or param_id in account.accumulated:
+        right_upstream = adds and param_id in account.whole_upstream
     else:
-        right_upstream = not (adds and param_id in ledger.used_upstream)
+        right_upstream = not (adds and param_id in account.used_upstream)
     if not right_upstream:
-        ledger.correct(patch, _offload.MISSUMMED, param)
+        account.correct(patch, _offload.MISSUMMED, param)
     if stores:
-        ledger.used_upstream.add(param_id)
+        account.used_upstream.add(param_id)
 
-    joins = right_upstream if published else param_id in ledger.accumulated
+    joins = right_upstream if published else param_id in account.accumulated
     whole = stores and (joins or not adds or not at_boundary(optimizer))
-    (ledger.whole_upstream.add if whole else ledger.whole_upstream.discard)(param_id)
+    (account.whole_upstream.add if whole else account.whole_upstream.discard)(param_id)
     if published and not joins:  # the accumulator lacks the total's last part
         gradient = gradient_of(optimizer, param)
         total = _offload.published_share(optimizer, param_id).to(gradient.device)
         _offload.own_share(optimizer, param_id, gradient).add_(total)
     if not at_boundary(optimizer):
-        ledger.accumulated.add(param_id)
+        account.accumulated.add(param_id)
     return joins

@@ -6,9 +6,9 @@ from typing import Any
 from trainfix.core.bug import Trait, rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed import _device, _offload
+from trainfix.patches.deepspeed._accounts import FRAGMENTS
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import ENGINE, ZERO_1_AND_2
-from trainfix.patches.deepspeed._window import FRAGMENTS
 
 patch = Patch(
     "deepspeed-offload-set-grad-norm",

@@ -35,6 +35,8 @@ patch = Patch(
 @wrap_optimizer(patch, "independent_gradient_partition_epilogue")
 def publish_every_gradient(original: Original, self: Any) -> None:
     """Before the loop can read or replace them."""
+    if _offload.offloads(self):
+        _offload.accounts.open(self)  # also in a pass that reaches none of this rank's weights
     original(self)
     if at_boundary(self):
         _settle(self)
@@ -47,14 +49,14 @@ def publish_for_an_unannounced_step(original: Original, self: Any, closure: Any 
 
 
 def _settle(optimizer: Any) -> None:
-    ledger = _offload.ledgers.get(optimizer)
-    if ledger is None or ledger.settled or not _offload.offloads(optimizer):
+    account = _offload.accounts.get(optimizer)
+    if account is None or account.settled:
         return
     missing = [
         param_id
         for param_id in optimizer.grad_position.keys() - optimizer.norm_for_param_grads.keys()
-        if param_id not in ledger.zeroed
-        and id(optimizer.param_dict[param_id]) not in ledger.set_by_hand
+        if param_id not in account.zeroed
+        and id(optimizer.param_dict[param_id]) not in account.set_by_hand
     ]
     if missing:
         _device.synchronize()  # copies to the host do not block
@@ -62,15 +64,15 @@ def _settle(optimizer: Any) -> None:
         param, share = optimizer.param_dict[param_id], _offload.published_share(optimizer, param_id)
         if _waits_in_own_buffer(optimizer, param_id):
             optimizer.copy_grads_in_partition(param)
-        elif param_id in ledger.accumulated:
+        elif param_id in account.accumulated:
             _publish(optimizer, param_id)
         else:
-            ledger.zeroed.add(param_id)
+            account.zeroed.add(param_id)
             if not share.bool().any():
                 continue
             share.zero_()
-        ledger.correct(patch, _offload.UNPUBLISHED, param)
-    ledger.settled = True
+        account.correct(patch, _offload.UNPUBLISHED, param)
+    account.settled = True
 
 
 def _publish(optimizer: Any, param_id: int) -> None:

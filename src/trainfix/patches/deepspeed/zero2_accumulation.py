@@ -4,8 +4,9 @@ from typing import Any, Iterable
 
 from trainfix.core.bug import FindingKind, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.patches.deepspeed._accounts import Accounts
+from trainfix.patches.deepspeed._ledger import DISCARDS, Account
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
 
 EPILOGUE = f"{ZERO_1_AND_2}.independent_gradient_partition_epilogue"
 
@@ -28,28 +29,28 @@ patch = Patch(
 )
 
 
-class RunningSums(Window):
+class RunningSums(Account):
     def has_begun(self, optimizer: Any) -> bool:
         return any(total is not None for total in optimizer.all_grad_tensors.values())
 
-    def discard(self, optimizer: Any, everything: bool) -> None:
+    def drop(self, optimizer: Any, everything: bool) -> None:
         optimizer.all_grad_tensors.update(dict.fromkeys(optimizer.all_grad_tensors))
         self.corrections.clear()
 
-    def rescued(self, optimizer: Any) -> Iterable[Any]:
+    def held(self, optimizer: Any) -> Iterable[Any]:
         return (
             gradient for total in optimizer.all_grad_tensors.values() for gradient in total or ()
         )
 
 
-windows = Windows(RunningSums)
-windows.follow(patch, lambda method: patch.wrap(f"{ZERO_1_AND_2}.{method}"))
+accounts = Accounts(RunningSums)
+accounts.follow(patch, lambda method: patch.wrap(f"{ZERO_1_AND_2}.{method}"))
 
 
 @patch.wrap(EPILOGUE)
 def add_to_the_running_sum(original: Original, self: Any) -> None:
-    window = windows.in_pass(self)
-    if window is None:
+    account = accounts.in_pass(self)
+    if account is None:
         original(self)
         return
     begun = {
@@ -58,7 +59,7 @@ def add_to_the_running_sum(original: Original, self: Any) -> None:
         if total is not None and self.averaged_gradients.get(group) is None
     }
     if begun:
-        window.correct(patch, "lost")
+        account.correct(patch, "lost")
     self.averaged_gradients.update(begun)
     original(self)
     for group, total in begun.items():

@@ -7,8 +7,10 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_attributes
 from trainfix.patches.deepspeed import _device
+from trainfix.patches.deepspeed._accounts import Accounts
+from trainfix.patches.deepspeed._ledger import DISCARDS, Account
+from trainfix.patches.deepspeed._sums import ZERO_3_BUFFERS
 from trainfix.patches.deepspeed._targets import ZERO_3
-from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
 from trainfix.patches.deepspeed._zero import at_boundary
 
 OLD_PARTITION = "_DeepSpeedZeroOptimizer_Stage3__partition_grads"
@@ -22,8 +24,7 @@ patch = Patch(
     "them all, and with offload its last one to send them all to the optimizer. From 0.18.5 "
     "micro-batches are counted by forward calls, so a second backward call overwrites the first.",
     fix="Keeps track of which parameters have a gradient in this step. It clears the buffers of "
-    "the others, and with offload sends whatever the last micro-batch did not. `zero_grad()` "
-    "throws this step's gradients away.",
+    "the others, and with offload sends whatever the last micro-batch did not.",
     affects=releases("deepspeed", since="0.6.4", fixed="0.20.2", untested_since="0.3.12"),
     meets=occasional("ZeRO-3 with a skipped layer", Trait.ZERO3),
     shows_as=[FindingKind.OLD],
@@ -43,7 +44,7 @@ patch = Patch(
 SPOILED, UNSENT = "spoiled", "unsent"  # a buffer; the offloaded optimizer's copy of it
 
 
-class Buffers(Window):
+class Buffers(Account):
     """The parameters whose gradient buffer is in use, by id()."""
 
     def __init__(self, optimizer: Any) -> None:
@@ -56,7 +57,7 @@ class Buffers(Window):
     def has_begun(self, optimizer: Any) -> bool:
         return bool(optimizer.micro_step_id or getattr(optimizer, "_epilogue_ran_this_backward", 0))
 
-    def discard(self, optimizer: Any, everything: bool) -> None:
+    def drop(self, optimizer: Any, everything: bool) -> None:
         if everything or optimizer.micro_step_id == 0:
             if self.fresh and optimizer.offload_optimizer:
                 optimizer.reset_cpu_buffers()
@@ -70,13 +71,13 @@ class Buffers(Window):
         self.set_by_hand.clear()
         self.settled = False
 
-    def end_step(self) -> None:
+    def end_window(self) -> None:
         self.thrown_away.clear()
-        super().end_step()
+        super().end_window()
 
 
-windows = Windows(Buffers)
-windows.follow(patch, lambda method: patch.wrap(f"{ZERO_3}.{method}"))
+accounts = Accounts(Buffers)
+accounts.follow(patch, lambda method: patch.wrap(f"{ZERO_3}.{method}"))
 
 
 @patch.wrap(f"{ZERO_3}.partition_grads", when=releases("deepspeed", since=PARTITION_RENAMED))
@@ -84,7 +85,7 @@ windows.follow(patch, lambda method: patch.wrap(f"{ZERO_3}.{method}"))
 def sum_for_each_parameter(
     original: Original, self: Any, params_to_release: list[Any], grad_partitions: list[Any]
 ) -> Any:
-    buffers = windows.in_pass(self)
+    buffers = accounts.in_pass(self)
     if buffers is None:
         return original(self, params_to_release, grad_partitions)
     arrived = set(map(id, params_to_release))
@@ -104,6 +105,7 @@ def sum_for_each_parameter(
 @patch.wrap(f"{ZERO_3}.independent_gradient_partition_epilogue")
 def settle_unused_parameters(original: Original, self: Any) -> None:
     """Before the loop can read or replace their gradients."""
+    accounts.open(self)  # also in a pass that reaches no weight
     original(self)
     if at_boundary(self):
         _settle(self)
@@ -112,7 +114,7 @@ def settle_unused_parameters(original: Original, self: Any) -> None:
 @patch.wrap(f"{ZERO_3}.step")
 def settle_for_an_unannounced_step(original: Original, self: Any, closure: Any = None) -> Any:
     _settle(self)
-    buffers = windows.get(self)
+    buffers = accounts.get(self)
     if buffers is not None:
         buffers.age()
     return original(self, closure)
@@ -121,9 +123,9 @@ def settle_for_an_unannounced_step(original: Original, self: Any, closure: Any =
 @patch.wrap(f"{ZERO_3}.zero_grad")
 def discard_this_steps_gradients(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
     """DeepSpeed honours this one, whenever it is called."""
-    buffers = windows.get(self)
+    buffers = accounts.get(self)
     if buffers is not None:
-        buffers.discard(self, everything=True)
+        buffers.drop(self, everything=True)
     original(self, *args, **kwargs)
 
 
@@ -149,7 +151,7 @@ def _clear(buffers: Buffers, optimizer: Any, param: Any) -> None:
 
 
 def _settle(optimizer: Any) -> None:
-    buffers = windows.get(optimizer)
+    buffers = accounts.get(optimizer)
     if buffers is None or buffers.settled or _has_only_an_overflow(buffers, optimizer):
         return
     if buffers.had_hooks and not optimizer._grad_acc_hooks:  # DeepCompile fills the buffers now
@@ -158,19 +160,14 @@ def _settle(optimizer: Any) -> None:
     offloads = optimizer.offload_optimizer
     if unused or offloads:
         params = [param for group in optimizer.fp16_groups for param in group]
-        for param in (parameter for parameter in params if id(parameter) in unused):
+        for param in (param for param in params if id(param) in unused):
             _clear(buffers, optimizer, param)
         if not optimizer.swap_optimizer:  # on NVMe the zeros do not last, and go again next step
             buffers.stale -= unused
-        for param in (
-            parameter
-            for parameter in params
-            if offloads and (id(parameter) in used or id(parameter) in unused)
-        ):
+        to_send = used | unused if offloads else set()
+        for param in (param for param in params if id(param) in to_send):
             if optimizer.get_param_id(param) not in optimizer.norm_for_param_grads:
-                with override_attributes(
-                    buffers, blind=True, in_pass=True
-                ):  # it is no backward pass
+                with override_attributes(buffers, blind=True):  # it is no backward pass
                     sent = _send_to_optimizer(optimizer, param)
                 if sent and id(param) in used:
                     buffers.correct(patch, UNSENT, param)
@@ -186,16 +183,12 @@ def _has_only_an_overflow(buffers: Buffers, optimizer: Any) -> bool:
     if buffers.fresh or not buffers.thrown_away or optimizer.dtype != torch.float16:
         return False
     params = (param for group in optimizer.fp16_groups for param in group)
-    held = (
-        _buffer(optimizer, parameter.ds_id)
-        for parameter in params
-        if id(parameter) in buffers.thrown_away
-    )
+    held = (_buffer(optimizer, param.ds_id) for param in params if id(param) in buffers.thrown_away)
     return not all(buffer.isfinite().all() for buffer in held)
 
 
 def _buffer(optimizer: Any, ds_id: int) -> Any:
-    return optimizer._DeepSpeedZeroOptimizer_Stage3__param_id_to_grad_partition[ds_id]
+    return getattr(optimizer, ZERO_3_BUFFERS)[ds_id]
 
 
 def _send_to_optimizer(optimizer: Any, param: Any) -> bool:

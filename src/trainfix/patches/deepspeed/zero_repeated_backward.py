@@ -5,8 +5,9 @@ from typing import Any
 from trainfix.core.bug import WRONG_GRADIENT, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
+from trainfix.patches.deepspeed._accounts import Accounts
+from trainfix.patches.deepspeed._ledger import DISCARDS, Account
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
-from trainfix.patches.deepspeed._window import DISCARDS, Window, Windows
 from trainfix.patches.deepspeed._zero import sums_in_own_buffer
 
 EPILOGUE = f"{ZERO_1_AND_2}.independent_gradient_partition_epilogue"
@@ -27,34 +28,35 @@ patch = Patch(
     errors=["'NoneType' object is not iterable"],
     unpatched="only the last backward call before a step counted, or one that `zero_grad()` had "
     "thrown away did.",
-    limits=f"{DISCARDS} Muon updates its momentum in each such call, and is not corrected.",
+    limits=f"{DISCARDS} Muon is not corrected: it updates its momentum in each backward call.",
     needs=["deepspeed-zero2-accumulation"],
     fingerprint=Fingerprint(EPILOGUE, digests=["c8bf19e806cc", "ba56d2c648b5", "27f121fc87f2"]),
 )
 
 
-class HandedOver(Window):
+class HandedOver(Account):
     def has_begun(self, optimizer: Any) -> bool:
         sums = (*optimizer.averaged_gradients.values(), *optimizer.all_grad_tensors.values())
         return not optimizer.cpu_offload and any(total is not None for total in sums)
 
-    def discard(self, optimizer: Any, everything: bool) -> None:
+    def drop(self, optimizer: Any, everything: bool) -> None:
         optimizer.averaged_gradients.update(dict.fromkeys(_handed_over(optimizer)))
         self.retract("lost")
         for group, total in optimizer.all_grad_tensors.items():
             if everything and total is not None:
                 optimizer.all_grad_tensors[group] = None
-                self.correct(patch, "kept")
+                if any(gradient.any() for gradient in total):
+                    self.correct(patch, "kept")
 
 
-windows = Windows(HandedOver)
-windows.follow(patch, lambda method: patch.wrap(f"{ZERO_1_AND_2}.{method}"))
+accounts = Accounts(HandedOver)
+accounts.follow(patch, lambda method: patch.wrap(f"{ZERO_1_AND_2}.{method}"))
 
 
 @patch.wrap(EPILOGUE)
 def keep_earlier_gradients(original: Original, self: Any) -> None:
-    window = windows.in_pass(self)
-    if window is None:
+    account = accounts.in_pass(self)
+    if account is None:
         original(self)
         return
     earlier = _handed_over(self)
@@ -69,7 +71,7 @@ def keep_earlier_gradients(original: Original, self: Any) -> None:
         elif latest is not gradients:
             # A pass that reached no weight, such as `autograd.grad`'s, hands over zeros.
             if not patch.triggered and any(gradient.any() for gradient in gradients):
-                window.correct(patch, "lost")
+                account.correct(patch, "lost")
             for total, gradient in zip(latest, gradients):
                 total.add_(gradient)
 
@@ -84,13 +86,13 @@ def keep_earlier_gradients(original: Original, self: Any) -> None:
 )
 def drop_the_reduced_sums(original: Original, self: Any) -> None:
     """ZeRO-1's float32 sums last until the next forward call, and would be counted again."""
-    window = windows.in_pass(self)
+    account = accounts.in_pass(self)
     # With no forward call since the last pass, upstream still has those sums, and loses nothing.
-    loses_nothing = self._epilogue_ran_this_backward and window and not window.corrections
+    loses_nothing = self._epilogue_ran_this_backward and account and not account.corrections
     original(self)
-    if window is not None and self.use_grad_accum_attribute:
+    if account is not None and self.use_grad_accum_attribute:
         if loses_nothing:
-            window.retract("lost")
+            account.retract("lost")
         for group in self.bit16_groups:
             for param in group:
                 param.grad_accum = None
