@@ -35,7 +35,7 @@ def edit(monkeypatch):
         (ITS_FILE, 'summary="', 'summary="In other words: '),
         (ITS_FILE, "limits=DISCARDS", 'limits="None."'),
         (ITS_FILE, ": Any", ": object"),
-        (f"{PACKAGE}/patches/deepspeed/_window.py", "micro-batch, call it", "batch, call it"),
+        (f"{PACKAGE}/patches/deepspeed/_ledger.py", "Call it on every", "Do so on every"),
         (f"{PACKAGE}/repros/kit/proof.py", "What runs of", "What the runs of"),
         (f"{PACKAGE}/__init__.py", '__version__ = "', '__version__ = "1'),
     ],

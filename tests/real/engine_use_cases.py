@@ -34,7 +34,7 @@ def start(rank, stage, model=None, optimizer=None, **fields):
 
 
 def check(engine):
-    driver.check(engine.module, engine.optimizer, engine.job, models.Net)
+    return driver.check(engine.module, engine.optimizer, engine.job, models.Net)
 
 
 def train(engine, rank, before_step=lambda count: None, after_step=lambda count: None):
@@ -44,7 +44,7 @@ def train(engine, rank, before_step=lambda count: None, after_step=lambda count:
         before_step(micro_step)
         engine.step()
         after_step(micro_step)
-    check(engine)
+    return check(engine)
 
 
 @contextlib.contextmanager
@@ -79,6 +79,27 @@ def clears_out_of_step(rank, stage, fields):
     train(engine, rank, after_step=lambda count: (count + 1) % 4 % 3 == 0 and engine.zero_grad())
 
 
+def forgets_earlier_habits(rank, stage, fields):
+    """The last window drops a batch in the place of a step, and has two calls that ZeRO ignores."""
+
+    def train_after(habit):
+        def before_step(count):
+            if count == last or (count < last and habit == "before each step"):
+                engine.zero_grad()
+
+        def after_step(count):
+            if count == last - 1:
+                engine.backward(engine(99, rank.number) * 8)
+            if count in (last - 1, last) or (count < last and habit == "after each step"):
+                engine.zero_grad()
+
+        engine, last = start(rank, stage, accumulation=2, **fields), 2 * (STEPS - 1)
+        return train(engine, rank, before_step, after_step)
+
+    digests = {habit: train_after(habit) for habit in (None, "before each step", "after each step")}
+    require(len(set(digests.values())) == 1 and all(digests.values()), str(digests))
+
+
 def comes_straight_back(rank, stage, fields):
     engine = start(rank, stage, accumulation=3, **fields)
     with logged() as lines:
@@ -91,6 +112,7 @@ for name, stage, fields in (("ZeRO-2", 2, {}), ("offload", 2, OFFLOAD), ("ZeRO-3
         clears_by_habit,
         clears_by_habit_and_marks,
         clears_out_of_step,
+        forgets_earlier_habits,
         comes_straight_back,
     ):
         repro.case(f"{use.__name__}, {name}")(partial(use, stage=stage, fields=fields))

@@ -65,7 +65,7 @@ LOOPS = {
             RETAINED,
             "stage=2 accumulation=2 : discard(by=model) step",
             "stage=2 accumulation=2 loop=tensor : discard step",
-            "stage=2 : step discard-and-go-on step",
+            "stage=2 : step discard-and-go-on(loss=nan) step",
         ],
         "masked": ["stage=1 clipping=yes : step two-backwards(order=retained)"],
     },

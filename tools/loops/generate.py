@@ -7,7 +7,7 @@ import random
 from tools.loops import jobs
 from tools.loops.jobs import CHOICES, Release
 from tools.loops.loop import Loop
-from tools.loops.registry import KINDS, Operation, Place
+from tools.loops.registry import KINDS, Action, Operation, Place
 from tools.loops.schedule import schedule
 from trainfix.repros.jobs.deepspeed.stepping import style_of
 from trainfix.repros.jobs.job import Job
@@ -17,49 +17,28 @@ def generate(seed: str, framework: str, release: Release) -> Loop:
     dice = random.Random(seed)
     while True:
         loop = _draw(dice, framework, release)
-        if not (_may_clear_by_habit(loop) or _may_clear_before_every_step(loop)):
+        if not any(_may_be_routine(loop.job, action) for action in schedule(loop)):
             return loop
 
 
-def _may_clear_by_habit(loop: Loop) -> bool:
-    """Whether a zero_grad() between two micro-batches has a second meaning.
+def _may_be_routine(job: Job, action: Action) -> bool:
+    """Whether it has a zero_grad() that ZeRO ignores, and so has a second meaning.
 
-    ZeRO-2 and ZeRO-3 ignore it, so a loop that calls it routinely means to go on accumulating.
-    That shows in a call with nothing to clear, or in one after an engine's first micro-batch.
+    A loop that makes it routinely means to keep its gradients. See docs/zero-gradients.md.
     """
-    job, routine, first = loop.job, False, 0
-    for operation, batch, done in schedule(loop):
-        discards = operation.name.startswith("discard")
-        if operation.name == "zero-grad" and not done:
-            routine = True
-        elif operation.name == "apply" or operation.arguments.get("into") == "new":
-            first = batch
-        elif operation.name == "zero-grad" or discards:
-            passes, marked = batch - first + discards, style_of(job) not in ("engine", "repeated")
-            between = not discards or (marked and done + 1 < job.accumulation)
-            if job.stage >= 2 and between and (routine or passes <= 1):
-                return True
-    return False
-
-
-def _may_clear_before_every_step(loop: Loop) -> bool:
-    """Whether a zero_grad() just before `engine.step()` has a second meaning.
-
-    ZeRO ignores it, so a loop that makes it in every step trains well. Only a step without it
-    rules that out, or a NaN that no loss scale is waiting for.
-    """
-    steps, has_cleared = 0, False  # steps: those that went without it
-    for operation, _, _ in schedule(loop):
-        if operation.name == "apply" or operation.arguments.get("into") == "new":
-            steps = 0
-        elif operation.name == "step":
-            steps, has_cleared = steps + (not has_cleared), False
-        elif operation.kind.place is Place.BATCH:
-            has_cleared = operation.name == "discard-and-go-on"
-            may_be_kept = operation.arguments.get("loss") == "finite" or loop.job.is_fp16
-            if has_cleared and may_be_kept and loop.job.stage and not steps:
-                return True
-    return False
+    name, arguments = action.operation.name, action.operation.arguments
+    is_last, style = action.done + 1 == job.accumulation, style_of(job)
+    if not job.stage or (job.stage == 3 and arguments.get("by") == "optimizer"):
+        return False
+    if arguments.get("loss") == "nan" and not job.is_fp16:
+        return False
+    if name == "discard-and-go-on" and is_last:
+        return True
+    if style == "repeated" or (job.stage == 1 and not job.precision.endswith("fp32-sum")):
+        return False  # each pass is due a step, or the sum is still in `.grad`
+    if name == "discard":
+        return style != "engine" and not is_last
+    return name == "discard-and-go-on" or (name == "zero-grad" and action.done > 0)
 
 
 def _draw(dice: random.Random, framework: str, release: Release) -> Loop:
