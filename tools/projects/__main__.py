@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from tools.stacks.declaration import names
-from tools.stacks.environment import Environment
+from tools.stacks.environment import GPUS, Environment
 from trainfix.repros.kit import runner
 from trainfix.repros.kit.outcome import Run
 
@@ -25,7 +25,7 @@ def outcomes(run: Run) -> str:
 
 
 def row(project: str) -> str:
-    environment = Environment(PREFIX + project, standin="cpu_ranks")
+    environment = Environment(PREFIX + project, standin=GPUS)
     python, env = environment.python, environment.variables()
     unpatched = runner.run("tools.projects.jobs", python=python, env=env)
     patched = runner.run("tools.projects.jobs", defaults=True, python=python, env=env)

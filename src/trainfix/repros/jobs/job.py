@@ -57,7 +57,7 @@ Loss = Literal[
 Formula = Literal["mean", "masked", "sum", "terms", "halves", "heads", "tasks"]
 # What a subclass's `training_step` does around Trainer's. The cure divides the gradients.
 Override = Literal["none", "passes-on", "second-backward", "own-cure"]
-Objective = Literal["SFT", "DPO", "GRPO", "Reward"]
+Objective = Literal["SFT", "DPO", "GRPO", "Reward", "ORPO", "CPO", "GKD"]
 
 Loop = Literal[  # deepspeed/stepping.py explains them
     "engine", "marked", "trainer", "manual", "repeated", "no-sync", "forwards-first", "tensor",

@@ -50,6 +50,16 @@ def arguments(rank: Rank, job: Job = USUAL, kind: Any = None, **options: Any) ->
     """The job's `TrainingArguments`, with `options` over them. kind: a subclass, such as TRL's."""
     from transformers import TrainingArguments
 
+    made = (kind or TrainingArguments)(**settings_of(rank, job, **options))
+    if made.world_size != rank.world_size:
+        raise CannotRun("this accelerate runs these ranks only with GPUs")
+    return made
+
+
+def settings_of(rank: Rank, job: Job, **options: Any) -> dict[str, Any]:
+    """The keywords of `arguments`, for a program that builds its own."""
+    from transformers import TrainingArguments
+
     if job.deepspeed and "deepspeed" not in options:
         raise ValueError(f"{job} needs the options from `trainer_deepspeed`")
     if job.precision == "fp16" and rank.device == "cpu":
@@ -79,10 +89,7 @@ def arguments(rank: Rank, job: Job = USUAL, kind: Any = None, **options: Any) ->
         if rank.device == "cpu":
             settings["use_cpu" if "use_cpu" in known else "no_cuda"] = True
             settings["ddp_backend"] = "gloo" if rank.world_size > 1 else None
-    made = (kind or TrainingArguments)(str(rank.scratch / "run"), **{**settings, **options})
-    if made.world_size != rank.world_size:
-        raise CannotRun("this accelerate runs these ranks only with GPUs")
-    return made
+    return {"output_dir": str(rank.scratch / "run"), **settings, **options}
 
 
 def checkpoint(rank: Rank, step: int | None) -> str | None:
@@ -118,7 +125,7 @@ def new_trainer(
     if loss_func is not None:
         given["compute_loss_func"] = loss_func
     if job.device == "device-map":
-        _spread(getattr(model, "get_base_model", lambda: model)())
+        spread(getattr(model, "get_base_model", lambda: model)())
     own = {**_methods(job), **(methods or {}), "job": job, "untrained": untrained}
     args = arguments(rank, job, **options)
     trainer = type("Subclass", (Trainer,), own)(model, args, train_dataset=dataset, **given)
@@ -185,7 +192,7 @@ def _loss_func(job: Job) -> Callable[..., Any] | None:
     return {"mean-func": mean, "count-func": share}.get(job.loss)
 
 
-def _spread(model: Any) -> None:
+def spread(model: Any) -> None:
     """As `device_map` does: the last layer that has weights of its own is on a second GPU."""
     from accelerate import dispatch_model
 
