@@ -32,6 +32,15 @@ def _(rank):
     assert first.cpu().pin_memory().is_pinned() and not first.cpu().is_pinned()
 
 
+@repro.case("a view is an inference tensor only if its base is")
+def _(rank):
+    layer = nn.Linear(2, 2).cuda()
+    with torch.inference_mode():
+        output = layer(torch.ones(1, 2).cuda())
+        assert not layer.weight.t().is_inference()
+    assert output.is_inference() and output.t().is_inference()
+
+
 @repro.case("syncs are counted")
 def _(rank):
     values = torch.ones(3, device="cuda")

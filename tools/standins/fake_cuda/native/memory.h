@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/core/impl/alloc_cpu.h>
 
 #include <atomic>
@@ -104,6 +105,7 @@ void shape_like(const Tensor& tensor, const Tensor& like) {
 }
 
 Tensor tensor_over(Storage storage, const Tensor& like) {
+  c10::InferenceMode as_like(like.is_inference());  // a view is of its base's kind in either mode
   c10::DispatchKeySet keys(storage.device().is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
   auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, like.dtype());
   shape_like(tensor, like);
