@@ -57,7 +57,8 @@ class Guard:
         ]
         for trace in traces:
             self._refuse(trace.add(difference.STEP), remedy)
-        total = torch.tensor([sum(trace.balance() for trace in traces)], device=device)
+        balance = sum(trace.balance() for trace in traces)
+        total = torch.full((1,), balance, dtype=torch.int64, device=device)  # a copy would sync
         with self.naming_the_cause(remedy):
             torch.distributed.all_reduce(total, group=_or_world(group))
         if total.tolist() != [0]:

@@ -52,7 +52,8 @@ def install():
         reset_peak_memory_stats=reset_peak_memory_stats,
         mem_get_info=lambda device=None: (CAPACITY - torch.cuda.memory_allocated(device), CAPACITY),
     )
-    torch._C._cuda_emptyCache = torch._C._cuda_resetAccumulatedMemoryStats = do_nothing
+    for name in ("emptyCache", "resetAccumulatedMemoryStats", "clearCublasWorkspaces"):
+        setattr(torch._C, f"_cuda_{name}", do_nothing)
     _override_on_devices("clone", lambda storage: _bytes_of(storage).clone().untyped_storage())
     _override_on_devices("resize_", _resize)
     torch.serialization.register_package(15, do_nothing, _restore)  # torch's own for CUDA is 20
