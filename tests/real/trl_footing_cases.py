@@ -1,51 +1,37 @@
 """TRL's runs keep the loss that they began with, whichever patches they are resumed under."""
 
-import importlib
 from functools import partial
 
 from tests.real.footing_cases import CROSSINGS, moved, select
 from trainfix.repros import training
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Reproducer, releases, require
-from trainfix.repros.trl import _grpo
-from trainfix.repros.trl._trainers import new_trainer
+from trainfix.repros.jobs import texts, trl
+from trainfix.repros.kit.reproducer import releases, require
 from trainfix.repros.trl.dpo_chat_extra_eos import CHAT
 from trainfix.repros.trl.dpo_keep_end import LONG, SHORT
 from trainfix.repros.trl.gkd_generation_prompt import CHAT as MESSAGES
-from trainfix.repros.trl.gkd_generation_prompt import TURNS
+from trainfix.repros.trl.grpo_scale_rewards import rewarding
 
-repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
-STEPS = {"max_steps": 2, "save_steps": 1, "optim": "sgd", "learning_rate": 0.1}
+repro = trl.reproducer()
+STEPS = {"max_steps": 2, "save_steps": 1}
+UNPREPARED = {**STEPS, "dataset_kwargs": {"skip_prepare_dataset": True}}
 
 
 def dpo(rank, row, **options):
-    tokenizer = language.tokenizer("<p>", chat_template=TURNS)
-    models = {"model": language.llama(), "ref_model": language.llama()}
-    return new_trainer(rank, "DPO", [row], tokenizer, {**STEPS, **options}, **models)
+    return trl.new_trainer(rank, trl.DPO, [row], **STEPS, **options)
 
 
 def sft(rank):
-    options = {**STEPS, "dataset_kwargs": {"skip_prepare_dataset": True}}
     rows = [{"input_ids": [2, 3, 4, 5], "labels": [-100, -100, 4, 5]}]
-    return new_trainer(
-        rank, "SFT", rows, language.tokenizer("<p>"), options, model=language.llama()
-    )
+    return trl.new_trainer(rank, trl.SFT, rows, **UNPREPARED)
 
 
 def gkd(rank, ending="", beta=0.5):
-    tokenizer = language.tokenizer("<p>", chat_template=TURNS + ending)
-    models = {"model": language.llama(), "teacher_model": language.llama(layers=2)}
-    options = {
-        **STEPS,
-        "lmbda": 0.0,
-        "beta": beta,
-        "dataset_kwargs": {"skip_prepare_dataset": True},
-    }
-    return new_trainer(rank, "GKD", [MESSAGES], tokenizer, options, **models)
+    tokenizer = texts.tokenizer(chat_template=texts.TURNS + ending)
+    return trl.new_trainer(rank, trl.GKD, [MESSAGES], tokenizer, beta=beta, **UNPREPARED)
 
 
 def grpo(rank, batch):
-    return _grpo.new_trainer(rank, [0.0, 5.0], per_device_train_batch_size=batch, **STEPS)
+    return rewarding(rank, [0.0, 5.0], trl.GRPO._replace(batch=batch), **STEPS)
 
 
 def cross(rank, job):
@@ -59,7 +45,8 @@ def cross(rank, job):
         select(written_with)
         unbroken = train()
         ends.add(unbroken)
-        copy = moved(rank.scratch / "checkpoint-1", written_with).rename(rank.scratch / f"{number}")
+        saved = moved(rank.scratch / "run/checkpoint-1", written_with)
+        copy = saved.rename(rank.scratch / f"{number}")
         select(resumed_with)
         require(train(copy) == unbroken, f"from {written_with} to {resumed_with} it ends elsewhere")
     require(len(ends) == 2, "the two sets train alike, so this shows nothing")

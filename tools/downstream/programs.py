@@ -10,7 +10,7 @@ from tools.stacks.environment import Environment
 from trainfix.repros.kit.judge import Effect, faults
 from trainfix.repros.kit.outcome import Outcome, Run
 
-# The ends of a job's cases. The first shows that the job's reference is right.
+# The ends of a recipe's cases. The first shows that its reference is right.
 CONTROL, ACCUMULATED, CLIPPED = "one batch", "accumulated", "accumulated and clipped"
 VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",

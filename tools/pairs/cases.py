@@ -20,10 +20,9 @@ def _trainer(lora: bool, rank: Rank) -> str:
 
 
 def _trl(rank: Rank) -> str:
-    from tools.grid.trl.cases import train
-    from tools.grid.trl.setups import Setup
+    from trainfix.repros.jobs.trl import DPO, SFT, train
 
-    return "".join(train(Setup(kind, accumulation=2), rank) for kind in ("SFT", "DPO"))
+    return "".join(train(rank, job._replace(accumulation=2)) for job in (SFT, DPO))
 
 
 _JOBS: dict[str, Callable[[Rank], str]] = {

@@ -14,6 +14,6 @@ trainer_deepspeed.add_case(repro, "ZeRO-2 train", zero_job(ranks=2, accumulation
 
 
 @repro.case("ZeRO-3 resume", ranks=2, when=DEEPSPEED)
-def resume_with_deepspeed(rank: Rank) -> None:
+def resume_with_deepspeed(rank: Rank) -> str:
     job = zero_job(stage=3, ranks=2, prefetch="auto", optimizer="adamw", scheduler="linear")
-    resume(rank, job, **trainer_deepspeed.join(rank, job))
+    return resume(rank, job, **trainer_deepspeed.join(rank, job))

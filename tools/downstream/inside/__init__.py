@@ -1,1 +1,1 @@
-"""Runs in a program's stack: its jobs as a reproducer, and their right values."""
+"""Runs in a program's stack: its recipes as a reproducer, and their right values."""

@@ -8,12 +8,12 @@ from typing import Any, Callable, NamedTuple, Sequence
 import datasets
 import sentence_transformers as st
 import torch
-import transformers
 from sentence_transformers import losses
 from torch.nn import functional
 
-from tools.downstream.inside import steps, texts
-from tools.downstream.inside.steps import Schedule
+from tools.downstream.inside import steps
+from trainfix.repros.jobs import language, texts
+from trainfix.repros.jobs.job import Job
 from trainfix.repros.kit.reproducer import Rank, require
 
 SCALE = 20.0
@@ -47,7 +47,7 @@ LOSSES = {
     "cosine": Loss(losses.CosineSimilarityLoss, _squared_error, is_scored=True),
     "CoSENT": Loss(losses.CoSENTLoss, _cosent, is_scored=True),
 }
-JOBS = {
+RECIPES = {
     " and ".join(names): names
     for names in (
         *([name] for name in LOSSES),
@@ -62,7 +62,7 @@ def _score(number: int) -> float:
 
 
 def _sides(number: int) -> tuple[str, str]:
-    row = texts.row(number)
+    row = steps.row(number)
     return row["prompt"] + row["rejected"], row["chosen"]
 
 
@@ -74,20 +74,11 @@ def _rows(loss: Loss, numbers: range) -> Any:
 
 
 def _encoder() -> Any:
-    torch.manual_seed(0)
-    config = transformers.BertConfig(
-        vocab_size=len(texts.WORDS),
-        **dict.fromkeys(("hidden_size", "intermediate_size"), 16),
-        **dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0.0),
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        max_position_embeddings=64,
-        initializer_range=0.3,
-    )
-    return transformers.BertModel(config)
+    dropouts = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0.0)
+    return language.build("BertModel", **language.TEXT, **dropouts)
 
 
-def train(names: Sequence[str], schedule: Schedule, rank: Rank) -> str:
+def train(names: Sequence[str], job: Job, rank: Rank) -> str:
     encoder, folder = _encoder(), str(rank.scratch / "model")
     encoder.save_pretrained(folder)
     texts.tokenizer().save_pretrained(folder)
@@ -97,23 +88,23 @@ def train(names: Sequence[str], schedule: Schedule, rank: Rank) -> str:
     def record(name: str, _: Any, given: Any) -> None:
         seen.append((name, [*map(texts.number_of, given[0][0]["input_ids"].tolist())]))
 
-    built, rows = {}, {}
+    built, rows, count = {}, {}, steps.STEPS * job.accumulation * job.batch
     for place, name in enumerate(names):
         built[name] = LOSSES[name].build(model)
         built[name].register_forward_pre_hook(functools.partial(record, name))
-        rows[name] = _rows(LOSSES[name], range(place, schedule.rows, len(names)))
+        rows[name] = _rows(LOSSES[name], range(place, count, len(names)))
     st.SentenceTransformerTrainer(
         model=model,
-        args=st.SentenceTransformerTrainingArguments(**schedule.arguments(rank)),
+        args=st.SentenceTransformerTrainingArguments(**steps.arguments(rank, job)),
         train_dataset=datasets.DatasetDict(rows) if len(names) > 1 else rows[names[0]],
         loss=built if len(names) > 1 else built[names[0]],
     ).train()
     numbers = sorted(number for _, batch in seen for number in batch)
-    require(numbers == [*range(schedule.rows)], f"it trained on the rows {numbers}")
+    require(numbers == [*range(count)], f"it trained on the rows {numbers}")
     return steps.require_plain_steps(
         model[0].auto_model,
         encoder,
-        schedule,
+        job,
         seen,
         lambda step: torch.stack([_plain_loss(encoder, *batch) for batch in step]).mean(),
     )
@@ -128,4 +119,4 @@ def _plain_loss(encoder: Any, name: str, numbers: Sequence[int]) -> torch.Tensor
     return LOSSES[name].plainly(first @ second.T, torch.tensor([*map(_score, numbers)]))
 
 
-repro = steps.reproducer(JOBS, train, _encoder)
+repro = steps.reproducer(RECIPES, train, _encoder)

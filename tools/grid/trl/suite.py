@@ -20,6 +20,6 @@ SUITE = Suite(
     "trl",
     "tools.grid.trl.cases",
     since="0.11",
-    exemptions=[Exemption("trl-needs-triton", "SFT|DPO|GRPO")],
+    exemptions=[Exemption("trl-needs-triton", "^(?!.*objective=Reward)")],
     beside=lambda release: of_its_day(_NEIGHBOURS, release),
 )

@@ -22,9 +22,9 @@ patch = Patch(
     links=["https://github.com/huggingface/peft/pull/3503"],
     footing=LAYOUT,
     unpatched="an embedding's adapter was trained at `lr`.",
-    limits="DeepSpeed flattens the groups, so there the optimizer's state loads only with "
-    "trainfix. Outside Trainer, DeepSpeed starts before the checkpoint is read, so a state in the "
-    "other groups is refused until you set this patch's variable as it was.",
+    limits="Under DeepSpeed, the optimizer's saved state loads only with trainfix. Under DeepSpeed "
+    "without Trainer, a resume is refused unless this patch is on or off as it was at the save: "
+    "set its variable to match.",
     fingerprint=Fingerprint(CREATE, digests=["ba3268b97c09", "bec96d6e7d1a"]),
 )
 _regrouping.keep(patch)

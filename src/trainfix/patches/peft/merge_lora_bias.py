@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 LAYERS = "peft.tuners.lora.layer"
 
@@ -13,7 +14,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="The forward pass scales the adapter's bias by `lora_alpha / r`, and merging does not.",
     fix="Scales it when merging and unmerging.",
-    affects=releases("peft", since="0.14", fixed="0.16"),
+    affects=releases("peft", since=Edge("0.14", LAYERS, text="lora_bias"), fixed="0.16"),
     meets=rare("merging with lora_bias=True"),
     default_since="0.4.0",
     links=["https://github.com/huggingface/peft/pull/2489"],

@@ -5,6 +5,7 @@ from typing import Any
 
 from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 LAYER = "peft.tuners.lora.layer:LoraLayer"
 STABILIZED = "_trainfix_rslora"  # adapters' names, on the layer, so that a copy of it has them
@@ -15,7 +16,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Both start again from `lora_alpha / r`, where rsLoRA divides by the root of `r`.",
     fix="Starts from the scale that the adapter was built with.",
-    affects=releases("peft", since="0.8", fixed="0.18"),
+    affects=releases("peft", since=Edge("0.8", LAYER, text="use_rslora"), fixed="0.18"),
     meets=rare("rescaling an rsLoRA adapter"),
     default_since="0.6.0",
     links=["https://github.com/huggingface/peft/pull/2775"],

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches.peft import _scale_history
 from trainfix.patches.peft._embedding_scale import scale_of
 
@@ -18,7 +19,9 @@ patch = Patch(
     "the weight it is scaled too. Before 0.16 the merge also leaves out DoRA's magnitudes.",
     fix="Merges to the weight that gives the trained output, and unmerges from it. Training and "
     "saved adapters stay as they are.",
-    affects=releases("peft", since="0.13", fixed="0.18"),
+    affects=releases(
+        "peft", since=Edge("0.13", EMBEDDING, text="DoraEmbeddingLayer"), fixed="0.18"
+    ),
     meets=rare("merging DoRA on Gemma's embedding"),
     default_since="0.6.0",
     links=["https://github.com/huggingface/peft/pull/2839"],

@@ -26,11 +26,10 @@ patch = Patch(
     default_since="0.4.0",
     links=["https://github.com/huggingface/peft/issues/2809"],
     unpatched="merging multiplied the embedding's adapter by the embedding's scale.",
-    limits="PEFT 0.18 trains with the scale, so its adapters merge rightly as they are: once the "
-    "process has read one, every merge is left alone. A head that is tied to the "
-    "embedding still changes with it. Older transformers scaled the adapter too in BART and its "
-    "kin (before 4.41) and in Gemma 1 and 2 (before 5). There only an adapter that this process "
-    "has trained, or has made and run, is corrected; any other gets a warning.",
+    limits="It does not act once the process has loaded an adapter from PEFT 0.18 or later, which "
+    "merges rightly. In BART and its kin, and in Gemma 1 and 2, it corrects only an adapter that "
+    "this process trained, or made and ran; any other gets a warning. A head that is tied to the "
+    "embedding still changes with it.",
     fingerprint=Fingerprint(
         f"{EMBEDDING}.forward", digests=["027194335e1d", "2f3aa665e3dc", "50d98186a540"]
     ),

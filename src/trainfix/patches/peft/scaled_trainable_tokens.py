@@ -22,10 +22,10 @@ patch = Patch(
     default_since="0.4.0",
     links=["https://github.com/huggingface/peft/pull/2825"],
     unpatched="the model read embeddings that lacked their scale.",
-    limits=f"An adapter that ran with the scale is saved with `{_token_scale.KEY}` in its config, "
-    "which PEFT alone ignores with a warning. One from before PEFT 0.18 that lacks the key runs "
-    "without the scale, as it was trained, and gets a warning. Weights from a bare state dict say "
-    "nothing, so they run as the adapter that they are loaded into did.",
+    limits=f"It adds `{_token_scale.KEY}` to the saved config, which PEFT alone ignores with a "
+    "warning. An adapter from before PEFT 0.18 that lacks this key runs unscaled, as it was "
+    "trained, and gets a warning. Loading a bare state dict does not change whether an adapter is "
+    "scaled.",
     fingerprint=Fingerprint(FORWARD, digests=["96223c81389b"]),
 )
 _has_warned = threading.Event()

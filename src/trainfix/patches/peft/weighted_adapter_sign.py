@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 COMBINE = "peft.tuners.lora.model:LoraModel._generalized_task_arithmetic_weighted_adapter"
 
@@ -14,7 +15,7 @@ patch = Patch(
     cause="Where it combines the two factors separately, as with `linear` and `ties`, it gives "
     "the weight's sign to both, and so it cancels.",
     fix="Gives the sign to the first factor only, as later releases do.",
-    affects=releases("peft", since="0.18", fixed="0.19"),
+    affects=releases("peft", since=Edge("0.18", COMBINE, text=r"sqrt\(abs\("), fixed="0.19"),
     meets=rare("add_weighted_adapter, a negative weight"),
     default_since="0.6.0",
     links=["https://github.com/huggingface/peft/issues/2918"],

@@ -6,6 +6,7 @@ from typing import Any
 
 from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches.trl import _collating
@@ -19,7 +20,9 @@ patch = Patch(
     symptoms=[SILENT],
     cause="It appends an EOS to every completion, though the chat template has written one.",
     fix="The collator takes the appended one off a chat completion that has its own.",
-    affects=releases("trl", since="0.12", fixed="0.14"),
+    affects=releases(
+        "trl", since=Edge("0.12", TRAINER, text="maybe_apply_chat_template"), fixed="0.14"
+    ),
     meets=common("DPO on chat data"),
     default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/4908"],

@@ -5,6 +5,7 @@ from typing import Any
 
 from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_name
 
 LOSS = "trl.trainer.dpo_trainer:DPOTrainer.dpo_loss"
@@ -15,7 +16,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="The loss compares the member with strings, which it never equals.",
     fix="Gives the loss the member's string.",
-    affects=releases("trl", since="0.9.6", fixed="0.24"),
+    affects=releases("trl", since=Edge("0.9.6", LOSS, text="f_divergence_type"), fixed="0.24"),
     meets=rare("DPO with an f_divergence_type"),
     default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/4171"],

@@ -32,7 +32,7 @@ def append_a_spare_token(original: Original, self: Any, model: Any, batch: Any) 
     prompts = batch["prompt_attention_mask"]
     masks = {side: batch[f"{side}_attention_mask"] for side in SIDES}
     lengths = {side: prompts.sum(1) + mask.sum(1) for side, mask in masks.items()}
-    longest = max(int(length.max()) for length in lengths.values())
+    longest = int(lengths["chosen"].maximum(lengths["rejected"]).max())
     width = prompts.shape[1] + max(mask.shape[1] for mask in masks.values())
     if longest == width or longest > (self.args.max_length or longest):
         return original(self, model, batch)

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._overrides import override_name
@@ -17,7 +18,9 @@ patch = Patch(
     cause="Nothing reads the option, whose default is `keep_end`. The first `max_length` tokens "
     "are kept.",
     fix="With `keep_end`, keeps the last `max_length` tokens of each row.",
-    affects=releases("trl", since="0.12", fixed="0.14"),
+    affects=releases(
+        "trl", since=Edge("0.12", FORWARD, text="completion_attention_mask"), fixed="0.14"
+    ),
     meets=occasional("DPO with a truncation_mode"),
     default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/2551"],
@@ -47,9 +50,10 @@ def keep_each_end(original: Original, self: Any, model: Any, batch: Any) -> Any:
 
 
 def _is_over(batch: Any, length: int) -> bool:
-    prompts, chosen, rejected = (
-        batch[f"{part}_attention_mask"].sum(1) for part in ("prompt", "chosen", "rejected")
-    )
+    masks = [batch[f"{part}_attention_mask"] for part in ("prompt", "chosen", "rejected")]
+    if masks[0].shape[1] + max(mask.shape[1] for mask in masks[1:]) <= length:
+        return False  # known without a read from the device
+    prompts, chosen, rejected = (mask.sum(1) for mask in masks)
     return bool((prompts + chosen.maximum(rejected) > length).any())
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
 
@@ -15,7 +16,9 @@ patch = Patch(
     symptoms=[SILENT],
     cause="It asks the chat template for a generation prompt after the completion too.",
     fix="Gives it each conversation tokenized without one.",
-    affects=releases("trl", since="0.11.3", fixed="0.13"),
+    affects=releases(
+        "trl", since=Edge("0.11.3", COLLATE, text="add_generation_prompt"), fixed="0.13"
+    ),
     meets=rare("GKD, or DataCollatorForChatML"),
     default_since="0.6.0",
     links=["https://github.com/huggingface/trl/pull/2450"],

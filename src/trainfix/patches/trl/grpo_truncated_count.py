@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 GENERATE = "trl.trainer.grpo_trainer:GRPOTrainer._generate_and_score_completions"
 COUNT = "num_items_in_batch"
@@ -15,7 +16,7 @@ patch = Patch(
     symptoms=[SILENT],
     cause="The tokens are counted before the truncated completions are masked.",
     fix="Counts them again after it, with one gather of a number for each batch that is generated.",
-    affects=releases("trl", since="0.22", fixed="1.9"),
+    affects=releases("trl", since=Edge("0.22", GENERATE, text=COUNT), fixed="1.9"),
     meets=occasional("GRPO with mask_truncated_completions"),
     default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/6439"],

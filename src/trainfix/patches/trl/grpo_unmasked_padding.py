@@ -38,6 +38,7 @@ class _Scoring:
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
         self.prompts: Any = None  # tokenized; the trainer goes on to truncate them in place
+        self.host_mask: Any = None  # their mask as the tokenizer gave it, which is free to read
 
     def scores(self, args: Any, kwargs: Any) -> bool:
         """`generate` names every argument, and a reward function may call either model too."""
@@ -46,10 +47,12 @@ class _Scoring:
     def mask(self, model: Any, args: Any, kwargs: Any) -> Any:
         from torch.nn.functional import pad
 
-        is_padded = self.scores(args, kwargs) and not self.prompts["attention_mask"].all()
-        if not is_padded or not patch.corrects():
+        if not self.scores(args, kwargs):
             return None
-        mask = self.prompts["attention_mask"].repeat_interleave(self.trainer.num_generations, 0)
+        mask = self.prompts["attention_mask"]
+        if self.host_mask[:, -mask.shape[1] :].all() or not patch.corrects():
+            return None
+        mask = mask.repeat_interleave(self.trainer.num_generations, 0)
         whole = pad(mask, (0, args[0].shape[1] - mask.shape[1]), value=1)
         return args, {"attention_mask": whole, **kwargs}
 
@@ -78,5 +81,5 @@ def score_as_sampled(original: Original, self: Any, model: Any, *args: Any, **kw
 def note_the_prompts(original: Original, self: Any, inputs: Any) -> Any:
     prepared, scoring = original(self, inputs), _scoring.get()
     if scoring and scoring.prompts is None and isinstance(prepared, Mapping):
-        scoring.prompts = prepared
+        scoring.prompts, scoring.host_mask = prepared, inputs.get("attention_mask")
     return prepared

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from trainfix.core.bug import RaisedElsewhere, Trait, occasional
-from trainfix.core.declaration import CRASH, HANG, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_name
 
 ORPO = "trl.trainer.orpo_trainer:ORPOTrainer.get_batch_loss_metrics"
@@ -12,9 +12,10 @@ CPO = "trl.trainer.cpo_trainer:CPOTrainer.get_batch_loss_metrics"
 
 patch = Patch(
     "trl-orpo-gathers-logits",
-    summary="On several ranks, ORPO and CPO hang or die on rows of unequal length",
-    symptoms=[HANG, CRASH],
-    cause="To log their mean, they gather the logits, whose length differs from rank to rank.",
+    summary="On several ranks, ORPO and CPO fail on rows of unequal length",
+    symptoms=[CRASH],
+    cause="To log their mean, they gather the logits, whose length differs from rank to rank. "
+    "Gloo then aborts, and NCCL is reported to hang.",
     fix="Gathers each row's mean and length in their place.",
     affects=releases("trl", since="0.14", fixed="0.17"),
     meets=occasional("ORPO or CPO on several ranks", Trait.RANKS),

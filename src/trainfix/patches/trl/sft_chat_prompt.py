@@ -5,20 +5,21 @@ import functools
 from typing import Any
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 
 PREPARE = "trl.trainer.sft_trainer:SFTTrainer._prepare_dataset"
 
 patch = Patch(
     "trl-sft-chat-prompt",
     summary="With transformers 5, SFTTrainer trains on the prompts of chat rows too",
-    symptoms=[SILENT],
+    symptoms=[SILENT, CRASH],
     cause="`apply_chat_template` now returns a dictionary, whose two keys TRL counts as the "
-    "prompt's tokens.",
+    "prompt's tokens. On 0.19 the collator then fails on that dictionary.",
     fix="Has it return the tokens, as before.",
     affects=releases("trl", since="0.19", fixed="0.27.1") & releases("transformers", since="5.0"),
     meets=common("SFT on chat prompts and completions"),
     default_since="0.4.0",
+    errors=["Could not infer dtype of dict"],
     links=["https://github.com/huggingface/trl/pull/4880"],
     unpatched="all but the first tokens of each prompt counted as its completion.",
     fingerprint=Fingerprint(PREPARE, digests=["03209fd19c8f", "579a8e3f0522", "e1a5ed6de62b"]),

@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any
+import importlib
+import json
+from typing import Any, Callable
 
 import torch
 
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, Reproducer
+
 WIDTH = 8
+
+
+def reproducer() -> Reproducer:
+    return Reproducer(lambda: importlib.import_module("peft"))
 
 
 def two_layers() -> Any:
     """Their names are `block.q` and `block.v`."""
     torch.manual_seed(0)
     layers = {name: torch.nn.Linear(WIDTH, WIDTH) for name in "qv"}
-    return torch.nn.ModuleDict({"block": torch.nn.ModuleDict(layers)})
+    return placed(torch.nn.ModuleDict({"block": torch.nn.ModuleDict(layers)}))
+
+
+def sequence(*layers: Callable[[], Any]) -> Any:
+    """Their names are "0", "1" and so on."""
+    torch.manual_seed(0)
+    return placed(torch.nn.Sequential(*(build() for build in layers)))
+
+
+def linear() -> Any:
+    return torch.nn.Linear(4, 4)
 
 
 def config(**options: Any) -> Any:
@@ -23,10 +42,28 @@ def config(**options: Any) -> Any:
     return peft.LoraConfig(**{**usual, **options})
 
 
-def adapted(**options: Any) -> Any:
+def adapted(base: Any = None, *targets: str, **options: Any) -> Any:
     import peft
 
-    return peft.get_peft_model(two_layers(), config(**options))
+    options.setdefault("target_modules", list(targets or "qv"))
+    return peft.get_peft_model(two_layers() if base is None else base, config(**options))
+
+
+def trainable(model: Any) -> dict[str, Any]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def save(model: Any, rank: Rank, **keys: Any) -> None:
+    """With these keys in its config too, as another release would write them."""
+    model.save_pretrained(str(rank.scratch))
+    path = rank.scratch / "adapter_config.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **keys}))
+
+
+def load(base: Any, rank: Rank, **options: Any) -> Any:
+    import peft
+
+    return peft.PeftModel.from_pretrained(base, str(rank.scratch), **options)
 
 
 def layers_of(model: Any, adapter: str = "default") -> dict[str, Any]:

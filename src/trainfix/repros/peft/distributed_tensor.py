@@ -8,10 +8,12 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank
+from trainfix.repros.peft import _adapters
 from trainfix.repros.peft.import_cache import adapter
 
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 repro.case("differentiate an adapter")(adapter)
 
 
@@ -21,6 +23,6 @@ def healthy(rank: Rank) -> str:
 
     importlib.import_module("torch.distributed.tensor")
     config = peft.LoraConfig(r=2, target_modules=["v_proj"])
-    model = language.llama()
+    model = placed(language.llama())
     torch.manual_seed(0)
     return training.digest(peft.get_peft_model(model, config).state_dict())

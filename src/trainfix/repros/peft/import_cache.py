@@ -8,6 +8,7 @@ import torch
 
 from trainfix.repros import training
 from trainfix.repros.jobs import language
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 repro = Reproducer(lambda: importlib.import_module("peft"))  # the import is what is tested
@@ -23,11 +24,12 @@ def adapter(rank: Rank) -> None:
         require(home.startswith("transformers."), f"the import left {name} behind")
 
     config = peft.LoraConfig(r=2, lora_alpha=2, target_modules=["v_proj"], task_type="CAUSAL_LM")
-    model, plain = peft.get_peft_model(language.llama(), config), language.llama()
+    model, plain = peft.get_peft_model(placed(language.llama()), config), placed(language.llama())
     down, up = (parameter for name, parameter in model.named_parameters() if "lora_" in name)
     weight = plain.model.layers[0].self_attn.v_proj.weight
     with torch.no_grad():
         weight += up.normal_(std=0.1) @ down
+    tokens = placed(language.tokens())
     for trained in (model, plain):
-        trained(input_ids=language.tokens(), labels=language.tokens()).loss.backward()
+        trained(input_ids=tokens, labels=tokens).loss.backward()
     training.require_close({"up": up.grad}, {"up": weight.grad @ down.detach().T}, 1e-5)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import copy
-import importlib
 from functools import partial
 from typing import Any
 
 from trainfix.repros import training
 from trainfix.repros.jobs import models
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.kit.reproducer import Rank, releases
 from trainfix.repros.peft import _adapters
 
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 case = partial(repro.case, when=releases("peft", since="0.16"))
 
 
@@ -22,15 +21,15 @@ def train(alpha: int, stop: int = -1, **options: Any) -> training.Weights:
     model = _adapters.adapted(lora_alpha=alpha, **options)
     build = partial(create_lorafa_optimizer, model, r=2, lora_alpha=alpha, lr=0.1)
     optimizer = build()
-    trained = {
-        name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
-    }
+    trained = _adapters.trainable(model)
     for step in range(3):
         if step == stop:
             saved, optimizer = copy.deepcopy(optimizer.state_dict()), build()
             optimizer.load_state_dict(saved)
         for weight in trained.values():
-            weight.grad = 1e-4 * models.batch(step, 0).reshape(-1, 2)[: len(weight)]
+            weight.grad = 1e-4 * models.batch(step, 0).reshape(-1, 2)[: len(weight)].to(
+                weight.device
+            )
         optimizer.step()
     return {name: weight.detach() for name, weight in trained.items()}
 

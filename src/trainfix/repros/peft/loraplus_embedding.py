@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import importlib
+from functools import partial
 
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.kit.reproducer import Rank, releases
+from trainfix.repros.peft import _adapters
 
 HAS_LORAPLUS = releases("peft", since="0.13")
 RATES = {"lora_A": 0.1, "lora_B": 0.4, "lora_embedding_A": 0.01, "lora_embedding_B": 0.01}
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 
 
 def step(*targets: str, by_hand: bool = False) -> str:
-    import peft
     from peft.optimizers import create_loraplus_optimizer
 
-    torch.manual_seed(0)
-    base = torch.nn.Sequential(torch.nn.Embedding(8, 4), torch.nn.Linear(4, 4))
-    model = peft.get_peft_model(base, peft.LoraConfig(r=2, target_modules=list(targets)))
+    base = _adapters.sequence(partial(torch.nn.Embedding, 8, 4), _adapters.linear)
+    model = _adapters.adapted(base, *targets)
     rates = {"lr": 0.1, "loraplus_lr_ratio": 4, "loraplus_lr_embedding": 0.01}
     optimizer = create_loraplus_optimizer(model, torch.optim.SGD, **rates)
-    trained = {
-        name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad
-    }
+    trained = _adapters.trainable(model)
     if by_hand:
         first, embeddings = optimizer.param_groups[:2]
         for weight in (weight for name, weight in trained.items() if "embedding" in name):

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import importlib
+from functools import partial
 
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, releases
+from trainfix.repros.peft import _adapters
 
 HAS_BIAS = releases("peft", since="0.14")
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 
 
 def merge_and_unmerge(alpha: int, deletes_another: bool = False) -> str:
-    import peft
-
-    torch.manual_seed(0)
-    base = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), torch.nn.Linear(4, 4))
-    options = {"target_modules": ["0", "1"], "init_lora_weights": False, "lora_bias": True}
-    config = peft.LoraConfig(r=2, lora_alpha=alpha, **options)
-    model, inputs = peft.get_peft_model(base, config).requires_grad_(False), torch.ones(1, 2, 4, 4)
+    base = _adapters.sequence(partial(torch.nn.Conv2d, 2, 2, 1), _adapters.linear)
+    options = {"target_modules": ["0", "1"], "lora_bias": True}
+    model = _adapters.adapted(base, lora_alpha=alpha, **options).requires_grad_(False)
+    inputs = placed(torch.ones(1, 2, 4, 4))
     if deletes_another:
-        model.add_adapter("other", peft.LoraConfig(r=2, lora_alpha=4, **options))
+        model.add_adapter("other", _adapters.config(lora_alpha=4, **options))
         model.base_model.delete_adapter("other")
     trained = model(inputs)
     model.merge_adapter()
@@ -40,10 +39,9 @@ def scaled(rank: Rank) -> None:
 
 @repro.case("on the meta device", healthy=True, when=HAS_BIAS)
 def meta(rank: Rank) -> str:
-    import peft
-
-    config = peft.LoraConfig(r=2, lora_alpha=4, target_modules=["0"], lora_bias=True)
-    model = peft.get_peft_model(torch.nn.Sequential(torch.nn.Linear(4, 4)), config)
+    model = _adapters.adapted(
+        _adapters.sequence(_adapters.linear), "0", lora_alpha=4, lora_bias=True
+    )
     return repr(model.to("meta").merge_and_unload().state_dict())
 
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import Linear, ModuleDict, ModuleList
 
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, releases, require
 from trainfix.repros.peft import _adapters
 
 SECOND = {f"model.layers.1.{name}": 1.0 for name in ("experts.0.v", "experts.1.v", "q")}
 TWO_KEYS: dict[str, Any] = {"rank_pattern": {"q": 4}, "alpha_pattern": {"[qv]": 16}}
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 case = partial(repro.case, when=releases("peft", since="0.6"))
 
 
@@ -24,23 +24,21 @@ def mixture() -> Any:
         return ModuleDict({"q": Linear(4, 4), "experts": experts})
 
     torch.manual_seed(0)
-    return ModuleDict({"model": ModuleDict({"layers": ModuleList([layer(), layer()])})})
+    return placed(ModuleDict({"model": ModuleDict({"layers": ModuleList([layer(), layer()])})}))
 
 
 def scales(rank: Rank, want: Any, base: Any = mixture, **options: Any) -> Any:
     """Of a new adapter, and of that one saved and loaded. want: None for any."""
-    import peft
-
-    model = peft.get_peft_model(base(), _adapters.config(**options))
-    model.save_pretrained(str(rank.scratch))
-    loaded = peft.PeftModel.from_pretrained(base(), rank.scratch, is_trainable=True)
+    model = _adapters.adapted(base(), **options)
+    _adapters.save(model, rank)
+    loaded = _adapters.load(base(), rank, is_trainable=True)
     got, again = _adapters.scales_of(model), _adapters.scales_of(loaded)
     require(got == (want or got), f"the scales are {got}, not {want}")
     require(again == got, f"the scales were {got}, and are loaded as {again}")
     return got
 
 
-@case("one layer of experts")
+@repro.case("one layer of experts")
 def experts(rank: Rank) -> None:
     scales(rank, SECOND, layers_to_transform=[1])
 

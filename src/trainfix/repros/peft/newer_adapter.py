@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
-import json
 from typing import Any
 
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, Wrong, releases
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, Wrong, releases
+from trainfix.repros.peft import _adapters
 
 OFF: dict[str, Any] = {
     "eva_config": None,
@@ -20,27 +20,20 @@ OFF: dict[str, Any] = {
     "qalora_group_size": 16,
     "use_qalora": False,
 }
-repro = Reproducer(lambda: importlib.import_module("peft"))
-
-
-def base() -> Any:
-    torch.manual_seed(0)
-    return torch.nn.Sequential(torch.nn.Linear(4, 4))
+repro = _adapters.reproducer()
 
 
 def save_and_load(rank: Rank, **keys: Any) -> str:
-    import peft
-
-    config = peft.LoraConfig(r=2, target_modules=["0"], init_lora_weights=False)
-    saved = peft.get_peft_model(base(), config)
+    saved, inputs = (
+        _adapters.adapted(_adapters.sequence(_adapters.linear), "0"),
+        placed(torch.ones(4)),
+    )
     with torch.no_grad():
-        for weight in filter(lambda weight: weight.requires_grad, saved.parameters()):
+        for weight in _adapters.trainable(saved).values():
             weight.normal_()  # else a fresh adapter would equal it
-    saved.save_pretrained(str(rank.scratch))
-    path = rank.scratch / "adapter_config.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), **keys}))
-    got = {"output": peft.PeftModel.from_pretrained(base(), str(rank.scratch))(torch.ones(4))}
-    training.require_close(got, {"output": saved(torch.ones(4))}, 0)
+    _adapters.save(saved, rank, **keys)
+    got = {"output": _adapters.load(_adapters.sequence(_adapters.linear), rank)(inputs)}
+    training.require_close(got, {"output": saved(inputs)}, 0)
     return training.digest(got)
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import partial
 
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.kit.reproducer import Rank, releases, require
 from trainfix.repros.peft import _adapters
 
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 case = partial(repro.case, when=releases("peft", since="0.8"))
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import copy
-import importlib
-import json
+from functools import partial
 from typing import Any
 
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, releases
+from trainfix.repros.peft import _adapters
 
-IDS = torch.arange(8)
 SCALES_INSIDE = releases("transformers", since="4.41")
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 
 
 class Scaled(torch.nn.Embedding):
@@ -26,13 +26,22 @@ class Scaled(torch.nn.Embedding):
         return super().forward(ids) * self.embed_scale
 
 
-def adapted(scale: Any) -> Any:
-    import peft
+def embedding(scale: Any, *after: Any) -> Any:
+    base = _adapters.sequence(partial(Scaled, 8, 4), *after)
+    if isinstance(scale, torch.Tensor):
+        base[0].register_buffer("embed_scale", placed(scale), persistent=False)
+    else:
+        base[0].embed_scale = scale
+    return base
 
-    torch.manual_seed(0)
-    base = torch.nn.Sequential(Scaled(8, 4))
-    base[0].embed_scale = scale
-    model = peft.get_peft_model(base, peft.LoraConfig(r=2, target_modules=["0"])).eval()
+
+def embed(model: Any) -> Any:
+    """Its output for every token, on whichever device it is."""
+    return model(torch.arange(8, device=next(model.parameters()).device)).cpu()
+
+
+def adapted(scale: Any) -> Any:
+    model = _adapters.adapted(embedding(scale), "0", init_lora_weights=True).eval()
     for name, weight in model.named_parameters():
         if "lora_embedding_A" in name:
             torch.nn.init.normal_(weight, std=0.1)  # stands for training
@@ -41,11 +50,11 @@ def adapted(scale: Any) -> Any:
 
 def merge_and_unmerge(scale: Any) -> str:
     model = adapted(scale).requires_grad_(False)
-    trained = model(IDS)
+    trained = embed(model)
     model.merge_adapter()
-    twin = copy.deepcopy(model)
+    twin = copy.deepcopy(model).cpu()  # as a script does to save memory
     twin.unmerge_adapter()
-    got = {"merged": model(IDS), "unmerged": twin(IDS)}
+    got = {"merged": embed(model), "unmerged": embed(twin)}
     training.require_close(got, dict.fromkeys(got, trained), 1e-5)
     return training.digest(got)
 
@@ -64,9 +73,7 @@ def unscaled(rank: Rank) -> str:
 @repro.case("an adapter from PEFT 0.18", healthy=True, when=releases("peft", since="0.14"))
 def newer_adapter(rank: Rank) -> str:
     model = adapted(3.0)
-    model.save_pretrained(str(rank.scratch))
-    path = rank.scratch / "adapter_config.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "peft_version": "0.18.0"}))
+    _adapters.save(model, rank, peft_version="0.18.0")
     model.load_adapter(str(rank.scratch), "newer")
     model.set_adapter("newer")
     return training.digest(model.merge_and_unload().state_dict())
@@ -80,27 +87,21 @@ def meta(rank: Rank) -> str:
 def mbart_embedding() -> Any:
     from transformers.models.mbart.modeling_mbart import MBartScaledWordEmbedding
 
-    torch.manual_seed(0)
-    return torch.nn.Sequential(MBartScaledWordEmbedding(8, 4, 0, embed_scale=3.0))
+    return _adapters.sequence(partial(MBartScaledWordEmbedding, 8, 4, 0, embed_scale=3.0))
 
 
 def adapted_mbart() -> Any:
-    import peft
-
-    config = peft.LoraConfig(r=2, target_modules=["0"], init_lora_weights=False)
-    return peft.get_peft_model(mbart_embedding(), config)
+    return _adapters.adapted(mbart_embedding(), "0")
 
 
 def reloaded(model: Any, rank: Rank) -> Any:
-    import peft
-
-    model.save_pretrained(str(rank.scratch))
-    return peft.PeftModel.from_pretrained(mbart_embedding(), str(rank.scratch))
+    _adapters.save(model, rank)
+    return _adapters.load(mbart_embedding(), rank)
 
 
 def require_merges_to(model: Any, want: torch.Tensor) -> str:
-    got = {"merged": model.merge_and_unload()(IDS).detach()}
-    training.require_close(got, {"merged": want.detach()}, 1e-5)
+    got = {"merged": embed(model.merge_and_unload()).detach()}
+    training.require_close(got, {"merged": want.detach().cpu()}, 1e-5)
     return training.digest(got)
 
 
@@ -108,9 +109,9 @@ def require_merges_to(model: Any, want: torch.Tensor) -> str:
 def trained_here(rank: Rank) -> None:
     model = adapted_mbart()
     with torch.no_grad():
-        require_merges_to(model, model(IDS))
+        require_merges_to(model, embed(model))
     model = adapted_mbart()
-    trained = model(IDS)
+    trained = embed(model)
     trained.sum().backward()
     require_merges_to(reloaded(model, rank), trained)
     require_merges_to(model, trained)
@@ -122,5 +123,5 @@ def older_adapter(rank: Rank) -> list[str]:
     layer = model.base_model.model[0]
     trained = 3.0 * (layer.get_base_layer().weight + layer.get_delta_weight("default"))
     loaded = reloaded(model, rank)
-    loaded(IDS)
+    embed(loaded)
     return [require_merges_to(loaded, trained), require_merges_to(model, trained)]

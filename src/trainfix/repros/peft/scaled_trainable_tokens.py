@@ -3,57 +3,60 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import json
 from typing import Any
 
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.peft.scaled_embedding_merge import IDS, Scaled
+from trainfix.repros.kit.reproducer import Rank, releases
+from trainfix.repros.peft import _adapters
+from trainfix.repros.peft.scaled_embedding_merge import embed, embedding
 
 HAS_THEM = releases("peft", since="0.15")
 NEVER_SCALES = releases("peft", since="0.15", fixed="0.18")
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 
 
-def embedding(scale: Any) -> Any:
-    torch.manual_seed(0)
-    base = torch.nn.Sequential(Scaled(8, 4))
-    base[0].embed_scale = scale
-    return base
-
-
-def embed(scale: Any) -> str:
+def look_up(scale: Any) -> str:
     import peft
 
     base = embedding(scale)
-    want = base(IDS).detach()
+    want = embed(base).detach()
     config = peft.TrainableTokensConfig(token_indices=[1, 2], target_modules=["0"])
     model = peft.get_peft_model(base, config).requires_grad_(False)
-    got = {"active": model(IDS)}
+    got = {"active": embed(model)}
     with model.disable_adapter():
-        got["disabled"] = model(IDS).detach()
+        got["disabled"] = embed(model).detach()
     model.merge_adapter()
-    got["merged"] = model(IDS).detach()
+    got["merged"] = embed(model).detach()
     training.require_close(got, dict.fromkeys(got, want), 1e-6)
     return training.digest(got)
 
 
 @repro.case("a scaled embedding", when=HAS_THEM)
 def scaled(rank: Rank) -> None:
-    embed(3.0)
-    embed(torch.tensor(3.0))
+    look_up(3.0)
+    look_up(torch.tensor(3.0))
+
+
+@repro.case("under DataParallel", gpus=2, when=HAS_THEM)
+def replicated(rank: Rank) -> None:
+    import peft
+
+    config = peft.TrainableTokensConfig(token_indices=[1, 2], target_modules=["0"])
+    model = peft.get_peft_model(embedding(torch.tensor(3.0)), config)
+    got, want = embed(torch.nn.DataParallel(model)), embed(embedding(3.0))
+    training.require_close({"embeddings": got}, {"embeddings": want}, 1e-6)
 
 
 @repro.case("a scale of 1", healthy=True, when=HAS_THEM)
 def unscaled(rank: Rank) -> str:
-    return embed(1.0)
+    return look_up(1.0)
 
 
 def with_a_head() -> Any:
-    return embedding(3.0).append(torch.nn.Linear(4, 4))
+    return embedding(3.0, _adapters.linear)
 
 
 def adapters() -> list[Any]:
@@ -77,14 +80,12 @@ def save(model: Any, rank: Rank, **keys: str) -> None:
 
 
 def load(rank: Rank) -> Any:
-    import peft
-
-    return peft.PeftModel.from_pretrained(with_a_head(), str(rank.scratch))
+    return _adapters.load(with_a_head(), rank, torch_device="cpu")  # wherever the model is
 
 
 def require_scale(model: Any, scale: float) -> str:
-    got = {"embeddings": model.base_model.model[0](IDS).detach()}
-    training.require_close(got, {"embeddings": embedding(scale)(IDS).detach()}, 1e-6)
+    got = {"embeddings": embed(model.base_model.model[0]).detach()}
+    training.require_close(got, {"embeddings": embed(embedding(scale)).detach()}, 1e-6)
     return training.digest(got)
 
 

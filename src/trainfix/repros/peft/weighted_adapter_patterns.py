@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 from functools import partial
 from typing import Any
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.kit.reproducer import Rank, releases
 from trainfix.repros.peft import _adapters
 
-repro = Reproducer(lambda: importlib.import_module("peft"))
+repro = _adapters.reproducer()
 case = partial(repro.case, when=releases("peft", since="0.6"))
 
 

@@ -5,35 +5,36 @@ from __future__ import annotations
 from typing import Any
 from unittest import mock
 
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.trl._trainers import new_trainer
-from trainfix.repros.trl.dpo_keep_end import SHORT, prepare
+from trainfix.repros.jobs import texts, trl
+from trainfix.repros.kit.reproducer import Rank, require
+from trainfix.repros.trl.dpo_keep_end import JOINS, SHORT
 
-TESTED = releases("trl", since="0.14", fixed="0.29")
 CHAT = {
     part: [{"role": "user" if part == "prompt" else "assistant", "content": text}]
     for part, text in SHORT.items()
 }
-repro = Reproducer(prepare)
+TWO_TURNS = {**CHAT, "chosen": [{"role": "assistant", "content": text} for text in "ab"]}
+repro = trl.reproducer("DPO")
+
+
+def completion(trainer: Any, row: Any) -> Any:
+    return trl.batch_of(trainer, [row])["chosen_input_ids"][0].tolist()
 
 
 def chosen(rank: Rank, rows: Any, end_of_turn: str, **options: Any) -> Any:
     """The last row's."""
-    template = "{% for turn in messages %}{{ turn['content'] }} " + end_of_turn + " {% endfor %}"
-    tokenizer = language.tokenizer("<p>", chat_template=template)
-    models = {"model": language.llama(), "ref_model": language.llama()}
-    trainer = new_trainer(rank, "DPO", rows, tokenizer, options, **models)
-    return trainer.data_collator([trainer.train_dataset[-1]])["chosen_input_ids"][0].tolist()
+    tokenizer = texts.tokenizer(chat_template=texts.TURNS.replace("<e>", end_of_turn))
+    trainer = trl.new_trainer(rank, trl.DPO, rows, tokenizer, **options)
+    return completion(trainer, trainer.train_dataset[-1])
 
 
-@repro.case("a template that writes EOS and a separator", when=TESTED)
+@repro.case("a template that writes EOS and a separator", when=JOINS)
 def chat(rank: Rank) -> None:
     got = chosen(rank, [CHAT], "<e> f")
     require(got == [5, 5, 1, 7], f"the completion is {got}")
 
 
-@repro.case("after a row that is truncated", when=TESTED)
+@repro.case("after a row that is truncated", when=JOINS)
 def truncated(rank: Rank) -> None:
     answer = [{"role": "assistant", "content": "a b c d e f"}]
     long = {**CHAT, "chosen": answer, "rejected": answer}
@@ -41,21 +42,18 @@ def truncated(rank: Rank) -> None:
     require(got == [5, 5, 1], f"the completion is {got}")
 
 
-@repro.case("two turns, tokenized with no EOS appended", healthy=True, when=TESTED)
+@repro.case("two turns, tokenized with no EOS appended", healthy=True, when=JOINS)
 def own_tokenizing(rank: Rank) -> Any:
-    import trl
-
     def tokenize_row(features: Any, processing_class: Any, *_: Any, **__: Any) -> Any:
         return {f"{part}_input_ids": processing_class.encode(features[part]) for part in CHAT}
 
-    own = type("Own", (trl.DPOTrainer,), {"tokenize_row": staticmethod(tokenize_row)})
-    turns = [{"role": "assistant", "content": text} for text in "ab"]
-    with mock.patch.object(trl, "DPOTrainer", own):
-        got = chosen(rank, [{**CHAT, "chosen": turns}], "<e>")
+    own = type("Own", trl.classes("DPO")[:1], {"tokenize_row": staticmethod(tokenize_row)})
+    with mock.patch("trl.DPOTrainer", own):
+        got = chosen(rank, [TWO_TURNS], "<e>")
     require(got == [2, 1, 3, 1], f"the completion is {got}")
     return got
 
 
-@repro.case("plain text, and a template with no EOS", healthy=True, when=TESTED)
+@repro.case("plain text, and a template with no EOS", healthy=True, when=JOINS)
 def healthy(rank: Rank) -> Any:
     return [chosen(rank, [SHORT], "<e>"), chosen(rank, [CHAT], "f")]

@@ -1,29 +1,17 @@
-"""Compare DPO's loss under the Jensen-Shannon divergence with its formula."""
+"""Train DPO under the Jensen-Shannon divergence, and compare with its formula."""
 
 from __future__ import annotations
 
-from torch.nn.functional import logsigmoid
+from typing import Any
 
-from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer
-from trainfix.repros.trl.dpo_f_divergence import (
-    CHOSEN,
-    HAS_THE_MEMBERS,
-    REFERENCE,
-    REJECTED,
-    losses,
-)
-from trainfix.repros.trl.dpo_keep_end import prepare
+from trainfix.repros.jobs import objectives, trl
+from trainfix.repros.kit.reproducer import releases
 
-repro = Reproducer(prepare)
-
-
-@repro.case("a string", when=HAS_THE_MEMBERS)
-def string(rank: Rank) -> None:
-    want = -logsigmoid(logsigmoid(CHOSEN - REFERENCE) - logsigmoid(REJECTED - REFERENCE))
-    training.require_close(losses(rank, f_divergence_type="js_divergence"), {"loss": want}, 1e-6)
-
-
-@repro.case("the default", healthy=True, when=HAS_THE_MEMBERS)
-def healthy(rank: Rank) -> str:
-    return training.digest(losses(rank))
+AS_TEXT: dict[str, Any] = {
+    "objective": objectives.dpo_jensen_shannon,
+    "f_divergence_type": "js_divergence",
+    "when": releases("trl", since="0.9.6"),
+}
+repro = trl.reproducer("DPO")
+trl.add_case(repro, "a string", trl.DPO, **AS_TEXT)
+trl.add_case(repro, "the default", trl.DPO, healthy=True)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.trl._trainers import new_trainer
+from trainfix.repros.jobs import objectives, texts, trl
+from trainfix.repros.kit.reproducer import Rank, releases
 
 LENGTH = 8
 SHORT = {"prompt": "b c", "chosen": " d d", "rejected": " a f e"}
@@ -19,33 +17,20 @@ LONG_ANSWER = {"prompt": "a b", "chosen": " c d e f a b c d e", "rejected": " e"
 # Where `concatenated_forward` joins prompts and answers, and where it heeds `truncation_mode`.
 JOINS = releases("trl", since="0.12", fixed="0.29")
 HEEDS_MODE = releases("trl", since="0.14", fixed="0.18")
-
-
-def prepare() -> None:
-    for module in ("trl.trainer.dpo_trainer", "transformers.models.llama.modeling_llama"):
-        importlib.import_module(module)
-
-
-repro = Reproducer(prepare)
+repro = trl.reproducer("DPO")
 
 
 def in_batch(rank: Rank, rows: list[dict[str, str]], mode: str = "keep_end") -> Any:
-    options = {"max_length": LENGTH, "truncation_mode": mode}
-    models = {"model": language.llama(), "ref_model": language.llama()}
-    trainer = new_trainer(rank, "DPO", rows, language.tokenizer("<p>"), options, **models)
-    output = trainer.concatenated_forward(
-        trainer.model, trainer.data_collator(list(trainer.train_dataset))
-    )
-    return {side: output[f"{side}_logps"].detach() for side in ("chosen", "rejected")}
+    trainer = trl.new_trainer(rank, trl.DPO, rows, max_length=LENGTH, truncation_mode=mode)
+    output = trainer.concatenated_forward(trainer.model, trl.batch_of(trainer))
+    return {side: output[f"{side}_logps"].detach().cpu() for side in ("chosen", "rejected")}
 
 
-def alone(row: dict[str, str], side: str) -> torch.Tensor:
-    tokenizer = language.tokenizer("<p>")
-    answer = [*tokenizer(row[side])["input_ids"], tokenizer.eos_token_id]
-    ids = torch.tensor((tokenizer(row["prompt"])["input_ids"] + answer)[-LENGTH:])
-    scores = language.llama()(input_ids=ids[None]).logits[0, :-1].log_softmax(-1)
-    total: torch.Tensor = scores.gather(1, ids[1:, None])[-len(answer) :].sum()
-    return total.detach()
+def alone(row: dict[str, str], side: str) -> Any:
+    prompt, answer = map(texts.tokenizer().encode, (row["prompt"], f"{row[side]} <e>"))
+    kept = (prompt + answer)[-LENGTH:]
+    first = max(len(kept) - len(answer), 1)
+    return objectives.scores_from(trl.model_of(trl.DPO), kept, first).sum().detach()
 
 
 def require_right(got: Any, rows: list[dict[str, str]]) -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer
-from trainfix.repros.trl.dpo_keep_end import JOINS, SHORT, in_batch, prepare, require_right
+from trainfix.repros.jobs import trl
+from trainfix.repros.kit.reproducer import Rank
+from trainfix.repros.trl.dpo_keep_end import JOINS, SHORT, in_batch, require_right
 
 LONG_PROMPT = {"prompt": "a b c d e", "chosen": " c", "rejected": " e"}
-repro = Reproducer(prepare)
+repro = trl.reproducer("DPO")
+trl.add_case(repro, "train on rows of unequal length", trl.DPO._replace(rows="uneven"))
 
 
 @repro.case("the longest prompt has a short answer", when=JOINS)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.jobs import trl
+from trainfix.repros.kit.reproducer import Rank, releases
 from trainfix.repros.trl.dpo_keep_end import (
+    JOINS,
     LONG,
     LONG_ANSWER,
     SHORT,
     in_batch,
-    prepare,
     require_right,
 )
 
-JOINS = releases("trl", since="0.12", fixed="0.29")
 IGNORES_MODE = releases("trl", since="0.12", fixed="0.14")
 # With its EOS, each side has just `max_length` tokens.
 FULL = {"prompt": "a b c d e", "chosen": " c d", "rejected": " e f"}
-repro = Reproducer(prepare)
+repro = trl.reproducer("DPO")
 
 
 @repro.case("a long prompt", when=JOINS)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from trainfix.repros.jobs import language
+from trainfix.repros.jobs import texts
+from trainfix.repros.jobs.texts import TURNS
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
-TURNS = "{% for turn in messages %}{{ turn['content'] }} <e> {% endfor %}"
-CHAT = {"messages": [{"role": "user", "content": "a b"}, {"role": "assistant", "content": "f c"}]}
+CHAT = {"messages": texts.chat("a b", "f c")}
 LABELS_THE_TURN = releases("trl", since="0.11.3", fixed="0.26")
 repro = Reproducer(lambda: importlib.import_module("trl.trainer.utils"))
 
@@ -17,7 +17,7 @@ repro = Reproducer(lambda: importlib.import_module("trl.trainer.utils"))
 def collated(template: str, row: Any) -> dict[str, Any]:
     from trl.trainer.utils import DataCollatorForChatML
 
-    batch = DataCollatorForChatML(language.tokenizer("<p>", chat_template=template))([row])
+    batch = DataCollatorForChatML(texts.tokenizer(chat_template=template))([row])
     return {name: rows[0].tolist() for name, rows in batch.items()}
 
 

@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import Any
-
 import torch
-from torch.distributions import Categorical, kl_divergence
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.jobs import objectives, trl
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, releases
 
 HAS_GKD = releases("trl", since="0.11", fixed="0.26")
 MIXES_LOGARITHMS = releases("trl", since="0.11", fixed="0.11.3")
 STUDENT, TEACHER = 2 * torch.randn(2, 2, 3, 5, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([[-100, 1, 2], [3, 4, -100]])
 TEMPERATURE = 2.0
-repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
-
-
-def divergence(logits: Any, beta: float) -> Any:
-    student, teacher = (Categorical(logits=side / TEMPERATURE) for side in (logits, TEACHER))
-    if beta in (0, 1):
-        return kl_divergence(student, teacher) if beta else kl_divergence(teacher, student)
-    mixture = Categorical(beta * teacher.probs + (1 - beta) * student.probs)
-    return beta * kl_divergence(teacher, mixture) + (1 - beta) * kl_divergence(student, mixture)
+repro = trl.reproducer("GKD")
 
 
 def compare(beta: float) -> str:
@@ -32,11 +22,14 @@ def compare(beta: float) -> str:
 
     logits = STUDENT.clone().requires_grad_()
     losses = (
-        GKDTrainer.generalized_jsd_loss(logits, TEACHER, LABELS, beta, TEMPERATURE),
-        divergence(logits, beta)[LABELS != -100].mean(),
+        GKDTrainer.generalized_jsd_loss(*map(placed, (logits, TEACHER, LABELS)), beta, TEMPERATURE),
+        objectives.divergence(logits / TEMPERATURE, TEACHER / TEMPERATURE, beta)[
+            LABELS != -100
+        ].mean(),
     )
     got, want = (
-        {"loss": loss.detach(), "gradient": torch.autograd.grad(loss, logits)[0]} for loss in losses
+        {"loss": loss.detach().cpu(), "gradient": torch.autograd.grad(loss, logits)[0]}
+        for loss in losses
     )
     training.require_close(got, want, 1e-5)
     return training.digest(got)

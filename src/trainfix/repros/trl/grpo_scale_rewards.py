@@ -7,18 +7,24 @@ from typing import Any, Sequence
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.trl import _grpo
+from trainfix.repros.jobs import trl
+from trainfix.repros.jobs.job import Job
+from trainfix.repros.kit.reproducer import Rank, releases
 
 HAS_THE_NAMES = releases("trl", since="0.22")
 REWARDS = torch.tensor([[0.0, 1.0], [2.0, 7.0]])
-repro = Reproducer(_grpo.prepare)
+repro = trl.reproducer("GRPO")
+
+
+def rewarding(rank: Rank, rewards: Sequence[float], job: Job = trl.GRPO, **options: Any) -> Any:
+    """A trainer whose completions get these rewards, whatever they are."""
+    given = {"reward_funcs": lambda **_: list(rewards)}
+    return trl.new_trainer(rank, job, [{"prompt": "a"}], given=given, **options)
 
 
 def advantages(rank: Rank, rewards: Sequence[float], **options: Any) -> dict[str, torch.Tensor]:
-    trainer = _grpo.new_trainer(rank, rewards, **options)
-    prompts = [{"prompt": text} for text in "aabb"]
-    return {"advantages": trainer._generate_and_score_completions(prompts)["advantages"]}
+    trainer, prompts = rewarding(rank, rewards, **options), [{"prompt": text} for text in "aabb"]
+    return {"advantages": trainer._generate_and_score_completions(prompts)["advantages"].cpu()}
 
 
 def require_divided(rank: Rank, divisor: Any, **options: Any) -> None:

@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-import importlib
-
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
-from trainfix.repros.trl._trainers import new_trainer
+from trainfix.repros.jobs import language, objectives, trl
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, releases
 
 SCORES_IN_A_METHOD = releases("trl", since="0.15", fixed="0.20")
 NEVER_DIVIDES = releases("trl", since="0.15", fixed="0.16")
-ANSWER = 3
-repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
+repro = trl.reproducer("GRPO")
 
 
 def scores(rank: Rank, temperature: float, configured: float | None = None) -> str:
-    model, ids = language.llama(), language.tokens()
-    model.save_pretrained(rank.scratch / "model")
-    trainer = new_trainer(
-        rank,
-        "GRPO",
-        [{"prompt": "a"}],
-        language.tokenizer("<p>"),
-        {"temperature": configured or temperature},
-        model=str(rank.scratch / "model"),
-        reward_funcs=lambda completions, **_: [0.0] * len(completions),
+    trainer = trl.new_trainer(
+        rank, trl.GRPO, [{"prompt": "a"}], temperature=configured or temperature
     )
     if configured:
         trainer.generation_config.temperature = temperature
-    got = trainer._get_per_token_logps(trainer.model, ids, torch.ones_like(ids), ANSWER).detach()
-    every = (model(ids).logits[:, :-1].detach() / temperature).log_softmax(-1)
-    want = every.gather(2, ids[:, 1:, None])[:, -ANSWER:, 0]
-    training.require_close({"scores": got}, {"scores": want}, 1e-5)
+    model, ids = trl.model_of(trl.GRPO), placed(language.tokens())
+    got = trainer._get_per_token_logps(trainer.model, ids, torch.ones_like(ids), trl.ANSWER).cpu()
+    first = ids.shape[1] - trl.ANSWER
+    want = [objectives.scores_from(model, row, first, temperature) for row in ids.tolist()]
+    training.require_close({"scores": got}, {"scores": torch.stack(want)}, 1e-5)
     return training.digest({"scores": got})
 
 

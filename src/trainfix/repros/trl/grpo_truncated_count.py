@@ -2,35 +2,26 @@
 
 from __future__ import annotations
 
-import importlib
-
 from trainfix.repros import training
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.trl._trainers import new_trainer
+from trainfix.repros.jobs import trl
+from trainfix.repros.kit.reproducer import Rank, releases, require
+from trainfix.repros.trl.grpo_scale_rewards import rewarding
 
 HAS_DAPO = releases("trl", since="0.22")
 GROUP = 16
-repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
+repro = trl.reproducer("GRPO")
 
 
 def first_loss(rank: Rank, masks: bool) -> str:
-    options = {
-        "loss_type": "dapo",
-        "mask_truncated_completions": masks,
-        "max_completion_length": 16,
-        "num_generations": GROUP,
-        "per_device_train_batch_size": GROUP,
-        "temperature": 100.0,  # any token, so that some completions end and some do not
-    }
-    trainer = new_trainer(
+    trainer = rewarding(
         rank,
-        "GRPO",
-        [{"prompt": "a b"}],
-        language.tokenizer("<p>"),
-        options,
-        model=language.llama(),
-        reward_funcs=lambda completions, **_: [float(at) for at in range(len(completions))],
+        [float(at) for at in range(GROUP)],
+        trl.GRPO._replace(batch=GROUP),
+        loss_type="dapo",
+        mask_truncated_completions=masks,
+        max_completion_length=16,
+        num_generations=GROUP,
+        temperature=100.0,  # any token, so that some completions end and some do not
     )
     trainer.model.train()
     trainer.current_gradient_accumulation_steps = 1  # Trainer's loop would set it

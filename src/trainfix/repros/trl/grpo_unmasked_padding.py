@@ -7,41 +7,39 @@ from typing import Any
 import torch
 
 from trainfix.repros import training
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.trl import _grpo
+from trainfix.repros.jobs import language, objectives, trl
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.kit.reproducer import Rank, releases, require
+from trainfix.repros.trl.grpo_scale_rewards import rewarding
 
 SAMPLES_IN_THE_LOSS = releases("trl", since="0.14", fixed="0.15")
 REWARDS = torch.tensor([[0.0, 1.0], [7.0, 2.0]])
-PAD, END = 0, 1
-repro = Reproducer(_grpo.prepare)
+PADDED = trl.GRPO._replace(rows="uneven", batch=4)
+repro = trl.reproducer("GRPO")
+trl.add_case(repro, "train", PADDED, temperature=1.0, when=releases("trl", since="0.14"))
 
 
 def gradients(model: Any) -> dict[str, torch.Tensor]:
-    return {name: weight.grad for name, weight in model.named_parameters()}
+    return {name: weight.grad.cpu() for name, weight in model.named_parameters()}
+
+
+def unpadded(row: list[int]) -> tuple[list[int], list[int]]:
+    prompt, answer = row[: -trl.ANSWER], row[-trl.ANSWER :]
+    end = answer.index(language.EOS) + 1 if language.EOS in answer else None
+    return [token for token in prompt if token != language.PAD], answer[:end]
 
 
 def step(rank: Rank, prompts: list[str], temperature: float, **options: Any) -> str:
     """The reference is the policy, so it adds to the gradient only if it is scored otherwise."""
     rewards = REWARDS.flatten().tolist()
-    trainer = _grpo.new_trainer(rank, rewards, temperature=temperature, beta=1.0, **options)
+    trainer = rewarding(rank, rewards, temperature=temperature, beta=1.0, **options)
     seen: list[Any] = []
     embedding = trainer.model.get_input_embeddings()
     embedding.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     trainer.compute_loss(trainer.model, [{"prompt": text} for text in prompts]).backward()
     require(trainer._metrics["kl"][-1] < 1e-6, "the reference is scored otherwise")
-    model = language.llama()
-    advantages = (REWARDS - REWARDS.mean(1, keepdim=True)) / (REWARDS.std(1, keepdim=True) + 1e-4)
-    for row, advantage in zip(seen[-1].tolist(), advantages.flatten()):
-        prompt, answer = (
-            [token for token in row[: -_grpo.ANSWER] if token != PAD],
-            row[-_grpo.ANSWER :],
-        )
-        answer = answer[: answer.index(END) + 1] if END in answer else answer
-        tokens = torch.tensor(prompt + answer)
-        scores = (model(tokens[None]).logits[0, :-1] / temperature).log_softmax(-1)
-        mean = scores.gather(1, tokens[1:, None])[-len(answer) :].mean()
-        (-advantage * mean / len(rewards)).backward()
+    model = trl.model_of(trl.GRPO)
+    objectives.grpo(model, [*map(unpadded, seen[-1].tolist())], REWARDS, temperature).backward()
     training.require_close(gradients(trainer.model), gradients(model), 1e-4)
     return training.digest(gradients(trainer.model))
 
@@ -58,15 +56,15 @@ def cold(rank: Rank) -> None:
 
 @repro.case("a reward function that asks the reference", when=SAMPLES_IN_THE_LOSS)
 def asking(rank: Rank) -> None:
-    trainer, answers = _grpo.new_trainer(rank, [], temperature=0.5), {}
+    trainer, answers = rewarding(rank, [], temperature=0.5), {}
 
     def reward(**_: Any) -> Any:
-        answers["logits"] = trainer.ref_model(torch.tensor([[2, 3, 4]])).logits.detach()
+        answers["logits"] = trainer.ref_model(placed(torch.tensor([[2, 3, 4]]))).logits.detach()
         return REWARDS.flatten().tolist()
 
     trainer.reward_funcs = [reward]
     trainer.compute_loss(trainer.model, [{"prompt": "a"}, {"prompt": "b c"}])
-    due = trainer.ref_model(torch.tensor([[2, 3, 4]])).logits
+    due = trainer.ref_model(placed(torch.tensor([[2, 3, 4]]))).logits
     require(torch.allclose(answers["logits"], due), "the reward function got other logits")
 
 

@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from functools import partial
 
 import torch
 
-from trainfix.repros.jobs import language
-from trainfix.repros.jobs.devices import join_ranks
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.jobs import trl
+from trainfix.repros.jobs.job import Job
+from trainfix.repros.kit.reproducer import Rank, releases, require
 
 LOGS_ALL_RANKS = releases("trl", since="0.14", fixed="0.17")
-repro = Reproducer(lambda: importlib.import_module("transformers.trainer"))
+repro = trl.reproducer("ORPO", "CPO")
 
 
-def loss_of(rank: Rank, kind: str, prompts: list[str]) -> float:
-    import datasets
-    import trl
-
-    join_ranks(rank)
+def loss_of(rank: Rank, job: Job, prompts: list[str]) -> float:
     rows = [{"prompt": prompt, "chosen": " c d", "rejected": " e f"} for prompt in prompts]
-    options = {"use_cpu": True, "ddp_backend": "gloo", "report_to": [], "max_prompt_length": 8}
-    trainer = getattr(trl, f"{kind}Trainer")(
-        model=language.llama(),
-        args=getattr(trl, f"{kind}Config")(str(rank.scratch), max_length=16, **options),
-        train_dataset=datasets.Dataset.from_list(rows),
-        processing_class=language.tokenizer("<p>"),
-    )
+    trainer = trl.new_trainer(rank, job._replace(ranks=2), rows, max_length=16, max_prompt_length=8)
     require(trainer.accelerator.num_processes == rank.world_size, "the trainer is alone")
-    batches = [trainer.data_collator([row]) for row in trainer.train_dataset]
+    batches = [trl.batch_of(trainer, [row]) for row in trainer.train_dataset]
     loss, logged = trainer.get_batch_loss_metrics(trainer.model, batches[rank.number])
     if LOGS_ALL_RANKS.covers_installed():
         logits = [trainer.concatenated_forward(trainer.model, batch)[2] for batch in batches]
@@ -39,10 +28,10 @@ def loss_of(rank: Rank, kind: str, prompts: list[str]) -> float:
     return float(loss)
 
 
-for name in ("ORPO", "CPO"):
-    repro.case(f"{name}, rows of two lengths", ranks=2, seconds=90)(
-        partial(loss_of, kind=name, prompts=["a", "b c d e"])
+for job in (trl.ORPO, trl.CPO):
+    repro.case(f"{job.objective}, rows of two lengths", ranks=2, seconds=90)(
+        partial(loss_of, job=job, prompts=["a", "b c d e"])
     )
 repro.case("rows of one length", ranks=2, healthy=True)(
-    partial(loss_of, kind="ORPO", prompts=["a b", "c d"])
+    partial(loss_of, job=trl.ORPO, prompts=["a b", "c d"])
 )

@@ -5,50 +5,30 @@ from __future__ import annotations
 import random
 from typing import Any, Iterator
 
-from trainfix.repros.jobs import language
-from trainfix.repros.jobs.accelerate import stay_in_one_process
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.trl._trainers import new_trainer
-from trainfix.repros.trl.sft_masks_eos import prepare
+from trainfix.repros.jobs import texts, trl
+from trainfix.repros.kit.reproducer import Rank, releases, require
+from trainfix.repros.trl.sft_masks_eos import targets_of
 
 MASKS_PROMPTS = releases("trl", since="0.17")
 RETURNS_MASKS = releases("trl", since="0.19", fixed="0.28")
-TEMPLATE = "{% for turn in messages %}{{ turn['content'] }} <e> {% endfor %}"
-repro = Reproducer(prepare)
+PROMPT, ANSWER = texts.chat("a b c d", "e f")
+repro = trl.reproducer("SFT")
 
 
 def targets(rank: Rank, prompt: Any, completion: Any) -> list[int]:
-    tokenizer = language.tokenizer("<p>", chat_template=TEMPLATE)
-    rows = [{"prompt": prompt, "completion": completion}]
-    trainer = new_trainer(rank, "SFT", rows, tokenizer, {}, model=language.llama())
-    labels = next(iter(trainer.get_train_dataloader()))["labels"][0].tolist()
-    return [label for label in labels if label != -100]
-
-
-@repro.case("chat", when=MASKS_PROMPTS)
-def chat(rank: Rank) -> None:
-    prompt, answer = {"role": "user", "content": "a b c d"}, {"role": "assistant", "content": "e f"}
-    got = targets(rank, [prompt], [answer])
-    require(got[:3] == [6, 7, 1], f"the targets are {got}")
+    trainer = trl.new_trainer(rank, trl.SFT, [{"prompt": prompt, "completion": completion}])
+    return targets_of(trainer)[0]
 
 
 def streamed(rank: Rank, prompt: Any, completion: Any) -> list[Any]:
     """The first row's mask, and a draw that tells how often the stream was read."""
     import datasets
-    import trl
 
     def rows() -> Iterator[dict[str, Any]]:
         random.random()
         yield {"prompt": prompt, "completion": completion}
 
-    stay_in_one_process()
-    options = {"use_cpu": True, "bf16": False, "report_to": [], "max_steps": 1}
-    trainer = trl.SFTTrainer(
-        language.llama(),
-        trl.SFTConfig(str(rank.scratch), **options),
-        train_dataset=datasets.Dataset.from_list([{"text": "a"}]),
-        processing_class=language.tokenizer("<p>", chat_template=TEMPLATE),
-    )
+    trainer = trl.new_trainer(rank, trl.SFT, [{"text": "a"}], max_steps=1)
     stream = datasets.IterableDataset.from_generator(rows)
     random.seed(0)
     arguments = (trainer.processing_class, trainer.args, False, None, "train")
@@ -56,10 +36,15 @@ def streamed(rank: Rank, prompt: Any, completion: Any) -> list[Any]:
     return [row["completion_mask"], random.random()]
 
 
+@repro.case("chat", when=MASKS_PROMPTS)
+def chat(rank: Rank) -> None:
+    got = targets(rank, [PROMPT], [ANSWER])
+    require(got[:3] == [6, 7, 1], f"the targets are {got}")
+
+
 @repro.case("a stream of chats", when=RETURNS_MASKS)
 def chat_stream(rank: Rank) -> None:
-    prompt, answer = {"role": "user", "content": "a b c d"}, {"role": "assistant", "content": "e f"}
-    mask = streamed(rank, [prompt], [answer])[0]
+    mask = streamed(rank, [PROMPT], [ANSWER])[0]
     require(mask == [0] * 5 + [1] * 3, f"the completion's mask is {mask}")
 
 

@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
-import pickle
 from typing import Any
 
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.trl._trainers import new_trainer
-from trainfix.repros.trl.sft_masks_eos import prepare
+from trainfix.repros.jobs import texts, trl
+from trainfix.repros.kit.reproducer import Rank, releases, require
+from trainfix.repros.trl.sft_masks_eos import targets_of
 
 EVEN, UNEVEN = [[2, 3, 4, 5], [6, 7, 5, 2]], [[2, 3, 4, 5], [6, 7, 5]]
 # TRL's own collator is `trl-sft-labels-ignored`'s, and pads by the attention mask.
 BORROWS_A_COLLATOR = releases("trl", fixed="0.16.1")
-repro = Reproducer(prepare)
+repro = trl.reproducer("SFT")
 
 
 def targets(rank: Rank, tokens: Any, labels: Any, side: str = "right") -> list[list[int]]:
     """Of rows that skip the trainer's preparation, which differs from release to release."""
-    tokenizer, options = (
-        language.tokenizer("<p>", padding_side=side),
-        {"dataset_text_field": "text"},
-    )
-    trainer = new_trainer(rank, "SFT", [{"text": "a"}], tokenizer, options, model=language.llama())
-    trainer.data_collator = pickle.loads(pickle.dumps(trainer.data_collator))  # as for a worker
+    tokenizer = texts.tokenizer(padding_side=side)
+    trainer = trl.new_trainer(rank, trl.SFT, [{"text": "a"}], tokenizer, dataset_text_field="text")
     trainer.train_dataset = [{"input_ids": x, "labels": y} for x, y in zip(tokens, labels)]
-    batch = next(iter(trainer.get_train_dataloader()))
-    is_target = batch["labels"] != -100
-    require(batch["labels"][is_target].equal(batch["input_ids"][is_target]), "labels have moved")
-    return sorted([label for label in row if label != -100] for row in batch["labels"].tolist())
+    return targets_of(trainer)
 
 
 def masked(rows: Any) -> Any:

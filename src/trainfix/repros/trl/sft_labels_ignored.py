@@ -4,25 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
-from trainfix.repros.trl._trainers import new_trainer
-from trainfix.repros.trl.sft_masks_eos import prepare
+from trainfix.repros.jobs import trl
+from trainfix.repros.kit.reproducer import Rank, releases, require
+from trainfix.repros.trl.sft_masks_eos import targets_of
 
 ROWS = [[2, 3, 4, 5], [6, 7, 5]]
-# The collator before that cannot pad a `labels` column.
-HAS_OWN_COLLATOR = releases("trl", since="0.16.1")
+TAKES_TOKENS = releases("trl", since="0.16")
 IGNORES_THE_COLUMN = releases("trl", since="0.16.1", fixed="0.19")
-repro = Reproducer(prepare)
+repro = trl.reproducer("SFT")
 
 
 def targets(rank: Rank, rows: Any) -> list[list[int]]:
-    trainer = new_trainer(rank, "SFT", rows, language.tokenizer("<p>"), {}, model=language.llama())
-    labels = next(iter(trainer.get_train_dataloader()))["labels"].tolist()
-    return sorted([label for label in row if label != -100] for row in labels)
+    return targets_of(trl.new_trainer(rank, trl.SFT, rows))
 
 
-@repro.case("masked prompts", when=HAS_OWN_COLLATOR)
+@repro.case("masked prompts", when=TAKES_TOKENS)
 def masked(rank: Rank) -> None:
     got = targets(rank, [{"input_ids": row, "labels": [-100, -100, *row[2:]]} for row in ROWS])
     require(got == [[4, 5], [5]], f"the targets are {got}")
@@ -37,7 +33,7 @@ def left_over(rank: Rank) -> Any:
     return got
 
 
-@repro.case("no labels, and a class for each row", healthy=True, when=HAS_OWN_COLLATOR)
+@repro.case("no labels, and a class for each row", healthy=True, when=TAKES_TOKENS)
 def healthy(rank: Rank) -> Any:
     extras: list[dict[str, int]] = [{}, {"labels": 1}]
     return [targets(rank, [{"input_ids": row, **extra} for row in ROWS]) for extra in extras]

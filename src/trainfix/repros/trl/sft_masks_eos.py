@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-import importlib
 import pickle
 from typing import Any
 
-from trainfix.repros.jobs import language
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
-from trainfix.repros.trl._trainers import new_trainer
+from trainfix.repros.jobs import language, texts, trl
+from trainfix.repros.kit.reproducer import Rank, require
 
 TEXTS = {"a b <e> c <e>": [3, 1, 4, 1], "d <e>": [1]}  # with the tokens that follow the first
+repro = trl.reproducer("SFT")
 
 
-def prepare() -> None:
-    for module in ("trl.trainer.sft_trainer", "transformers.models.llama.modeling_llama"):
-        importlib.import_module(module)
-
-
-repro = Reproducer(prepare)
-
-
-def targets(rank: Rank, tokenizer: Any, **keywords: Any) -> list[list[int]]:
-    rows, options = [{"text": text} for text in TEXTS], {"dataset_text_field": "text"}
-    trainer = new_trainer(rank, "SFT", rows, tokenizer, options, model=language.llama(), **keywords)
+def targets_of(trainer: Any, first: int = 0) -> list[list[int]]:
+    """Of each row of the first batch, from that column on."""
     trainer.data_collator = pickle.loads(pickle.dumps(trainer.data_collator))  # as for a worker
-    labels = next(iter(trainer.get_train_dataloader()))["labels"][:, 1:].tolist()
-    return sorted([label for label in row if label != -100] for row in labels)
+    batch = next(iter(trainer.get_train_dataloader()))
+    is_target = batch["labels"] != language.IGNORED
+    require(batch["labels"][is_target].equal(batch["input_ids"][is_target]), "labels have moved")
+    labels = batch["labels"][:, first:].tolist()
+    return sorted([label for label in row if label != language.IGNORED] for row in labels)
+
+
+def targets(rank: Rank, pad: str, **given: Any) -> list[list[int]]:
+    job, rows = trl.SFT._replace(pads_with_eos=pad == "<e>"), [{"text": text} for text in TEXTS]
+    return targets_of(trl.new_trainer(rank, job, rows, None, given, dataset_text_field="text"), 1)
 
 
 @repro.case("pad is EOS")
 def pad_is_eos(rank: Rank) -> None:
-    got = targets(rank, language.tokenizer("<e>"))
+    got = targets(rank, "<e>")
     require(got == sorted(TEXTS.values()), f"the targets are {got}")
 
 
@@ -39,9 +37,5 @@ def pad_is_eos(rank: Rank) -> None:
 def healthy(rank: Rank) -> Any:
     from transformers import DataCollatorForLanguageModeling
 
-    tokenizer = language.tokenizer("<e>")
-    collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
-    return [
-        targets(rank, language.tokenizer("<p>")),
-        targets(rank, tokenizer, data_collator=collator),
-    ]
+    collator = DataCollatorForLanguageModeling(texts.tokenizer("<e>"), mlm=False)
+    return [targets(rank, "<p>"), targets(rank, "<e>", data_collator=collator)]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any, Callable, List, NamedTuple, Sequence
 
 import torch
+from torch.distributions import Categorical, kl_divergence
 from torch.nn.functional import logsigmoid
 
-from tools.downstream.inside import texts
-from tools.downstream.inside.texts import Tokens
+from trainfix.repros.jobs import texts
+from trainfix.repros.jobs.texts import Tokens
 
 BETA, SIMPO_MARGIN = 0.1, 0.5
 MicroBatch = List[Tokens]
@@ -22,17 +23,22 @@ class Models(NamedTuple):
 Objective = Callable[[Models, Sequence[MicroBatch]], torch.Tensor]
 
 
-def _log_probabilities(model: Any, row: Tokens, first: int) -> torch.Tensor:
+def _log_probabilities(model: Any, row: Tokens, first: int, temperature: float = 1) -> Any:
     """Over the vocabulary, at the place of each token from the `first` on."""
-    return model(input_ids=torch.tensor([row])).logits[0, first - 1 : -1].log_softmax(-1)
+    logits = model(input_ids=torch.tensor([row])).logits[0, first - 1 : -1]
+    return (logits / temperature).log_softmax(-1)
 
 
-def _scores(model: Any, row: Tokens, with_prompt: bool = False) -> torch.Tensor:
-    first = 1 if with_prompt else texts.answer_start(row)
-    return _log_probabilities(model, row, first)[range(len(row) - first), row[first:]]
+def scores_from(model: Any, row: Tokens, first: int, temperature: float = 1) -> Any:
+    """The log-probability of each token from the `first` on."""
+    return _log_probabilities(model, row, first, temperature)[range(len(row) - first), row[first:]]
 
 
-def _reward(models: Models, row: Tokens) -> torch.Tensor:
+def _scores(model: Any, row: Tokens, with_prompt: bool = False) -> Any:
+    return scores_from(model, row, 1 if with_prompt else texts.answer_start(row))
+
+
+def _reward(models: Models, row: Tokens) -> Any:
     return BETA * (
         _scores(models.policy, row).sum() - _scores(models.reference, row).sum().detach()
     )
@@ -53,20 +59,28 @@ def _over_micro_batches(loss: Callable[[Models, MicroBatch], torch.Tensor]) -> O
 
 
 @_over_tokens
-def answers(models: Models, row: Tokens) -> torch.Tensor:
+def answers(models: Models, row: Tokens) -> Any:
     return -_scores(models.policy, row)
 
 
 @_over_tokens
-def whole_texts(models: Models, row: Tokens) -> torch.Tensor:
+def whole_texts(models: Models, row: Tokens) -> Any:
     return -_scores(models.policy, row, with_prompt=True)
 
 
+def divergence(student_logits: Any, teacher_logits: Any, beta: float) -> Any:
+    """The generalized Jensen-Shannon divergence at each place."""
+    student, teacher = Categorical(logits=student_logits), Categorical(logits=teacher_logits)
+    if beta in (0, 1):
+        return kl_divergence(student, teacher) if beta else kl_divergence(teacher, student)
+    mixture = Categorical(beta * teacher.probs + (1 - beta) * student.probs)
+    return beta * kl_divergence(teacher, mixture) + (1 - beta) * kl_divergence(student, mixture)
+
+
 @_over_tokens
-def jensen_shannon(models: Models, row: Tokens) -> torch.Tensor:
+def jensen_shannon(models: Models, row: Tokens) -> Any:
     student, teacher = (_log_probabilities(model, row, texts.answer_start(row)) for model in models)
-    sides = torch.stack([student, teacher.detach()])
-    return (sides.exp() * (sides - sides.exp().mean(0).log())).sum(-1).mean(0)
+    return divergence(student, teacher.detach(), 0.5)
 
 
 def _preference(
@@ -87,6 +101,26 @@ def _odds_ratio(model: Any, rows: MicroBatch) -> Any:
 @_over_micro_batches
 def dpo(models: Models, rows: MicroBatch) -> Any:
     return _preference(lambda row: _reward(models, row), rows)
+
+
+@_over_micro_batches
+def dpo_jensen_shannon(models: Models, rows: MicroBatch) -> Any:
+    """With that divergence in the place of the reverse KL divergence."""
+    return _preference(lambda row: BETA * logsigmoid(_reward(models, row) / BETA), rows)
+
+
+@_over_micro_batches
+def reward_model(models: Models, rows: MicroBatch) -> Any:
+    return _preference(lambda row: models.policy(input_ids=torch.tensor([row])).logits.sum(), rows)
+
+
+def grpo(
+    model: Any, rows: Sequence[tuple[Tokens, Tokens]], rewards: torch.Tensor, temperature: float
+) -> torch.Tensor:
+    """rows: each a prompt and an answer. rewards: a row of them for each prompt."""
+    advantages = (rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-4)
+    scores = [scores_from(model, a + b, len(a), temperature).mean() for a, b in rows]
+    return -(advantages.flatten() * torch.stack(scores)).mean()
 
 
 @_over_micro_batches
