@@ -6,8 +6,8 @@ import functools
 import gc
 import io
 import multiprocessing
-import os
 import pickle
+import sys
 import weakref
 
 import torch
@@ -16,13 +16,24 @@ from torch.utils._pytree import tree_leaves
 
 from trainfix.core import locate
 from trainfix.repros import training
-from trainfix.repros.jobs import models
+from trainfix.repros.jobs import lightning, models, trainer
 from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.jobs.devices import join_ranks
+from trainfix.repros.jobs.job import lightning_job, trainer_job
 from trainfix.repros.kit.reproducer import Reproducer, releases
 
-repro = Reproducer(startup.prepare)
+
+def prepare():
+    if locate.version("deepspeed"):
+        startup.prepare()
+    if locate.version("pytorch_lightning"):
+        __import__("pytorch_lightning")
+        trainer.prepare()
+
+
+repro = Reproducer(prepare)
 STEPS = 3
+GPUS = sys.modules.get("fake_cuda")  # the stand-in, if this stack has it
 
 
 class Traffic(TorchDispatchMode):
@@ -48,11 +59,18 @@ def _size(tensor):
 
 
 def observed(name, **options):
-    """Declare `train(rank) -> (model, weights)`, and record its collectives and what it leaks."""
+    """Declare `train(rank) -> (model, weights)`, and record its collectives and what it leaks.
+
+    On simulated GPUs, record where the host waits for one instead.
+    """
 
     def declare(train):
         @repro.case(name, healthy=True, seconds=300, **options)
         def case(rank):
+            if GPUS:
+                with GPUS.syncs() as seen:
+                    weights = train(rank)[1]
+                return [training.digest(weights), {" ".join(key): seen[key] for key in seen}]
             traffic = Traffic()
             with traffic if rank.world_size > 1 else contextlib.nullcontext():
                 model, weights = train(rank)
@@ -82,7 +100,7 @@ def train_with_adamw(model, rank):
 
 @observed("plain torch, copied, pickled and reloaded")
 def plain(rank):
-    model = models.Net()
+    model = models.Net().to(rank.device)
     train_with_adamw(model, rank)
     model = pickle.loads(pickle.dumps(copy.deepcopy(model)))
     saved = io.BytesIO()
@@ -91,7 +109,6 @@ def plain(rank):
     return model, training.weights_of(model)
 
 
-@observed("script, fx and a whole-graph compile")
 def traced(rank):
     model, results = models.Layer(seed=0), {}
     whole = functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
@@ -127,10 +144,29 @@ def in_other_processes(rank):
     return digests
 
 
+@observed("autocast, with a teacher and a loss scale")
+def mixed_precision(rank):
+    model, teacher = (models.Net().to(rank.device) for _ in range(2))
+    device = torch.device(rank.device).type
+    optimizer, scaler = torch.optim.SGD(model.parameters(), lr=0.1), torch.amp.GradScaler(device)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        with torch.autocast(device):
+            with torch.no_grad():
+                taught = teacher(step, 0)
+            loss = model(step, 0) / taught
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        scheduler.step()
+    return model, training.weights_of(model)
+
+
 @observed("DDP", ranks=2)
 def ddp(rank):
     join_ranks(rank)
-    model = models.Net()
+    model = models.Net().to(rank.device)
     train_with_adamw(torch.nn.parallel.DistributedDataParallel(model), rank)
     return model, training.weights_of(model)
 
@@ -141,7 +177,7 @@ def fsdp2(rank):
     from torch.distributed.fsdp import fully_shard
 
     join_ranks(rank)
-    model, mesh = models.Net(), init_device_mesh("cpu", (rank.world_size,))
+    model, mesh = models.Net(), init_device_mesh(torch.device(rank.device).type, (rank.world_size,))
     for module in (*model.layers, model):
         fully_shard(module, mesh=mesh)
     train_with_adamw(model, rank)
@@ -210,46 +246,39 @@ def mixture_of_experts(rank):
     return train_engine(engine_for(deepspeed, model, 1, groups), rank)
 
 
-def as_one_process():
-    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
-        del os.environ[name]
-
-
-def trainer(rank):
-    from transformers import Trainer, TrainingArguments
-
+def own_loss(rank):
     class Model(models.Layer):
         def forward(self, inputs, labels):
             return {"loss": (super().forward(inputs) - labels).pow(2).mean()}
 
-    as_one_process()
     rows = [dict(zip(("inputs", "labels"), models.batch(step, 0))) for step in range(16)]
-    options = {"max_steps": STEPS, "gradient_accumulation_steps": 2, "learning_rate": 0.01}
-    model = Model(seed=0)
-    arguments = TrainingArguments(str(rank.scratch), use_cpu=True, report_to=[], **options)
-    Trainer(model, arguments, train_dataset=rows).train()
-    return model, training.weights_of(model)
+    return under_trainer(rank, model=Model(seed=0), dataset=rows)
 
 
-def lightning(rank):
-    import pytorch_lightning
-
-    class Model(pytorch_lightning.LightningModule):
-        def training_step(self, step):
-            return self.net(int(step), 0)
-
-        def configure_optimizers(self):
-            return torch.optim.AdamW(self.parameters(), lr=0.01)
-
-    as_one_process()
-    model = Model()
-    model.net = models.Net()
-    fitter = pytorch_lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
-    fitter.fit(model, torch.utils.data.DataLoader(range(STEPS)))
-    return model, training.weights_of(model)
+def under_trainer(rank, loss="model", **options):
+    job = trainer_job(loss=loss, accumulation=2)
+    run = trainer.new_trainer(rank, job, max_steps=STEPS, **options)
+    run.train()
+    return run.model, training.weights_of(run.model)
 
 
+def under_lightning(rank):
+    job = lightning_job(ranks=rank.world_size, accumulation=2, clipping=True, validation="epoch")
+    module = lightning.fit("pytorch_lightning", job, rank)
+    return module, training.weights_of(module)
+
+
+if not GPUS:
+    observed("script, fx and a whole-graph compile")(traced)
+if GPUS or locate.version("pytorch_lightning"):
+    observed("Trainer, on a loss of the script's")(own_loss)
+    observed("Trainer, on a stock head")(under_trainer)
+    observed("Trainer, on a loss that uses the count")(
+        functools.partial(under_trainer, loss="count-func")
+    )
 if locate.version("pytorch_lightning"):
-    observed("transformers' Trainer")(trainer)
-    observed("Lightning")(lightning)
-    repro.case("cloudpickle, fork and spawn", healthy=True)(in_other_processes)
+    observed("Lightning")(under_lightning)
+    if GPUS:
+        observed("Lightning on two ranks", ranks=2)(under_lightning)
+    else:
+        repro.case("cloudpickle, fork and spawn", healthy=True)(in_other_processes)
