@@ -1,4 +1,4 @@
-"""On simulated GPUs, the defaults make a healthy run wait for its device only where the docs say."""
+"""On simulated GPUs, the defaults add a wait for the device only where the docs say so."""
 
 from collections import Counter
 
@@ -10,14 +10,12 @@ from tools.stacks.environment import Environment
 
 CASES = "tests.real.healthy_cases"
 STOCK_HEAD, OWN_LOSS = "Trainer, on a stock head", "Trainer, on a loss that uses the count"
+PIPELINE = "DeepSpeed's pipeline engine"
 # The exceptions of docs/guarantees.md: the waits that are added to a run of three steps.
-UNDER_SHARDING = {
-    **dict.fromkeys(("ZeRO-2", "ZeRO-3", "FSDP2"), STEPS),  # the guard's checksum
-    "DeepSpeed's pipeline engine": STEPS,  # the norm
-}
-SIZES = len(("step 1", "step 2", "the end"))
-BEFORE_4_46 = {STOCK_HEAD: len(("micro-batch 1", "micro-batch 2", "micro-batch 4", "the end"))}
-ON_4_46 = {STOCK_HEAD: SIZES, OWN_LOSS: SIZES + 1 + 2 * 2}  # two micro-batches in the first step
+UNDER_SHARDING = dict.fromkeys(("ZeRO-2", "ZeRO-3", "FSDP2"), STEPS)  # the guard's checksum
+BEFORE_4_46 = {STOCK_HEAD: 4}  # after micro-batches 1, 2 and 4, and at the end
+# After steps 1 and 2, and at the end. A loss adds one, and two a micro-batch of the first step.
+ON_4_46 = {STOCK_HEAD: 3, OWN_LOSS: 3 + 1 + 2 * 2}
 
 
 def run(stack, pins, stated, cases=None, ci=False):
@@ -26,8 +24,8 @@ def run(stack, pins, stated, cases=None, ci=False):
 
 
 RUNS = [
-    run("default", [*LIGHTNING, "deepspeed==0.18.2"], UNDER_SHARDING, ci=True),
-    run("default", [], UNDER_SHARDING),
+    run("default", LIGHTNING, {**UNDER_SHARDING, PIPELINE: STEPS}, ci=True),  # it reads the norm
+    run("default", ["deepspeed==0.18.3"], UNDER_SHARDING),
     run("trainer-4", [], ON_4_46, [*ON_4_46], ci=True),
     run("trainer-4", ["transformers==4.45.2"], BEFORE_4_46, [*BEFORE_4_46]),
 ]

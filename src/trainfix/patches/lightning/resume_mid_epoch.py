@@ -1,3 +1,11 @@
+"""What `limits` leaves out.
+
+A checkpoint cannot confirm that the loader has started over if it was written without this patch,
+or if the rows' augmentation cannot be replayed. Then the patch warns, and skips only under torch's
+own samplers, and if the dataset holds no count of the run's steps or rows. Name the patch to have a
+checkpoint that was written without it skip under any loader.
+"""
+
 from __future__ import annotations
 
 import weakref
@@ -48,14 +56,11 @@ def declare(package: Package) -> Patch:
         needs=[sampler_epoch],
         unpatched="a resume in mid-epoch repeated the first batches of that epoch, and left out "
         "its last.",
-        limits="Reading those batches takes time, once. Nothing is skipped, with a warning, if the "
-        "order cannot be had again, as from a stream or a sampler with an unseeded generator of "
-        "its own. Does nothing if a loader, its sampler or its dataset has `load_state_dict`, or "
-        "`training_step` takes `dataloader_iter`. If the checkpoint was written without this "
-        "patch, or the rows' augmentation cannot be replayed, it warns, and skips only under "
-        "torch's own samplers, if the dataset holds no count of the run's steps or rows. Name "
-        "the patch to have such a checkpoint skip under any loader. Gradients that were being "
-        "accumulated are not in a checkpoint.",
+        limits="The trained batches are read again once, which takes time. It skips nothing, and "
+        "warns, if the loader's order cannot be repeated, as with an unseeded sampler. It leaves "
+        "alone a loader, sampler or dataset that has `load_state_dict`, and a `training_step` "
+        "that takes `dataloader_iter`. Gradients of an unfinished accumulation window are in no "
+        "checkpoint.",
         fingerprint=Fingerprint(
             f"{loop}.on_run_start",
             f"{loop}.reset",

@@ -34,9 +34,9 @@ def declare(package: Package) -> Patch:
         unpatched="a resumed run drew other random numbers than an unbroken one: with a fixed "
         "seed, those of its first epochs again.",
         limits="It adds 15 to 45 kB a rank to a checkpoint. Nothing is restored on another number "
-        "of ranks, from a checkpoint written without this patch, or if a rank did not join the "
-        "save within ten seconds. A line that saves on the first rank alone waits so once. "
-        "Persistent workers, and generators that the script holds elsewhere, start afresh.",
+        "of ranks, or from a checkpoint written without this patch. Every rank must join a save: "
+        "the first waits ten seconds for the others, once for each line that saves. Persistent "
+        "workers, and generators that you keep elsewhere, start afresh.",
         fingerprint=Fingerprint(
             f"{connector}.dump_checkpoint", digests=["4ffdbc7d4ff6", "69b8129fb883", "845923830a30"]
         ),

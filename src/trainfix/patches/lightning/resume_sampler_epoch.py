@@ -42,11 +42,10 @@ def declare(package: Package) -> Patch:
         meets=common("a resume with shuffled data"),
         default_since="0.4.0",
         unpatched="the first epoch after a resume took its samples in the order of epoch 0.",
-        limits="Only for samplers with `set_epoch` and an `epoch`: Lightning saves no random "
-        "state, so plain `shuffle=True` starts over. If a loader, its sampler or its dataset has "
-        "`load_state_dict`, the iterator is never made again, and only the `set_epoch` of torch's "
-        "`DistributedSampler` is called early. A sampler that the script has given an epoch of its "
-        "own keeps it.",
+        limits="It acts on samplers that have `set_epoch` and an `epoch`, and not on plain "
+        "`shuffle=True`. An epoch that your script has set is kept. If the loader, its sampler or "
+        "its dataset has `load_state_dict`, the iterator is not made again, and only torch's "
+        "`DistributedSampler` is told its epoch early.",
         fingerprint=Fingerprint(
             start,
             f"{loops}.fit_loop:_FitLoop.setup_data",

@@ -32,10 +32,10 @@ def declare(package: Package) -> Patch:
         footing=UPDATES,
         unpatched="an epoch's short last window was divided as if it were whole, so that step's "
         "gradient was too small.",
-        limits="On several ranks that step broadcasts two flags. Not for LBFGS, nor for "
-        "DeepSpeed, which accumulates by itself. Each batch of the "
-        "window weighs the same, as in the others. A sum that the script divides by a much smaller "
-        "count in that window than in the one before is taken for its own correction.",
+        limits="It does not act under LBFGS or DeepSpeed. Each batch of the window weighs the "
+        "same, as in other windows. If your loss is divided by a much smaller count in that "
+        "window than in the one before, that is taken for your own correction. On several ranks "
+        "that step broadcasts two flags.",
         fingerprint=Fingerprint(
             f"{loop}._training_step",
             digests=["321d31130f6f", "36d136f59b25", "5067721a6cd0", "a340b25c191d"],

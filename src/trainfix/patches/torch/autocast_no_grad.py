@@ -1,3 +1,18 @@
+"""What `limits` leaves out. They all come from a cache that cannot be read.
+
+Evaluation and generation cast a trainable float32 weight twice. If they call no `nn.Module`, or the
+job compiles something, they cast it on every pass, unless their one `no_grad` starts the block.
+
+A tensor that is used more than once in a block gets a second cast, and so other last bits, if:
+- two `no_grad` parts have nothing recorded between them, the second calls a trainable float32
+  layer, and the tensor is then used before any module with weights is called; or
+- it is used before and after a part that calls a layer twice, and is a subclass, is under a
+  `torch.func` transform, is hidden by `gc.freeze`, or is a plain leaf in a job that had none
+  outside its modules at the last such part.
+
+A job that has such leaves searches Python's objects once for each such part.
+"""
+
 from __future__ import annotations
 
 import sys
@@ -41,18 +56,10 @@ patch = Patch(
     errors=["element 0 of tensors does not require grad and does not have a grad_fn"],
     unpatched="weights that were first used under `no_grad` got no gradient for the rest of that "
     "`autocast` block.",
-    limits="The cache cannot be read, so a correction is logged only if it recurs in later blocks, "
-    "for a linear or convolutional layer, in a job that compiles nothing. Evaluation and "
-    "generation cast a trainable float32 weight twice. If they call no `nn.Module`, or the job "
-    "compiles something, they cast it on every pass, unless their one `no_grad` starts the block. "
-    "In two cases a tensor that is used more than once in a block gets a second cast, which "
-    "changes the last bits of its gradient. First: two `no_grad` parts have nothing recorded "
-    "between them, the second calls a trainable float32 layer, and the tensor is then used before "
-    "any module with weights is called. Second: the tensor is used before and after a part "
-    "that calls a layer twice, and is a subclass, is under a `torch.func` transform, is hidden by "
-    "`gc.freeze`, or is a plain leaf in a job that had none outside its modules at the last such "
-    "part. A job that has such leaves searches Python's objects once for each such part. Switches "
-    "in compiled code, or in an `autograd.Function` other than `checkpoint`, are unseen.",
+    limits="It acts only where gradients are turned off inside an `autocast` block. There a "
+    "float32 weight may be cast twice, and in rare layouts its gradient gets other last bits. It "
+    "misses switches inside compiled code or your own `autograd.Function`. A correction is logged "
+    "only if it recurs, for a linear or convolutional layer, in a job that compiles nothing.",
     probe=_loses_the_gradient,
 )
 _witness = Witness(patch.trigger)

@@ -30,9 +30,7 @@ patch = Patch(
     ],
     unpatched="mixed precision dropped the imaginary part of frozen complex parameters.",
     limits="torch 2.3 gathers a module's parameters in one dtype, so there its error for mixed "
-    "ones stays: call `fully_shard` on the submodule that holds the integers, too. "
-    "On CPUs, torch 2.7 and 2.8 sum FSDP2's gradients over the ranks, whatever the parameters, "
-    "because their Gloo ignores the request to average. That stays so.",
+    "ones stays: call `fully_shard` on the submodule that holds the integers, too.",
     fingerprint=Fingerprint(
         f"{OLD}.{PARAM}._init_sharded_param",
         f"{NEW}.{PARAM}._init_sharded_param",

@@ -1,3 +1,13 @@
+"""What `limits` leaves out.
+
+A collective in a new place, as in the first step, is also compared through the process group's
+store before it is sent. A loop with no `torch.optim.Optimizer` has only that comparison, and
+optimizers that step inside the backward pass are checked at its end. A rank that is stuck in a
+mismatched collective logs the error and exits with 1. HSDP on a part of the ranks, as beside tensor
+parallelism, has no group that spans it, and pays two all-reduces. A group that was made outside
+`torch.distributed` is not compared.
+"""
+
 from __future__ import annotations
 
 import collections
@@ -33,11 +43,10 @@ patch = Patch(
     default_since="0.6.0",
     errors=shared.BACKEND_ERRORS,
     unpatched=shared.UNPATCHED,
-    limits=f"{shared.LIMITS} HSDP on a part of the ranks, as beside tensor parallelism, has no "
-    "group that spans it, and pays two all-reduces. A loop with no `torch.optim.Optimizer` has "
-    "only the comparison through the store. Optimizers that step inside the backward pass are "
-    "checked at its end. A rank may not skip a step that others with the same weights take. A "
-    "group that was made outside `torch.distributed` is not compared.",
+    limits="It stops such a run, and does not repair it. Each optimizer step on several ranks "
+    "pays one all-reduce of eight bytes and one device sync. Ranks that share weights must all "
+    "take each step. If they part on routes that all have taken before, and the sizes differ, the "
+    "backend may crash before the error is raised.",
     fingerprint=Fingerprint(
         f"{GROUP}.post_backward",
         digests=["1f99bb80f4ab", "815734c0c736", "afdc39ca00a9", "b41df57b410e", "fac2d0da401d"],

@@ -45,11 +45,10 @@ patch = Patch(
     ],
     unpatched="`histc` miscounted a bf16 or fp16 tensor: it bins and counts in that type, whose "
     "counts stop at 256 (bf16) or 2048 (fp16) a thread.",
-    limits="`histc` returns float32 even where the input's type would have held the counts, so "
-    "cast them before an operation, such as `@`, that needs bf16 or fp16. "
-    "An `out=` tensor that cannot hold the counts is refused, and so is a range too wide or too "
-    "narrow to split. Before torch 2.0, TorchScript code still calls the unpatched operators. "
-    "So does Apple's MPS, which has no float64.",
+    limits="`histc` of bf16 or fp16 always returns float32: cast the counts before an operation, "
+    "such as `@`, that needs the narrow type. It refuses an `out=` tensor that cannot hold the "
+    "counts, and a range that cannot be split into the bins. Apple's MPS, and TorchScript before "
+    "torch 2.0, keep the unpatched operators.",
     probe=miscounts,
 )
 

@@ -27,10 +27,10 @@ patch = Patch(
     default_since="0.6.0",
     unpatched="loading an optimizer cast its state to the dtype of the parameters, so the resumed "
     "run differed from one that never stopped.",
-    limits="A state that was saved without trainfix does not name its weights' dtypes. Load the "
-    "model's state first, as it was saved; or else the state is cast, with a warning, unless it "
-    "holds a copy of each weight. There, a state that is narrower than its weight is always cast. "
-    "A tensor that a hook or `__setstate__` changes is left as they made it.",
+    limits="With a checkpoint that was saved without trainfix, load the model before the "
+    "optimizer. Otherwise the state is still cast, with a warning, unless it holds a copy of each "
+    "weight. In such a checkpoint, state that is narrower than its weight is always cast. Changes "
+    "by a hook or `__setstate__` are kept.",
     fingerprint=Fingerprint(
         f"{OPTIMIZER}.load_state_dict",
         f"{OPTIMIZER}._process_value_according_to_param_policy",

@@ -35,11 +35,10 @@ patch = Patch(
     default_since="0.6.0",
     unpatched="a scheduler built with `last_epoch` applied one step twice, and the rate stayed off "
     "by that factor.",
-    limits="A restored rate that is off the schedule, as after a change by hand, does not show "
-    "when it was saved: it is stepped, with a warning. `SequentialLR` and a `get_lr` of your own "
-    "are not corrected. A rate of your own that is exactly one step back, other than the "
-    "optimizer's first, is taken for that cure. For all of these, use the scheduler's "
-    "`load_state_dict`.",
+    limits="It does not correct `SequentialLR`, a `get_lr` of your own, or a restored rate that "
+    "is off the schedule; the last gets a warning. If you then set a rate that is exactly one "
+    "step back, and not the optimizer's first, it is taken for your own fix. In these cases, use "
+    "the scheduler's `load_state_dict`.",
     fingerprint=Fingerprint(
         *(f"{HOME}:{name}.get_lr" for name in RECURSIVE),
         digests=["2b89ecfc1625", "6c2014ac2cdf", "72e1bd714726"],

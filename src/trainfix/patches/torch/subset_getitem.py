@@ -24,11 +24,10 @@ patch = Patch(
     default_since="0.4.0",
     unpatched="DataLoader never called the `__getitem__` of a subclass or wrapper of `Subset` or "
     "`StackDataset`, so whatever it does to a sample was left out.",
-    limits="From 2.11 torch refuses such a subclass of `Subset`, and that error stays. An override "
-    "that changes nothing is called too, and reported unless its rows are Hugging Face's. The "
-    "parts of a `StackDataset` then take their random draws sample by sample, and not part by "
-    "part. Any other inner dataset with a `__getitems__` of its own is read as before, as that "
-    "method may return a finished batch.",
+    limits="From 2.11 torch itself refuses such a subclass of `Subset`. An override that changes "
+    "nothing is called too, and logged unless its rows are Hugging Face's; a `StackDataset` then "
+    "takes its random draws sample by sample. Any other inner dataset with its own `__getitems__` "
+    "is read as before, since it may return a finished batch.",
     fingerprint=Fingerprint(
         SUBSET, STACK, digests=["42495bb5247a", "77029d32ecfb", "e176d6e552a6"]
     ),
