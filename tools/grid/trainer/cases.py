@@ -43,7 +43,10 @@ if ON_GPUS:
 
 
 def job_of(**row: Any) -> Job:
-    return trainer_job(scheduler="linear", deepspeed=bool(row.get("stage")), **row)
+    # Else the schedule would show `accelerate-fused-step-skipped`.
+    is_constant = row.get("overflow") and "fused" in row["optimizer"]
+    scheduler: Any = "none" if is_constant else "linear"
+    return trainer_job(scheduler=scheduler, deepspeed=bool(row.get("stage")), **row)
 
 
 # The commonest jobs, which the pairs alone would seldom give.

@@ -20,4 +20,6 @@ SUITE = Suite(
     "tools.grid.trainer.cases",
     since="4.37",
     beside=lambda release: of_its_day(_NEIGHBOURS, release),
+    # So few rows are often grouped in one order from either state of the generator.
+    hidden={"transformers-length-sampler-order": "resume.*by-length"},
 )

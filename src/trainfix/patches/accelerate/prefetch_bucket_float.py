@@ -4,7 +4,10 @@ from typing import Any
 
 from trainfix.core.bug import Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches import _prefetch_bucket
+
+PREPARE = "accelerate.accelerator:Accelerator._prepare_deepspeed"
 
 patch = Patch(
     "accelerate-prefetch-bucket-float",
@@ -12,13 +15,16 @@ patch = Patch(
     symptoms=[CRASH],
     cause=_prefetch_bucket.CAUSE,
     fix=_prefetch_bucket.FIX,
-    affects=releases("accelerate", since="0.10", fixed="0.31") & _prefetch_bucket.REJECTS_FRACTIONS,
+    affects=releases(
+        "accelerate", since=Edge("0.10", PREPARE, text="prefetch_bucket_size"), fixed="0.31"
+    )
+    & _prefetch_bucket.REJECTS_FRACTIONS,
     meets=common('DeepSpeed with an "auto" prefetch size', Trait.DEEPSPEED),
     default_since="0.1.0",
     errors=[_prefetch_bucket.ERROR],
     links=[_prefetch_bucket.LINK],
     fingerprint=Fingerprint(
-        "accelerate.accelerator:Accelerator._prepare_deepspeed",
+        PREPARE,
         digests=["008912b8ff20", "77808ad3bc15", "5558b4cfc372", "3edab86bd6aa"],
     ),
 )

@@ -6,8 +6,8 @@ from typing import Any
 from trainfix.core.bug import common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
+from trainfix.patches.accelerate._loaders import LOADERS
 
-LOADERS = "accelerate.data_loader"
 REACHES_INNER_SAMPLER = releases(
     "accelerate",
     since=Edge(

@@ -8,8 +8,8 @@ from trainfix.core.footing import ORDER
 from trainfix.patches._footing import accelerate as states
 from trainfix.patches._footing import trainer as checkpoints
 from trainfix.patches._sampler_epochs import SamplerEpochs
+from trainfix.patches.accelerate._loaders import LOADERS
 
-LOADERS = "accelerate.data_loader"
 SET_EPOCH = f"{LOADERS}:DataLoaderShard.set_epoch"
 
 patch = Patch(
@@ -28,9 +28,9 @@ patch = Patch(
     links=["https://github.com/huggingface/accelerate/pull/3556"],
     footing=ORDER,
     unpatched="the sampler was never told the epoch.",
-    limits="A sampler is left alone for good once anything else has called its `set_epoch`, or "
-    "has given it another epoch. It is not told of epoch 0 at the start, where it is already. "
-    "A call from before its first epoch shows only if the sampler keeps that number.",
+    limits="It stops acting on a sampler once your code calls its `set_epoch` or changes its "
+    "epoch. A call made before the first epoch is noticed only if the sampler stores that number. "
+    "It does not call `set_epoch(0)` at the start.",
     fingerprint=Fingerprint(SET_EPOCH, digests=["1a7b5952a99e", "cc1df5b82c12"]),
 )
 _epochs = SamplerEpochs(patch, LOADERS)

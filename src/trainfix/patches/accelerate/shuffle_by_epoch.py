@@ -8,7 +8,7 @@ from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, rele
 from trainfix.core.footing import ORDER
 from trainfix.patches._footing import accelerate as states
 from trainfix.patches._footing import trainer as checkpoints
-from trainfix.patches.accelerate._seeds import LOADERS, is_the_scripts, samplers_of
+from trainfix.patches.accelerate._loaders import LOADERS, is_the_scripts, samplers_of
 
 patch = Patch(
     "accelerate-shuffle-by-epoch",

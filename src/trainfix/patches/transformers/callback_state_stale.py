@@ -6,6 +6,7 @@ from typing import Any
 
 from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 SAVE = "transformers.trainer:Trainer._save_checkpoint"
 
@@ -15,7 +16,11 @@ patch = Patch(
     symptoms=[SILENT],
     cause="Trainer reads the state of its callbacks once, before the first step.",
     fix="Reads it again for each checkpoint.",
-    affects=releases("transformers", since="4.41", fixed="4.45"),
+    affects=releases(
+        "transformers",
+        since=Edge("4.41", "transformers.trainer_callback:ExportableState"),
+        fixed="4.45",
+    ),
     meets=occasional("a resume with early stopping"),
     default_since="0.6.0",
     unpatched="checkpoints held the callbacks' state from before the first step.",

@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_name
 
 FETCH = "transformers.trainer:Trainer.get_batch_samples"
@@ -14,7 +15,7 @@ patch = Patch(
     symptoms=[CRASH],
     cause="Trainer gathers the count of labels even where there is none.",
     fix="Gathers nothing there.",
-    affects=releases("transformers", since="4.46.2", fixed="4.48"),
+    affects=releases("transformers", since=Edge("4.46.2", FETCH, text="gather"), fixed="4.48"),
     meets=occasional("average_tokens_across_devices"),
     default_since="0.4.0",
     errors=["passed to `_gpu_gather_one`"],

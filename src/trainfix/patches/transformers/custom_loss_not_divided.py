@@ -22,10 +22,10 @@ patch = Patch(
     default_since="0.5.0",
     unpatched="gradients were too large by a factor of the accumulation steps, or of the ranks.",
     needs=owner.NEEDS,
-    limits="Where the run does not show whether your own loss is a mean, it changes nothing, and "
-    "warns once with the line that settles it. It cannot see a cure of your own that lies in the "
-    "learning rate, in a gradient hook or deep inside the loss: set "
-    "`trainer.loss_is_scaled_for_ga = True` for one.",
+    limits="If the run does not show whether your loss is a mean, it changes nothing, and warns "
+    "once with the line that settles it. If you already make up for the bug in the learning rate, "
+    "in a gradient hook or deep inside the loss, it cannot see that: set "
+    "`trainer.loss_is_scaled_for_ga = True`.",
     fingerprint=Fingerprint(owner.STEP, digests=["21e0cad93f71", "a3c473ec8a14"]),
 )
 

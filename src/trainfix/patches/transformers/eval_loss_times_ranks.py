@@ -29,10 +29,10 @@ patch = Patch(
     default_since="0.6.0",
     footing=UPDATES,
     unpatched="`eval_loss` was too large by the number of ranks.",
-    limits="Compiled code, ranks that share rows, and a mean whose code reads the count are left "
-    "alone. A division by the ranks is seen in `compute_loss` and `prediction_step`, but not in "
-    "the model or on the metrics. `trainer.loss_is_scaled_for_ga = True` says that your code "
-    "makes one, and `False` that the loss is a mean.",
+    limits="It does not act on compiled code, under tensor or context parallelism, or on a mean "
+    "whose code reads the count. It notices your own division by the ranks in `compute_loss` or "
+    "`prediction_step`. If you divide elsewhere, set `trainer.loss_is_scaled_for_ga = True`. "
+    "`False` says that the loss is a mean.",
     fingerprint=Fingerprint(
         f"{TRAINER}.compute_loss",
         f"{TRAINER}.prediction_step",

@@ -27,9 +27,9 @@ patch = Patch(
     default_since="0.6.0",
     footing=UPDATES,
     unpatched="the loss and its gradients were too small, by one part in the length of a row.",
-    limits="The count is left as it is in evaluation, and where you count yourself. For a loss of "
-    "your own, the labels must repeat `input_ids`. If the first step shows that it scores the "
-    "first labels, or takes them off the count, it gets Trainer's count from then on.",
+    limits="It does not act in evaluation, or if your code counts the labels itself. With a loss "
+    "of your own, it acts only if the labels are a copy of `input_ids`, and stops if the first "
+    "step shows that your loss scores the first labels or subtracts them from the count.",
     fingerprint=Fingerprint(
         FETCH,
         "transformers.trainer:Trainer._get_num_items_in_batch",

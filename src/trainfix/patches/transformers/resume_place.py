@@ -22,9 +22,9 @@ patch = Patch(
     default_since="0.6.0",
     unpatched="the resumed run left out some batches.",
     needs=["transformers-resume-last-window", "transformers-window-sized-by-rows"],
-    limits="It leaves alone a resume with `ignore_data_skip`, or with a loader in which that share "
-    "does not fit the checkpoint's step, as after a change of the data or of the batch size. On "
-    "4.46 the resumed epoch's labels are counted in other windows than in the unbroken run.",
+    limits="It does not act with `ignore_data_skip`, or if the data or the batch size has changed "
+    "so that the checkpoint's epoch no longer fits its step. On 4.46 the resumed epoch's labels "
+    "are counted in other accumulation windows than in the unbroken run.",
     fingerprint=Fingerprint(
         *(f"transformers.trainer:Trainer.{planner}" for planner in planning.PLANNERS),
         digests=["5f679816640a", "6185b023875f", "64d42286ccb9", "b3d5d47cc921", "e32e32b6024e"],

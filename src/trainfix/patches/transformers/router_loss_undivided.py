@@ -8,6 +8,7 @@ from trainfix.core.declaration import SILENT, Fingerprint, Patch, releases
 from trainfix.patches.transformers._causal import shifts_labels
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._step import owner
+from trainfix.patches.transformers._step.plan import Correction
 
 if TYPE_CHECKING:
     from trainfix.patches.transformers._step.micro_batch import MicroBatch
@@ -51,7 +52,8 @@ def divide_the_extras(micro: MicroBatch) -> bool:
         for term in backward.terms
         if _is_a_stock_extra(term, holders) and last_scalings.count(term.scalings[0][0]) == 1
     ]
-    share = 1 / (given.ranks * micro.steps)
+    surplus = given.to(micro.verdict).surplus if Correction.REPLICAS in run.switches else 1
+    share = surplus / (given.ranks * micro.steps)
     for node in extras if share < 1 else ():
         graph.scale_at(node, share)
         patch.trigger(by=1 / share - 1, of="that term")

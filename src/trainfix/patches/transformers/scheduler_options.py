@@ -4,6 +4,7 @@ from typing import Any
 
 from trainfix.core.bug import rare
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 
 GET = "transformers.optimization:get_scheduler"
 
@@ -13,7 +14,9 @@ patch = Patch(
     symptoms=[SILENT],
     cause="`get_scheduler` does not pass `lr_scheduler_kwargs` on to that schedule.",
     fix="Passes the timescale on.",
-    affects=releases("transformers", since="4.36", fixed="5.4"),
+    affects=releases(
+        "transformers", since=Edge("4.36", GET, text="scheduler_specific_kwargs"), fixed="5.4"
+    ),
     meets=rare("inverse_sqrt with a timescale"),
     default_since="0.4.0",
     unpatched="the rate decayed on the warm-up's timescale, not on the one that was asked for.",

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from trainfix.repros.accelerate.shuffle_by_epoch import ROWS, seeds
 from trainfix.repros.jobs.accelerate import new_accelerator
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
 
-ROWS = 16
-# 0.24 has another fault with this effect: `accelerate-shuffle-by-epoch`.
+# On 0.24 `accelerate-shuffle-by-epoch` cures a fault with this effect, and needs real ranks.
 BUT_0_24 = releases("accelerate", fixed="0.24") | releases("accelerate", since="0.25")
 repro = Reproducer(lambda: importlib.import_module("accelerate.data_loader"))
 
@@ -26,8 +26,11 @@ def share(rank: Rank, seed: int, index: int = 0, ranks: int = 2, **options: Any)
     return tuple(map(int, loader))
 
 
-@repro.case("three seeds", when=BUT_0_24)
-def seeds(rank: Rank) -> None:
+repro.case("three seeds", ranks=2)(seeds)
+
+
+@repro.case("the shares of ranks that do not meet", when=BUT_0_24)
+def shares(rank: Rank) -> None:
     require(
         sorted(share(rank, 1) + share(rank, 1, index=1)) == list(range(ROWS)), "the shares overlap"
     )

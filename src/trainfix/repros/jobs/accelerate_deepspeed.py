@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from types import SimpleNamespace
 from typing import Any
@@ -23,8 +24,10 @@ def start(rank: Rank, job: Job) -> tuple[Any, Any, Any]:
 
     startup.join(rank)
     plugin = accelerate.DeepSpeedPlugin(hf_ds_config=driver.config_of(job), zero3_init_flag=False)
+    steps = {"gradient_accumulation_steps": job.accumulation}
+    has_accumulate = hasattr(accelerate.Accelerator, "accumulate")  # from 0.11
     accelerator = accelerate.Accelerator(
-        deepspeed_plugin=plugin, gradient_accumulation_steps=job.accumulation
+        deepspeed_plugin=plugin, **(steps if has_accumulate else {})
     )
     if accelerator.num_processes != rank.world_size:
         raise CannotRun("this accelerate runs DeepSpeed on several ranks only with GPUs")
@@ -34,10 +37,16 @@ def start(rank: Rank, job: Job) -> tuple[Any, Any, Any]:
     return accelerator, engine, optimizer
 
 
+def _accumulating(accelerator: Any, engine: Any, is_last: bool) -> Any:
+    if hasattr(accelerator, "accumulate"):
+        return accelerator.accumulate(engine)
+    return contextlib.nullcontext() if is_last else accelerator.no_sync(engine)
+
+
 def train(rank: Rank, job: Job) -> str:
     accelerator, engine, optimizer = start(rank, job)
     for micro_step in range(STEPS * job.accumulation):
-        with accelerator.accumulate(engine):
+        with _accumulating(accelerator, engine, is_last=(micro_step + 1) % job.accumulation == 0):
             accelerator.backward(engine(micro_step, rank.number))
             optimizer.step()
             optimizer.zero_grad()

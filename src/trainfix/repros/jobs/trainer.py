@@ -126,7 +126,12 @@ def new_trainer(
         given["compute_loss_func"] = loss_func
     if job.device == "device-map":
         spread(getattr(model, "get_base_model", lambda: model)())
-    own = {**_methods(job), **(methods or {}), "job": job, "untrained": untrained}
+    for_check = {
+        "job": job,
+        "untrained": untrained,
+        "tolerance": training.TOLERANCES[torch.float32],
+    }
+    own = {**_methods(job), **(methods or {}), **for_check}
     args = arguments(rank, job, **options)
     trainer = type("Subclass", (Trainer,), own)(model, args, train_dataset=dataset, **given)
     if getattr(model, "accepts_loss_kwargs", None) is False:  # Trainer asks only from 4.48
@@ -247,8 +252,22 @@ def check(trainer: Any, loss_of: Loss | None = None, averaged: bool = False) -> 
     if not averaged and job.loss not in OWN_MEANS:
         windows = [[[*itertools.chain(*window)]] for window in windows]
     loss_of = loss_of or partial(language.batch_loss, **language.scoring_of(job))
-    want = _train_plainly(job, copy.deepcopy(trainer.untrained), windows[:steps], loss_of)
-    return f"{_require_update(trainer, want, 'the model')} {logged!r}"
+    plainly = partial(_train_plainly, untrained=trainer.untrained, windows=windows[:steps])
+    want = plainly(job, loss_of=loss_of)
+    if job.precision != "fp32":
+        exact = plainly(job._replace(precision="fp32"), loss_of=loss_of)
+        trainer.tolerance = _of_autocast(job, want, exact, training.weights_of(trainer.untrained))
+    return f"{_require_update(trainer, trainer.model, want, 'the model')} {logged!r}"
+
+
+def _of_autocast(job: Job, rounded: training.Weights, *others: training.Weights) -> float:
+    """The tolerance. Two right runs may each be as far from float32's as plain PyTorch's is."""
+    mixed, exact, start = (
+        torch.cat([weight.flatten() for weight in weights.values()])
+        for weights in (rounded, *others)
+    )
+    rounding = float((mixed - exact).norm() / (exact - start).norm())
+    return max(2 * rounding, training.TOLERANCES[_TYPES[job.precision]])
 
 
 def _in_groups(items: Sequence[Any], size: int) -> list[Any]:
@@ -269,8 +288,8 @@ def _orders(job: Job, rows: Sequence[Row], drawn: Sequence[Any], epochs: int) ->
     return _in_groups([rows[number] for number in order], len(rows))
 
 
-def _train_plainly(job: Job, model: Any, windows: Windows, loss_of: Loss) -> training.Weights:
-    is_mixed = job.precision != "fp32"
+def _train_plainly(job: Job, untrained: Any, windows: Windows, loss_of: Loss) -> training.Weights:
+    model, is_mixed = copy.deepcopy(untrained), job.precision != "fp32"
     device = "cuda" if is_mixed and torch.cuda.device_count() >= job.ranks else "cpu"
     weights, planned = _trainable(model.to(device)), len(windows)
     adam = partial(torch.optim.AdamW, eps=ADAM_EPSILON, weight_decay=0)
@@ -288,10 +307,9 @@ def _train_plainly(job: Job, model: Any, windows: Windows, loss_of: Loss) -> tra
     return training.train_plainly(model, step, taken, loss_on)
 
 
-def _require_update(trainer: Any, want: training.Weights, name: str) -> str:
-    got, start = weights_of(trainer.model), training.weights_of(trainer.untrained)
-    tolerance = training.TOLERANCES[_TYPES[trainer.job.precision]]
-    training.require_same_whole_update(got, want, start, tolerance, name)
+def _require_update(trainer: Any, model: Any, want: training.Weights, name: str) -> str:
+    got, start = weights_of(model), training.weights_of(trainer.untrained)
+    training.require_same_whole_update(got, want, start, trainer.tolerance, name)
     return training.digest(got)
 
 
@@ -313,7 +331,7 @@ def train(
     digest, want = check(unbroken, loss_of, averaged), weights_of(unbroken.model)
     resumed = new_trainer(rank, job, model, **options)
     trained(resumed, checkpoint(rank, step))
-    return digest + _require_update(resumed, want, "the resumed model")
+    return digest + _require_update(unbroken, resumed.model, want, "the resumed model")
 
 
 def resume(

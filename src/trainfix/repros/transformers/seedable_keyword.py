@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from trainfix.repros.jobs.accelerate import new_accelerator
 from trainfix.repros.jobs.trainer import prepare, train
-from trainfix.repros.kit.reproducer import CannotRun, Rank, Reproducer
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 repro = Reproducer(prepare)
 
 
 @repro.case("train")
-def construct_and_train(rank: Rank) -> str:
-    from transformers.utils import is_accelerate_available
-
-    if not is_accelerate_available():
-        raise CannotRun("this transformers does not allow so old an accelerate")
-    return train(rank)
+def construct_and_train(rank: Rank) -> None:
+    try:
+        train(rank)
+    except ImportError as refusal:  # the fix upstream
+        require("accelerate>=0.26" in str(refusal), f"it said: {refusal}")
 
 
 @repro.case("Accelerator without Trainer", healthy=True)

@@ -17,7 +17,7 @@ from trainfix.patches.transformers._step.run import COUNT, Run
 _MIXED = doubt("it is not of one kind in every micro-batch")
 
 
-class Finding(NamedTuple):
+class Observation(NamedTuple):
     """What one backward call has shown."""
 
     verdict: Verdict
@@ -26,54 +26,55 @@ class Finding(NamedTuple):
     switch: Patch | None  # of the correction of a mean
 
 
-def finding(micro: MicroBatch, verdict: Verdict, given: Given) -> Finding:
-    return Finding(verdict, given, micro.steps, _switch_for_a_mean(micro, given))
+def observe(micro: MicroBatch, verdict: Verdict, given: Given) -> Observation:
+    return Observation(verdict, given.to(verdict), micro.steps, _switch_for_a_mean(micro, given))
 
 
-def ratio(run: Run, found: Finding, kind: Kind | None = None) -> Ratio:
+def ratio(run: Run, observed: Observation, kind: Kind | None = None) -> Ratio:
     """For the kind that was decided on, or else for the one that was found."""
-    kind = kind or (run.decision or found.verdict).kind
+    kind = kind or (run.decision or observed.verdict).kind
     twice = Correction.TWICE if run.engine is None else Correction.TWICE_UNDER_DEEPSPEED
-    return plan.ratio(kind, found.given, found.steps, run.switches.get(twice), found.switch)
+    rest = run.switches.get(Correction.REPLICAS) if kind is Kind.SHARE else observed.switch
+    return plan.ratio(kind, observed.given, observed.steps, run.switches.get(twice), rest)
 
 
-def agree(run: Run, findings: Sequence[Finding]) -> Finding:
-    """One finding for all micro-batches of a step, all ranks, and the steps before."""
-    keys = set(map(_key, findings))
+def agree(run: Run, observations: Sequence[Observation]) -> Observation:
+    """One observation for all micro-batches of a step, all ranks, and the steps before."""
+    keys = set(map(_key, observations))
     if run.trainer.accelerator.num_processes > 1:
         own = torch.tensor([min(keys), max(keys)], device=run.trainer.args.device)
         keys = set(run.trainer.accelerator.gather(own).tolist())
-    last = findings[-1]
+    last = observations[-1]
     is_new = run.decision is not None and run.decision.kind is not last.verdict.kind
     agreed = last._replace(verdict=_MIXED) if len(keys) > 1 or is_new else last
-    return next((found for found in findings if found.verdict.doubt), agreed)
+    return next((observed for observed in observations if observed.verdict.doubt), agreed)
 
 
-def settle(run: Run, found: Finding) -> None:
-    run.decision = found.verdict
-    if ratio(run, found).factor == 1:
-        run.uncorrected_at.add(found.steps)
-    run.weighs_tokens &= found.verdict.kind is not Kind.UNKNOWN
-    if found.verdict.doubt:
-        _tell_of_doubt(run, found)
+def settle(run: Run, observed: Observation) -> None:
+    run.decision = observed.verdict
+    if ratio(run, observed).factor == 1:
+        run.uncorrected_at.add(observed.steps)
+    run.weighs_tokens &= observed.verdict.kind is not Kind.UNKNOWN
+    if observed.verdict.doubt:
+        _tell_of_doubt(run, observed)
 
 
-def _tell_of_doubt(run: Run, found: Finding) -> None:
+def _tell_of_doubt(run: Run, observed: Observation) -> None:
     """Unless neither kind of loss would be corrected."""
-    given, trainer = found.given, run.trainer
+    given, trainer = observed.given.to(loss_kind.OVER_THE_COUNT), run.trainer
     if math.isnan(given.ranks):
         given = given._replace(ranks=trainer.accelerator.num_processes)
     if math.isnan(given.trainer):
         given = given._replace(trainer=1)
-    steps = found.steps if given.is_divided else trainer.args.gradient_accumulation_steps
+    steps = observed.steps if given.is_divided else trainer.args.gradient_accumulation_steps
     kinds = [Kind.MEAN] if given.is_divided else [Kind.MEAN, Kind.SHARE]
-    ratios = (ratio(run, found._replace(given=given, steps=steps), kind) for kind in kinds)
+    ratios = (ratio(run, observed._replace(given=given, steps=steps), kind) for kind in kinds)
     patch = next((patch for each in ratios for patch in each.patches), None)
     if patch is None:
         return
     what = (
         f"{patch.id} cannot tell whether your loss is already divided among the micro-batches of "
-        f"a step: {found.verdict.doubt}."
+        f"a step: {observed.verdict.doubt}."
     )
     remedy = (
         "To settle it, set `trainer.loss_is_scaled_for_ga = False` if the loss is one "
@@ -86,12 +87,12 @@ def _tell_of_doubt(run: Run, found: Finding) -> None:
     run.warn_once(f"{what} From here on it leaves the gradients as Trainer makes them. {remedy}")
 
 
-def _key(found: Finding) -> int:
-    """Equal for findings that lead to the same factor."""
-    is_mean = found.verdict.kind is Kind.MEAN
-    by_ranks = found.given.ranks if is_mean else found.given.surplus
-    flags = found.given.is_divided, by_ranks != 1, is_mean and not found.switch
-    return int(found.verdict.kind.value) << 3 | sum(flag << at for at, flag in enumerate(flags))
+def _key(observed: Observation) -> int:
+    """Equal for observations that lead to the same factor."""
+    is_mean = observed.verdict.kind is Kind.MEAN
+    by_ranks = observed.given.ranks if is_mean else observed.given.surplus
+    flags = observed.given.is_divided, by_ranks != 1, is_mean and not observed.switch
+    return int(observed.verdict.kind.value) << 3 | sum(flag << at for at, flag in enumerate(flags))
 
 
 def _switch_for_a_mean(micro: MicroBatch, given: Given) -> Patch | None:

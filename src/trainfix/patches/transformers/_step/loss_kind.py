@@ -60,7 +60,11 @@ def _by_evidence(micro: MicroBatch, backward: Backward) -> Verdict:
         verdict = _of_the_users(micro, backward)
     if verdict.kind is Kind.MEAN and math.isnan(given.ranks):
         return doubt("Trainer multiplies only a part of it by the number of ranks")
-    is_share = verdict.kind is Kind.SHARE
+    is_split = len({term.replica is None for term in backward.terms}) > 1
+    if verdict.uses_the_count and is_split and given.over_the_count != 1:
+        return doubt("DataParallel's replicas compute only a part of it")
+    given = given.to(verdict)
+    backward, is_share = backward._replace(given=given), verdict.kind is Kind.SHARE
     is_divided_again = (is_share or given.is_divided) and given.backend < 1 and given.trainer <= 1
     if not is_stock and (is_divided_again or (is_share and given.surplus != 1)):
         return _once_a_shape(_doubt_of_a_cure, micro, backward) or verdict

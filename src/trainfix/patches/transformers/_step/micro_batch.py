@@ -136,14 +136,26 @@ class MicroBatch:
         terms = graph.terms_of(edge, self._by_ranks)
         weight, is_divided = self._weight_from_trainer(loss.grad_fn, edge[0])
         ranks, backend = self._ranks(terms), self._weight_from_backend(options)
-        has_no_replicas = self.run.trainer.args.n_gpu > 1 and all(
-            term.replica is None and not term.is_compiled for term in terms
-        )
-        given = Given(weight, ranks, backend, is_divided, ranks if has_no_replicas else 1)
+        given = Given(weight, ranks, backend, is_divided, *self._under_data_parallel(terms, ranks))
         seen = Backward(edge, terms, given, is_trainers, edge[0] is self._trainers_node)
         if is_trainers:
             self.backward = seen
         return seen
+
+    def _under_data_parallel(self, terms: list[graph.Term], ranks: float) -> tuple[float, float]:
+        """Both surpluses of `Given`. Trainer averages the replicas, whose shares should add up."""
+        args = self.run.trainer.args
+        if args.n_gpu <= 1 or any(term.is_compiled for term in terms):
+            return 1, 1
+        # From 4.57 the count has a row for each GPU, and is divided by them unless the loss is
+        # multiplied.
+        has_rows = torch.is_tensor(self.count) and self.count.numel() == args.n_gpu
+        divisor = args.n_gpu if has_rows and not args.average_tokens_across_devices else 1
+        replicas = [term for term in terms if term.replica is not None]
+        if not replicas:
+            return ranks, divisor
+        is_multiplied = all(term.is_times_ranks for term in replicas)
+        return 1, divisor / (1 if is_multiplied else args.n_gpu)
 
     def _weight_from_trainer(self, node: Any, last: Any) -> tuple[float, bool]:
         """Its step averages the replicas, and divides or multiplies by the steps, by release."""

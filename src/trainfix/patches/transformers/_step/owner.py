@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MODULE = "transformers.trainer"
 LOOP = f"{MODULE}:Trainer.{TRAINERS_LOOP}"
 STEP = f"{MODULE}:Trainer.training_step"
+SCATTER = "torch.nn.parallel:DataParallel.scatter"
 # The weight that DeepSpeed gives a loss is what the plan takes it to be only with these.
 NEEDS = ["deepspeed-scale-wrt-gas", "transformers-deepspeed-epoch-end"]
 

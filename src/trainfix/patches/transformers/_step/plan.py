@@ -18,6 +18,7 @@ class Correction(enum.Enum):
     OLD_SIGNATURE = enum.auto()
     TWICE = enum.auto()  # by accelerate
     TWICE_UNDER_DEEPSPEED = enum.auto()
+    REPLICAS = enum.auto()  # a share of the step, under DataParallel
     TOKENS = enum.auto()  # among micro-batches
     RANK_TOKENS = enum.auto()
 
@@ -47,6 +48,12 @@ class Given(NamedTuple):
     backend: float = 1  # accelerate, or DeepSpeed
     is_divided: bool = False  # Trainer takes the loss for a mean, and divides it
     surplus: float = 1  # of `ranks`: it is for DataParallel's replicas, and none made this loss
+    over_the_count: float = 1  # the further surplus under DataParallel, of a loss that uses it
+
+    def to(self, verdict: Verdict) -> Given:
+        """For a loss of that kind."""
+        further = self.over_the_count if verdict.uses_the_count else 1
+        return self._replace(surplus=self.surplus * further, over_the_count=1)
 
 
 class Ratio(NamedTuple):
@@ -61,10 +68,8 @@ def due(kind: Kind, given: Given, steps: int) -> float:
     return 1 / (given.surplus if kind is Kind.SHARE else steps * given.ranks)
 
 
-def ratio(
-    kind: Kind, given: Given, steps: int, twice: Patch | None, undivided: Patch | None
-) -> Ratio:
-    """twice, undivided: the patches that switch those two parts, if they are on."""
+def ratio(kind: Kind, given: Given, steps: int, twice: Patch | None, rest: Patch | None) -> Ratio:
+    """twice, rest: the patches that switch a second division and all else, if they are on."""
     whole = due(kind, given, steps) / (given.trainer * given.backend)
     if kind is Kind.UNKNOWN or math.isnan(whole):
         return Ratio()
@@ -74,7 +79,7 @@ def ratio(
     elif kind is Kind.MEAN and given.is_divided:
         second_division = 1 / given.backend
     factor, patches = 1.0, []
-    for part, patch in ((second_division, twice), (whole / second_division, undivided)):
+    for part, patch in ((second_division, twice), (whole / second_division, rest)):
         if patch is not None and not math.isclose(part, 1):
             factor *= part
             patches.append(patch)

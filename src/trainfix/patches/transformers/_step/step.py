@@ -10,7 +10,7 @@ import torch
 
 from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._step import decision, gradients, loss_kind, origin, plan, tokens
-from trainfix.patches.transformers._step.decision import Finding
+from trainfix.patches.transformers._step.decision import Observation
 from trainfix.patches.transformers._step.loss_log import LossLog, times
 from trainfix.patches.transformers._step.micro_batch import Backward, MicroBatch
 from trainfix.patches.transformers._step.plan import Given, Kind, Ratio, Verdict, doubt
@@ -67,7 +67,7 @@ class Step:
         self._is_left_alone = not (self._gathers_evidence or self._is_decided_at_once)
         has_only_tokens = run.is_stock and steps in run.uncorrected_at and not run.at_backward
         self.is_idle = has_only_tokens and tokens.are_seen_to_be_even(run, window)
-        self._findings: list[Finding] = []
+        self._observations: list[Observation] = []
         self._ratio: Ratio | None = None
         self._tokens, self._log = tokens.TokenWeights(), LossLog()
 
@@ -83,14 +83,14 @@ class Step:
         run, is_last = self.run, self.run.trainer.accelerator.sync_gradients
         self._tokens.gather_ahead(micro)
         result = self._watch(micro, call)
-        if self._gathers_evidence and self._findings and (is_last or self._is_decided_at_once):
-            found = self._findings
+        if self._gathers_evidence and self._observations and (is_last or self._is_decided_at_once):
+            observed = self._observations
             decision.settle(
-                run, found[-1] if self._is_decided_at_once else decision.agree(run, found)
+                run, observed[-1] if self._is_decided_at_once else decision.agree(run, observed)
             )
             self._gathers_evidence = False
         if self._scales_the_sum and is_last and not self._is_left_alone:  # before Trainer clips
-            ratio = decision.ratio(run, self._findings[-1])
+            ratio = decision.ratio(run, self._observations[-1])
             if ratio.factor != 1 and gradients.scale(run, ratio.factor):
                 self._ratio = self._triggered(ratio)
         if self._stays_idle(micro):
@@ -105,7 +105,7 @@ class Step:
         is_watched = self._gathers_evidence and loss_kind.by_contract(micro) is None
         has_own_step = not run.once(origin.is_librarys, run.training_step)
         checks_gradients = has_own_step and run.engine is None and (is_watched or run.is_first_step)
-        calls: list[tuple[Backward, Finding]] = []
+        calls: list[tuple[Backward, Observation]] = []
         as_left = ""
 
         @functools.wraps(backward)
@@ -113,12 +113,14 @@ class Step:
             nonlocal as_left
             if torch.is_tensor(loss) and loss.requires_grad:
                 seen = micro.read(loss, options)
-                found = decision.finding(micro, self._judge(micro, seen, is_replaced), seen.given)
+                observed = decision.observe(
+                    micro, self._judge(micro, seen, is_replaced), seen.given
+                )
                 run.weighs_tokens &= seen.is_trainers and not calls
-                calls.append((seen, found))
+                calls.append((seen, observed))
                 if seen.is_trainers:
-                    self._weigh_tokens(micro, loss, found)
-                loss = self._scaled(loss, found)
+                    self._weigh_tokens(micro, loss, observed)
+                loss = self._scaled(loss, observed)
             result = backward(loss, **options)
             as_left = gradients.fingerprint(run) if checks_gradients else ""
             return result
@@ -130,10 +132,12 @@ class Step:
         is_edited = bool(as_left) and as_left != gradients.fingerprint(run)
         run.weighs_tokens &= not is_edited
         # Trainer's own call decides for any that the user adds to it.
-        found = [found for seen, found in calls if seen.is_trainers] or [call[1] for call in calls]
-        if not found and not self._is_decided_at_once:
-            found = [decision.finding(micro, loss_kind.by_contract(micro) or _UNSEEN, Given())]
-        self._findings += [_in_hindsight(micro, each, is_edited) for each in found]
+        observed = [observed for seen, observed in calls if seen.is_trainers] or [
+            call[1] for call in calls
+        ]
+        if not observed and not self._is_decided_at_once:
+            observed = [decision.observe(micro, loss_kind.by_contract(micro) or _UNSEEN, Given())]
+        self._observations += [_in_hindsight(micro, each, is_edited) for each in observed]
         return result
 
     def _judge(self, micro: MicroBatch, seen: Backward, is_replaced: bool) -> Verdict:
@@ -146,23 +150,23 @@ class Step:
             return run.decision
         return _REPLACED if is_replaced else loss_kind.by_evidence(micro, seen)
 
-    def _weigh_tokens(self, micro: MicroBatch, loss: Any, found: Finding) -> None:
-        run, given = self.run, found.given
-        micro.verdict = found.verdict
+    def _weigh_tokens(self, micro: MicroBatch, loss: Any, observed: Observation) -> None:
+        run, given = self.run, observed.given
+        micro.verdict = observed.verdict
         run.at_backward = [act for act in run.at_backward if act(micro)]
         weight = self._tokens.weigh(micro)
         if weight is not None:
             micro.loss.register_hook(functools.partial(times, factor=weight))
-        due = loss.detach() * (plan.due(found.verdict.kind, given, micro.steps) / given.trainer)
+        due = loss.detach() * (plan.due(observed.verdict.kind, given, micro.steps) / given.trainer)
         micro.to_log = functools.partial(self._log.note, due, weight, self._tokens.rescaled)
 
-    def _scaled(self, loss: Any, found: Finding) -> Any:
+    def _scaled(self, loss: Any, observed: Observation) -> Any:
         if self._scales_the_sum or self._is_left_alone:
             return loss
         if self._is_decided_at_once:
-            self._ratio = decision.ratio(self.run, found, found.verdict.kind)
+            self._ratio = decision.ratio(self.run, observed, observed.verdict.kind)
         elif self._ratio is None:  # DeepSpeed holds the sum itself, so the first call sets it
-            self._ratio = decision.ratio(self.run, found)
+            self._ratio = decision.ratio(self.run, observed)
         return loss if self._ratio.factor == 1 else loss * self._triggered(self._ratio).factor
 
     def _triggered(self, ratio: Ratio) -> Ratio:
@@ -174,20 +178,20 @@ class Step:
     def _stays_idle(self, micro: MicroBatch) -> bool:
         """Whether later windows of this size can go straight to `training_step`."""
         run = self.run
-        if self._gathers_evidence or run.at_backward or not self._findings:
+        if self._gathers_evidence or run.at_backward or not self._observations:
             return False
         if tokens.are_due(micro) or tokens.is_gathered(micro):
             return False
-        return decision.ratio(run, self._findings[-1]).factor == 1
+        return decision.ratio(run, self._observations[-1]).factor == 1
 
 
-def _in_hindsight(micro: MicroBatch, found: Finding, is_edited: bool) -> Finding:
+def _in_hindsight(micro: MicroBatch, observed: Observation, is_edited: bool) -> Observation:
     """With what the user's code did after the backward."""
     if loss_kind.by_contract(micro) is not None or not micro.run.counts_labels:
-        return found
+        return observed
     if is_edited:
-        return found._replace(verdict=_EDITED)
-    is_undivided_mean = found.verdict.kind is Kind.MEAN and not found.given.is_divided
+        return observed._replace(verdict=_EDITED)
+    is_undivided_mean = observed.verdict.kind is Kind.MEAN and not observed.given.is_divided
     if is_undivided_mean and micro.are_steps_read:
-        return found._replace(verdict=loss_kind.STEPS_ARE_READ)
-    return found
+        return observed._replace(verdict=loss_kind.STEPS_ARE_READ)
+    return observed

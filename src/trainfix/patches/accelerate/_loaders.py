@@ -1,4 +1,4 @@
-"""What the patches that seed a loader's shuffling share."""
+"""What the patches on accelerate's loaders share."""
 
 from __future__ import annotations
 
