@@ -25,7 +25,7 @@ auto& SYNCING = *new Names{
     "aten::repeat_interleave"};
 // Like the pointwise operators, these take a CPU tensor that has no dimensions.
 auto& TAKING_HOST_SCALARS = *new Names{
-    "aten::where", "aten::masked_fill_", "aten::fill_", "aten::index_fill_",
+    "aten::where", "aten::masked_fill_", "aten::fill_", "aten::index_fill_", "aten::floor_divide",
     "aten::_index_put_impl_", "aten::_fused_adam_", "aten::_fused_adamw_", "aten::_fused_sgd_"};
 auto& CPU_ONLY = *new Names{
     "aten::histogram", "aten::_histogramdd_bin_edges", "aten::_histogramdd_from_bin_cts",
