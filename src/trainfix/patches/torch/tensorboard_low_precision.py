@@ -21,7 +21,7 @@ patch = Patch(
     "fp16, whose range is far smaller: 3e-9 becomes 0, and 3e6 becomes inf.",
     fix="Widens bf16, fp16 and fp8 to float32, which holds all their values exactly. A "
     "large tensor's histogram is made from a count of each distinct value, with no copy.",
-    affects=releases("torch", since="1.4.0", open_through=NEWEST, untested_since="1.1"),
+    affects=releases("torch", since="1.3.1", open_through=NEWEST, untested_since="1.1"),
     meets=occasional("logging bf16 tensors to TensorBoard"),
     traceback=Traceback(through="tensorboard/"),
     default_since="0.1.0",

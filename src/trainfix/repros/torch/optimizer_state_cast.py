@@ -24,12 +24,12 @@ class MasterSgd(torch.optim.Optimizer):
     def step(self) -> None:
         for weight in self.param_groups[0]["params"]:
             state = self.state[weight]
-            count = state.setdefault("counts", [torch.tensor(4097)])[0].add_(1)
+            count = state.setdefault("counts", [torch.tensor(4097)])[0]
             master = state.setdefault("master", weight.data.float().clone())
-            update = 1e-4 * (1 + int(count) % 2) * weight.grad.float()
-            weight.data.copy_(
-                master.copy_(master.float() - update)
-            )  # an old CPU build has no half `-`
+            # Loading may have made them half, which old releases cannot add on a CPU.
+            count.copy_(count.long() + 1)
+            master.copy_(master.float() - 1e-4 * (1 + int(count) % 2) * weight.grad.float())
+            weight.data.copy_(master)
 
 
 def train(build: Callable[[Any], Any], dtype: torch.dtype, stop: int = -1) -> str:
