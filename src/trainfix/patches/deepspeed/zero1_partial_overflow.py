@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.bug import FindingKind, RaisedElsewhere, Trait, occasional
-from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, HANG, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import has_peers
 
@@ -12,7 +12,7 @@ CHECK = f"{ZERO_1_AND_2}.has_overflow"
 patch = Patch(
     "deepspeed-zero1-partial-overflow",
     summary="ZeRO-1 skips a step on only some ranks when a few gradients overflow",
-    symptoms=[SILENT, HANG, CRASH],
+    symptoms=[HANG, CRASH],
     cause="Each rank looks for an overflow in its own partition, and tells no other. Those that "
     "step then wait in collectives that the others never join.",
     fix="Shares the finding between the ranks, as ZeRO-2 does.",

@@ -4,7 +4,7 @@ import weakref
 from typing import Any
 
 from trainfix.core.bug import RaisedElsewhere, Trait, common
-from trainfix.core.declaration import CRASH, HANG, Fingerprint, Original, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import OLD_ZERO_2
 
 EPILOGUE = f"{OLD_ZERO_2}.independent_gradient_partition_epilogue"
@@ -12,10 +12,11 @@ EPILOGUE = f"{OLD_ZERO_2}.independent_gradient_partition_epilogue"
 patch = Patch(
     "deepspeed-zero2-none-grads",
     summary="ZeRO-2 with overlap_comm drops a fresh gradient on the ranks that do not own it",
-    symptoms=[HANG, CRASH],
+    symptoms=[CRASH],
     cause="With `overlap_comm` and without `contiguous_gradients`, the list of gradients to free "
     "outlives its backward pass. The next pass frees them again, just after one is recomputed. "
-    "0.3.12 skips the resulting None, so its ranks reduce buckets of different sizes.",
+    "0.3.12 skips the resulting None, so its ranks reduce buckets of different sizes, which can "
+    "hang NCCL.",
     fix="Empties the list when a backward pass ends. The bucket splitter also skips None. The "
     "other source of a None there is removed by `deepspeed-zero-autograd-none-grad`.",
     affects=releases("deepspeed", since="0.3.1", fixed="0.3.13", untested_since="0.2.0"),

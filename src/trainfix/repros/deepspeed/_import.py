@@ -24,7 +24,8 @@ PARTS = ("runtime.zero.stage2", "runtime.zero.stage_1_and_2", "runtime.zero.stag
 def reproducer() -> Reproducer:
     repro = Reproducer()  # the import is what is tested, so each case does its own
     repro.case("import")(import_cleanly)
-    can_train = releases("deepspeed", since="0.4.0" if torch.cuda.is_available() else "0.14.1")
+    # On a GPU, an older engine first compiles an extension.
+    can_train = releases("deepspeed", since="0.10.0" if torch.cuda.is_available() else "0.14.1")
     repro.case("import and train", ranks=2, when=can_train)(import_and_train)
     return repro
 

@@ -7,6 +7,7 @@ import torch
 from trainfix.repros import training
 from trainfix.repros.deepspeed import _eager
 from trainfix.repros.jobs.deepspeed import startup
+from trainfix.repros.jobs.devices import placed
 from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 TOKENS, EXPERTS, K = 16, 4, 3
@@ -20,7 +21,7 @@ def route(rank: Rank, room: int, offset: float, masked: bool = False) -> str:
     if masked:  # one token is left with fewer experts than it chooses
         logits[0, :2] = -1e9
     ours, theirs = (logits.clone().requires_grad_() for _ in range(2))
-    got = topkgating(theirs, K, 0.1, room)[1].sum(dim=2)
+    got = topkgating(placed(theirs), K, 0.1, room)[1].sum(dim=2).cpu()
 
     shares, kept = ours.softmax(dim=1), torch.zeros(TOKENS, EXPERTS)
     choices = shares.topk(K, dim=1).indices.tolist()

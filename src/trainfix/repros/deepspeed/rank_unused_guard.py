@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from trainfix.repros import routing
+from trainfix.repros.deepspeed import _waiting
 from trainfix.repros.jobs.deepspeed import driver, startup
 from trainfix.repros.jobs.deepspeed.support import able_to_run
 from trainfix.repros.jobs.job import STEPS, Job, deepspeed_job
@@ -16,11 +17,17 @@ NAMES_PARAMETERS = releases("deepspeed", since="0.4.2")
 repro = driver.reproducer(healthy=deepspeed_job(accumulation=2, weights="conditional"))
 
 
-def refuses(rank: Rank, job: Job, make_model: MakeModel = None, sound_steps: int = 0) -> str | None:
+def refuses(
+    rank: Rank,
+    job: Job,
+    make_model: MakeModel = None,
+    before_forward: driver.Callback | None = None,
+    sound_steps: int = 0,
+) -> str | None:
     startup.join(rank)
     engine = driver.start(job, make_model)
     rank.must_end_within(40)
-    train = partial(driver.advance, engine, rank, job, range(STEPS))
+    train = partial(driver.advance, engine, rank, job, range(STEPS), before_forward)
     if routing.is_refused(train, lambda: engine.global_steps, sound_steps):
         return None
     return driver.check(engine.module, engine.optimizer, job, make_model)
@@ -44,3 +51,4 @@ repro.case("they part where all have gone both ways", ranks=2, when=SAME_SIZES)(
         sound_steps=3,
     )
 )
+_waiting.add_case(repro, stage=2, train=refuses)

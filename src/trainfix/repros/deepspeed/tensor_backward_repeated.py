@@ -6,5 +6,6 @@ from trainfix.repros.jobs.job import deepspeed_job
 repro = reproducer(
     deepspeed_job(accumulation=2, loop="tensor-forwards-first"),
     deepspeed_job(stage=3, accumulation=2, loop="tensor-forwards-first"),
+    deepspeed_job(stage=1, accumulation=2, loop="tensor-forwards-first"),
     healthy=deepspeed_job(accumulation=2, loop="tensor"),
 )

@@ -1,6 +1,7 @@
 """ZeRO-1, with ranks that use different layers of the same size."""
 
 from trainfix.core.gate import releases
+from trainfix.repros.deepspeed import _waiting
 from trainfix.repros.jobs.deepspeed.driver import reproducer
 from trainfix.repros.jobs.job import deepspeed_job
 
@@ -16,3 +17,4 @@ repro = reproducer(
     if SPARES_SKIPPED_LAYERS
     else deepspeed_job(stage=1),
 )
+_waiting.add_case(repro, stage=1)
