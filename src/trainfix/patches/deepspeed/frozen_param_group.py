@@ -34,11 +34,10 @@ patch = Patch(
         "expected a non-empty list of Tensors",
         "you passed an empty list of Tensors",
     ],
-    limits="Unfreezing the group later does not train it: ZeRO fixes its parameters at the start. "
-    "To load the checkpoint without trainfix, leave frozen parameters out of their groups. It "
-    "raises an error if a group is frozen on only some data-parallel ranks, as when only some "
-    "experts are. Under ZeRO-3, or with experts and clipping, the first step raises one if a "
-    "group is frozen or empty on only some model-parallel ranks.",
+    limits="Unfreezing the group later does not train it. To load the checkpoint without trainfix, "
+    "leave frozen parameters out of their groups. It raises an error if a group is frozen on only "
+    "some data-parallel ranks; under ZeRO-3, or with experts and clipping, also if it is frozen or "
+    "empty on only some model-parallel ranks.",
     links=["https://github.com/deepspeedai/DeepSpeed/issues/4055"],
     needs=["deepspeed-empty-param-group"],
     fingerprint=Fingerprint(

@@ -24,8 +24,8 @@ patch = Patch(
     default_since="0.4.0",
     unpatched="each replica stepped a skipped layer with its own gradient.",
     limits="All replicas must skip the same layers, as ZeRO-3 requires in any case.",
-    needs=["deepspeed-zero3-unused-grads"],
-    fingerprint=Fingerprint(AVERAGE, digests=["f12c72a8b7a3"]),
+    needs=["deepspeed-mics-wrong-group", "deepspeed-zero3-unused-grads"],
+    fingerprint=Fingerprint(AVERAGE, digests=["f12c72a8b7a3", "a9d6e586e353"]),
 )
 # By optimizer and address, the buffers that await averaging, each with a weight for its groups.
 _due: weakref.WeakKeyDictionary[Any, dict[int, tuple[Any, Any]]] = weakref.WeakKeyDictionary()

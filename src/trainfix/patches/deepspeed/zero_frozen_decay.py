@@ -39,10 +39,10 @@ patch = Patch(
     default_since="0.6.0",
     footing=UPDATES,
     unpatched="frozen parameters in a group with weight decay shrank at every step.",
-    limits="By default each step copies a rank's share of them. Naming the patch saves that and "
-    "their optimizer state, but changes the layout of the checkpoint: that then loads only with "
-    "the patch named, or with the frozen parameters left out of their groups. Under ZeRO-3 it no "
-    "longer holds them, so load them from their source. `legacy_stage1` is cured only by name.",
+    limits="Each step copies a rank's share of the frozen weights. Turn the patch on by name to "
+    "save that copy and their optimizer state, and to cure `legacy_stage1`. Its checkpoints then "
+    "load only with the patch named, or with the frozen weights in no group, and ZeRO-3's no "
+    "longer hold them.",
     needs=["deepspeed-zero-startup-step"],
     fingerprint=Fingerprint(
         f"{ENGINE}._configure_zero_optimizer",
