@@ -155,6 +155,16 @@ def test_other_bits_are_excused_only_if_the_same_patch_cures_the_unclipped_loop(
     assert not hidden("clipping=yes : step", cured._replace(unpatched=CRASH))
 
 
+def test_a_false_cure_is_put_down_to_a_late_apply_only_if_an_early_one_cures_it():
+    def excused(spelled, patched_early):
+        control = {Loop.parse(": step step"): Trial(WRONG, patched_early)}
+        return controls.was_applied_too_late(Loop.parse(spelled), control.get)
+
+    assert excused(": step apply step", RIGHT)
+    assert not excused(": step apply step", WRONG)
+    assert not excused(": step step", RIGHT)
+
+
 def discards_nan_under_zero(loop):
     nans = [operation for operation in loop.operations if operation.arguments.get("loss") == "nan"]
     return bool(nans and loop.job.stage)

@@ -10,7 +10,12 @@ import subprocess
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from tools.loops.controls import is_hidden_by_clipping, threw_the_mix_up_away, was_rounded_to_fp16
+from tools.loops.controls import (
+    is_hidden_by_clipping,
+    threw_the_mix_up_away,
+    was_applied_too_late,
+    was_rounded_to_fp16,
+)
 from tools.loops.loop import Loop
 from tools.loops.verdicts import Result, Trial
 from tools.stacks.environment import Environment
@@ -54,6 +59,8 @@ class Bench:
         again = functools.partial(self._both_ways, fresh=fresh)
         if trial.finding == "spoilt" and threw_the_mix_up_away(loop, trial, again):
             return trial._replace(explained="thrown-away")
+        if trial.finding == "false-cure" and was_applied_too_late(loop, again):
+            return trial._replace(explained="too-late")
         if trial.finding != "other-bits":
             return trial
         if was_rounded_to_fp16(loop, trial, functools.partial(self._both_ways, loop, True)):

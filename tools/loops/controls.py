@@ -1,10 +1,11 @@
-"""Control runs, which show why a loop that was right has other bits or is refused with trainfix."""
+"""Control runs, which can account for a loop that looks harmed by trainfix."""
 
 from __future__ import annotations
 
 from typing import Callable
 
 from tools.loops.loop import Loop
+from tools.loops.schedule import STEP
 from tools.loops.verdicts import REFUSAL, Trial
 from trainfix.patches.deepspeed import rank_unused_guard, zero_fp16_communication
 from trainfix.repros.kit.outcome import SILENT
@@ -39,3 +40,12 @@ def threw_the_mix_up_away(loop: Loop, trial: Trial, try_loop: Callable[[Loop], T
     if trial.patched.verdict != REFUSAL or not is_guards or kept == loop.operations:
         return False
     return try_loop(loop._replace(operations=kept)).finding == "refused"
+
+
+def was_applied_too_late(loop: Loop, try_loop: Callable[[Loop], Trial]) -> bool:
+    """No patch can undo what came before `apply`. Patched from the start, it must be cured."""
+    others = tuple(operation for operation in loop.operations if operation.name != "apply")
+    return (
+        loop.applies_late
+        and try_loop(loop._replace(operations=others or (STEP,))).finding == "cured"
+    )

@@ -15,6 +15,7 @@ NOTES = {
     # What looks like harm, until a control run accounts for it.
     "masked": "right both ways, with other bits: clipping hides a bug that trainfix corrects",
     "unrounded": "right both ways, with other bits: without trainfix, gradients went through fp16",
+    "too-late": "corrected only from its `apply` on, and so still wrong",
     "thrown-away": "refused, as its ranks mix up gradients; right unpatched, as it drops that step",
 }
 
@@ -47,7 +48,7 @@ class Result(NamedTuple):
 class Trial(NamedTuple):
     unpatched: Result
     patched: Result
-    explained: str = ""  # the note, where a control run accounts for other bits or a refusal
+    explained: str = ""  # the note, where a control run accounts for what looks like harm
 
     @property
     def finding(self) -> str:
