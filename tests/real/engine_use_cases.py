@@ -250,10 +250,10 @@ for overlap in (False, True):
 @repro.case("a critic outside the engine, which shares an input with it")
 def critic_outside(rank):
     def loss(call, critic, lens):
-        inputs = lens(models.batch(0, 0)[0])
+        inputs = lens(models.batch(0, 0)[0].to(rank.device))
         return (critic(call(inputs)) - inputs).pow(2).mean()
 
-    ours, plain = ([models.Layer(seed) for seed in range(3)] for _ in range(2))
+    ours, plain = ([models.Layer(seed).to(rank.device) for seed in range(3)] for _ in range(2))
     engine = start(rank, 1, accumulation=3, model=ours[0])
     engine.backward(loss(engine, *ours[1:]))
     (loss(*plain) / 3).backward()

@@ -63,7 +63,11 @@ def harmed(tmp_path_factory):
 @pytest.mark.old_stack
 def test_the_generator_finds_harm_and_shrinks_it(harmed):
     drawn = (generate(str(seed), "deepspeed", harmed.release) for seed in itertools.count())
-    small = (loop for loop in drawn if loop.job.ranks == 1 and not loop.job.clipping)
+    small = (
+        loop
+        for loop in drawn
+        if (loop.job.ranks, loop.job.stage, loop.job.clipping) == (1, 0, False)
+    )
     found = []
     loops = itertools.takewhile(lambda _: not found, itertools.islice(small, 100))
     search(harmed, loops, listed=["spoilt"], found=found.append)

@@ -34,8 +34,11 @@ LOOPS = {
             "stage=3 offload=yes : step skip(layer=1) batch read-grads step",
             "stage=2 offload=yes : step skip(layer=1) batch clip-by-hand step",
             "stage=2 accumulation=3 offload=yes : batch batch discard(loss=nan) step",
-            "stage=2 ranks=2 contiguous=no : skip(on=others) step",
         ],
+    },
+    # On the CPU, where such gradients are not reduced at all.
+    "torch-2.6+deepspeed==0.16.9": {
+        "cured": ["stage=2 ranks=2 contiguous=no : skip(on=others) step"]
     },
     "0.18.2": {
         "unchanged": [

@@ -77,7 +77,8 @@ def generated(options: argparse.Namespace, target: Target, on: Bench) -> Iterato
         loop = generate(f"{options.seed}/{target}/{number}", target.framework, on.release)
         if given == options.count:
             return
-        if (options.having or "") in str(loop):
+        has_its_types = target.environment.standin or not loop.job.is_fp16  # a CPU may lack it
+        if has_its_types and (options.having or "") in str(loop):
             given += 1
             yield loop
     if not given:
