@@ -27,6 +27,16 @@ FAULTS = [
         errors=["for t in ctx.deepspeed_saved_tensors:"],  # then a TypeError that says little
         advice="Leave that layer out of `checkpointable_layers`.",
     ),
+    # A pipeline is patched. A loop that turns the flag off may well divide the loss itself.
+    Fault(
+        "deepspeed-no-allreduce-undivided-loss",
+        summary="The loss is not divided by the accumulation steps while "
+        "`engine.enable_backward_allreduce` is off, as after a 1-bit optimizer's warm-up",
+        symptoms=[SILENT],
+        affects=deepspeed(since="0.16.0", fixed="0.18.3"),
+        meets=rare("enable_backward_allreduce turned off", Trait.DEEPSPEED, Trait.ACCUMULATION),
+        advice="Divide the loss yourself, and pass `scale_wrt_gas=False` to `engine.backward`.",
+    ),
     Fault(
         "deepspeed-moe-topk-no-drop-crash",
         summary="A gate with k over 2 crashes with `drop_tokens=False`",
