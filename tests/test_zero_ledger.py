@@ -101,6 +101,12 @@ def test_a_loss_scale_sees_its_overflow_unless_the_step_is_replaced():
     assert run(calls, dtype="torch.float16")[1] == [math.inf, 2]
 
 
+def test_an_optimizer_without_an_engine_need_not_have_a_dtype():
+    ledger = run("1")[0]
+    ledger.zero_grad(SimpleNamespace())  # as BF16_Optimizer
+    assert ledger.state is State.CLEARED
+
+
 def test_a_reload_leaves_upstreams_own_sums():
     assert run("1 load 2 update", Sum(rescues=False))[1] == [3]
 

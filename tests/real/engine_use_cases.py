@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import tempfile
 import weakref
 from functools import partial
 
@@ -149,6 +150,25 @@ def drops_a_nan_by_the_inner_optimizer(rank):
 
     engine = start(rank, 2, optimizer=lambda model: ClearsItself(model.parameters(), lr=0.5))
     train(engine, rank, after_step=throw_one_away)
+
+
+@repro.case("load_checkpoint() finds nothing inside a window")
+def finds_no_checkpoint(rank):
+    engine = start(rank, 2, accumulation=2)
+    with tempfile.TemporaryDirectory() as empty:
+        train(engine, rank, after_step=lambda count: count == 2 and engine.load_checkpoint(empty))
+
+
+@repro.case("zero_grad() after engine.destroy()")
+def clears_after_the_end(rank):
+    """A trial ends inside a window, and the next one begins by clearing the same model."""
+    engine = start(rank, 2, accumulation=2)
+    engine.backward(engine(0, 0))
+    engine.step()
+    engine.destroy()
+    with logged() as lines:
+        engine.module.zero_grad()
+    require(not lines, str(lines))
 
 
 @repro.case("training goes on between revert() and apply()")

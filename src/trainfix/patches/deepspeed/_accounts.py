@@ -119,7 +119,8 @@ def _ledger_of(optimizer: Any) -> Ledger:
 
 def _hook_classes(optimizer: Any) -> None:
     """ZeRO's optimizers have many subclasses, and the fused ones a `zero_grad` of their own."""
-    hooks = [(optimizer, method, fix) for method, fix in _ON_THE_OPTIMIZER.items()]
+    fixes = {**_ON_THE_OPTIMIZER, "destroy": _destroy}
+    hooks = [(optimizer, method, fix) for method, fix in fixes.items()]
     for target, method, fix in (*hooks, (optimizer.optimizer, "zero_grad", _clear_by_an_optimizer)):
         owner = next((kind for kind in type(target).__mro__ if method in vars(kind)), None)
         if owner is not None:
@@ -209,9 +210,17 @@ def _step(original: Original, self: Any, *args: object, **kw: object) -> object:
 
 def _reload(original: Original, self: Any, *args: object, **kw: object) -> object:
     result, ledger = original(self, *args, **kw), _meet(self)
-    if ledger:
+    if ledger and result != (None, None):  # else it found no checkpoint
         ledger.note(Event.RELOAD)
     return result
+
+
+def _destroy(original: Original, self: Any, *args: object, **kw: object) -> object:
+    """The model may live on, and its `zero_grad()` must not read buffers that were released."""
+    ledger = _ledgers.get(self)
+    if ledger:
+        ledger.note(Event.EMPTIED)
+    return original(self, *args, **kw)
 
 
 # zero_grad()

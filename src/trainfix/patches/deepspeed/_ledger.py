@@ -38,7 +38,7 @@ class Event(Enum):
     ZERO_GRAD_OF_A_NAN = auto()  # of a sum that is not finite, and that no loss scale has to see
     ENGINE_STEP = auto()
     RELOAD = auto()
-    EMPTIED = auto()  # by the optimizer's step, or by a `zero_grad()` that DeepSpeed honours
+    EMPTIED = auto()  # by the optimizer's step or end, or a `zero_grad()` that DeepSpeed honours
 
 
 # An event leads from any state to the same one, or only from the states that it lists.
@@ -174,8 +174,8 @@ class Ledger:
 
     def _scales_the_loss(self, optimizer: Any) -> bool:
         """The step must then see an overflow, or the scale would never come down."""
-        engine = self.engine()
-        is_fp16 = engine.fp16_enabled() if engine else str(optimizer.dtype) == "torch.float16"
+        engine, dtype = self.engine(), getattr(optimizer, "dtype", None)
+        is_fp16 = engine.fp16_enabled() if engine else str(dtype) == "torch.float16"
         return bool(is_fp16 or getattr(optimizer, "torch_autocast_gradscaler", None))
 
     def _warn_of_a_kept_sum(self, optimizer: Any) -> None:
