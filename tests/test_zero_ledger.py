@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from trainfix.patches.deepspeed import _sums
+from trainfix.patches.deepspeed import _accounts, _sums
 from trainfix.patches.deepspeed._ledger import Account, Event, Ledger, State
 
 
@@ -134,3 +134,9 @@ def test_a_correction_is_claimed_only_by_a_step_that_is_taken(skipped):
 def test_an_ignored_call_warns_once(caplog, calls, warnings):
     run(calls)
     assert caplog.text.count("in spite of `zero_grad()`") == warnings
+
+
+@pytest.mark.parametrize("inside_no_sync", [False, True])
+def test_no_step_is_due_after_a_pass_inside_no_sync(inside_no_sync):
+    engine = SimpleNamespace(inside_no_sync_ctxt=inside_no_sync)
+    assert _accounts._is_step_due(engine, None) != inside_no_sync

@@ -162,6 +162,8 @@ def _is_step_due(engine: Any, optimizer: Any) -> bool:
     """An engine that counts micro-batches needs a `step()` after each. Else only the last does."""
     if engine is None:
         return at_boundary(optimizer)
+    if getattr(engine, "inside_no_sync_ctxt", False):  # where DeepSpeed refuses a step
+        return False
     managed = getattr(engine, "managed_gradient_accumulation", lambda: True)
     counts = getattr(engine, "_is_gradient_accumulation_boundary", None) is None and managed()
     return bool(counts or engine.is_gradient_accumulation_boundary())
