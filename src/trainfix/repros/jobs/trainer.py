@@ -126,12 +126,7 @@ def new_trainer(
         given["compute_loss_func"] = loss_func
     if job.device == "device-map":
         spread(getattr(model, "get_base_model", lambda: model)())
-    for_check = {
-        "job": job,
-        "untrained": untrained,
-        "tolerance": training.TOLERANCES[torch.float32],
-    }
-    own = {**_methods(job), **(methods or {}), **for_check}
+    own = {**_methods(job), **(methods or {}), "job": job, "untrained": untrained}
     args = arguments(rank, job, **options)
     trainer = type("Subclass", (Trainer,), own)(model, args, train_dataset=dataset, **given)
     if getattr(model, "accepts_loss_kwargs", None) is False:  # Trainer asks only from 4.48
@@ -253,21 +248,21 @@ def check(trainer: Any, loss_of: Loss | None = None, averaged: bool = False) -> 
         windows = [[[*itertools.chain(*window)]] for window in windows]
     loss_of = loss_of or partial(language.batch_loss, **language.scoring_of(job))
     plainly = partial(_train_plainly, untrained=trainer.untrained, windows=windows[:steps])
-    want = plainly(job, loss_of=loss_of)
+    want, rounding = plainly(job, loss_of=loss_of), 0.0
     if job.precision != "fp32":
         exact = plainly(job._replace(precision="fp32"), loss_of=loss_of)
-        trainer.tolerance = _of_autocast(job, want, exact, training.weights_of(trainer.untrained))
-    return f"{_require_update(trainer, trainer.model, want, 'the model')} {logged!r}"
+        rounding = _share_between(want, exact, training.weights_of(trainer.untrained))
+    # Under autocast, two right runs may each be as far from float32's as plain PyTorch's is.
+    return f"{_require_update(trainer, want, 'the model', 2 * rounding)} {logged!r}"
 
 
-def _of_autocast(job: Job, rounded: training.Weights, *others: training.Weights) -> float:
-    """The tolerance. Two right runs may each be as far from float32's as plain PyTorch's is."""
+def _share_between(rounded: training.Weights, *others: training.Weights) -> float:
+    """others: the exact weights, and those before training."""
     mixed, exact, start = (
         torch.cat([weight.flatten() for weight in weights.values()])
         for weights in (rounded, *others)
     )
-    rounding = float((mixed - exact).norm() / (exact - start).norm())
-    return max(2 * rounding, training.TOLERANCES[_TYPES[job.precision]])
+    return float((mixed - exact).norm() / (exact - start).norm())
 
 
 def _in_groups(items: Sequence[Any], size: int) -> list[Any]:
@@ -307,9 +302,10 @@ def _train_plainly(job: Job, untrained: Any, windows: Windows, loss_of: Loss) ->
     return training.train_plainly(model, step, taken, loss_on)
 
 
-def _require_update(trainer: Any, model: Any, want: training.Weights, name: str) -> str:
-    got, start = weights_of(model), training.weights_of(trainer.untrained)
-    training.require_same_whole_update(got, want, start, trainer.tolerance, name)
+def _require_update(trainer: Any, want: training.Weights, name: str, rounding: float = 0) -> str:
+    got, start = weights_of(trainer.model), training.weights_of(trainer.untrained)
+    tolerance = max(rounding, training.TOLERANCES[_TYPES[trainer.job.precision]])
+    training.require_same_whole_update(got, want, start, tolerance, name)
     return training.digest(got)
 
 
@@ -331,7 +327,7 @@ def train(
     digest, want = check(unbroken, loss_of, averaged), weights_of(unbroken.model)
     resumed = new_trainer(rank, job, model, **options)
     trained(resumed, checkpoint(rank, step))
-    return digest + _require_update(unbroken, resumed.model, want, "the resumed model")
+    return digest + _require_update(resumed, want, "the resumed model")
 
 
 def resume(

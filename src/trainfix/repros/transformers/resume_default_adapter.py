@@ -66,6 +66,7 @@ def with_an_encoded_default() -> Any:
 
     config = partial(peft.PrefixTuningConfig, task_type="CAUSAL_LM", num_virtual_tokens=2)
     model = peft.get_peft_model(llama(), config(prefix_projection=True))
+    model.config.use_cache = True  # else Llama does not convert a prefix that is a tuple
     model.add_adapter("new", config())
     model.set_adapter("new")
     return model
