@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.job import Job, trainer_job
 from trainfix.repros.jobs.language import texts, token_loss
-from trainfix.repros.jobs.trainer import USUAL, add_case, prepare
-from trainfix.repros.kit.reproducer import Reproducer, releases
+from trainfix.repros.jobs.trainer import USUAL, add_case, check, new_trainer, prepare
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 from trainfix.repros.transformers._models import TakesNoCount
 
 repro = Reproducer(prepare)
@@ -27,7 +27,30 @@ def counts_the_gpus(outputs: Any, labels: Any, num_items_in_batch: Any) -> Any:
     return token_loss(outputs.logits, labels, reduction="sum") / num_items_in_batch / 2
 
 
+def counts_them_within(outputs: Any, labels: Any, num_items_in_batch: Any) -> Any:
+    return token_loss(outputs.logits, labels, reduction="sum") / (num_items_in_batch * 2)
+
+
+def adds_up(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+    return passes_the_count(self, model, inputs, num_items_in_batch).sum()
+
+
+def halves_the_count(self: Any, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+    return passes_the_count(self, model, inputs, num_items_in_batch / 2)
+
+
+def averages(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return super(type(self), self).compute_loss(*args, **kwargs).mean()
+
+
+def declared(rank: Rank, job: Job, **options: Any) -> str:
+    trainer = new_trainer(rank, job, **options)
+    trainer.loss_is_scaled_for_ga = True
+    return check(trainer)
+
+
 case("Llama", job())
+case("a declared share", job(), body=declared, when=HAS_A_COUNT)
 case(
     "a batch that leaves a GPU idle",
     job(),
@@ -47,5 +70,11 @@ case(
     healthy=True,
     when=DIVIDES_THE_COUNT,
 )
+by_gpu("a compute_loss that averages", EVEN, methods={"compute_loss": averages}, healthy=True)
+cured = partial(case, job=job(), healthy=True, when=DIVIDES_THE_COUNT)
+cured("a divisor that makes up for it", loss_func=counts_them_within)
+cured("a declared share that makes up for it", loss_func=counts_the_gpus, body=declared)
+cured("replicas that are added up", methods={"compute_loss": adds_up}, dataset=ODD)
+cured("a count that makes up for it", methods={"compute_loss": halves_the_count})
 case("a mean", EVEN._replace(accumulation=1), TakesNoCount, healthy=True)
 case("one device", USUAL, healthy=True)

@@ -26,6 +26,7 @@ class Term(NamedTuple):
     scalings: tuple[Scaling, ...]  # the last applied comes first
     is_times_ranks: bool = False
     replica: int | None = None  # which of DataParallel's computed it
+    is_added_up: bool = False  # by a sum of losses, which Trainer would have averaged
 
     @property
     def is_mean(self) -> bool:
@@ -156,6 +157,7 @@ def terms_of(edge: Edge, by_ranks: Any = None) -> list[Term]:
         elif kind.startswith("_DDPSink") and output == 0 and node.next_functions[0][0] is not None:
             queue.append((live[0], term))
         elif kind.startswith((*_NEUTRAL, "StackB")) or _is_above_a_loss(node):
+            term = term._replace(is_added_up=term.is_added_up or kind.startswith("SumB"))
             queue += [(part, term) for part in live]
         else:
             found.append(term._replace(node=node))
@@ -210,5 +212,7 @@ def _is_a_loss(node: Any) -> bool:
 
 def _reduces_losses(node: Any) -> bool:
     shape, below = _input_shape(node), kind_of(node.next_functions[0][0])
+    if shape is not None and below == _REPLICAS and tuple(shape[1:]) == (1,):
+        return True  # from 4.57 each has the shape of its count
     is_a_stack = below == _REPLICAS or below.startswith("StackB")
     return shape is not None and (not shape or (len(shape) == 1 and is_a_stack))

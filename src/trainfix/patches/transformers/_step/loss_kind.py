@@ -35,6 +35,19 @@ def by_contract(micro: MicroBatch) -> Verdict | None:
     return SHARE if micro.loss_func is not None and not callable(micro.loss_func) else None
 
 
+def among_gpus(micro: MicroBatch, backward: Backward, declared: Verdict) -> Verdict:
+    """A declared share says nothing of DataParallel's replicas, so that is read off the loss."""
+    run = micro.run
+    if declared.kind is not Kind.SHARE or run.trainer.args.n_gpu <= 1:
+        return declared
+    if run.decision is not None:
+        return run.decision if run.decision.kind is Kind.SHARE else declared
+    verdict = OVER_THE_COUNT if _keeps_the_count(micro, backward.terms) else SHARE
+    if _suits_the_gpus(micro, backward._replace(given=backward.given.to(verdict))):
+        return SHARE._replace(suits_the_gpus=True)
+    return verdict
+
+
 def by_evidence(micro: MicroBatch, backward: Backward) -> Verdict:
     try:
         return _by_evidence(micro, backward)
@@ -168,8 +181,9 @@ def _doubt_of_a_cure(micro: MicroBatch, backward: Backward) -> Verdict | None:
     """If the script may have made up for the release already. An extra term has any weight."""
     given, trainer = backward.given, micro.run.trainer
     counted = [term for term in backward.terms if term.is_sum and term.scalings]
-    cures = [1 / share for share in (*_shares(micro), given.surplus) if share != 1]
+    cures = [1 / share for share in _shares(micro)]
     is_cured = all(_nodes_that_scale_by(cures, term) for term in counted or backward.terms)
+    is_cured |= _suits_the_gpus(micro, backward)
     if counted and micro.count is not None and not given.is_divided:
         is_across = getattr(trainer.args, "average_tokens_across_devices", False)
         ranks = trainer.accelerator.num_processes if is_across else 1
@@ -182,6 +196,32 @@ def _doubt_of_a_cure(micro: MicroBatch, backward: Backward) -> Verdict | None:
         weights = [product(term.factors()) * by for term, by in zip(counted, counts)]
         is_cured |= min(weights) >= _LEAST_UNDONE and not _has_its_share(micro, counted, counts)
     return doubt("its scale may make up for this release already") if is_cured else None
+
+
+def _suits_the_gpus(micro: MicroBatch, backward: Backward) -> bool:
+    """Whether the script adds the replicas up, or scales the loss or the count by their number."""
+    surplus, terms = backward.given.surplus, backward.terms
+    counted = [term for term in terms if term.is_sum and term.scalings]
+    if surplus == 1:
+        return False
+    if surplus < 1 and any(term.is_added_up and term.replica is not None for term in terms):
+        return True
+    if all(_nodes_that_scale_by([1 / surplus], term) for term in counted or terms):
+        return True
+    if not counted or micro.count is None:
+        return False
+    weights = [_weight_over_the_count(term, micro.count) for term in counted]
+    return min(weights) >= _LEAST_UNDONE if surplus < 1 else sum(weights) <= _MOST_OF_A_SHARE
+
+
+def _weight_over_the_count(term: graph.Term, count: Any) -> float:
+    factors = term.factors()
+    for at, (node, name) in enumerate(term.scalings):  # the count may have a row for each GPU
+        number = graph.saved(node, name)
+        if torch.is_tensor(number) and number.shape == getattr(count, "shape", None):
+            first = _as_number(number)
+            factors[at] = 1 / first if first and graph.is_division(node) else first
+    return product(factors) * _as_number(count)
 
 
 def _has_its_share(micro: MicroBatch, terms: Sequence[graph.Term], counts: list[float]) -> bool:

@@ -34,6 +34,7 @@ class Verdict(NamedTuple):
     kind: Kind
     doubt: str = ""  # why it is unknown, if the user has to be told
     uses_the_count: bool = False
+    suits_the_gpus: bool = False  # the script has made up for DataParallel itself
 
 
 def doubt(why: str) -> Verdict:
@@ -53,7 +54,8 @@ class Given(NamedTuple):
     def to(self, verdict: Verdict) -> Given:
         """For a loss of that kind."""
         further = self.over_the_count if verdict.uses_the_count else 1
-        return self._replace(surplus=self.surplus * further, over_the_count=1)
+        surplus = 1 if verdict.suits_the_gpus else self.surplus * further
+        return self._replace(surplus=surplus, over_the_count=1)
 
 
 class Ratio(NamedTuple):

@@ -145,7 +145,7 @@ class Step:
         if is_replaced and not run.counts_labels:
             return Verdict(Kind.UNKNOWN)
         if contract is not None:
-            return contract
+            return loss_kind.among_gpus(micro, seen, contract)
         if run.decision is not None and not self._gathers_evidence:
             return run.decision
         return _REPLACED if is_replaced else loss_kind.by_evidence(micro, seen)
