@@ -57,6 +57,13 @@ case(
     dataset=ODD,
     when=releases("transformers", since="4.46"),
 )
+case(
+    "an idle GPU in the first step",
+    job(),
+    dataset=ODD[:3],
+    methods={"compute_loss": passes_the_count},
+    when=HAS_A_COUNT,
+)
 case("label smoothing", job(loss="smoothed"))
 case("a compute_loss_func", job(loss="count-func"), when=HAS_A_COUNT)
 case("a compute_loss", job(), methods={"compute_loss": passes_the_count}, when=HAS_A_COUNT)
@@ -76,5 +83,11 @@ cured("a divisor that makes up for it", loss_func=counts_them_within)
 cured("a declared share that makes up for it", loss_func=counts_the_gpus, body=declared)
 cured("replicas that are added up", methods={"compute_loss": adds_up}, dataset=ODD)
 cured("a count that makes up for it", methods={"compute_loss": halves_the_count})
+cured(
+    "a count that makes up for it, and equals a row's length",
+    dataset=texts([5, 2, 6, 3]),
+    methods={"compute_loss": halves_the_count},
+    when=HAS_A_COUNT,
+)
 case("a mean", EVEN._replace(accumulation=1), TakesNoCount, healthy=True)
 case("one device", USUAL, healthy=True)

@@ -76,6 +76,8 @@ def _by_evidence(micro: MicroBatch, backward: Backward) -> Verdict:
     is_split = len({term.replica is None for term in backward.terms}) > 1
     if verdict.uses_the_count and is_split and given.over_the_count != 1:
         return doubt("DataParallel's replicas compute only a part of it")
+    if verdict.uses_the_count and math.isnan(given.over_the_count):
+        return _OUT_OF_SIGHT
     given = given.to(verdict)
     backward, is_share = backward._replace(given=given), verdict.kind is Kind.SHARE
     is_divided_again = (is_share or given.is_divided) and given.backend < 1 and given.trainer <= 1
@@ -112,8 +114,10 @@ def _of_the_users(micro: MicroBatch, backward: Backward) -> Verdict:
             return OVER_THE_COUNT
         if is_hidden:
             return _OUT_OF_SIGHT
-        # Only torch's own loss functions leave no room for a number to hide in.
-        if watch.nodes or not all(term.is_loss_function for term in terms):
+        # Only torch's own loss functions leave no room for a number to hide in, and what scales
+        # a sum may be made from the count, even if it happens to equal a number of items.
+        is_plain = all(t.is_loss_function and not (t.is_sum and t.scalings) for t in terms)
+        if watch.nodes or not is_plain:
             return doubt(f"your code uses `{COUNT}`, but is not seen to divide the loss by it")
     if micro.are_steps_read:
         return _once_a_shape(_by_the_steps, micro, backward) or STEPS_ARE_READ

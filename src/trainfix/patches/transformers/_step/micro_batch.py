@@ -145,11 +145,13 @@ class MicroBatch:
     def _under_data_parallel(self, terms: list[graph.Term], ranks: float) -> tuple[float, float]:
         """Both surpluses of `Given`. Trainer averages the replicas, whose shares should add up."""
         args = self.run.trainer.args
-        if args.n_gpu <= 1 or any(term.is_compiled for term in terms):
+        if args.n_gpu <= 1:
             return 1, 1
         # From 4.57 the count has a row for each GPU, and is divided by them unless the loss is
         # multiplied.
         has_rows = torch.is_tensor(self.count) and self.count.numel() == args.n_gpu
+        if any(term.is_compiled for term in terms):  # which hides the replicas
+            return 1, 1 if has_rows else math.nan
         divisor = args.n_gpu if has_rows and not args.average_tokens_across_devices else 1
         replicas = [term for term in terms if term.replica is not None]
         if not replicas:

@@ -114,7 +114,7 @@ class Run:
         self._answers: dict[Any, Any] = {}
         # An earlier crash, as of an optional import, is one that the script may have caught.
         self._crashes = [
-            patch for patch in declared if patch.symptoms == (CRASH,) and not patch.triggered
+            patch for patch in declared if CRASH in patch.symptoms and not patch.triggered
         ]
 
     def once(self, ask: Callable[..., _Answer], *args: Any) -> _Answer:
@@ -133,7 +133,8 @@ class Run:
     @property
     def cured_crash(self) -> str | None:
         """The id of a patch without which this `train()` would have crashed."""
-        return next((patch.id for patch in self._crashes if patch.triggered), None)
+        cured = (patch for patch in self._crashes if patch.triggered)
+        return next((p.id for p in cured if p.symptoms == (CRASH,) or not p.corrected), None)
 
     @property
     def engine(self) -> Any:

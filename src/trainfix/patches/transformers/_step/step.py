@@ -13,7 +13,7 @@ from trainfix.patches.transformers._step import decision, gradients, loss_kind, 
 from trainfix.patches.transformers._step.decision import Observation
 from trainfix.patches.transformers._step.loss_log import LossLog, times
 from trainfix.patches.transformers._step.micro_batch import Backward, MicroBatch
-from trainfix.patches.transformers._step.plan import Given, Kind, Ratio, Verdict, doubt
+from trainfix.patches.transformers._step.plan import Correction, Given, Kind, Ratio, Verdict, doubt
 from trainfix.patches.transformers._step.run import COUNT, Run, Window
 from trainfix.patches.transformers._step.watch import plain
 
@@ -118,6 +118,7 @@ class Step:
                 )
                 run.weighs_tokens &= seen.is_trainers and not calls
                 calls.append((seen, observed))
+                loss = _for_idle_gpus(run, seen, observed.verdict, loss)
                 if seen.is_trainers:
                     self._weigh_tokens(micro, loss, observed)
                 loss = self._scaled(loss, observed)
@@ -183,6 +184,18 @@ class Step:
         if tokens.are_due(micro) or tokens.is_gathered(micro):
             return False
         return decision.ratio(run, self._observations[-1]).factor == 1
+
+
+def _for_idle_gpus(run: Run, seen: Backward, verdict: Verdict, loss: Any) -> Any:
+    """Until the run has its decision, after which a short batch's replicas get a larger count."""
+    patch, replicas = run.switches.get(Correction.REPLICAS), {term.replica for term in seen.terms}
+    if patch is None or run.decision is not None or not verdict.uses_the_count or None in replicas:
+        return loss
+    idle = run.trainer.args.n_gpu - len(replicas)
+    if idle <= 0:
+        return loss
+    patch.trigger(by=idle / len(replicas), of="a short batch's weight")
+    return loss * (len(replicas) / run.trainer.args.n_gpu)
 
 
 def _in_hindsight(micro: MicroBatch, observed: Observation, is_edited: bool) -> Observation:
