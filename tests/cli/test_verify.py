@@ -138,7 +138,7 @@ def verify_really(environment, patch):
 
 @pytest.mark.thorough
 def test_a_patch_forced_on_a_fixed_release_gets_no_credit_for_one_that_it_needs():
-    result = verify_really(Environment(standin="fp16_cpu"), "deepspeed-zero0-frozen-decay")
+    result = verify_really(Environment(standin="fake_cuda"), "deepspeed-zero0-frozen-decay")
     assert result["verdict"] == "not-reproduced", result
 
 

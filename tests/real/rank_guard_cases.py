@@ -31,6 +31,7 @@ ZERO = [
     deepspeed_job(stage=3, groups="one"),
 ]
 fsdp2_case = partial(repro.case, when=releases("torch", since="2.10"))
+fsdp2_on_cpus = partial(fsdp2_case, gpus=0)  # these build their own meshes and groups
 
 
 def leaving(rank, train, **options):
@@ -55,7 +56,7 @@ fsdp2_case("HSDP: one rank parts where all have gone both ways", ranks=4)(
 )
 
 
-@fsdp2_case("FSDP2 with no sharded root", ranks=2)
+@fsdp2_on_cpus("FSDP2 with no sharded root", ranks=2)
 def no_root(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -72,7 +73,7 @@ def no_root(rank):
         require(False, "the ranks gathered different layers together")
 
 
-@fsdp2_case("HSDP's replicas may evaluate apart", ranks=4)
+@fsdp2_on_cpus("HSDP's replicas may evaluate apart", ranks=4)
 def replicas_evaluate_apart(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -94,7 +95,7 @@ def replicas_evaluate_apart(rank):
     require(len(optimizer.param_groups[0]["params"]) == 4, "the optimizer lost its weights")
 
 
-@fsdp2_case("HSDP's replicas may average in a group of their own making", ranks=2)
+@fsdp2_on_cpus("HSDP's replicas may average in a group of their own making", ranks=2)
 def own_group(rank):
     """As libraries for fault tolerance do: torch.distributed has no record of it."""
     from torch.distributed.device_mesh import init_device_mesh
@@ -123,7 +124,7 @@ def sharded(rank, model):
     return fully_shard(model, mesh=init_device_mesh("cpu", (rank.world_size,)))
 
 
-@fsdp2_case("FSDP2's ranks may differ while they do not sync", ranks=2)
+@fsdp2_on_cpus("FSDP2's ranks may differ while they do not sync", ranks=2)
 def no_sync(rank):
     model = sharded(rank, Routed([], ONE, OTHER))
     optimizer = sgd(model)
@@ -135,7 +136,7 @@ def no_sync(rank):
         optimizer.zero_grad()
 
 
-@fsdp2_case("some ranks may step a sharded model of their own", ranks=2)
+@fsdp2_on_cpus("some ranks may step a sharded model of their own", ranks=2)
 def own_sharded_model(rank):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -156,7 +157,7 @@ def own_sharded_model(rank):
     training.require_same_update(got, want, start, training.TOLERANCES[torch.float32])
 
 
-@fsdp2_case("FSDP2 with optimizers inside backward pays one check a step", ranks=2)
+@fsdp2_on_cpus("FSDP2 with optimizers inside backward pays one check a step", ranks=2)
 def inside_backward(rank):
     from torch.distributed.fsdp import fully_shard
 

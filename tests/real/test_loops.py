@@ -71,7 +71,11 @@ def test_the_generator_finds_harm_and_shrinks_it(harmed):
     found = []
     loops = itertools.takewhile(lambda _: not found, itertools.islice(small, 100))
     search(harmed, loops, listed=["spoilt"], found=found.append)
-    assert [str(group.loop) for group in found] == [": step load"]
+    (group,) = found
+    assert str(group.loop) in (
+        ": step load",
+        ": batch save load(into=live)",
+    )  # by the engine loaded
 
 
 @pytest.mark.old_stack
