@@ -1,0 +1,17 @@
+"""Trainer in fp16 on two GPUs with no launcher, on a loss that DataParallel averages rightly."""
+
+from functools import partial
+
+from trainfix.repros.jobs.job import trainer_job
+from trainfix.repros.jobs.trainer import add_case, prepare
+from trainfix.repros.kit.reproducer import Reproducer
+from trainfix.repros.transformers._models import TakesNoCount
+
+repro = Reproducer(prepare)
+case = partial(add_case, repro, make_model=TakesNoCount)
+job = partial(trainer_job, device="data-parallel", precision="fp16")
+
+case("fp16", job())
+case("an overflow, with clipping", job(overflow=True, clipping=True), max_steps=4)
+case("float32", job(precision="fp32"), healthy=True)
+case("one GPU", job(device="found"), healthy=True)
