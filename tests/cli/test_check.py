@@ -137,7 +137,7 @@ def test_only_the_patch_that_fits_the_job_is_named(check, stack, tmp_path, cause
         (["python", "-c", "pass"], "no step of a torch optimizer was seen"),
         (["python", "-c", "raise SystemExit(3)"], "failed with exit code 3 before its first step"),
         (["python", JOB, "fail=2"], "failed with exit code 1 after step 2"),
-        (["python", JOB, "break"], "a fault of its own"),
+        (["python", JOB, "break"], "an error of its own"),
     ],
 )
 def test_it_says_why_it_could_not_check(check, command, reason):
@@ -172,7 +172,7 @@ def test_the_variable_reports_once_for_two_nodes_and_the_run_goes_on(start):
     assert "the end False" in first.stdout
 
 
-def test_a_late_call_or_a_fault_of_its_own_leaves_the_run_as_it_was(start):
+def test_a_late_call_or_an_error_of_its_own_leaves_the_run_as_it_was(start):
     plain, called, broken = (
         finish(start(JOB, "end=9", *words)) for words in ([], ["call=2"], ["call=0", "break"])
     )
@@ -180,7 +180,7 @@ def test_a_late_call_or_a_fault_of_its_own_leaves_the_run_as_it_was(start):
     assert called.stdout == plain.stdout == broken.stdout, (called, broken)
     assert "nothing found in 4 steps" in called.stderr
     assert "rate      held" in called.stderr and "update    held" in called.stderr
-    assert "could not check: trainfix's watch met a fault" in broken.stderr
+    assert "could not check: trainfix's watch met an error" in broken.stderr
 
 
 @pytest.mark.parametrize("typed", ["ten", "-1", "1.5", "100000"])

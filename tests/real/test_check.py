@@ -5,6 +5,7 @@ import pytest
 from tests.real.support import all_right, on, reproduce
 from tools.checks.running import checked, grid
 from tools.stacks.environment import Environment
+from trainfix.checking.records import OWN_ERROR
 from trainfix.checking.wording import lines_of
 
 JOBS = "tests.real.jobs.cases"
@@ -20,7 +21,7 @@ def test_jobs_are_judged_rightly_and_keep_their_bits(environment, subtests):
         report = "\n".join(lines_of(verdict))
         with subtests.test(outcome.case):
             assert outcome.results == plain.results
-            assert "fault of its own" not in report, report
+            assert OWN_ERROR not in report, report
             kinds = [finding.kind for finding in verdict.findings]
             assert not kinds if kind == "healthy" else kind in kinds, report
             held = {rule.name for rule in verdict.rules if rule.state == "held"}

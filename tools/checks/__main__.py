@@ -20,7 +20,8 @@ from tools.evidence.code import INDEX
 from tools.evidence.records import Record
 from tools.grid.suite import suites
 from tools.stacks.environment import Environment
-from trainfix.checking.rules.job import Finding
+from trainfix.checking.records import OWN_ERROR
+from trainfix.checking.rules.rule import Finding
 from trainfix.core.declaration import SILENT
 from trainfix.repros.kit.outcome import RIGHT
 from trainfix.repros.kit.proof import CURED
@@ -33,7 +34,7 @@ def _tell_alarms(title: str, run: Checked) -> int:
         for found in verdict.findings if outcome.verdict == RIGHT else ():
             what = f"{found.kind}: {found.what} {found.weights[:2]}"
             lines += [f"ALARM {title}: {outcome.case}: {what}"]
-        if "fault of its own" in verdict.trouble:
+        if OWN_ERROR in verdict.trouble:
             lines += [f"ERROR {title}: {outcome.case}: {verdict.trouble}"]
     sys.stdout.writelines(f"{line}\n" for line in lines)
     return len(lines)

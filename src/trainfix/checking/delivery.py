@@ -1,4 +1,4 @@
-"""Where a rank's notes go: to the `check` command's folder, or to rank 0's log."""
+"""Send a rank's notes on: to the `check` command's folder here, or by `gathering` to a log."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import os
 import sys
 import time
-from typing import Any, Mapping
+from typing import Any
 
 from trainfix.checking.records import Process, Step
 from trainfix.core import locate
@@ -15,14 +15,6 @@ from trainfix.core.session import Session
 
 FOLDER = "_TRAINFIX_CHECK_FOLDER"
 COMMAND = "_TRAINFIX_CHECK_PID"  # the process that will end the job
-
-
-def delivery_for(environ: Mapping[str, str], session: Session) -> Delivery:
-    if os.path.isdir(environ.get(FOLDER, "")):
-        return ToFolder(session, environ[FOLDER], int(environ.get(COMMAND, 0)))
-    from trainfix.checking.gathering import ToLog
-
-    return ToLog(session)
 
 
 def process_group() -> Any:
@@ -34,14 +26,14 @@ class Delivery:
     needs_process_group = False
 
     def __init__(self, session: Session) -> None:
-        self.is_leaving = False  # the process is at its exit
+        self.is_exiting = False  # the process is at its exit
         self._session, self._process = session, Process()
         self._applied: list[str] = []
 
     def send(self, step: Step) -> None:
         dist, process = process_group(), self._process
         if dist is not None:
-            process.rank, process.world = dist.get_rank(), dist.get_world_size()
+            process.rank, process.world_size = dist.get_rank(), dist.get_world_size()
         if not process.versions:
             self._note_patches()
         self._note_triggers()
@@ -51,7 +43,7 @@ class Delivery:
         """A process that took no step, such as a launcher, has nothing to say."""
         if self._process.versions or trouble:
             self._note_triggers()
-            self._process.is_done, self._process.trouble = not self.is_leaving, trouble
+            self._process.is_done, self._process.trouble = not self.is_exiting, trouble
             self._finish(self._process)
 
     def _deliver(self, notes: Process) -> None:
@@ -94,7 +86,7 @@ class ToFolder(Delivery):
     def _finish(self, notes: Process) -> None:
         """Then wait to be ended: to go on could leave half a checkpoint behind."""
         self._deliver(notes)
-        if self.is_leaving or not self._command:
+        if self.is_exiting or not self._command:
             return
         for stream in (sys.stdout, sys.stderr):
             stream.flush()

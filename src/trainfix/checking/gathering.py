@@ -20,7 +20,7 @@ from trainfix.core.errors import describe, warn
 from trainfix.core.session import Session
 
 MOST_RANKS = 256  # beyond that, rank 0 judges its own notes alone
-PATIENCE_SECONDS, PARTING_SECONDS = 300, 10
+WAIT_SECONDS, EXIT_SECONDS = 300, 10
 _CHUNK = 2**20  # a store refuses a large value
 
 
@@ -35,7 +35,7 @@ class ToLog(Delivery):
 
     def _deliver(self, notes: Process) -> None:
         dist = process_group()
-        if self._store is None and 1 < notes.world <= MOST_RANKS and dist is not None:
+        if self._store is None and 1 < notes.world_size <= MOST_RANKS and dist is not None:
             self._store = dist.distributed_c10d._get_default_store()
         self._lines.append(notes.line())
 
@@ -44,18 +44,20 @@ class ToLog(Delivery):
         if notes.rank and self._store is not None:
             self._leave_notes(notes.rank)
         elif not notes.rank and self._store is None:
-            self._report(notes.world)
+            self._report(notes.world_size)
         elif not notes.rank:
-            self._deadline = time.monotonic() + PATIENCE_SECONDS
-            self._thread = threading.Thread(target=self._report, args=[notes.world], daemon=True)
+            self._deadline = time.monotonic() + WAIT_SECONDS
+            self._thread = threading.Thread(
+                target=self._report, args=[notes.world_size], daemon=True
+            )
             self._thread.start()
-            if self.is_leaving:
-                self._part()
+            if self.is_exiting:
+                self._wait_briefly()
             else:
-                atexit.register(self._part)
+                atexit.register(self._wait_briefly)
 
-    def _part(self) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + PARTING_SECONDS)
+    def _wait_briefly(self) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + EXIT_SECONDS)
         self._thread.join()
 
     def _leave_notes(self, rank: int) -> None:
@@ -74,23 +76,23 @@ class ToLog(Delivery):
         self._store.add(f"trainfix/check/{rank}", -count)
         return zlib.decompress(b"".join(chunks)).decode().split("\n")
 
-    def _report(self, world: int) -> None:
+    def _report(self, world_size: int) -> None:
         try:
-            processes = [_process_of(text) for text in self._gather(world)]
+            processes = [_process_of(text) for text in self._gather(world_size)]
             verdict = judge(processes)
             logging.getLogger("trainfix").warning("%s", "\n".join(wording.lines_of(verdict)))
         except Exception as error:
             warn(f"the check could not report: {describe(error)}")
         self._store, self._lines = None, []
 
-    def _gather(self, world: int) -> list[list[str]]:
+    def _gather(self, world_size: int) -> list[list[str]]:
         gathered = {0: self._lines}
         try:
             while self._store is not None and time.monotonic() < self._deadline:
-                for rank in set(range(world)) - set(gathered):
+                for rank in set(range(world_size)) - set(gathered):
                     lines = self._pick_up(rank)
                     gathered.update({rank: lines} if lines else {})
-                if len(gathered) == world:
+                if len(gathered) == world_size:
                     break
                 time.sleep(0.1)
         except RuntimeError:  # the store has gone, and the report names the ranks that it lacks

@@ -35,7 +35,9 @@ class Inbox:
         )
         return list(
             {
-                process.rank: process for process in in_order if process.world == in_order[-1].world
+                process.rank: process
+                for process in in_order
+                if process.world_size == in_order[-1].world_size
             }.values()
         )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, List
 
 Values = List[float]
+OWN_ERROR = "trainfix's watch met an error of its own"
 HALF_TYPES = ("bfloat16", "float16")
 # The relative distance between neighbouring numbers, and the smallest one above zero.
 SPACING = {
@@ -22,44 +23,44 @@ class Weight:
     """What autograd made of one weight since its last step, at its sampled coordinates."""
 
     name: str
-    peers: list[int] | None = None  # the ranks that average it, if a wrapper says so
+    replica_ranks: list[int] | None = None  # the ranks that average it, if a wrapper says so
     divisor: int = 1
-    doubt: str = ""  # why a gradient that differs may be no fault
-    is_apart: bool = False  # its copies may differ on purpose
+    doubt: str = ""  # why a gradient that differs may be right
+    may_differ: bool = False  # its replicas may differ on purpose
     dtype: str = "float32"
     is_rounded: bool = False  # its gradient passes through half precision
     is_trainable: bool = True
     was_called: bool = False  # its module ran, though it has never had a gradient
     is_reached: bool = False
     is_stale: bool = False  # the last step's gradient was still there
-    total: Values = field(default_factory=list)
-    size: Values = field(default_factory=list)  # the sum of magnitudes, which bounds rounding
-    last: Values = field(default_factory=list)  # of the last backward call alone
-    used: Values = field(default_factory=list)  # the weight, as autograd had it
+    gradient_sum: Values = field(default_factory=list)
+    magnitude_sum: Values = field(default_factory=list)  # which bounds the rounding
+    last_gradient: Values = field(default_factory=list)  # of the last backward call alone
+    working_copy: Values = field(default_factory=list)  # the weight, as autograd had it
 
 
 @dataclass
-class Share:
+class Shard:
     """The part of a weight that this rank's optimizer stepped."""
 
     name: str
     start: int
-    at: list[int]  # which of the weight's samples lie in it
+    positions: list[int]  # which of the weight's samples lie in it
     dtype: str
     before: Values
     after: Values
     gradient: Values | None  # None if the optimizer was given none
     delivered: Values | None  # the gradient right after the last backward call
-    intended: Values | None  # the change that the optimizer's formula gives
+    expected_change: Values | None  # the change that the optimizer's formula gives
     rate: float | None
     base_rate: float | None  # where a schedule starts from
     decay: float | None
-    first_settings: Values | None  # the rate and decay that its group was made with
+    initial_settings: Values | None  # the rate and decay that its group was made with
     squared_norm: float | None = None  # of all its gradient
 
 
 @dataclass
-class Term:
+class LossTerm:
     """One of torch's loss functions, and the weights that backward gave to its tokens or rows."""
 
     is_mean: bool
@@ -76,12 +77,12 @@ class Backward:
     site: str  # the line of the job that led to it
     driver: str = ""  # the library that called it, and so divides the loss
     is_stock: bool = False  # no code of the user's had a hand in the loss
-    terms: list[Term] = field(default_factory=list)
+    terms: list[LossTerm] = field(default_factory=list)
     excess: float | None = None  # the loss's weight, over the one that its engine promises
 
 
 @dataclass
-class Schedule:
+class SchedulerState:
     name: str
     count: int
     drives: bool  # a group that was stepped
@@ -91,11 +92,13 @@ class Schedule:
 
 @dataclass
 class Step:
-    team: str  # the same on all ranks, for one model and its optimizer
+    """One optimizer step on one rank."""
+
+    model: str  # names one model and its optimizer, alike on all ranks
     number: int
     optimizer: str
     weights: list[Weight]
-    shares: list[Share]
+    shards: list[Shard]
     backwards: list[Backward]
     setup: list[str]  # such as "zero2" or "trainer"
     scale: float = 1.0
@@ -104,14 +107,14 @@ class Step:
     is_idle: bool = False  # no backward call came before it
     is_fresh: bool = False  # an optimizer that keeps state had none
     after_hidden_step: bool = False
-    unknown: str = ""  # why `intended` is missing
+    unknown: str = ""  # why `expected_change` is missing
     clip: float | None = None  # the greatest norm; infinity if clipped in another way
     clipping: str = ""  # "scaled" or "early", where that was a mistake
     clipped_by: float | None = 1.0  # the factor that torch's clipping applied, where it is known
     has_own_masters: bool = False
     thrown_away: int = 0  # backward calls like the others, cleared before the step
     orphans: list[str] = field(default_factory=list)  # get a gradient, and have no optimizer
-    schedules: list[Schedule] = field(default_factory=list)
+    schedules: list[SchedulerState] = field(default_factory=list)
     batches: list[Values] = field(default_factory=list)
     # Of each shuffled epoch that ended: its dataset, and the first rows.
     epochs: list[tuple[int, list[int]]] = field(default_factory=list)
@@ -120,11 +123,11 @@ class Step:
 @dataclass
 class Process:
     rank: int = 0
-    world: int = 1
+    world_size: int = 1
     versions: dict[str, str] = field(default_factory=dict)
     triggered: list[str] = field(default_factory=list)
     unapplied: dict[str, bool] = field(default_factory=dict)  # due here; true if it is a default
-    is_done: bool = False
+    is_done: bool = False  # its watch has ended, and not because the process did
     trouble: str = ""  # why the watch stopped early
     steps: list[Step] = field(default_factory=list)
 
@@ -140,8 +143,8 @@ class Process:
 
 def _step_of(fields: Any) -> Step:
     for backward in fields["backwards"]:
-        backward["terms"] = [Term(**term) for term in backward["terms"]]
-    kinds = {"weights": Weight, "shares": Share, "backwards": Backward, "schedules": Schedule}
+        backward["terms"] = [LossTerm(**term) for term in backward["terms"]]
+    kinds = {"weights": Weight, "shards": Shard, "backwards": Backward, "schedules": SchedulerState}
     for name, kind in kinds.items():
         fields[name] = [kind(**item) for item in fields[name]]
     return Step(**fields)

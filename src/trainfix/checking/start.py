@@ -57,10 +57,16 @@ class Starter:
 
     def _watch_torch(self, is_late: bool) -> None:
         try:
-            from trainfix.checking.delivery import delivery_for
+            from trainfix.checking.delivery import COMMAND, FOLDER, ToFolder
+            from trainfix.checking.gathering import ToLog
             from trainfix.checking.watching.watch import Watch
 
-            self._delivery = delivery = delivery_for(os.environ, self._session)
+            folder, command = os.environ.get(FOLDER, ""), int(os.environ.get(COMMAND, 0))
+            self._delivery = delivery = (
+                ToFolder(self._session, folder, command)
+                if os.path.isdir(folder)
+                else ToLog(self._session)
+            )
             watch = Watch(self._steps, self._send, self._end)
         except Exception as error:
             warn(f"the check could not start: {describe(error)}")
@@ -69,7 +75,7 @@ class Starter:
         if not _running:  # it has failed already
             return
         self._watch = watch
-        atexit.register(self._leave)
+        atexit.register(self._at_exit)
         if delivery.needs_process_group:
             watch.end_with_process_group()
         for name in LATER:
@@ -82,9 +88,9 @@ class Starter:
         if self._delivery is not None:
             self._delivery.send(step)
 
-    def _leave(self) -> None:
+    def _at_exit(self) -> None:
         if self._delivery is not None:
-            self._delivery.is_leaving = True
+            self._delivery.is_exiting = True
         if self._watch is not None:
             self._watch.end()
 

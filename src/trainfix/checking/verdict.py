@@ -8,7 +8,8 @@ from typing import Any, Collection, Sequence
 from trainfix.checking.cures import cures
 from trainfix.checking.records import Process
 from trainfix.checking.rules import data, gradient, loss, rate, reach, replicas, update
-from trainfix.checking.rules.job import HELD, NOT_CHECKED, Finding, Job, Rule
+from trainfix.checking.rules.rule import HELD, NOT_CHECKED, Finding, Rule
+from trainfix.checking.rules.trace import Trace
 from trainfix.core.index import Index
 from trainfix.ranks import name_ranks
 
@@ -27,7 +28,7 @@ RULES = tuple(_JUDGES)
 @dataclass
 class Verdict:
     steps: int
-    world: int
+    world_size: int
     rules: list[Rule]
     setup: list[str]
     versions: dict[str, str]
@@ -49,7 +50,7 @@ class Verdict:
             "outcome": outcome,
             "trouble": self.trouble,
             "steps": self.steps,
-            "ranks": self.world,
+            "ranks": self.world_size,
             "rules": rules,
             "findings": [vars(finding) for finding in self.findings],
             "triggered": self.triggered,
@@ -61,15 +62,15 @@ class Verdict:
 def judge(
     processes: Sequence[Process], ignored: Collection[str] = (), trouble: str = ""
 ) -> Verdict:
-    job, rules = Job(processes), [Rule(name) for name in RULES]
+    trace, rules = Trace(processes), [Rule(name) for name in RULES]
     for rule in rules:
         if rule.name in ignored:
             rule.cannot_tell("ignored")
         elif any(process.steps for process in processes):
-            _JUDGES[rule.name](job, rule)
+            _JUDGES[rule.name](trace, rule)
         if rule.state == NOT_CHECKED and not rule.unchecked:
             rule.cannot_tell("no step that it could judge was seen")
-    setup = _setup_of(job)
+    setup = _setup_of(trace)
     unapplied = {
         name: is_default for process in processes for name, is_default in process.unapplied.items()
     }
@@ -78,40 +79,40 @@ def judge(
     for finding in findings:
         finding.patches = cures(finding.kind, setup, declared)
     return Verdict(
-        max((len(team) for team in job.teams()), default=0),
-        job.world,
+        max((len(history) for history in trace.histories()), default=0),
+        trace.world_size,
         rules,
         sorted(setup),
         {name: version for process in processes for name, version in process.versions.items()},
         sorted({patch for process in processes for patch in process.triggered}),
         sorted(name for name in unapplied if unapplied[name]),
-        _trouble(job, rules, trouble),
+        _trouble(trace, rules, trouble),
     )
 
 
-def _trouble(job: Job, rules: list[Rule], given: str) -> str:
-    absent = sorted(set(range(job.world)) - {process.rank for process in job.processes})
+def _trouble(trace: Trace, rules: list[Rule], given: str) -> str:
+    absent = sorted(set(range(trace.world_size)) - {process.rank for process in trace.processes})
     reasons = [
-        *(process.trouble for process in job.processes),
+        *(process.trouble for process in trace.processes),
         given,
-        "" if job.rounds else "no optimizer step was seen",
+        "" if trace.global_steps else "no optimizer step was seen",
         f"no notes came from {name_ranks(absent)}" if absent else "",
         "" if any(rule.state == HELD for rule in rules) else "no rule could be checked",
     ]
     return next(filter(None, reasons), "")
 
 
-def _setup_of(job: Job) -> set[str]:
-    steps = [step for current in job.rounds for step in current.steps.values()]
+def _setup_of(trace: Trace) -> set[str]:
+    steps = [step for global_step in trace.global_steps for step in global_step.by_rank.values()]
     calls = [call for step in steps for call in step.backwards]
     has = {
-        "ranks": job.world > 1,
+        "ranks": trace.world_size > 1,
         "accumulation": any(len(step.backwards) > 1 for step in steps),
         "own-loss": any(call.driver == "transformers" and not call.is_stock for call in calls),
         "unused": any(
-            len({weight.is_reached for weight in copies.weights.values()}) > 1
-            for current in job.rounds
-            for copies in current.copies
+            len({weight.is_reached for weight in same_weight.by_rank.values()}) > 1
+            for global_step in trace.global_steps
+            for same_weight in global_step.replicas
         ),
     }
     found = {word for step in steps for word in step.setup} | {call.driver for call in calls}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 import trainfix
-from trainfix.checking.rules.job import BROKEN, HELD, Finding, Rule
+from trainfix.checking.rules.rule import BROKEN, HELD, Finding, Rule
 from trainfix.checking.verdict import Verdict
 from trainfix.core.settings import variable
 from trainfix.ranks import name_ranks
@@ -15,7 +15,7 @@ _SHOWN = 3
 
 def lines_of(verdict: Verdict) -> Iterator[str]:
     found = len(verdict.findings)
-    seen = f"{_count(verdict.steps, 'step')} on {_count(verdict.world, 'rank')}"
+    seen = f"{_count(verdict.steps, 'step')} on {_count(verdict.world_size, 'rank')}"
     if found:
         yield f"trainfix check: {_count(found, 'finding')} in {seen}"
     elif not verdict.trouble:
@@ -48,7 +48,7 @@ def _line_of(rule: Rule) -> str:
 def _lines_of_finding(finding: Finding, verdict: Verdict) -> Iterator[str]:
     yield f"{finding.rule}: {finding.what}"
     place = f"  From step {finding.step}"
-    place += f", on {name_ranks(finding.ranks)}" if verdict.world > 1 else ""
+    place += f", on {name_ranks(finding.ranks)}" if verdict.world_size > 1 else ""
     if finding.weights:
         more = len(finding.weights) - _SHOWN
         place += f", in {', '.join(finding.weights[:_SHOWN])}"
@@ -66,6 +66,6 @@ def _bug_report(verdict: Verdict) -> str:
     setup = ", ".join(part for part in verdict.setup if part != "ranks") or "a plain loop"
     return (
         "No patch cures the following. If the cause is not in your own code, this is fit for a bug "
-        f"report: With {versions}, on {_count(verdict.world, 'rank')}, using {setup}, "
+        f"report: With {versions}, on {_count(verdict.world_size, 'rank')}, using {setup}, "
         f"trainfix {trainfix.__version__} found: {left}"
     )

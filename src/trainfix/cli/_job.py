@@ -69,7 +69,7 @@ def _follow(job: subprocess.Popen[bytes], inbox: Inbox, steps: int) -> int | Non
             seen, told = inbox.steps, now
             tell(f"trainfix check: {min(seen, steps)} of {steps} steps after {now - began:.0f} s")
         done = [process for process in inbox.processes if process.is_done]
-        if done and (len(done) >= done[0].world or now - heard > STRAGGLER_SECONDS):
+        if done and (len(done) >= done[0].world_size or now - heard > STRAGGLER_SECONDS):
             return None
         if code is not None:
             return code

@@ -49,7 +49,7 @@ for step in itertools.count():
 
         trainfix.check(4)
     if "break" in words:
-        sys.modules["trainfix.checking.watching.notes"].Window = None
+        sys.modules["trainfix.checking.watching.recorder"].AccumulatedGradient = None
     backward(torch.nn.functional.cross_entropy(model(torch.randn(4, 8)), torch.randint(3, (4,))))
     optimizer.step()
     if "deepspeed" not in words:

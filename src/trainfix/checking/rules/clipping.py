@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import math
 
-from trainfix.checking.rules.job import Round, Rule
+from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.trace import GlobalStep
 from trainfix.core.finding_kinds import FindingKind
 
 TOLERANCE = 0.03
 
 
-def judge_engine(current: Round, factor: float, rule: Rule) -> None:
+def judge_engine(global_step: GlobalStep, factor: float, rule: Rule) -> None:
     """factor: by which the gradient was found to be multiplied."""
-    limit = current.first.clip
+    limit = global_step.any_rank.clip
     if limit is None:
         return
-    if math.isinf(limit) or len(current.steps) < current.world:
+    if math.isinf(limit) or len(global_step.by_rank) < global_step.world_size:
         rule.cannot_tell("the norm that clipping uses is not known here")
         return
     squares = {
-        (copies, share.start): share.squared_norm or 0.0
-        for copies in current.copies
-        for _, share in copies.shares
+        (replicas, shard.start): shard.squared_norm or 0.0
+        for replicas in global_step.replicas
+        for _, shard in replicas.shards
     }
     length = math.sqrt(sum(squares.values()))
     is_clipped = factor < 1 - TOLERANCE
@@ -32,4 +33,4 @@ def judge_engine(current: Round, factor: float, rule: Rule) -> None:
                 f"The gradient is not clipped: its norm is {length:.3g}, and the limit {limit:g}."
             )
         cause = "The library ignores gradient_clipping, or takes the norm of a part."
-        rule.breaks(FindingKind.CLIPPING, what, cause, current.number, current.steps)
+        rule.breaks(FindingKind.CLIPPING, what, cause, global_step.number, global_step.by_rank)

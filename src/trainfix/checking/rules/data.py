@@ -6,31 +6,35 @@ import collections
 from typing import Sequence
 
 from trainfix.checking.records import Step
-from trainfix.checking.rules.job import Job, Round, Rule
+from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.trace import GlobalStep, Trace
 from trainfix.core.finding_kinds import FindingKind
 
 FEWEST_ROWS = 8  # fewer could fall into the same order by chance
+_RANKS_DIFFER = "the ranks read different rows"
+_EPOCHS_DIFFER = "a shuffled epoch differs from the last"
 
 
-def judge(job: Job, rule: Rule) -> None:
-    for team in job.teams():
-        for ranks in team[0].peer_groups():
-            rounds = [current for current in team if set(ranks) <= set(current.steps)]
-            if len(ranks) > 1 and rounds:
-                _judge_ranks(rounds, ranks, rule)
-        for rank in team[0].steps:
-            _judge_epochs(
-                [current.steps[rank] for current in team if rank in current.steps], rank, rule
-            )
-    if job.world > 1 and not any("ranks" in claim for claim in rule.passed):
+def judge(trace: Trace, rule: Rule) -> None:
+    for history in trace.histories():
+        for ranks in history[0].data_parallel_groups():
+            global_steps = [
+                global_step for global_step in history if set(ranks) <= set(global_step.by_rank)
+            ]
+            if len(ranks) > 1 and global_steps:
+                _judge_ranks(global_steps, ranks, rule)
+        for rank in history[0].by_rank:
+            by_step = (global_step.by_rank for global_step in history)
+            _judge_epochs([by_rank[rank] for by_rank in by_step if rank in by_rank], rank, rule)
+    if trace.world_size > 1 and _RANKS_DIFFER not in rule.passed:
         rule.cannot_tell("it is not known which ranks should read different rows")
-    if not any("epoch" in claim for claim in rule.passed):
+    if _EPOCHS_DIFFER not in rule.passed:
         rule.cannot_tell("no second shuffled epoch of a DataLoader began in these steps")
 
 
 def _have_the_same_rows(steps: Sequence[Step]) -> bool | None:
     """By their gradients or, as dropout hides that, by both their batches and their labels."""
-    totals = [[weight.total for weight in step.weights] for step in steps]
+    totals = [[weight.gradient_sum for weight in step.weights] for step in steps]
     if not any(value for own in totals for total in own for value in total):
         return None
     labels = [[term.labels for call in step.backwards for term in call.terms] for step in steps]
@@ -41,19 +45,20 @@ def _have_the_same_rows(steps: Sequence[Step]) -> bool | None:
     )
 
 
-def _judge_ranks(rounds: list[Round], ranks: Sequence[int], rule: Rule) -> None:
-    same = {_have_the_same_rows([current.steps[rank] for rank in ranks]) for current in rounds} - {
-        None
-    }
+def _judge_ranks(global_steps: list[GlobalStep], ranks: Sequence[int], rule: Rule) -> None:
+    same = {
+        _have_the_same_rows([global_step.by_rank[rank] for rank in ranks])
+        for global_step in global_steps
+    } - {None}
     if same == {True}:
         rule.breaks(
             FindingKind.SAME_ROWS,
             f"All {len(ranks)} ranks train on the same rows.",
             "The DataLoader has no DistributedSampler, or every rank seeds its data alike.",
-            *(rounds[0].number, ranks),
+            *(global_steps[0].number, ranks),
         )
     elif same:
-        rule.holds("the ranks read different rows")
+        rule.holds(_RANKS_DIFFER)
 
 
 def _judge_epochs(steps: list[Step], rank: int, rule: Rule) -> None:
@@ -62,7 +67,7 @@ def _judge_epochs(steps: list[Step], rank: int, rule: Rule) -> None:
         for dataset, rows in step.epochs:
             pairs, last[dataset] = list(zip(last[dataset], rows)), rows
             if any(before != now for before, now in pairs):
-                rule.holds("a shuffled epoch differs from the last")
+                rule.holds(_EPOCHS_DIFFER)
             elif len({row for row, _ in pairs}) >= FEWEST_ROWS:
                 rule.breaks(
                     FindingKind.SAME_ORDER,

@@ -6,9 +6,11 @@ import math
 import statistics
 from typing import NamedTuple, Sequence
 
-from trainfix.checking.records import Share, Values, Weight, spacing
-from trainfix.checking.rules import clipping, habits
-from trainfix.checking.rules.job import Copies, Job, Round, Rule, is_finite, is_near, norm
+from trainfix.checking.records import Shard, Values, Weight, spacing
+from trainfix.checking.rules import clipping, loop
+from trainfix.checking.rules.arithmetic import is_finite, is_near, norm
+from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.trace import GlobalStep, Replicas, Trace
 from trainfix.core.finding_kinds import FindingKind
 
 EXACT, ROUNDED = 1e-3, 0.03
@@ -39,11 +41,11 @@ _CAUSES = {
 
 
 class Comparison(NamedTuple):
-    """One share's gradient, and what it should be before clipping."""
+    """One shard's gradient, and what it should be before clipping."""
 
-    copies: Copies
+    replicas: Replicas
     rank: int
-    share: Share
+    shard: Shard
     got: Values
     want: Values
     slack: float
@@ -59,43 +61,43 @@ class Comparison(NamedTuple):
         return any(self.got) and any(want) and self.fits(_factor(self.got, want), want)
 
 
-def judge(job: Job, rule: Rule) -> None:
-    habits.judge(job, rule)
-    for current in job.rounds:
-        if current.is_skipped or not all(map(_is_finite, current.copies)):
+def judge(trace: Trace, rule: Rule) -> None:
+    loop.judge(trace, rule)
+    for global_step in trace.global_steps:
+        if global_step.is_skipped or not all(map(_is_finite, global_step.replicas)):
             rule.cannot_tell("a step overflowed")
-        elif not any(step.backwards for step in current.steps.values()):
+        elif not any(step.backwards for step in global_step.by_rank.values()):
             rule.cannot_tell("no backward() call was seen, so your code sets the gradients")
         else:
-            _judge_round(current, rule)
+            _judge_step(global_step, rule)
 
 
-def _is_finite(copies: Copies) -> bool:
-    totals = (weight.total for weight in copies.weights.values())
-    return is_finite(*totals, *(share.gradient for _, share in copies.shares))
+def _is_finite(replicas: Replicas) -> bool:
+    totals = (weight.gradient_sum for weight in replicas.by_rank.values())
+    return is_finite(*totals, *(shard.gradient for _, shard in replicas.shards))
 
 
-def _mean(weights: Sequence[Weight], field: str, at: list[int], divisor: float) -> Values:
+def _mean(weights: Sequence[Weight], field: str, positions: list[int], divisor: float) -> Values:
     lists = [getattr(weight, field) for weight in weights if getattr(weight, field)]
-    return [sum(values[place] for values in lists) / divisor for place in at]
+    return [sum(values[position] for values in lists) / divisor for position in positions]
 
 
 def _compare(
-    current: Round, copies: Copies, weights: Sequence[Weight], ranks: int
+    global_step: GlobalStep, replicas: Replicas, weights: Sequence[Weight], ranks: int
 ) -> list[Comparison]:
     found = []
-    for rank, share in (pair for pair in copies.shares if pair[1].at):
-        step = current.steps[rank]
+    for rank, shard in (pair for pair in replicas.shards if pair[1].positions):
+        step = global_step.by_rank[rank]
         sums = len(step.backwards) * len(weights)
-        want = _mean(weights, "total", share.at, ranks * step.scale)
-        size = norm(_mean(weights, "size", share.at, ranks * step.scale))
+        want = _mean(weights, "gradient_sum", shard.positions, ranks * step.scale)
+        size = norm(_mean(weights, "magnitude_sum", shard.positions, ranks * step.scale))
         is_rounded = any(weight.is_rounded for weight in weights)
         slack = size * (ROUNDED + 0.004 * math.sqrt(sums) if is_rounded else EXACT)
         is_bf16 = any(weight.dtype == "bfloat16" for weight in weights)
         underflow = spacing(0, "float16" if is_rounded and not is_bf16 else "float32")
         slack += 4 * (sums + 1) * underflow / step.scale
-        got = share.gradient or [0.0] * len(share.at)
-        found.append(Comparison(copies, rank, share, got, want, slack, step.scale))
+        got = shard.gradient or [0.0] * len(shard.positions)
+        found.append(Comparison(replicas, rank, shard, got, want, slack, step.scale))
     return found
 
 
@@ -103,128 +105,146 @@ def _factor(got: Values, want: Values) -> float:
     return sum(a * b for a, b in zip(got, want)) / sum(value * value for value in want)
 
 
-def _common_factor(compared: Sequence[Comparison]) -> float:
+def _common_factor(comparisons: Sequence[Comparison]) -> float:
     """Clipping multiplies every gradient by one number."""
     clear = [
         comparison
-        for comparison in compared
+        for comparison in comparisons
         if any(comparison.got) and norm(comparison.want) > 3 * comparison.slack
     ]
     clear = clear or [
-        comparison for comparison in compared if any(comparison.got) and norm(comparison.want)
+        comparison for comparison in comparisons if any(comparison.got) and norm(comparison.want)
     ]
     factors = [_factor(comparison.got, comparison.want) for comparison in clear]
     return (statistics.median_low(factors) if factors else 1.0) or 1.0
 
 
-def _judge_round(current: Round, rule: Rule) -> None:
-    compared = []
-    for copies in current.copies:
-        weights = list(copies.weights.values())
-        if copies.is_whole:
-            compared += _compare(current, copies, weights, weights[0].divisor)
+def _judge_step(global_step: GlobalStep, rule: Rule) -> None:
+    comparisons = []
+    for replicas in global_step.replicas:
+        weights = list(replicas.by_rank.values())
+        if replicas.is_complete:
+            comparisons += _compare(global_step, replicas, weights, weights[0].divisor)
         else:
             rule.cannot_tell("not every rank's notes arrived")
-    if not compared:
+    if not comparisons:
         rule.cannot_tell("the optimizer's gradients could not be matched with the model's")
-    elif current.first.is_engine:
-        _judge_engine(current, compared, rule)
+    elif global_step.any_rank.is_engine:
+        _judge_engine(global_step, comparisons, rule)
     else:
-        for rank in current.steps:
-            _judge_rank(current, [each for each in compared if each.rank == rank], rule)
+        for rank in global_step.by_rank:
+            _judge_rank(
+                global_step,
+                [comparison for comparison in comparisons if comparison.rank == rank],
+                rule,
+            )
 
 
-def rescaling(current: Round) -> float | None:
+def rescaling(global_step: GlobalStep) -> float | None:
     """By what code scaled the summed gradients, but for clipping. None if unclear."""
-    if current.first.is_engine:
+    if global_step.any_rank.is_engine:
         return 1.0
-    compared = []
-    for copies in (copies for copies in current.copies if copies.is_whole):
-        weights = list(copies.weights.values())
-        compared += _compare(current, copies, weights, weights[0].divisor)
-    factor, clipped_by = _common_factor(compared), current.first.clipped_by
-    if not all(each.fits(factor) for each in compared if not _doubt(each)):
+    comparisons = []
+    for replicas in (replicas for replicas in global_step.replicas if replicas.is_complete):
+        weights = list(replicas.by_rank.values())
+        comparisons += _compare(global_step, replicas, weights, weights[0].divisor)
+    factor, clipped_by = _common_factor(comparisons), global_step.any_rank.clipped_by
+    if not all(comparison.fits(factor) for comparison in comparisons if not _doubt(comparison)):
         return None
     return factor / clipped_by if clipped_by else 1.0 if is_near(factor, 1) else None
 
 
-def _doubt(compared: Comparison) -> str:
-    return next((weight.doubt for weight in compared.copies.weights.values() if weight.doubt), "")
+def _doubt(comparison: Comparison) -> str:
+    return next(
+        (weight.doubt for weight in comparison.replicas.by_rank.values() if weight.doubt), ""
+    )
 
 
-def _judge_engine(current: Round, compared: list[Comparison], rule: Rule) -> None:
+def _judge_engine(global_step: GlobalStep, comparisons: list[Comparison], rule: Rule) -> None:
     """Nothing but the engine comes between autograd and the optimizer."""
-    sure = [each for each in compared if not _doubt(each)]
-    factor = _common_factor(sure or compared)
-    is_uniform = all(each.fits(factor) for each in sure)
-    is_scaled = not all(each.fits(1.0) for each in sure)
-    may_clip = current.first.clip is not None and 0 < factor < 1
+    sure = [comparison for comparison in comparisons if not _doubt(comparison)]
+    factor = _common_factor(sure or comparisons)
+    is_uniform = all(comparison.fits(factor) for comparison in sure)
+    is_scaled = not all(comparison.fits(1.0) for comparison in sure)
+    may_clip = global_step.any_rank.clip is not None and 0 < factor < 1
     if is_uniform and is_scaled and not may_clip:
-        _report_factor(current, sure, factor, rule)
+        _report_factor(global_step, sure, factor, rule)
         return
-    for each in compared:
-        if each.fits(1.0) or (may_clip and each.fits(factor)):
+    for comparison in comparisons:
+        if comparison.fits(1.0) or (may_clip and comparison.fits(factor)):
             rule.holds(_HELD)
-        elif _doubt(each):
+        elif _doubt(comparison):
             rule.cannot_tell(
-                f"for {each.copies.name} and its like, {_doubt(each)}" if sure else _doubt(each)
+                f"for {comparison.replicas.name} and its like, {_doubt(comparison)}"
+                if sure
+                else _doubt(comparison)
             )
         else:
-            _report(current, each, factor if may_clip else 1.0, rule)
-    if is_uniform and len(sure) == len(compared):
-        clipping.judge_engine(current, factor if is_scaled else 1.0, rule)
+            _report(global_step, comparison, factor if may_clip else 1.0, rule)
+    if is_uniform and len(sure) == len(comparisons):
+        clipping.judge_engine(global_step, factor if is_scaled else 1.0, rule)
 
 
-def _judge_rank(current: Round, compared: list[Comparison], rule: Rule) -> None:
+def _judge_rank(global_step: GlobalStep, comparisons: list[Comparison], rule: Rule) -> None:
     """The user's code may come in between, so only what backward itself delivered is held to it."""
-    factor = _common_factor(compared)
-    for each in compared:
-        step = current.steps[each.rank]
-        delivered = [value / each.scale for value in each.share.delivered or ()]
-        is_untouched = bool(delivered) and (each.fits(1.0, delivered) or each.follows(delivered))
-        is_delivered = bool(delivered) and each._replace(got=delivered).fits(1.0)
+    factor = _common_factor(comparisons)
+    for comparison in comparisons:
+        step = global_step.by_rank[comparison.rank]
+        delivered = [value / comparison.scale for value in comparison.shard.delivered or ()]
+        is_untouched = bool(delivered) and (
+            comparison.fits(1.0, delivered) or comparison.follows(delivered)
+        )
+        is_delivered = bool(delivered) and comparison._replace(got=delivered).fits(1.0)
         is_clipped = (
             step.clip is not None
-            and (is_delivered or each.fits(factor))
-            and all(abs(got) <= abs(want) + each.slack for got, want in zip(each.got, each.want))
+            and (is_delivered or comparison.fits(factor))
+            and all(
+                abs(got) <= abs(want) + comparison.slack
+                for got, want in zip(comparison.got, comparison.want)
+            )
         )
-        if each.fits(1.0) or is_clipped:
+        if comparison.fits(1.0) or is_clipped:
             rule.holds(_HELD)
-        elif each.scale > 1 and each.fits(each.scale):
+        elif comparison.scale > 1 and comparison.fits(comparison.scale):
             rule.breaks(
                 FindingKind.SCALED,
-                f"The optimizer steps on gradients that are still {each.scale:g} times too large.",
+                f"The optimizer steps on gradients that are still {comparison.scale:g} times "
+                "too large.",
                 "The loss is scaled, and optimizer.step() is called in place of scaler.step().",
-                *(current.number, [each.rank], [each.copies.name]),
+                *(global_step.number, [comparison.rank], [comparison.replicas.name]),
             )
-        elif _doubt(each):
-            rule.cannot_tell(_doubt(each))
-        elif each.copies.is_shared and is_untouched and not is_delivered:
-            wrong = each._replace(got=delivered)
-            if wrong.follows(each.want) and len(each.got) > 1:
-                _report_factor(current, [wrong], _factor(delivered, each.want), rule)
+        elif _doubt(comparison):
+            rule.cannot_tell(_doubt(comparison))
+        elif comparison.replicas.is_synced and is_untouched and not is_delivered:
+            wrong = comparison._replace(got=delivered)
+            if wrong.follows(comparison.want) and len(comparison.got) > 1:
+                _report_factor(global_step, [wrong], _factor(delivered, comparison.want), rule)
             else:
-                _report(current, wrong, 1.0, rule)
-        elif _is_averaged_by_hand(current, each):
+                _report(global_step, wrong, 1.0, rule)
+        elif _is_averaged_by_hand(global_step, comparison):
             rule.holds(_HELD)
         else:
             rule.cannot_tell("your code changes gradients between backward and the step")
 
 
-def _is_averaged_by_hand(current: Round, each: Comparison) -> bool:
-    if each.copies.is_shared or len(current.steps) == 1:
+def _is_averaged_by_hand(global_step: GlobalStep, comparison: Comparison) -> bool:
+    if comparison.replicas.is_synced or len(global_step.by_rank) == 1:
         return False
-    alike = [copies for copies in current.copies if copies.name == each.copies.name]
-    weights = [weight for copies in alike for weight in copies.weights.values()]
-    if len({len(weight.total) for weight in weights} - {0}) > 1:
+    alike = [
+        replicas for replicas in global_step.replicas if replicas.name == comparison.replicas.name
+    ]
+    weights = [weight for replicas in alike for weight in replicas.by_rank.values()]
+    if len({len(weight.gradient_sum) for weight in weights} - {0}) > 1:
         return False
-    return _compare(current, each.copies, weights, len(weights))[0].fits(1.0)
+    return _compare(global_step, comparison.replicas, weights, len(weights))[0].fits(1.0)
 
 
-def _report_factor(current: Round, compared: list[Comparison], factor: float, rule: Rule) -> None:
-    first = compared[0]
+def _report_factor(
+    global_step: GlobalStep, comparisons: list[Comparison], factor: float, rule: Rule
+) -> None:
+    first = comparisons[0]
     cause = "The library applies a factor once too often, or leaves one out."
-    if is_near(factor, len(first.copies.ranks)):
+    if is_near(factor, len(first.replicas.ranks)):
         cause = "The ranks' gradients are summed, and not averaged."
     elif is_near(factor, first.scale):
         cause = "The loss scale is not taken off."
@@ -232,29 +252,33 @@ def _report_factor(current: Round, compared: list[Comparison], factor: float, ru
         FindingKind.FACTOR,
         f"The optimizer steps on {factor:.3g} times the gradient that autograd produced.",
         cause,
-        current.number,
-        (each.rank for each in compared),
-        (each.copies.name for each in compared),
+        global_step.number,
+        (comparison.rank for comparison in comparisons),
+        (comparison.replicas.name for comparison in comparisons),
     )
 
 
-def _report(current: Round, each: Comparison, factor: float, rule: Rule) -> None:
-    weights, at = list(each.copies.weights.values()), each.share.at
-    own = _mean([each.copies.weights[each.rank]], "total", at, each.scale)
-    last = _mean(weights, "last", at, each.scale * weights[0].divisor)
+def _report(global_step: GlobalStep, comparison: Comparison, factor: float, rule: Rule) -> None:
+    weights, positions = list(comparison.replicas.by_rank.values()), comparison.shard.positions
+    own = _mean(
+        [comparison.replicas.by_rank[comparison.rank]], "gradient_sum", positions, comparison.scale
+    )
+    last = _mean(weights, "last_gradient", positions, comparison.scale * weights[0].divisor)
     kind = FindingKind.DIFFERS
-    if not any(each.got) or not any(each.want):
-        kind = FindingKind.OLD if any(each.got) else FindingKind.LOST
-    elif len(at) > 1 and not each.follows(each.want):
+    if not any(comparison.got) or not any(comparison.want):
+        kind = FindingKind.OLD if any(comparison.got) else FindingKind.LOST
+    elif len(positions) > 1 and not comparison.follows(comparison.want):
         kind = (
             FindingKind.UNREDUCED
-            if each.follows(own)
+            if comparison.follows(own)
             else FindingKind.LAST_ONLY
-            if each.follows(last)
+            if comparison.follows(last)
             else kind
         )
     what, cause = _CAUSES[kind]
-    if any(each.want):
-        error = norm(got - factor * want for got, want in zip(each.got, each.want))
-        what += f": it is {error / norm(each.want) / factor:.1%} off"
-    rule.breaks(kind, f"{what}.", cause, current.number, [each.rank], [each.copies.name])
+    if any(comparison.want):
+        error = norm(got - factor * want for got, want in zip(comparison.got, comparison.want))
+        what += f": it is {error / norm(comparison.want) / factor:.1%} off"
+    rule.breaks(
+        kind, f"{what}.", cause, global_step.number, [comparison.rank], [comparison.replicas.name]
+    )

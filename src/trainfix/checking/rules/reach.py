@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from trainfix.checking.records import HALF_TYPES, spacing
-from trainfix.checking.rules.job import Job, Round, Rule, habitual, is_finite
+from trainfix.checking.rules.arithmetic import is_finite
+from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.trace import GlobalStep, Trace, if_most_steps
 from trainfix.core.finding_kinds import FindingKind
 
 FEWEST_STEPS = 3
@@ -12,22 +14,22 @@ MOST_LOST = 0.5
 _OFTEN_UNUSED = "pooler."
 
 
-def judge(job: Job, rule: Rule) -> None:
-    for process in job.processes:
+def judge(trace: Trace, rule: Rule) -> None:
+    for process in trace.processes:
         if len(process.steps) >= FEWEST_STEPS and all(step.is_idle for step in process.steps):
             what = "The optimizer steps, and no weight ever has a gradient."
             rule.breaks(
                 FindingKind.NO_BACKWARD, what, "backward() is never called.", 1, [process.rank]
             )
-    _judge_orphans(job, rule)
-    for team in job.teams():
-        _judge_unreached(team, rule)
-        _judge_frozen(team, rule)
-        _judge_rounding(team, rule)
+    _judge_orphans(trace, rule)
+    for history in trace.histories():
+        _judge_unreached(history, rule)
+        _judge_frozen(history, rule)
+        _judge_rounding(history, rule)
 
 
-def _judge_orphans(job: Job, rule: Rule) -> None:
-    for process in job.processes:
+def _judge_orphans(trace: Trace, rule: Rule) -> None:
+    for process in trace.processes:
         steps = [step for step in process.steps if not step.is_idle]
         if any(step.has_own_masters for step in steps):
             rule.cannot_tell("the optimizer steps on gradients that your code sets")
@@ -45,9 +47,9 @@ def _judge_orphans(job: Job, rule: Rule) -> None:
             )
 
 
-def _judge_unreached(team: list[Round], rule: Rule) -> None:
-    steps = [step for current in team for step in current.steps.values()]
-    if len(team) < FEWEST_STEPS or any(step.has_own_masters for step in steps):
+def _judge_unreached(history: list[GlobalStep], rule: Rule) -> None:
+    steps = [step for global_step in history for step in global_step.by_rank.values()]
+    if len(history) < FEWEST_STEPS or any(step.has_own_masters for step in steps):
         return
     weights = [weight for step in steps for weight in step.weights]
     excused = {
@@ -55,7 +57,7 @@ def _judge_unreached(team: list[Round], rule: Rule) -> None:
         for weight in weights
         if weight.is_reached or not weight.is_trainable or weight.doubt
     }
-    excused |= {share.name for step in steps for share in step.shares if any(share.gradient or ())}
+    excused |= {shard.name for step in steps for shard in step.shards if any(shard.gradient or ())}
     idle = {weight.name: weight.was_called for weight in weights if weight.name not in excused}
     idle.update(
         {weight.name: True for weight in weights if weight.name in idle and weight.was_called}
@@ -68,7 +70,7 @@ def _judge_unreached(team: list[Round], rule: Rule) -> None:
             "Weights are trainable and in the optimizer, and never get a gradient.",
             "A detach(), no_grad() or a checkpoint with frozen inputs cuts them off, or the "
             "optimizer has another model's. If they are meant to stay, freeze them.",
-            *(team[0].number, team[0].steps, cut_off),
+            *(history[0].number, history[0].by_rank, cut_off),
         )
     elif idle:
         rule.cannot_tell(f"{len(idle)} weights, such as {next(iter(idle))}, were not used")
@@ -76,51 +78,51 @@ def _judge_unreached(team: list[Round], rule: Rule) -> None:
         rule.holds("every trainable weight gets a gradient")
 
 
-def _judge_frozen(team: list[Round], rule: Rule) -> None:
-    steps = [(rank, step) for current in team for rank, step in current.steps.items()]
+def _judge_frozen(history: list[GlobalStep], rule: Rule) -> None:
+    steps = [(rank, step) for global_step in history for rank, step in global_step.by_rank.items()]
     for rank, step in steps:
         live = {weight.name for weight in step.weights if weight.is_trainable or weight.is_reached}
-        for share in step.shares:
-            is_still = share.before == share.after or not is_finite(share.before)
-            if share.name in live or is_still or any(share.gradient or ()) or step.unknown:
+        for shard in step.shards:
+            is_still = shard.before == shard.after or not is_finite(shard.before)
+            if shard.name in live or is_still or any(shard.gradient or ()) or step.unknown:
                 continue
-            moved = max(abs(a - b) for a, b in zip(share.before, share.after))
+            moved = max(abs(a - b) for a, b in zip(shard.before, shard.after))
             rule.breaks(
                 FindingKind.FROZEN_MOVES,
                 f"Frozen weights move, by up to {moved:.2g} a step.",
                 "The optimizer is given a zero gradient for them, and applies decay or momentum.",
-                *(step.number, [rank], [share.name]),
+                *(step.number, [rank], [shard.name]),
             )
 
 
-def _lost_share(current: Round) -> float:
+def _lost_fraction(global_step: GlobalStep) -> float:
     """Of the update, in half precision. A warm-up is judged by the rate that it leads to."""
     lost, whole = 0.0, 0.0
-    for share in (share for step in current.steps.values() for share in step.shares):
-        if not share.intended or not share.rate or not is_finite(share.intended):
+    for shard in (shard for step in global_step.by_rank.values() for shard in step.shards):
+        if not shard.expected_change or not shard.rate or not is_finite(shard.expected_change):
             continue
-        rates = (share.rate, share.base_rate or 0, (share.first_settings or [0])[0])
-        for before, after, change in zip(share.before, share.after, share.intended):
-            full = abs(change) * max(rates) / share.rate
-            is_lost = before == after and full < spacing(before, share.dtype) / 2
-            lost += full if is_lost and share.dtype in HALF_TYPES else 0
+        rates = (shard.rate, shard.base_rate or 0, (shard.initial_settings or [0])[0])
+        for before, after, change in zip(shard.before, shard.after, shard.expected_change):
+            full = abs(change) * max(rates) / shard.rate
+            is_lost = before == after and full < spacing(before, shard.dtype) / 2
+            lost += full if is_lost and shard.dtype in HALF_TYPES else 0
             whole += full
     return lost / whole if whole else 0.0
 
 
-def _judge_rounding(team: list[Round], rule: Rule) -> None:
-    for current in habitual(
-        [current for current in team if _lost_share(current) > MOST_LOST], team
+def _judge_rounding(history: list[GlobalStep], rule: Rule) -> None:
+    for global_step in if_most_steps(
+        [global_step for global_step in history if _lost_fraction(global_step) > MOST_LOST], history
     ):
-        shares = [share for step in current.steps.values() for share in step.shares]
+        shards = [shard for step in global_step.by_rank.values() for shard in step.shards]
         rule.breaks(
             FindingKind.ROUNDED_AWAY,
-            f"{_lost_share(current):.0%} of the update is lost to rounding.",
+            f"{_lost_fraction(global_step):.0%} of the update is lost to rounding.",
             "The optimizer steps half-precision weights with no float32 master copy. Keep the "
             "weights in float32, and use autocast.",
             *(
-                current.number,
-                current.steps,
-                (each.name for each in shares if each.dtype in HALF_TYPES),
+                global_step.number,
+                global_step.by_rank,
+                (shard.name for shard in shards if shard.dtype in HALF_TYPES),
             ),
         )

@@ -2,86 +2,92 @@
 
 from __future__ import annotations
 
-from trainfix.checking.records import HALF_TYPES, Share, Step, spacing
-from trainfix.checking.rules.job import Job, Round, Rule, is_finite, norm
+from trainfix.checking.records import HALF_TYPES, Shard, Step, spacing
+from trainfix.checking.rules.arithmetic import is_finite, norm
+from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.trace import GlobalStep, Trace
 from trainfix.core.finding_kinds import FindingKind
 
 EXACT, ROUNDED = 0.01, 0.25  # of an update; the second where its state is in half precision
 FEWEST_STEPS = 3
 
 
-def judge(job: Job, rule: Rule) -> None:
-    for team in job.teams():
-        _judge_state(team, rule)
-        for current in team:
-            for rank, step in current.steps.items():
+def judge(trace: Trace, rule: Rule) -> None:
+    for history in trace.histories():
+        _judge_state(history, rule)
+        for global_step in history:
+            for rank, step in global_step.by_rank.items():
                 _judge_step(step, rank, rule)
-            if current.first.is_engine:
-                _judge_working_copies(current, rule)
+            if global_step.any_rank.is_engine:
+                _judge_working_copies(global_step, rule)
 
 
-def _judge_state(team: list[Round], rule: Rule) -> None:
-    for current in team:
-        ranks = [rank for rank, step in current.steps.items() if step.after_hidden_step]
+def _judge_state(history: list[GlobalStep], rule: Rule) -> None:
+    for global_step in history:
+        ranks = [rank for rank, step in global_step.by_rank.items() if step.after_hidden_step]
         if ranks:
             rule.breaks(
                 FindingKind.HIDDEN_STEP,
                 "The optimizer took a step before any gradient, so Adam's first updates have the "
                 "wrong size and weight decay was applied once more.",
                 "A library steps it to make its state.",
-                *(current.number, ranks),
+                *(global_step.number, ranks),
             )
-    is_still = _used(team[0]) == _used(team[-1])
-    if len(team) >= FEWEST_STEPS and is_still and all(map(_takes_no_step, team)):
+    is_still = _working_copies(history[0]) == _working_copies(history[-1])
+    if len(history) >= FEWEST_STEPS and is_still and all(map(_takes_no_step, history)):
         rule.breaks(
             FindingKind.NO_STEP,
             "The weights get gradients and never move.",
             "The engine's step does not reach the optimizer.",
-            *(team[0].number, team[0].steps),
+            *(history[0].number, history[0].by_rank),
         )
-    if len(team) >= FEWEST_STEPS and all(current.first.is_fresh for current in team):
+    if len(history) >= FEWEST_STEPS and all(
+        global_step.any_rank.is_fresh for global_step in history
+    ):
         rule.breaks(
             FindingKind.RESTARTED,
-            f"{team[0].first.optimizer} starts every step without its moments or momentum.",
+            f"{history[0].any_rank.optimizer} starts every step without its moments or momentum.",
             "The optimizer is made anew inside the loop.",
-            *(team[1].number, team[1].steps),
+            *(history[1].number, history[1].by_rank),
         )
 
 
-def _takes_no_step(current: Round) -> bool:
-    step = current.first
-    is_owed = any(any(weight.total) and not weight.doubt for weight in step.weights)
-    return step.is_engine and is_owed and not step.shares and not step.has_own_masters
+def _takes_no_step(global_step: GlobalStep) -> bool:
+    step = global_step.any_rank
+    is_owed = any(any(weight.gradient_sum) and not weight.doubt for weight in step.weights)
+    return step.is_engine and is_owed and not step.shards and not step.has_own_masters
 
 
-def _used(current: Round) -> list[list[float]]:
-    return [weight.used for weight in current.first.weights]
+def _working_copies(global_step: GlobalStep) -> list[list[float]]:
+    return [weight.working_copy for weight in global_step.any_rank.weights]
 
 
 def _judge_step(step: Step, rank: int, rule: Rule) -> None:
-    if step.unknown or not step.shares:
+    if step.unknown or not step.shards:
         rule.cannot_tell(step.unknown or "the optimizer's weights could not be matched")
     changes = [
         value
-        for share in step.shares
-        if is_finite(share.intended)
-        for value in share.intended or ()
+        for shard in step.shards
+        if is_finite(shard.expected_change)
+        for value in shard.expected_change or ()
     ]
     typical = norm(changes) / max(len(changes), 1) ** 0.5
-    for share in step.shares:
-        where = (step.number, [rank], [share.name])
-        if is_finite(share.before) and not is_finite(share.after):
+    for shard in step.shards:
+        where = (step.number, [rank], [shard.name])
+        if is_finite(shard.before) and not is_finite(shard.after):
             cause = "The loss or a gradient overflowed, or float16 has no master copy."
             rule.breaks(FindingKind.NOT_FINITE, "Weights turn into inf or NaN.", cause, *where)
-        elif share.intended is None or not share.at:
+        elif shard.expected_change is None or not shard.positions:
             continue
-        elif not is_finite(share.intended) or share.dtype == "float16":
+        elif not is_finite(shard.expected_change) or shard.dtype == "float16":
             rule.cannot_tell("the formula does not cover `maximize`, float16 state or an overflow")
-        elif _excess(share) <= _allowed(share, typical):
+        elif _excess(shard) <= _allowed(shard, typical):
             rule.holds(f"the weights move as plain {step.optimizer} would move them")
         else:
             error = (
-                f"{_excess(share) / norm(share.intended):.1%} off" if any(share.intended) else ""
+                f"{_excess(shard) / norm(shard.expected_change):.1%} off"
+                if any(shard.expected_change)
+                else ""
             )
             rule.breaks(
                 FindingKind.FORMULA,
@@ -91,35 +97,40 @@ def _judge_step(step: Step, rank: int, rule: Rule) -> None:
             )
 
 
-def _excess(share: Share) -> float:
+def _excess(shard: Shard) -> float:
     """What rounding the weight does not explain."""
     return norm(
         max(
-            abs(after - before - change) - 2 * spacing(max(abs(before), abs(after)), share.dtype), 0
+            abs(after - before - change) - 2 * spacing(max(abs(before), abs(after)), shard.dtype), 0
         )
-        for before, after, change in zip(share.before, share.after, share.intended or ())
+        for before, after, change in zip(shard.before, shard.after, shard.expected_change or ())
     )
 
 
-def _allowed(share: Share, typical: float) -> float:
-    tolerance = ROUNDED if share.dtype in HALF_TYPES else EXACT
-    return tolerance * (norm(share.intended or ()) + typical / 10)
+def _allowed(shard: Shard, typical: float) -> float:
+    tolerance = ROUNDED if shard.dtype in HALF_TYPES else EXACT
+    return tolerance * (norm(shard.expected_change or ()) + typical / 10)
 
 
-def _judge_working_copies(current: Round, rule: Rule) -> None:
-    for copies in current.copies:
-        for _, share in copies.shares:
-            for rank, weight in copies.weights.items():
-                if not weight.used or weight.is_apart or not share.at:
+def _judge_working_copies(global_step: GlobalStep, rule: Rule) -> None:
+    for replicas in global_step.replicas:
+        for _, shard in replicas.shards:
+            for rank, weight in replicas.by_rank.items():
+                if not weight.working_copy or weight.may_differ or not shard.positions:
                     continue
-                pairs = [(weight.used[at], master) for at, master in zip(share.at, share.before)]
+                pairs = [
+                    (weight.working_copy[at], master)
+                    for at, master in zip(shard.positions, shard.before)
+                ]
                 if not any(abs(a - b) > spacing(b, weight.dtype) for a, b in pairs):
                     continue
-                error = norm(a - b for a, b in pairs) / (norm(share.before) or norm(weight.used))
+                error = norm(a - b for a, b in pairs) / (
+                    norm(shard.before) or norm(weight.working_copy)
+                )
                 rule.breaks(
                     FindingKind.WORKING_COPY,
                     f"The model computes with weights that are {error:.2%} off the master "
                     "weights, which the optimizer steps.",
                     "One of the two was loaded or changed without the other.",
-                    *(current.number, [rank], [copies.name]),
+                    *(global_step.number, [rank], [replicas.name]),
                 )

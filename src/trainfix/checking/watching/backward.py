@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from functools import partial
-from typing import Any, Callable, Container, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
-from trainfix.checking.records import Backward
 from trainfix.checking.watching import losses
-from trainfix.checking.watching.callers import caller
-from trainfix.checking.watching.census import Census
+from trainfix.checking.watching.calls import BackwardCall, Contribution
+from trainfix.checking.watching.discovery import discover
 from trainfix.checking.watching.hooks import Hooks, Observation
+from trainfix.checking.watching.registry import Registry
 from trainfix.checking.watching.sampling import (
     Sample,
     Sampler,
@@ -22,7 +22,7 @@ from trainfix.checking.watching.sampling import (
     is_plain,
     local,
 )
-from trainfix.checking.watching.weights import Tracked
+from trainfix.checking.watching.weights import TrackedWeight
 
 
 def nodes_from(roots: Iterable[Any]) -> list[Any]:
@@ -36,80 +36,49 @@ def nodes_from(roots: Iterable[Any]) -> list[Any]:
     return queue
 
 
-class Call:
-    """One backward call of the job's, with those that checkpointing makes inside it."""
-
-    def __init__(self, number: int, steps_before: int) -> None:
-        self.number, self.steps_before = number, steps_before
-        self.caller = caller()
-        self.visits: dict[Tracked, Visit] = {}
-        self.losses: list[losses.Loss] = []
-        self.reaches_an_input = self.casts_a_weight = False
-        self.scale = Sample([1.0])
-        self.excess: Callable[[float], float] | None = None  # given the loss scale
-        self.undo = contextlib.ExitStack()
-
-    def record(self, scale: float) -> Backward:
-        terms = [term for term in (loss.term(scale) for loss in self.losses) if term]
-        return Backward(*self.caller, terms, self.excess(scale) if self.excess else None)
-
-
-class Visit:
-    """One weight in one call. `found` and `left` are its `.grad`, before and after."""
-
-    def __init__(self, call: Call, found: Sample | None) -> None:
-        self.call, self.found = call, found
-        self.left: Sample | None = None
-        self.used: Sample | None = None
-        self.produced: list[Sample] = []
-        self.dtype = ""
-
-
 class Autograd:
-    def __init__(
-        self, hooks: Hooks, sampler: Sampler, census: Census, held: Container[int]
-    ) -> None:
-        """held: the ids of the tensors that are in an optimizer."""
+    def __init__(self, hooks: Hooks, sampler: Sampler, registry: Registry) -> None:
         self.calls, self.steps = 0, 0
-        self.current: Call | None = None
-        self.on_start: list[Callable[[Call, list[Any]], None]] = []  # is given the roots
-        self.on_end: list[Callable[[Call], None]] = []
-        self._hooks, self._sampler, self._census, self._held = hooks, sampler, census, held
+        self.running: BackwardCall | None = None
+        self.on_start: list[Callable[[BackwardCall, list[Any]], None]] = []  # is given the roots
+        self.on_end: list[Callable[[BackwardCall], None]] = []
+        self._hooks, self._sampler, self._registry = hooks, sampler, registry
+        self._contributions: dict[TrackedWeight, Contribution] = {}  # to the running call
         self._inputs = losses.Inputs(hooks)
-        self._aside = 0  # calls of `autograd.grad` under way, which fill no `.grad`
+        self._grad_calls = 0  # calls of `autograd.grad` under way, which fill no `.grad`
         hooks.around(torch.autograd, "backward", self._backward)
 
-    def look_at(self, weight: Tracked) -> Sample | None:
-        outlet = weight.outlet
-        return outlet.sample(self._sampler, outlet.holder.grad) if outlet else None
+    def sample_grad(self, weight: TrackedWeight) -> Sample | None:
+        grad_view = weight.grad_view
+        return grad_view.sample(self._sampler, grad_view.holder.grad) if grad_view else None
 
     def _backward(self, tensors: Any, *_: Any, **__: Any) -> Observation:
         roots = list(tensors) if isinstance(tensors, (tuple, list)) else [tensors]
         roots = [root for root in roots if isinstance(root, torch.Tensor)]
-        if self.current is not None:
-            self._hook_graph(self.current, roots, [])
+        if self.running is not None:
+            self._hook_graph(self.running, roots, [])
             yield
             return
         self.calls += 1
-        call = self.current = Call(self.calls, self.steps)
+        call = self.running = BackwardCall(self.calls, self.steps)
         try:
-            call.undo.enter_context(self._setting_grad_aside())
+            call.undo.enter_context(self._counting_grad_calls())
             self._hook_graph(call, roots, self._inputs.take())
             for tell_start in self.on_start:
                 tell_start(call, roots)
             yield
             for tell_end in self.on_end:
                 tell_end(call)
-            for weight, visit in call.visits.items():
-                visit.left = self.look_at(weight)
+            for weight, contribution in self._contributions.items():
+                contribution.grad_after = self.sample_grad(weight)
         finally:
-            self.current = None
+            self.running = None
             call.undo.close()
-            call.visits = {}
+            self._contributions = {}
             for loss in call.losses:
                 loss.node = None
 
-    def _hook_graph(self, call: Call, roots: list[Any], inputs: list[Any]) -> None:
+    def _hook_graph(self, call: BackwardCall, roots: list[Any], inputs: list[Any]) -> None:
         leaves = []
         for node in nodes_from(root.grad_fn for root in roots):
             kind = type(node).__name__
@@ -121,48 +90,50 @@ class Autograd:
                 self._hook_loss(call, node, inputs)
         weights = [leaf for leaf in leaves if self._is_a_weight(leaf)]
         call.reaches_an_input |= len(weights) < len(leaves)
-        self._census.meet(weights)
-        for weight in map(self._census.track, weights):
-            if weight not in call.visits and weight.leaf.requires_grad:
-                visit = call.visits[weight] = Visit(call, self.look_at(weight))
-                note = self._hooks.safe(partial(self._note, weight, visit))
+        discover(weights, self._registry)
+        for weight in map(self._registry.track, weights):
+            if weight not in self._contributions and weight.leaf.requires_grad:
+                contribution = self._contributions[weight] = Contribution(
+                    call, self.sample_grad(weight)
+                )
+                note = self._hooks.safe(partial(self._note, weight, contribution))
                 call.undo.callback(weight.leaf.register_hook(note).remove)
 
-    def _hook_loss(self, call: Call, node: Any, inputs: list[Any]) -> None:
+    def _hook_loss(self, call: BackwardCall, node: Any, inputs: list[Any]) -> None:
         if losses.is_loss(type(node).__name__):
             call.losses.append(losses.Loss(node, self._sampler, inputs))
             call.undo.callback(node.register_hook(self._hooks.safe(call.losses[-1].note)).remove)
 
     def _is_a_weight(self, leaf: Any) -> bool:
-        is_known = id(leaf) in self._held or self._census.is_tracked(leaf)
+        is_known = id(leaf) in self._registry.group_settings or self._registry.is_tracked(leaf)
         return is_known or isinstance(leaf, torch.nn.Parameter)
 
-    def _note(self, weight: Tracked, visit: Visit, gradient: Any) -> None:
-        if gradient is None or self._aside:
+    def _note(self, weight: TrackedWeight, contribution: Contribution, gradient: Any) -> None:
+        if gradient is None or self._grad_calls:
             return
         weight.is_ever_reached = True
-        if not visit.dtype:
-            weight.visits.append(visit)
-        gradient, leaf, at = local(gradient), local(weight.leaf), coordinates(weight.size)
-        visit.dtype = dtype_of(gradient)
-        if not is_plain(gradient) or gradient.numel() != weight.size:
+        if not contribution.dtype:
+            weight.contributions.append(contribution)
+        gradient, leaf, at = local(gradient), local(weight.leaf), coordinates(weight.numel)
+        contribution.dtype = dtype_of(gradient)
+        if not is_plain(gradient) or gradient.numel() != weight.numel:
             weight.doubt = "its gradient is sparse, complex or of a tensor subclass"
             return
-        visit.produced.append(self._sampler.take(gradient, at))
-        if is_plain(leaf) and leaf.numel() == weight.size and is_in_memory(leaf):
-            visit.used = self._sampler.take(leaf, at)
+        contribution.produced.append(self._sampler.take(gradient, at))
+        if is_plain(leaf) and leaf.numel() == weight.numel and is_in_memory(leaf):
+            contribution.working_copy = self._sampler.take(leaf, at)
 
     @contextlib.contextmanager
-    def _setting_grad_aside(self) -> Iterator[None]:
+    def _counting_grad_calls(self) -> Iterator[None]:
         """A hand-written checkpoint asks for a weight's gradient, and then returns it too."""
         original = torch.autograd.grad
 
         def grad(*args: Any, **kwargs: Any) -> Any:
-            self._aside += 1
+            self._grad_calls += 1
             try:
                 return original(*args, **kwargs)
             finally:
-                self._aside -= 1
+                self._grad_calls -= 1
 
         torch.autograd.grad = grad
         try:

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from trainfix.checking.watching.backward import Autograd, Call, nodes_from
+from trainfix.checking.watching.backward import Autograd, nodes_from
+from trainfix.checking.watching.calls import BackwardCall
 from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.sampling import Sample, Sampler
 from trainfix.patches.deepspeed import tensor_backward_scaling
@@ -18,7 +19,7 @@ class Engines:
         self.doubt = ""  # about the gradients since the last step
         self.is_inside = 0  # of an engine's own calls
         self._hooks, self._sampler, self._autograd = hooks, sampler, autograd
-        self._promise: tuple[Any, float] | None = None  # a loss, and the weight that it should get
+        self._due: tuple[Any, float] | None = None  # a loss, and the weight that it should get
         self._root: tuple[Any, list[Sample]] | None = None
         self._divided: dict[Any, int] = {}  # the nodes at which a hook divided, and by what
         self._hooked: Any = None  # the engine whose hook ran
@@ -52,21 +53,21 @@ class Engines:
         steps = engine.gradient_accumulation_steps() if kwargs.get("scale_wrt_gas", True) else 1
         # The order of the other arguments differs between releases.
         is_known = len(args) < 2 and not _has_callers_hook(loss)
-        self._promise = (loss, 1 / steps if is_known else 0)
+        self._due = (loss, 1 / steps if is_known else 0)
         self.is_inside += 1
         try:
             yield
         finally:
-            self._promise, self.is_inside = None, self.is_inside - 1
+            self._due, self.is_inside = None, self.is_inside - 1
 
     def _divide(self, engine: Any, gradient: Any) -> Observation:
         self._hooked = engine
-        if (yield) is not gradient and self._autograd.current:
+        if (yield) is not gradient and self._autograd.running:
             self._divided[torch._C._current_autograd_node()] = engine.gradient_accumulation_steps()
 
     def _clear(self, *_: Any, **__: Any) -> Observation:
         is_mid_step = self._autograd.calls > self._calls_at_step
-        if is_mid_step and not self.is_inside and not self._autograd.current:
+        if is_mid_step and not self.is_inside and not self._autograd.running:
             self.doubt = "your code calls zero_grad() between backward and the engine's step"
         yield
 
@@ -74,8 +75,8 @@ class Engines:
         self.doubt = "your code sets gradients"
         yield
 
-    def _start(self, call: Call, roots: list[Any]) -> None:
-        loss: Any = self._promise[0] if self._promise else roots[0] if len(roots) == 1 else None
+    def _start(self, call: BackwardCall, roots: list[Any]) -> None:
+        loss: Any = self._due[0] if self._due else roots[0] if len(roots) == 1 else None
         self._root, self._divided, self._hooked = None, {}, None
         if getattr(loss, "grad_fn", None) is not None and loss.numel() == 1:
             weights: list[Sample] = []
@@ -87,12 +88,12 @@ class Engines:
 
             call.undo.callback(loss.grad_fn.register_hook(self._hooks.safe(note)).remove)
 
-    def _end(self, call: Call) -> None:
+    def _end(self, call: BackwardCall) -> None:
         divided, root, hooked = self._divided, self._root, self._hooked
         self._root, self._divided, self._hooked = None, {}, None
 
         # That patch multiplies again between two hooks, so that only the first one counts.
-        is_undone = tensor_backward_scaling.patch.triggered and not self._promise
+        is_undone = tensor_backward_scaling.patch.triggered and not self._due
 
         @functools.lru_cache(maxsize=None)
         def divisor_below(node: Any) -> int:
@@ -105,13 +106,13 @@ class Engines:
 
         for loss in call.losses:
             loss.factor = 1 / divisor_below(loss.node)
-        if root and root[1] and self._promise and self._promise[1]:
-            weight, due = root[1][0], self._promise[1] * divisor_below(root[0])
+        if root and root[1] and self._due and self._due[1]:
+            weight, due = root[1][0], self._due[1] * divisor_below(root[0])
             call.excess = lambda scale: weight.values[0] / due / scale
         elif hooked is not None and vars(hooked).get("pipeline_parallelism"):
             again = max(divided.values(), default=1)  # the last stage has divided already
-            call.excess = None if self._promise else lambda _: 1 / again
-        elif root and root[1] and hooked is not None and not self._promise:
+            call.excess = None if self._due else lambda _: 1 / again
+        elif root and root[1] and hooked is not None and not self._due:
             weight, due = root[1][0], divisor_below(root[0]) / hooked.gradient_accumulation_steps()
             call.excess = lambda _: weight.values[0] / due
 

@@ -1,4 +1,4 @@
-"""Observe calls in such a way that an observer's own fault never reaches the job."""
+"""Observe calls in such a way that an observer's own error never reaches the job."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ _OUTERMOST = "~check"  # sorts after every patch's id
 
 
 class Hooks:
-    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.is_on = True
-        self._on_fault = on_fault
+        self._on_error = on_error
         self._undo = contextlib.ExitStack()
         self._wrapped: set[tuple[int, str]] = set()
 
@@ -75,7 +75,7 @@ class Hooks:
             yield
         except Exception as error:
             if self.is_on:
-                self._on_fault(error)
+                self._on_error(error)
 
     def remove(self) -> None:
         self.is_on = False

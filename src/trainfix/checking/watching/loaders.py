@@ -8,7 +8,8 @@ import torch
 from torch.utils.data import dataloader
 
 from trainfix.checking.records import Values
-from trainfix.checking.watching.backward import Autograd, Call
+from trainfix.checking.watching.backward import Autograd
+from trainfix.checking.watching.calls import BackwardCall
 from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.sampling import Sample, Sampler, coordinates
 
@@ -70,7 +71,7 @@ class Loaders:
                 for tensor in _tensors_in(batch)
             ]
 
-    def _start(self, _: Call, __: list[Any]) -> None:
+    def _start(self, _: BackwardCall, __: list[Any]) -> None:
         epoch, self._latest = self._latest, None
         if epoch is not None:
             self._trained += [] if epoch.trained else [epoch]

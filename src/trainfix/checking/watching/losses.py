@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from trainfix.checking.records import Term
+from trainfix.checking.records import LossTerm
 from trainfix.checking.watching.hooks import Hooks
 from trainfix.checking.watching.sampling import Sample, Sampler, is_plain
 
@@ -78,21 +78,21 @@ class Loss:
             self._matches += map(self._sampler.keep, _matches(labels, ids))
         self._inputs = []
 
-    def term(self, scale: float) -> Term | None:
+    def term(self, scale: float) -> LossTerm | None:
         """Once the samples are read."""
         is_mean, factor = self._reduction == _MEAN, self.factor / scale
         if self._figures is None:
             return None
         if not self._is_by_label:
             each = self._figures.values[0] * factor / (self._rows if is_mean else 1)
-            return Term(is_mean, self._rows, each * self._rows, each, each)
+            return LossTerm(is_mean, self._rows, each * self._rows, each, each)
         count, total, least, most, labels = self._figures.values
         figures = (match.values for match in self._matches)
         shifts = {
             int(figure[0]) for figure in figures if figure[1] >= _FEWEST_LABELS and not figure[2]
         }
         weights = (total * factor, least * factor, most * factor)
-        return Term(is_mean, count, *weights, labels, sorted(shifts))
+        return LossTerm(is_mean, count, *weights, labels, sorted(shifts))
 
 
 def _matches(labels: Any, ids: Any) -> list[Any]:

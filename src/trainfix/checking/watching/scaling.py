@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from trainfix.checking.watching.backward import Autograd, Call
+from trainfix.checking.watching.backward import Autograd
+from trainfix.checking.watching.calls import BackwardCall
 from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.sampling import Sample, Sampler
 
@@ -74,7 +75,7 @@ class Scaling:
         self._on_gradients = Sample([1.0])
         yield
 
-    def _start(self, call: Call, _: list[Any]) -> None:
+    def _start(self, call: BackwardCall, _: list[Any]) -> None:
         call.scale = self._on_gradients = self._next_scale or call.scale
         self._next_scale = None
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Sequence
 
-from trainfix.checking.records import Schedule
+from trainfix.checking.records import SchedulerState
 from trainfix.checking.watching.updates import holders_of, number_or_none
 
 
-def schedules_of(schedulers: Sequence[Any], optimizers: Sequence[Any]) -> Iterator[Schedule]:
+def schedules_of(schedulers: Sequence[Any], optimizers: Sequence[Any]) -> Iterator[SchedulerState]:
     stepped = {id(group) for optimizer in optimizers for group in optimizer.param_groups}
     holders = {id(holder) for optimizer in optimizers for holder in holders_of(optimizer)}
     for scheduler in schedulers:
@@ -17,7 +17,7 @@ def schedules_of(schedulers: Sequence[Any], optimizers: Sequence[Any]) -> Iterat
         optimizer = fields.get("optimizer")
         if isinstance(count, int) and hasattr(optimizer, "param_groups"):
             groups = optimizer.param_groups
-            yield Schedule(
+            yield SchedulerState(
                 f"{type(scheduler).__name__} {id(scheduler)}",
                 count,
                 drives=any(id(group) in stepped for group in groups),

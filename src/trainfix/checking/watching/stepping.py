@@ -10,20 +10,21 @@ import torch
 
 from trainfix.checking.watching import formulas, zero
 from trainfix.checking.watching.backward import Autograd
-from trainfix.checking.watching.census import Census
+from trainfix.checking.watching.discovery import discover
 from trainfix.checking.watching.engines import Engines
 from trainfix.checking.watching.hooks import Hooks, Observation
+from trainfix.checking.watching.registry import GroupSettings, Registry
 from trainfix.checking.watching.sampling import Sampler
 from trainfix.checking.watching.updates import Update, holders_of, number_or_none
-from trainfix.checking.watching.weights import Enrolment, Tracked
+from trainfix.checking.watching.weights import TrackedWeight
 
 
-class Scope:
+class StepScope:
     """The outermost call: an optimizer's `step`, or a DeepSpeed engine's."""
 
     def __init__(self, optimizer: Any, engine: Any = None) -> None:
         self.optimizer, self.engine = optimizer, engine
-        self.weights: list[Tracked] = []
+        self.weights: list[TrackedWeight] = []
         self.updates: list[Update] = []
         self.entered = 0  # calls of `step` inside it
         self.scale, self.doubt = 1.0, ""
@@ -35,16 +36,22 @@ class Stepping:
         self,
         hooks: Hooks,
         sampler: Sampler,
-        census: Census,
+        registry: Registry,
         autograd: Autograd,
-        enrolled: dict[int, Enrolment | None],
-        on_step: Callable[[Scope], None],
+        on_step: Callable[[StepScope], None],
     ) -> None:
         self.engines = Engines(hooks, sampler, autograd)
-        self._hooks, self._sampler, self._census, self._autograd = hooks, sampler, census, autograd
-        self._enrolled, self._on_step = enrolled, on_step
-        self._scope: Scope | None = None
-        self._born: dict[int, int] = {}  # by an optimizer's id: the backward calls before it
+        self._hooks, self._sampler, self._registry, self._autograd = (
+            hooks,
+            sampler,
+            registry,
+            autograd,
+        )
+        self._on_step = on_step
+        self._scope: StepScope | None = None
+        self._calls_before: dict[
+            int, int
+        ] = {}  # by an optimizer's id: the backward calls before it
         hooks.around(torch.optim.Optimizer, "add_param_group", self._add_group)
 
     def follow_deepspeed(self, deepspeed: Any) -> None:
@@ -56,7 +63,7 @@ class Stepping:
         if "param_groups" in vars(optimizer):
             self._follow_class(optimizer)
             for group in optimizer.param_groups:
-                self._enrolled.update(dict.fromkeys(map(id, group["params"])))
+                self._registry.group_settings.update(dict.fromkeys(map(id, group["params"])))
             if "step" in vars(optimizer):
                 step = partial(self._step, formulas.formula_of(type(optimizer).step), optimizer)
                 self._hooks.around(optimizer, "step", lambda *a, **k: _unbound(step(*a, **k)))
@@ -66,9 +73,11 @@ class Stepping:
         self._follow_class(optimizer)
         group = optimizer.param_groups[-1]
         if len(optimizer.param_groups) == 1:
-            self._born[id(optimizer)] = self._autograd.calls
+            self._calls_before[id(optimizer)] = self._autograd.calls
         rate, decay = (number_or_none(group.get(key)) or 0.0 for key in ("lr", "weight_decay"))
-        self._enrolled.update(dict.fromkeys(map(id, group["params"]), Enrolment(rate, decay)))
+        self._registry.group_settings.update(
+            dict.fromkeys(map(id, group["params"]), GroupSettings(rate, decay))
+        )
 
     def _follow_class(self, optimizer: Any) -> None:
         for kind in type(optimizer).__mro__:
@@ -78,7 +87,7 @@ class Stepping:
                 )
 
     @contextlib.contextmanager
-    def _within(self, scope: Scope) -> Iterator[Scope]:
+    def _within(self, scope: StepScope) -> Iterator[StepScope]:
         outer = self._scope
         self._scope = outer or scope
         try:
@@ -87,15 +96,15 @@ class Stepping:
             self._scope = outer
 
     def _engine_step(self, engine: Any, *_: Any, **__: Any) -> Observation:
-        scope = Scope(engine.optimizer, engine)
-        scope.weights = zero.place(engine, self._census)
+        scope = StepScope(engine.optimizer, engine)
+        scope.weights = zero.place(engine, self._registry)
         scope.scale, scope.doubt = zero.loss_scale_of(engine), self.engines.take_doubt()
         with self._within(scope):
             yield
         self._on_step(scope)
 
     def _step(self, formula: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Observation:
-        own, updates = Scope(optimizer), []
+        own, updates = StepScope(optimizer), []
         with self._within(own) as scope:
             scope.entered += 1
             entered = scope.entered
@@ -120,18 +129,18 @@ class Stepping:
         if scope is own and own.updates:
             self._on_step(own)
 
-    def _begin(self, scope: Scope, optimizer: Any, formula: Any) -> Update:
+    def _begin(self, scope: StepScope, optimizer: Any, formula: Any) -> Update:
         if scope.engine is None and not scope.weights:
-            scope.is_idle = self._born.get(id(scope.optimizer)) == self._autograd.calls
+            scope.is_idle = self._calls_before.get(id(scope.optimizer)) == self._autograd.calls
             holders = holders_of(scope.optimizer)
-            self._census.meet(holders)
-            pieces = (piece for holder in holders for piece in self._census.pieces_of(holder))
-            scope.weights = list(dict.fromkeys(piece.weight for piece in pieces))
-        if self._autograd.current:
+            discover(holders, self._registry)
+            views = (view for holder in holders for view in self._registry.views_of(holder))
+            scope.weights = list(dict.fromkeys(view.weight for view in views))
+        if self._autograd.running:
             scope.doubt = "the optimizer steps inside backward"
         update = Update(optimizer, formula, self._sampler)
         clips = scope.engine is not None and bool(scope.engine.gradient_clipping())
-        update.begin(self._census.pieces_of, with_norms=clips)
+        update.begin(self._registry.views_of, with_norms=clips)
         return update
 
 

@@ -8,10 +8,11 @@ from typing import Any, Callable, Iterator, Mapping
 
 import torch
 
-from trainfix.checking.records import Share, Values
+from trainfix.checking.records import Shard, Values
 from trainfix.checking.watching import formulas
+from trainfix.checking.watching.registry import GroupSettings
 from trainfix.checking.watching.sampling import Sample, Sampler, dtype_of, local
-from trainfix.checking.watching.weights import Enrolment, Piece
+from trainfix.checking.watching.weights import ShardView
 
 _HOOKS = ("optimizer_step_pre_hooks", "optimizer_step_post_hooks")
 
@@ -20,15 +21,15 @@ def holders_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-class Part:
-    """One piece, in one step."""
+class ShardSamples:
+    """One shard's samples in one step."""
 
-    def __init__(self, piece: Piece, options: dict[str, Any], before: Sample) -> None:
-        self.piece, self.options, self.before = piece, options, before
-        self.dtype = dtype_of(piece.holder)
+    def __init__(self, view: ShardView, options: dict[str, Any], before: Sample) -> None:
+        self.view, self.options, self.before = view, options, before
+        self.dtype = dtype_of(view.holder)
         self.after: Sample | None = None
         self.gradient: Sample | None = None
-        self.has_gradient = piece.holder.grad is not None
+        self.has_gradient = view.holder.grad is not None
         self.norm: Sample | None = None
         self.count = Sample([0])
         self.state: dict[str, Sample] = {}
@@ -38,7 +39,7 @@ class Update:
     def __init__(self, optimizer: Any, formula: formulas.Formula | None, sampler: Sampler) -> None:
         self.optimizer, self.formula, self._sampler = optimizer, formula, sampler
         self.groups = list(optimizer.param_groups)
-        self.parts: list[Part] = []
+        self.shard_samples: list[ShardSamples] = []
         self.unknown = "" if formula else f"{type(optimizer).__name__} is not a known optimizer"
         everyones = vars(sys.modules["torch.optim.optimizer"])
         if any(getattr(optimizer, f"_{hook}", None) for hook in _HOOKS) or any(
@@ -50,36 +51,34 @@ class Update:
         self._scale = sampler.number(1 if scale is None else scale)
         self._overflow = sampler.number(0 if overflow is None else overflow)
 
-    def begin(self, pieces_of: Callable[[Any], list[Piece]], with_norms: bool) -> None:
+    def begin(self, views_of: Callable[[Any], list[ShardView]], with_norms: bool) -> None:
         for group in self.groups:
             options = {**formulas.implied_options(self.optimizer), **group, "params": None}
             for name, value in options.items():
                 if isinstance(value, torch.Tensor) and value.numel() == 1:
                     options[name] = self._sampler.number(value)
-            for piece in (piece for holder in group["params"] for piece in pieces_of(holder)):
-                before = piece.sample(self._sampler, piece.holder)
+            for view in (view for holder in group["params"] for view in views_of(holder)):
+                before = view.sample(self._sampler, view.holder)
                 if before is not None:
-                    self.parts.append(Part(piece, options, before))
-                    self._read_state(self.parts[-1], with_norms)
+                    self.shard_samples.append(ShardSamples(view, options, before))
+                    self._read_state(self.shard_samples[-1], with_norms)
 
-    def _read_state(self, part: Part, with_norms: bool) -> None:
-        piece, sampler = part.piece, self._sampler
-        part.gradient = piece.sample(sampler, piece.holder.grad)
-        if with_norms and part.gradient is not None:
-            own = (
-                local(piece.holder.grad).detach().reshape(-1).narrow(0, piece.offset, piece.length)
-            )
-            part.norm = sampler.number(own.norm())
-        state = self.optimizer.state.get(piece.holder, {}) if self.formula else {}
-        part.count = sampler.number(state.get("step", 0))
+    def _read_state(self, samples: ShardSamples, with_norms: bool) -> None:
+        view, sampler = samples.view, self._sampler
+        samples.gradient = view.sample(sampler, view.holder.grad)
+        if with_norms and samples.gradient is not None:
+            own = local(view.holder.grad).detach().reshape(-1).narrow(0, view.offset, view.length)
+            samples.norm = sampler.number(own.norm())
+        state = self.optimizer.state.get(view.holder, {}) if self.formula else {}
+        samples.count = sampler.number(state.get("step", 0))
         for name in self.formula.state if self.formula else ():
-            sample = piece.sample(sampler, state.get(name))
+            sample = view.sample(sampler, state.get(name))
             if sample is not None:
-                part.state[name] = sample
+                samples.state[name] = sample
 
     def end(self) -> None:
-        for part in self.parts:
-            part.after = part.piece.sample(self._sampler, part.piece.holder)
+        for samples in self.shard_samples:
+            samples.after = samples.view.sample(self._sampler, samples.view.holder)
 
     # The rest needs the samples read.
 
@@ -90,62 +89,72 @@ class Update:
     @property
     def is_fresh(self) -> bool:
         """Whether it has made state that it did not have."""
-        had = any(part.state for part in self.parts)
-        states = (self.optimizer.state.get(part.piece.holder, {}) for part in self.parts)
+        had = any(samples.state for samples in self.shard_samples)
+        states = (
+            self.optimizer.state.get(samples.view.holder, {}) for samples in self.shard_samples
+        )
         names = self.formula.state if self.formula else ()
         return not had and any(state.get(name) is not None for state in states for name in names)
 
     @property
     def counts_an_empty_step(self) -> bool:
         """Adam has counted a step, and has seen no gradient."""
-        squares = [part.state["exp_avg_sq"] for part in self.parts if "exp_avg_sq" in part.state]
-        is_counted = any(part.count.values[0] for part in self.parts)
+        squares = [
+            samples.state["exp_avg_sq"]
+            for samples in self.shard_samples
+            if "exp_avg_sq" in samples.state
+        ]
+        is_counted = any(samples.count.values[0] for samples in self.shard_samples)
         return (
             is_counted
             and any(square.values for square in squares)
             and not any(value for square in squares for value in square.values)
         )
 
-    def shares(self, enrolled: Mapping[int, Enrolment | None]) -> Iterator[tuple[Piece, Share]]:
-        for part in self.parts:
-            piece, gradient = part.piece, None
-            if part.after is None or (part.has_gradient and part.gradient is None):
+    def shards(
+        self, settings: Mapping[int, GroupSettings | None]
+    ) -> Iterator[tuple[ShardView, Shard]]:
+        for samples in self.shard_samples:
+            view, gradient = samples.view, None
+            if samples.after is None or (samples.has_gradient and samples.gradient is None):
                 continue
             group = {
-                k: v.values[0] if isinstance(v, Sample) else v for k, v in part.options.items()
+                k: v.values[0] if isinstance(v, Sample) else v for k, v in samples.options.items()
             }
-            if part.gradient is not None:
-                gradient = [value / self._scale.values[0] for value in part.gradient.values]
-            first = enrolled.get(id(piece.weight.leaf)) or enrolled.get(id(piece.holder))
-            share = Share(
-                name=piece.weight.label,
-                start=piece.start,
-                at=piece.at,
-                dtype=part.dtype,
-                before=part.before.values,
-                after=part.after.values,
+            if samples.gradient is not None:
+                gradient = [value / self._scale.values[0] for value in samples.gradient.values]
+            initial = settings.get(id(view.weight.leaf)) or settings.get(id(view.holder))
+            shard = Shard(
+                name=view.weight.label,
+                start=view.start,
+                positions=view.positions,
+                dtype=samples.dtype,
+                before=samples.before.values,
+                after=samples.after.values,
                 gradient=gradient,
                 delivered=None,
-                intended=self._intended(part, gradient, group),
+                expected_change=self._expected_change(samples, gradient, group),
                 rate=number_or_none(group.get("lr")),
                 base_rate=number_or_none(group.get("initial_lr")),
                 decay=number_or_none(group.get("weight_decay")),
-                first_settings=list(first) if first else None,
-                squared_norm=part.norm.values[0] ** 2 if part.norm else None,
+                initial_settings=list(initial) if initial else None,
+                squared_norm=samples.norm.values[0] ** 2 if samples.norm else None,
             )
-            yield piece, share
+            yield view, shard
 
-    def _intended(self, part: Part, gradient: Values | None, group: Any) -> Values | None:
+    def _expected_change(
+        self, samples: ShardSamples, gradient: Values | None, group: Any
+    ) -> Values | None:
         if self.formula is None or self.unknown:
             return None
         if gradient is None:
-            return [0.0] * len(part.before.values)
+            return [0.0] * len(samples.before.values)
         changes = []
-        for at, weight in enumerate(part.before.values):
-            state = {name: sample.values[at] for name, sample in part.state.items()}
-            state["step"] = part.count.values[0]
+        for index, weight in enumerate(samples.before.values):
+            state = {name: sample.values[index] for name, sample in samples.state.items()}
+            state["step"] = samples.count.values[0]
             try:
-                changes.append(self.formula.change(weight, gradient[at], state, group))
+                changes.append(self.formula.change(weight, gradient[index], state, group))
             except (ArithmeticError, ValueError):  # where torch would give inf or nan
                 changes.append(math.nan)
         return changes

@@ -8,16 +8,17 @@ from typing import Any, Callable
 
 import torch
 
-from trainfix.checking.records import Step
-from trainfix.checking.watching.backward import Autograd, Call
-from trainfix.checking.watching.census import Census, live_objects
+from trainfix.checking.records import OWN_ERROR, Step
+from trainfix.checking.watching.backward import Autograd
+from trainfix.checking.watching.calls import BackwardCall
+from trainfix.checking.watching.discovery import live_objects
 from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.loaders import Loaders
-from trainfix.checking.watching.notes import Notes
+from trainfix.checking.watching.recorder import Recorder
+from trainfix.checking.watching.registry import Registry
 from trainfix.checking.watching.sampling import Sampler
 from trainfix.checking.watching.scaling import Scaling
-from trainfix.checking.watching.stepping import Scope, Stepping
-from trainfix.checking.watching.weights import Enrolment
+from trainfix.checking.watching.stepping import Stepping, StepScope
 from trainfix.core.errors import describe
 
 MOST_CALLS = 2000  # of backward without a step: each leaves samples behind
@@ -34,18 +35,17 @@ class Watch:
         self._skipped, self._idle, self._calls_at_step = 0, 0, 0
         self._hooks = hooks = Hooks(self._fail)
         self._sampler = sampler = Sampler()
-        census = Census()
-        enrolled: dict[int, Enrolment | None] = {}  # by a tensor's id
+        registry = Registry()
         if not hasattr(torch, "asarray"):
             self.end("the check needs torch 1.11 or later")
             return
         with hooks.guard():
-            self._autograd = Autograd(hooks, sampler, census, enrolled)
+            self._autograd = Autograd(hooks, sampler, registry)
             self._autograd.on_start.append(self._count_call)
             self._scaling = Scaling(hooks, sampler, self._autograd)
             self._loaders = Loaders(hooks, sampler, self._autograd)
-            self._notes = Notes(hooks, census, enrolled)
-            self._stepping = Stepping(hooks, sampler, census, self._autograd, enrolled, self._step)
+            self._recorder = Recorder(hooks, registry)
+            self._stepping = Stepping(hooks, sampler, registry, self._autograd, self._step)
 
     def adopt_older_objects(self) -> None:
         with self._hooks.guard():
@@ -86,19 +86,19 @@ class Watch:
         while trace and trace.tb_next:
             trace = trace.tb_next
         place = f", in {trace.tb_frame.f_code.co_name}:{trace.tb_lineno}" if trace else ""
-        self.end(f"trainfix's watch met a fault of its own ({describe(error)}{place})")
+        self.end(f"{OWN_ERROR} ({describe(error)}{place})")
 
-    def _count_call(self, call: Call, _: list[Any]) -> None:
+    def _count_call(self, call: BackwardCall, _: list[Any]) -> None:
         if call.number - self._calls_at_step > MOST_CALLS:
             self.end(f"no torch optimizer took a step in {MOST_CALLS} backward calls")
 
-    def _step(self, scope: Scope) -> None:
+    def _step(self, scope: StepScope) -> None:
         if not scope.weights:
             return
         self._sampler.read()
-        step = self._notes.of(scope)
+        step = self._recorder.of(scope)
         step.clipped_by = self._scaling.factor()
-        clip, step.clipping = self._scaling.take(self._notes.first_call)
+        clip, step.clipping = self._scaling.take(self._recorder.first_call)
         if clip is not None and (step.clip is None or not step.is_engine):
             step.clip = math.inf if step.is_engine else clip
         step.batches, step.epochs = self._loaders.take()

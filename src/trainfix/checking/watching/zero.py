@@ -6,8 +6,9 @@ from typing import Any, Iterator
 
 import torch
 
-from trainfix.checking.watching.census import Census
-from trainfix.checking.watching.weights import Piece, Tracked, ranks_of
+from trainfix.checking.watching.discovery import discover
+from trainfix.checking.watching.registry import Registry
+from trainfix.checking.watching.weights import ShardView, TrackedWeight, ranks_of
 
 _LOSSY = ("zero_quantized_gradients", "zero_quantized_weights", "amp_enabled", "quantize_enabled")
 _HALF = (torch.float16, torch.bfloat16)
@@ -19,24 +20,24 @@ def asked(engine: Any, name: str) -> Any:
     return found.__get__(engine) if isinstance(found, property) else found and found(engine)
 
 
-def place(engine: Any, census: Census) -> list[Tracked]:
+def place(engine: Any, registry: Registry) -> list[TrackedWeight]:
     """The weights of its optimizer. A load may replace the masters, so this is done each step."""
     leaves = list(engine.module.parameters())
-    census.meet(leaves)
+    discover(leaves, registry)
     fields = vars(engine.optimizer)
     groups = _first_of(fields, "bit16_groups", "bf16_groups", "fp16_groups")
-    for holder, pieces in _masters(fields, groups, census):
-        census.pieces[id(holder)] = pieces
+    for holder, views in _masters(fields, groups, registry):
+        registry.views[id(holder)] = views
     groups = groups or [group["params"] for group in engine.optimizer.param_groups]
-    weights = [census.track(leaf) for group in groups for leaf in group]
-    peers, doubt = ranks_of(_data_group(engine)), _doubt(engine)
+    weights = [registry.track(leaf) for group in groups for leaf in group]
+    replica_ranks, doubt = ranks_of(_data_group(engine)), _doubt(engine)
     tied = getattr(engine.module, "tied_modules", None)
     across_stages = set(map(id, tied.parameters())) if tied else ()
     is_rounded = getattr(engine._config, "communication_data_type", None) in _HALF
     for weight in weights:
-        weight.share_among(peers, "deepspeed")
+        weight.replicate_on(replica_ranks, "deepspeed")
         weight.doubt = weight.doubt or doubt
-        weight.is_apart = bool(doubt)
+        weight.may_differ = bool(doubt)
         weight.is_rounded = is_rounded or bool(asked(engine, "torch_autocast_enabled"))
         if id(weight.leaf) in across_stages:
             weight.doubt = "pipeline stages share it"
@@ -91,44 +92,48 @@ def _doubt(engine: Any) -> str:
     )
 
 
-def _place_expert(engine: Any, weight: Tracked) -> None:
+def _place_expert(engine: Any, weight: TrackedWeight) -> None:
     groups = engine.expert_data_parallel_group
-    weight.peers = ranks_of(groups[weight.leaf.group_name] if isinstance(groups, dict) else groups)
+    weight.replica_ranks = ranks_of(
+        groups[weight.leaf.group_name] if isinstance(groups, dict) else groups
+    )
 
 
 def _first_of(fields: Any, *names: str) -> Any:
     return next((fields[name] for name in names if name in fields), [])
 
 
-def _masters(fields: Any, groups: Any, census: Census) -> Iterator[tuple[Any, list[Piece]]]:
-    for group, share in zip(groups, _first_of(fields, "fp32_partitioned_groups_flat")):
-        yield share, list(_from_each(map(census.track, group), share))
-    shares = _first_of(fields, "single_partition_of_fp32_groups", "fp32_groups_flat_partition")
-    for number, (group, share) in enumerate(zip(groups, shares)):
-        peers = fields.get("real_dp_process_group") or [fields["dp_process_group"]] * len(groups)
-        start = torch.distributed.get_rank(peers[number]) * share.numel()
-        yield share, list(_from_flat(map(census.track, group), share, start))
+def _masters(fields: Any, groups: Any, registry: Registry) -> Iterator[tuple[Any, list[ShardView]]]:
+    for group, shard in zip(groups, _first_of(fields, "fp32_partitioned_groups_flat")):
+        yield shard, list(_from_each(map(registry.track, group), shard))
+    shards = _first_of(fields, "single_partition_of_fp32_groups", "fp32_groups_flat_partition")
+    for number, (group, shard) in enumerate(zip(groups, shards)):
+        replica_ranks = fields.get("real_dp_process_group") or [fields["dp_process_group"]] * len(
+            groups
+        )
+        start = torch.distributed.get_rank(replica_ranks[number]) * shard.numel()
+        yield shard, list(_from_flat(map(registry.track, group), shard, start))
     for group, flat in zip(groups, _first_of(fields, "fp32_groups_flat")):
-        yield flat, list(_from_flat(map(census.track, group), flat, 0))
+        yield flat, list(_from_flat(map(registry.track, group), flat, 0))
     for group, copies in zip(groups, _first_of(fields, "fp32_groups")):
-        for weight, copy in zip(map(census.track, group), copies):
-            yield copy, [Piece(weight, copy, 0, weight.size, 0)]
+        for weight, copy in zip(map(registry.track, group), copies):
+            yield copy, [ShardView(weight, copy, 0, weight.numel, 0)]
 
 
-def _from_flat(weights: Iterator[Tracked], share: Any, start: int) -> Iterator[Piece]:
-    """Each weight is a view of one buffer, and the share is a stretch of that."""
+def _from_flat(weights: Iterator[TrackedWeight], shard: Any, start: int) -> Iterator[ShardView]:
+    """Each weight is a view of one buffer, and the shard is a stretch of that."""
     for weight in weights:
         begins = weight.leaf.storage_offset() - start
-        first, stop = max(-begins, 0), min(share.numel() - begins, weight.size)
+        first, stop = max(-begins, 0), min(shard.numel() - begins, weight.numel)
         if first < stop:
-            yield Piece(weight, share, first, stop, begins + first)
+            yield ShardView(weight, shard, first, stop, begins + first)
 
 
-def _from_each(weights: Iterator[Tracked], share: Any) -> Iterator[Piece]:
-    """Under ZeRO-3, the share has an equal stretch of every weight."""
+def _from_each(weights: Iterator[TrackedWeight], shard: Any) -> Iterator[ShardView]:
+    """Under ZeRO-3, the shard has an equal stretch of every weight."""
     offset = 0
     for weight in weights:
         length = weight.leaf.ds_tensor.ds_numel
         start = length * torch.distributed.get_rank(weight.leaf.ds_process_group)
-        yield Piece(weight, share, start, start + length, offset)
+        yield ShardView(weight, shard, start, start + length, offset)
         offset += length

@@ -5,29 +5,31 @@ from __future__ import annotations
 from typing import Callable
 
 from trainfix.checking.records import Step
-from trainfix.checking.rules.job import Job, Rule, habitual, is_finite, norm
+from trainfix.checking.rules.arithmetic import is_finite, norm
+from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.trace import Trace, if_most_steps
 from trainfix.core.finding_kinds import FindingKind
 
 
 def _is_cleared(step: Step) -> bool:
-    delivered = [share.delivered for share in step.shares]
+    delivered = [shard.delivered for shard in step.shards]
     had_some = any(any(gradient or ()) for gradient in delivered) and is_finite(*delivered)
-    return had_some and not any(any(share.gradient or ()) for share in step.shares)
+    return had_some and not any(any(shard.gradient or ()) for shard in step.shards)
 
 
 def _throws_away(step: Step) -> bool:
     """Gradient surgery clears between its losses too, but then sets gradients of its own."""
     pairs = [
-        (share.gradient, share.delivered)
-        for share in step.shares
-        if share.gradient and share.delivered
+        (shard.gradient, shard.delivered)
+        for shard in step.shards
+        if shard.gradient and shard.delivered
     ]
     got, left = ([value for pair in pairs for value in pair[side]] for side in (0, 1))
     is_untouched = sum(a * b for a, b in zip(got, left)) > 0.9999 * norm(got) * norm(left)
     return step.thrown_away > 0 and is_untouched
 
 
-_HABITS: dict[FindingKind, tuple[Callable[[Step], bool], str, str]] = {
+_MISTAKES: dict[FindingKind, tuple[Callable[[Step], bool], str, str]] = {
     FindingKind.CLEARED: (
         _is_cleared,
         "The optimizer steps on no gradient at all.",
@@ -52,22 +54,30 @@ _HABITS: dict[FindingKind, tuple[Callable[[Step], bool], str, str]] = {
 }
 
 
-def judge(job: Job, rule: Rule) -> None:
-    for team in job.teams():
-        for kind, (shows, what, cause) in _HABITS.items():
-            found = [current for current in team if any(map(shows, current.steps.values()))]
-            for current in habitual(found, team) if len(team) > 1 else ():
-                ranks = [rank for rank, step in current.steps.items() if shows(step)]
+def judge(trace: Trace, rule: Rule) -> None:
+    for history in trace.histories():
+        for kind, (shows, what, cause) in _MISTAKES.items():
+            found = [
+                global_step
+                for global_step in history
+                if any(map(shows, global_step.by_rank.values()))
+            ]
+            for global_step in if_most_steps(found, history) if len(history) > 1 else ():
+                ranks = [rank for rank, step in global_step.by_rank.items() if shows(step)]
                 rule.breaks(
-                    kind, what.format(step=current.steps[ranks[0]]), cause, current.number, ranks
+                    kind,
+                    what.format(step=global_step.by_rank[ranks[0]]),
+                    cause,
+                    global_step.number,
+                    ranks,
                 )
-        for current in team:
-            for rank, step in current.steps.items():
+        for global_step in history:
+            for rank, step in global_step.by_rank.items():
                 stale = [weight.name for weight in step.weights if weight.is_stale]
                 if stale:
                     rule.breaks(
                         FindingKind.STALE,
                         "Each step also applies the whole gradient of the step before.",
                         "zero_grad() is never called for these weights.",
-                        *(current.number, [rank], stale),
+                        *(global_step.number, [rank], stale),
                     )
