@@ -39,3 +39,10 @@ def test_no_imports_form_a_circle():
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
         pytest.fail(" <- ".join(error.args[1]))
+
+
+def test_the_check_takes_no_patchs_word():
+    """It must find a patch that is wrong, so it measures what patches do and imports none."""
+    imports = {name for path in SOURCE.rglob("checking/**/*.py") for name in imported_by(path)}
+    assert "trainfix.checking.records" in imports
+    assert [name for name in imports if name.startswith("trainfix.patches")] == []

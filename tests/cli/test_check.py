@@ -137,6 +137,7 @@ def test_only_the_patch_that_fits_the_job_is_named(check, stack, tmp_path, cause
         (["python", "-c", "pass"], "no step of a torch optimizer was seen"),
         (["python", "-c", "raise SystemExit(3)"], "failed with exit code 3 before its first step"),
         (["python", JOB, "fail=2"], "failed with exit code 1 after step 2"),
+        (["sh", "-c", f"python {JOB} kill=3 | cat"], "rank 0 stopped without a word after step 3"),
         (["python", JOB, "break"], "an error of its own"),
     ],
 )

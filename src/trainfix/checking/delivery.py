@@ -44,6 +44,7 @@ class Delivery:
         if self._process.versions or trouble:
             self._note_triggers()
             self._process.is_done, self._process.trouble = not self.is_exiting, trouble
+            self._process.is_closed = True
             self._finish(self._process)
 
     def _deliver(self, notes: Process) -> None:

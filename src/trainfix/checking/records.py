@@ -78,7 +78,7 @@ class Backward:
     driver: str = ""  # the library that called it, and so divides the loss
     is_stock: bool = False  # no code of the user's had a hand in the loss
     terms: list[LossTerm] = field(default_factory=list)
-    excess: float | None = None  # the loss's weight, over the one that its engine promises
+    excess: float | None = None  # the loss's weight, over the one that its engine should give it
 
 
 @dataclass
@@ -127,7 +127,8 @@ class Process:
     versions: dict[str, str] = field(default_factory=dict)
     triggered: list[str] = field(default_factory=list)
     unapplied: dict[str, bool] = field(default_factory=dict)  # due here; true if it is a default
-    is_done: bool = False  # its watch has ended, and not because the process did
+    is_closed: bool = False  # its watch has ended, so these are all its notes
+    is_done: bool = False  # the watch ended before the process did
     trouble: str = ""  # why the watch stopped early
     steps: list[Step] = field(default_factory=list)
 

@@ -17,6 +17,7 @@ from trainfix.checking.records import Process
 from trainfix.cli import run
 from trainfix.cli._terminal import tell
 from trainfix.core.settings import CHECK, DISABLE
+from trainfix.ranks import name_ranks
 from trainfix.repros.kit.supervisor import MARKS, end_marked
 
 STRAGGLER_SECONDS = 60  # after one rank is done, for the next word from another
@@ -77,8 +78,12 @@ def _follow(job: subprocess.Popen[bytes], inbox: Inbox, steps: int) -> int | Non
 
 
 def _trouble(code: int | None, inbox: Inbox) -> str:
+    when = f"after step {inbox.steps}" if inbox.steps else "before its first step"
     if code:
         ending = f"was ended by signal {-code}" if code < 0 else f"failed with exit code {code}"
-        when = f"after step {inbox.steps}" if inbox.steps else "before its first step"
         return f"the job {ending} {when}"
+    # A shell pipe, or a launcher, may hide that a rank was killed.
+    silent = sorted(process.rank for process in inbox.processes if not process.is_closed)
+    if code == 0 and silent:
+        return f"{name_ranks(silent)} stopped without a word {when}, as a killed process does"
     return "" if inbox.processes else _NO_STEP

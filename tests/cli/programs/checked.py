@@ -42,6 +42,8 @@ torch.manual_seed(0 if "one-seed" in words else rank)
 for step in itertools.count():
     if str(step) == words.get("fail"):
         raise RuntimeError("the job's own error")
+    if str(step) == words.get("kill"):
+        os.kill(os.getpid(), signal.SIGKILL)
     if str(step) == words.get("end"):
         break
     if str(step) == words.get("call"):

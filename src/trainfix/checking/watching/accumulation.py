@@ -37,7 +37,7 @@ class AccumulatedGradient:
         ]
         record = Weight(name, weight.replica_ranks, weight.divisor, weight.doubt, weight.may_differ)
         record.is_trainable = weight.leaf.requires_grad
-        record.is_reached = bool(weight.contributions)
+        record.is_reached = any(contribution.is_reached for contribution in weight.contributions)
         record.is_rounded = weight.is_rounded
         if not self.counted:
             return record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from functools import partial
 from typing import Any, Callable, Iterable, Iterator
 
@@ -36,12 +37,16 @@ def nodes_from(roots: Iterable[Any]) -> list[Any]:
     return queue
 
 
+def _leaves_of(node: Any) -> list[int]:
+    """The id of each input's tensor. All those that are no leaves have the id of None."""
+    return [id(getattr(source, "variable", None)) for source, _ in node.next_functions]
+
+
 class Autograd:
     def __init__(self, hooks: Hooks, sampler: Sampler, registry: Registry) -> None:
         self.calls, self.steps = 0, 0
         self.running: BackwardCall | None = None
         self.on_start: list[Callable[[BackwardCall, list[Any]], None]] = []  # is given the roots
-        self.on_end: list[Callable[[BackwardCall], None]] = []
         self._hooks, self._sampler, self._registry = hooks, sampler, registry
         self._contributions: dict[TrackedWeight, Contribution] = {}  # to the running call
         self._inputs = losses.Inputs(hooks)
@@ -67,8 +72,6 @@ class Autograd:
             for tell_start in self.on_start:
                 tell_start(call, roots)
             yield
-            for tell_end in self.on_end:
-                tell_end(call)
             for weight, contribution in self._contributions.items():
                 contribution.grad_after = self.sample_grad(weight)
         finally:
@@ -79,8 +82,9 @@ class Autograd:
                 loss.node = None
 
     def _hook_graph(self, call: BackwardCall, roots: list[Any], inputs: list[Any]) -> None:
-        leaves = []
-        for node in nodes_from(root.grad_fn for root in roots):
+        leaves, nodes = [], nodes_from(root.grad_fn for root in roots)
+        self._hook_broadcasts(call, nodes)
+        for node in nodes:
             kind = type(node).__name__
             if kind == "AccumulateGrad":
                 leaves.append(node.variable)
@@ -104,6 +108,25 @@ class Autograd:
             call.losses.append(losses.Loss(node, self._sampler, inputs))
             call.undo.callback(node.register_hook(self._hooks.safe(call.losses[-1].note)).remove)
 
+    def _hook_broadcasts(self, call: BackwardCall, nodes: list[Any]) -> None:
+        """DataParallel's Broadcast hands on zeros for a weight whose replicas got no gradient."""
+        broadcasts = [node for node in nodes if type(node).__name__ == "BroadcastBackward"]
+        if not broadcasts and not call.zero_filled:
+            return
+
+        def note(leaves: list[int], _: Any, given: tuple[Any, ...]) -> None:
+            replicas = zip(itertools.cycle(leaves), given)  # each device's, in turn
+            call.zero_filled.difference_update(
+                leaf for leaf, gradient in replicas if gradient is not None
+            )
+
+        for node in broadcasts:
+            call.zero_filled.update(_leaves_of(node))
+            hook = self._hooks.safe(partial(note, _leaves_of(node)))
+            call.undo.callback(node.register_hook(hook).remove)
+        for node in set(nodes).difference(broadcasts):  # such as a penalty on the weight itself
+            call.zero_filled.difference_update(_leaves_of(node))
+
     def _is_a_weight(self, leaf: Any) -> bool:
         is_known = id(leaf) in self._registry.group_settings or self._registry.is_tracked(leaf)
         return is_known or isinstance(leaf, torch.nn.Parameter)
@@ -111,7 +134,8 @@ class Autograd:
     def _note(self, weight: TrackedWeight, contribution: Contribution, gradient: Any) -> None:
         if gradient is None or self._grad_calls:
             return
-        weight.is_ever_reached = True
+        contribution.is_reached |= id(weight.leaf) not in contribution.call.zero_filled
+        weight.is_ever_reached |= contribution.is_reached
         if not contribution.dtype:
             weight.contributions.append(contribution)
         gradient, leaf, at = local(gradient), local(weight.leaf), coordinates(weight.numel)

@@ -19,6 +19,7 @@ class BackwardCall:
         self.caller = caller()
         self.losses: list[losses.Loss] = []
         self.reaches_an_input = self.casts_a_weight = False
+        self.zero_filled: set[int] = set()  # the ids of leaves whose gradient is only a filler
         self.scale = Sample([1.0])
         self.excess: Callable[[float], float] | None = None  # given the loss scale
         self.undo = contextlib.ExitStack()
@@ -36,4 +37,4 @@ class Contribution:
         self.grad_after: Sample | None = None
         self.working_copy: Sample | None = None
         self.produced: list[Sample] = []
-        self.dtype = ""
+        self.dtype, self.is_reached = "", False

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+import math
+from functools import partial
+from typing import Any, Iterable
 
 import torch
 
-from trainfix.checking.watching.backward import Autograd, nodes_from
+from trainfix.checking.watching.backward import Autograd
 from trainfix.checking.watching.calls import BackwardCall
 from trainfix.checking.watching.hooks import Hooks, Observation
+from trainfix.checking.watching.outputs import Gauge, Outputs, Paths, has_other_hooks
 from trainfix.checking.watching.sampling import Sample, Sampler
-from trainfix.patches.deepspeed import tensor_backward_scaling
 
 
 class Engines:
@@ -20,17 +21,14 @@ class Engines:
         self.is_inside = 0  # of an engine's own calls
         self._hooks, self._sampler, self._autograd = hooks, sampler, autograd
         self._due: tuple[Any, float] | None = None  # a loss, and the weight that it should get
-        self._root: tuple[Any, list[Sample]] | None = None
-        self._divided: dict[Any, int] = {}  # the nodes at which a hook divided, and by what
-        self._hooked: Any = None  # the engine whose hook ran
+        self._outputs = Outputs(hooks, sampler)
         self._calls_at_step = 0
 
     def follow(self, deepspeed: Any) -> None:
         engine = deepspeed.DeepSpeedEngine
         self._autograd.on_start.append(self._start)
-        self._autograd.on_end.append(self._end)
+        self._outputs.follow(deepspeed)
         self._hooks.around(engine, "backward", self._backward)
-        self._hooks.around(engine, "_backward_prologue_per_tensor", self._divide)
         self._hooks.around(engine, "zero_grad", self._clear)
         self._hooks.around(torch.nn.Module, "zero_grad", self._clear)
         for name in (
@@ -52,18 +50,14 @@ class Engines:
         loss = args[0] if args else kwargs.get("loss")
         steps = engine.gradient_accumulation_steps() if kwargs.get("scale_wrt_gas", True) else 1
         # The order of the other arguments differs between releases.
-        is_known = len(args) < 2 and not _has_callers_hook(loss)
+        # A weight that the caller's own hook gives the loss is not the engine's.
+        is_known = len(args) < 2 and not has_other_hooks(loss)
         self._due = (loss, 1 / steps if is_known else 0)
         self.is_inside += 1
         try:
             yield
         finally:
             self._due, self.is_inside = None, self.is_inside - 1
-
-    def _divide(self, engine: Any, gradient: Any) -> Observation:
-        self._hooked = engine
-        if (yield) is not gradient and self._autograd.running:
-            self._divided[torch._C._current_autograd_node()] = engine.gradient_accumulation_steps()
 
     def _clear(self, *_: Any, **__: Any) -> Observation:
         is_mid_step = self._autograd.calls > self._calls_at_step
@@ -76,52 +70,46 @@ class Engines:
         yield
 
     def _start(self, call: BackwardCall, roots: list[Any]) -> None:
-        loss: Any = self._due[0] if self._due else roots[0] if len(roots) == 1 else None
-        self._root, self._divided, self._hooked = None, {}, None
-        if getattr(loss, "grad_fn", None) is not None and loss.numel() == 1:
-            weights: list[Sample] = []
-            self._root, position = (loss.grad_fn, weights), loss.output_nr
+        measured = self._outputs.measure(call, roots)
+        for function in call.losses:
+            function.factor = partial(_least, measured.paths_from(function.node))
+        engine, loss, due = measured.engine, roots[0] if len(roots) == 1 else None, 0.0
+        if self._due:
+            loss, due = self._due
+        elif engine is not None and vars(engine).get("pipeline_parallelism"):
+            gauges = measured.hooks  # the last stage has divided already, so none of them may
+            call.excess = lambda _: _worst(map(Gauge.factor, gauges))
+        elif engine is not None:
+            due = 1 / engine.gradient_accumulation_steps()
+        if not due or loss is None or getattr(loss, "grad_fn", None) is None or loss.numel() != 1:
+            return
+        weights, paths = self._weights_of(loss, call), measured.paths_from(loss.grad_fn)
+        is_scaled = self._due is not None  # or else the job puts the loss scale on, in the graph
 
-            def note(_: Any, given: tuple[Any, ...]) -> None:
-                if given[position] is not None:
-                    weights.append(self._sampler.number(given[position]))
+        def excess(scale: float) -> float:
+            weight = weights[0].values[0] / (scale if is_scaled else 1) if weights else math.nan
+            return _worst(weight * factor / due for factor in paths.factors())
 
-            call.undo.callback(loss.grad_fn.register_hook(self._hooks.safe(note)).remove)
+        call.excess = excess
 
-    def _end(self, call: BackwardCall) -> None:
-        divided, root, hooked = self._divided, self._root, self._hooked
-        self._root, self._divided, self._hooked = None, {}, None
+    def _weights_of(self, loss: Any, call: BackwardCall) -> list[Sample]:
+        """Will hold the gradient that reaches the loss, after the hooks on it."""
+        weights: list[Sample] = []
+        position = loss.output_nr
 
-        # That patch multiplies again between two hooks, so that only the first one counts.
-        is_undone = tensor_backward_scaling.patch.triggered and not self._due
+        def note(_: Any, given: tuple[Any, ...]) -> None:
+            if given[position] is not None:
+                weights.append(self._sampler.number(given[position]))
 
-        @functools.lru_cache(maxsize=None)
-        def divisor_below(node: Any) -> int:
-            below = (
-                [child for child in nodes_from([node])[1:] if child in divided] if divided else []
-            )
-            if below and is_undone:
-                return 1 if node in nodes_from(divided) else divided[below[0]]
-            return max((divided[child] * divisor_below(child) for child in below), default=1)
-
-        for loss in call.losses:
-            loss.factor = 1 / divisor_below(loss.node)
-        if root and root[1] and self._due and self._due[1]:
-            weight, due = root[1][0], self._due[1] * divisor_below(root[0])
-            call.excess = lambda scale: weight.values[0] / due / scale
-        elif hooked is not None and vars(hooked).get("pipeline_parallelism"):
-            again = max(divided.values(), default=1)  # the last stage has divided already
-            call.excess = None if self._due else lambda _: 1 / again
-        elif root and root[1] and hooked is not None and not self._due:
-            weight, due = root[1][0], divisor_below(root[0]) / hooked.gradient_accumulation_steps()
-            call.excess = lambda _: weight.values[0] / due
+        call.undo.callback(loss.grad_fn.register_hook(self._hooks.safe(note)).remove)
+        return weights
 
 
-def _has_callers_hook(loss: Any) -> bool:
-    """A weight that such a hook gives the loss is not the engine's."""
-    hooks = (getattr(loss, "_backward_hooks", None) or {}).values()
-    engines = ("deepspeed.", tensor_backward_scaling.__name__)  # that patch stands in for its hooks
-    functions = (getattr(hook, "func", hook) for hook in hooks)
-    return any(
-        not str(getattr(function, "__module__", "")).startswith(engines) for function in functions
-    )
+def _least(paths: Paths) -> float:
+    return min(paths.factors(), default=math.nan)
+
+
+def _worst(ratios: Iterable[float]) -> float:
+    """The one that is furthest from 1."""
+    known = (ratio for ratio in ratios if not math.isnan(ratio))
+    return max(known, key=lambda ratio: abs(ratio - 1), default=math.nan)

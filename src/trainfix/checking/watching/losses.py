@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 import re
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -53,7 +53,7 @@ class Loss:
         self._figures: Sample | None = None
         self._matches: list[Sample] = []
         self._rows = 0
-        self.factor = 1.0  # what hooks further down multiply its gradient by
+        self.factor: Callable[[], float] = lambda: 1.0  # that hooks further down put on it
 
     def note(self, passed_on: tuple[Any, ...], given: tuple[Any, ...]) -> None:
         gradient: Any = next((value for value in passed_on if value is not None), None)
@@ -80,7 +80,7 @@ class Loss:
 
     def term(self, scale: float) -> LossTerm | None:
         """Once the samples are read."""
-        is_mean, factor = self._reduction == _MEAN, self.factor / scale
+        is_mean, factor = self._reduction == _MEAN, self.factor() / scale
         if self._figures is None:
             return None
         if not self._is_by_label:

@@ -20,7 +20,7 @@ class Recorder:
         self.first_call = 0  # of the backward calls in the last step
         self._hooks, self._registry = hooks, registry
         self._engines: dict[TrackedWeight, int] = {}  # by their first weights
-        self._called: set[int] = set()  # the ids of modules
+        self._called: set[int] = set()  # the keys of modules
         self._idled: set[int] = set()  # the ids of optimizers
 
     def of(self, scope: StepScope) -> Step:
@@ -42,7 +42,7 @@ class Recorder:
         ]
         for tracked, weight in zip(gradients, weights):
             weight.doubt = weight.doubt or doubt
-            weight.was_called = id(tracked.module) in self._called
+            weight.was_called = _key_of(tracked.module) in self._called
         workers = [update.optimizer for update in scope.updates]
         step = Step(
             self._model_of(scope),
@@ -127,7 +127,7 @@ class Recorder:
         first, last = (
             values_of(contribution.working_copy) for contribution in weight.contributions
         )
-        return first == last
+        return weight.is_ever_reached and first == last
 
     def _listen_to(self, weight: TrackedWeight) -> None:
         if weight.leaf.requires_grad:
@@ -135,9 +135,14 @@ class Recorder:
 
     def _note_call(self, module: Any, _: Any) -> None:
         if module.training:
-            self._called.add(id(module))
+            self._called.add(_key_of(module))
 
     def _model_of(self, scope: StepScope) -> str:
         if scope.engine is None:
             return scope.weights[0].label if scope.weights else ""
         return f"engine {self._engines.setdefault(scope.weights[0], len(self._engines))}"
+
+
+def _key_of(module: Any) -> int:
+    """The same for a module and DataParallel's replicas of it, which share its hooks."""
+    return id(getattr(module, "__dict__", {}).get("_forward_hooks", module))

@@ -66,8 +66,9 @@ class Sampler:
 
     def keep(self, small: Any) -> Sample:
         """`small` must not change afterwards."""
-        self._unread.append((Sample(), small.reshape(-1)))
-        return self._unread[-1][0]
+        sample = Sample()  # each GPU has a backward thread, so the list's last may be another's
+        self._unread.append((sample, small.reshape(-1)))
+        return sample
 
     def read(self) -> None:
         """One copy from each device."""
