@@ -9,13 +9,26 @@ from trainfix.checking.records import OWN_ERROR
 from trainfix.checking.wording import lines_of
 
 JOBS = "tests.real.jobs.cases"
+GPUS, OLDEST = Environment().on_gpus(), Environment("torch-1.11")
+SCALING = "deepspeed-tensor-backward-scaling"
 
 
-@pytest.mark.parametrize("environment", [on(Environment()), on(Environment("torch-1.11"))])
-def test_jobs_are_judged_rightly_and_keep_their_bits(environment, subtests):
+@pytest.mark.parametrize(
+    ("environment", "gpu_every"),
+    [
+        on(GPUS, GPUS, 5, id="a fifth on GPUs"),
+        on(OLDEST, OLDEST, 1),
+        on(GPUS, GPUS, 1, ci=False),
+        on(Environment(), Environment(), 1, ci=False),
+    ],
+)
+def test_jobs_are_judged_rightly_and_keep_their_bits(environment, gpu_every, subtests, monkeypatch):
+    monkeypatch.setenv("JOBS_GPU_EVERY", str(gpu_every))
     watched, unwatched = checked(environment, JOBS, steps=6), reproduce(environment, JOBS)
     all_right([*unwatched, *(outcome for outcome, _ in watched)])
     assert len(watched) == len(unwatched) > 60
+    on_gpus = [outcome for outcome, _ in watched if outcome.gpu]
+    assert len(on_gpus) >= ((len(watched) - 1) // gpu_every if environment == GPUS else 0)
     for (outcome, verdict), plain in zip(watched, unwatched):
         kind, *rules = outcome.case.partition(":")[0].split()
         report = "\n".join(lines_of(verdict))
@@ -26,6 +39,18 @@ def test_jobs_are_judged_rightly_and_keep_their_bits(environment, subtests):
             assert not kinds if kind == "healthy" else kind in kinds, report
             held = {rule.name for rule in verdict.rules if rule.state == "held"}
             assert set(rules) <= held, report
+
+
+def test_a_patch_that_triggers_and_is_wrong_is_found():
+    run = checked(Environment(), "tests.real.jobs.engine_outputs", steps=3, defaults=True)
+    assert [outcome.verdict for outcome, _ in run] == ["right"] * 4 + ["silent"] * 2
+    for outcome, verdict in run[:4]:
+        assert not verdict.findings and not verdict.trouble, (outcome.case, *lines_of(verdict))
+    assert run[3][1].as_json()["rules"]["loss"]["state"] == "held"
+    for factor, (_, verdict) in zip((0.5, 1.5), run[4:]):
+        (finding,) = verdict.findings
+        assert SCALING in verdict.triggered
+        assert finding.kind == "engine-weight" and f" {factor} times " in finding.what
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,16 @@ python dev.py checks GRID RELEASE      a grid with every patch that it needs
 
 A bug is `named` with its patch, only `flagged`, `missed`, or `stepless` if its reproducer takes no
 optimizer step. Each finding on a run that matches plain PyTorch is an alarm, and the exit
-code is then 1.
+code is then 1. The counts are saved for docs/check.md, unless `bugs` is given ids.
 """
 
 from __future__ import annotations
 
 import argparse
-import collections
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from tools import results
 from tools.checks.running import Checked, checked, grid
 from tools.evidence.code import INDEX
 from tools.evidence.records import Record
@@ -25,6 +25,13 @@ from trainfix.checking.rules.rule import Finding
 from trainfix.core.declaration import SILENT
 from trainfix.repros.kit.outcome import RIGHT
 from trainfix.repros.kit.proof import CURED
+
+_RESULTS = {
+    "named": "found, and its patch is named",
+    "flagged": "found, and its patch is not named",
+    "stepless": "its reproducer takes no optimizer step",
+    "missed": "missed",
+}
 
 
 def _tell_alarms(title: str, run: Checked) -> int:
@@ -56,7 +63,7 @@ def _where_silent(record: Record) -> Environment | None:
 
 def bugs(ids: Sequence[str], patched: bool) -> int:
     alarms = 0
-    counts: collections.Counter[str] = collections.Counter()
+    by_result: dict[str, list[str]] = {result: [] for result in _RESULTS}
     for patch_id in ids or [
         patch_id for patch_id in INDEX.ids if SILENT in INDEX.load(patch_id).symptoms
     ]:
@@ -74,7 +81,7 @@ def bugs(ids: Sequence[str], patched: bool) -> int:
         else:
             has_steps = any(verdict.steps for case, verdict in before if case.verdict == SILENT)
             result = "missed" if has_steps else "stepless"
-        counts[result] += 1
+        by_result[result].append(patch_id)
         kinds = " ".join(sorted({finding.kind for finding in found}))
         print(f"{result} {patch_id}: {kinds}")
         _tell_alarms(f"{patch_id}, unpatched", before)  # a right case may still meet the bug
@@ -83,10 +90,35 @@ def bugs(ids: Sequence[str], patched: bool) -> int:
                 patch_id, checked(where, module, patches=[patch_id], defaults=True)
             )
         sys.stdout.flush()
-    print(
-        f"{counts.total()} silent bugs:", ", ".join(f"{n} {result}" for result, n in counts.items())
-    )
+    print(", ".join(f"{len(found)} {result}" for result, found in by_result.items()))
+    if not ids:
+        save_bugs(by_result)
     return alarms
+
+
+def save_bugs(by_result: Mapping[str, Sequence[str]]) -> None:
+    total = sum(map(len, by_result.values()))
+    rows = (
+        {
+            "result": _RESULTS[result],
+            "silent bugs": f"{len(ids)} of {total}",
+            "which": ", ".join(f"`{bug}`" for bug in sorted(ids) if result == "missed"),
+        }
+        for result, ids in by_result.items()
+    )
+    results.save("check-bugs", {}, *rows)
+
+
+def save_grid(command: str, run: Checked) -> None:
+    def with_a_finding(wanted: str) -> str:
+        found = [bool(verdict.findings) for outcome, verdict in run if outcome.verdict == wanted]
+        return f"{sum(found)} of {len(found)}"
+
+    figures = {
+        "wrong runs with a finding": with_a_finding(SILENT),
+        "right runs with a finding": with_a_finding(RIGHT),
+    }
+    results.save("check-grids", {"`python dev.py checks ...`": f"`{command}`"}, figures)
 
 
 def tell_grid(release: str, run: Checked) -> int:
@@ -120,11 +152,14 @@ def main() -> int:
         return int(bugs(options.names, not options.unpatched) > 0)
     if not options.names:
         parser.error("a grid needs a release")
-    alarms = [
-        tell_grid(release, grid(options.what, release, options.every, options.unpatched))
-        for release in options.names
-    ]
-    return int(any(alarms))
+    alarms, runs = 0, []
+    for release in options.names:
+        run = grid(options.what, release, options.every, options.unpatched)
+        alarms += tell_grid(release, run)
+        runs += run
+    flags = [f"--every {options.every}"] * (options.every > 1) + ["--unpatched"] * options.unpatched
+    save_grid(" ".join([options.what, *options.names, *flags]), runs)
+    return int(alarms > 0)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-from tests.real.jobs import healthy, mistakes, on_ranks, support
+from tests.real.jobs import data_parallel, healthy, mistakes, on_ranks, support
 
-__all__ = ["healthy", "mistakes", "on_ranks", "repro"]
+__all__ = ["data_parallel", "healthy", "mistakes", "on_ranks", "repro"]
 repro = support.repro

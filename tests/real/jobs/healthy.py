@@ -84,17 +84,18 @@ def gan(penalty, wrap=lambda model: model):
     maker, critic = wrap(net(outputs=WIDTH)), wrap(net(outputs=1))
     making, judging = (torch.optim.Adam(model.parameters()) for model in (maker, critic))
     score = functional.binary_cross_entropy_with_logits
+    ones = torch.ones(8, 1, device=support.device)
     for step in range(STEPS):
         real, fake = batch(step)[0].requires_grad_(penalty), maker(batch(100 + step)[0])
         critic.zero_grad()
-        score(critic(real), torch.ones(8, 1)).backward()
-        score(critic(fake.detach()), torch.zeros(8, 1)).backward()
+        score(critic(real), ones).backward()
+        score(critic(fake.detach()), 1 - ones).backward()
         if penalty:
             (slope,) = torch.autograd.grad(critic(real).sum(), real, create_graph=True)
             slope.pow(2).mean().backward()
         judging.step()
         maker.zero_grad()
-        score(critic(fake), torch.ones(8, 1)).backward()
+        score(critic(fake), ones).backward()
         making.step()
     return maker, critic
 
@@ -224,7 +225,9 @@ def scaled(**options):
 
 @job(f"{CORE} loss: autocast")
 def autocast():
-    return train(net(), loss=torch.autocast("cpu", dtype=torch.bfloat16)(loss_of), micro=2)
+    return train(
+        net(), loss=torch.autocast(support.device.type, dtype=torch.bfloat16)(loss_of), micro=2
+    )
 
 
 @job(f"{CORE}: bf16 weights at a rate that they can hold", dtype=torch.bfloat16)
@@ -356,7 +359,7 @@ def thrown_away():
     return model
 
 
-@job("healthy gradient: sparse embeddings")
+@job("healthy gradient: sparse embeddings", gpus=0)  # the simulated GPUs have no sparse tensors
 def sparse():
     model = support.language_model()
     model[0].sparse = True

@@ -56,7 +56,7 @@ def shifted(shift):
 def replaced_head():
     model = net()
     optimizer = torch.optim.Adam(model.parameters())
-    model[3] = nn.Linear(16, support.CLASSES)
+    model[3] = nn.Linear(16, support.CLASSES).to(support.device)
     return train(model, optimizer)
 
 

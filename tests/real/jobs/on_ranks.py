@@ -150,7 +150,7 @@ def sharded(**options):
     from torch.distributed.fsdp import FullyShardedDataParallel
 
     shard, model = (
-        partial(FullyShardedDataParallel, device_id=torch.device("cpu"), **options),
+        partial(FullyShardedDataParallel, device_id=support.device, **options),
         net(),
     )
     model[0] = shard(model[0])
@@ -163,7 +163,7 @@ def sharded(**options):
 def fully_sharded(rank=None):
     from torch.distributed.fsdp import fully_shard
 
-    mesh, model = distributed.device_mesh.init_device_mesh("cpu", (2,)), net()
+    mesh, model = distributed.device_mesh.init_device_mesh(support.device.type, (2,)), net()
     for module in (model[0], model):
         fully_shard(module, mesh=mesh)
     clip = partial(clip_grad_norm_, list(model.parameters()), 0.1)

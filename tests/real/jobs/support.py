@@ -1,6 +1,7 @@
 import functools
 import gc
 import importlib
+import os
 
 import torch
 from torch import nn
@@ -10,7 +11,9 @@ from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit.reproducer import Reproducer
 
 STEPS, WIDTH, CLASSES, WORDS = 6, 12, 5, 30
+GPU_EVERY = int(os.environ.get("JOBS_GPU_EVERY", 1))
 repro = Reproducer()
+device = torch.device("cpu")  # of the running case, which has a process to itself
 
 
 def prepare():
@@ -22,10 +25,12 @@ def prepare():
 repro.prepare = prepare
 
 
-def job(name, ranks=1, when=None, **arguments):
-    """The body returns its models. The case returns their bits, and the random stream's."""
+def job(name, ranks=1, when=None, gpus=None, **arguments):
+    """The body returns its models. The case returns their bits, and the random streams'."""
 
     def run(body, rank):
+        global device
+        device = torch.device(rank.device)
         if ranks > 1:
             join_ranks(rank)
         torch.manual_seed(0)
@@ -36,12 +41,12 @@ def job(name, ranks=1, when=None, **arguments):
             for model in models
             for parameter in model.parameters()
         ]
-        return repr(
-            [weight.detach().double().sum().item() for weight in held] + [torch.rand(1).item()]
-        )
+        drawn = [torch.rand(1), torch.rand(1, device=device)]
+        return repr([tensor.detach().double().sum().item() for tensor in (*held, *drawn)])
 
     def declare(body):
-        repro.case(name, ranks=ranks, when=when)(functools.partial(run, body))
+        seen = 0 if gpus is None and len(repro.cases) % GPU_EVERY else gpus
+        repro.case(name, ranks=ranks, gpus=seen, when=when)(functools.partial(run, body))
         return body
 
     return declare
@@ -52,19 +57,25 @@ def own_rank():
 
 
 def net(inputs=WIDTH, outputs=CLASSES):
-    return nn.Sequential(nn.Linear(inputs, 16), nn.Tanh(), nn.Dropout(0.1), nn.Linear(16, outputs))
+    layers = nn.Linear(inputs, 16), nn.Tanh(), nn.Dropout(0.1), nn.Linear(16, outputs)
+    return nn.Sequential(*layers).to(device)
 
 
-def batch(number, rows=8, rank=None):
+def host_batch(number, rows=8, rank=None):
     seeded = torch.Generator().manual_seed(1000 * (own_rank() if rank is None else rank) + number)
     inputs = torch.randn(rows, WIDTH, generator=seeded)
     return inputs, torch.randint(CLASSES, (rows,), generator=seeded)
 
 
-def loss_of(model, number, rows=8, rank=None, **options):
+def batch(*args):
+    return [tensor.to(device) for tensor in host_batch(*args)]
+
+
+def loss_of(model, number, rows=8, rank=None, weight=None, **options):
     inputs, labels = batch(number, rows, rank)
     inputs = inputs.to(next(model.parameters()).dtype)
-    return functional.cross_entropy(model(inputs).float(), labels, **options)
+    weight = weight if weight is None else weight.to(device)
+    return functional.cross_entropy(model(inputs).float(), labels, weight, **options)
 
 
 def train(model, optimizer=None, loss=loss_of, micro=1, before=None, after=None, steps=STEPS):
@@ -81,21 +92,22 @@ def train(model, optimizer=None, loss=loss_of, micro=1, before=None, after=None,
 
 
 def language_model():
-    return nn.Sequential(nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, WORDS))
+    return nn.Sequential(nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, WORDS)).to(device)
 
 
 def next_token_loss(model, number, shift=1, length=12):
     ids = torch.randint(WORDS, (3, length), generator=torch.Generator().manual_seed(number))
+    ids = ids.to(device)
     logits = model(ids)[:, : length - shift]
     return functional.cross_entropy(logits.reshape(-1, WORDS), ids[:, shift:].reshape(-1))
 
 
 def scaler(**options):
-    return torch.amp.GradScaler("cpu", **options)
+    return torch.amp.GradScaler(device.type, **options)
 
 
 def dataset(rows=24):
-    return torch.utils.data.TensorDataset(*batch(0, rows, rank=0))
+    return torch.utils.data.TensorDataset(*host_batch(0, rows, rank=0))
 
 
 def train_on(model, loader, each_epoch=None, epochs=3):
@@ -104,6 +116,6 @@ def train_on(model, loader, each_epoch=None, epochs=3):
         each_epoch and each_epoch(epoch)
         for inputs, labels in loader:
             optimizer.zero_grad()
-            functional.cross_entropy(model(inputs), labels).backward()
+            functional.cross_entropy(model(inputs.to(device)), labels.to(device)).backward()
             optimizer.step()
     return model
