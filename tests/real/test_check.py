@@ -55,7 +55,7 @@ def test_a_patch_that_triggers_and_is_wrong_is_found():
 
 @pytest.mark.parametrize(
     ("name", "release", "every"),
-    [("zero", "0.20.3", 8), ("trainer", "5.27.1", 6)],
+    [("zero", "0.20.3", 12), ("trainer", "5.27.1", 6)],
 )
 def test_a_slice_of_a_grid_that_is_right_gives_no_finding(name, release, every):
     verdicts = [

@@ -31,6 +31,7 @@ _RESULTS = {
     "flagged": "found, and its patch is not named",
     "stepless": "its reproducer takes no optimizer step",
     "missed": "missed",
+    "unrun": "not run: no current record shows it to be silent",
 }
 
 
@@ -69,6 +70,8 @@ def bugs(ids: Sequence[str], patched: bool) -> int:
     ]:
         where, module = _where_silent(Record(patch_id)), INDEX.reproducer(patch_id)
         if where is None:
+            print(f"unrun {patch_id}: run `python dev.py prove {patch_id}` first")
+            by_result["unrun"].append(patch_id)
             continue
         # Its needs stay on, as in its proof: without them the run may not get as far.
         needs = [need for need in INDEX.with_needs([patch_id]) if need != patch_id]
@@ -105,6 +108,7 @@ def save_bugs(by_result: Mapping[str, Sequence[str]]) -> None:
             "which": ", ".join(f"`{bug}`" for bug in sorted(ids) if result == "missed"),
         }
         for result, ids in by_result.items()
+        if ids
     )
     results.save("check-bugs", {}, *rows)
 

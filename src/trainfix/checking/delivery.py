@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-from trainfix.checking.records import Process, Step
+from trainfix.checking.records import Process, RankStep
 from trainfix.core import locate
 from trainfix.core.report import APPLIED
 from trainfix.core.session import Session
@@ -30,7 +30,7 @@ class Delivery:
         self._session, self._process = session, Process()
         self._applied: list[str] = []
 
-    def send(self, step: Step) -> None:
+    def send(self, step: RankStep) -> None:
         dist, process = process_group(), self._process
         if dist is not None:
             process.rank, process.world_size = dist.get_rank(), dist.get_world_size()

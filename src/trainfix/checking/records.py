@@ -91,7 +91,7 @@ class SchedulerState:
 
 
 @dataclass
-class Step:
+class RankStep:
     """One optimizer step on one rank."""
 
     model: str  # names one model and its optimizer, alike on all ranks
@@ -130,7 +130,7 @@ class Process:
     is_closed: bool = False  # its watch has ended, so these are all its notes
     is_done: bool = False  # the watch ended before the process did
     trouble: str = ""  # why the watch stopped early
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RankStep] = field(default_factory=list)
 
     def line(self) -> str:
         return json.dumps(self, default=vars)
@@ -142,13 +142,13 @@ class Process:
         vars(self).update(later)
 
 
-def _step_of(fields: Any) -> Step:
+def _step_of(fields: Any) -> RankStep:
     for backward in fields["backwards"]:
         backward["terms"] = [LossTerm(**term) for term in backward["terms"]]
     kinds = {"weights": Weight, "shards": Shard, "backwards": Backward, "schedules": SchedulerState}
     for name, kind in kinds.items():
         fields[name] = [kind(**item) for item in fields[name]]
-    return Step(**fields)
+    return RankStep(**fields)
 
 
 def spacing(value: float, dtype: str) -> float:

@@ -12,7 +12,7 @@ from trainfix.core.importhook import ImportWatcher
 
 if TYPE_CHECKING:
     from trainfix.checking.delivery import Delivery
-    from trainfix.checking.records import Step
+    from trainfix.checking.records import RankStep
     from trainfix.checking.watching.watch import Watch
     from trainfix.core.session import Session
 
@@ -84,7 +84,7 @@ class Starter:
         if is_late:
             watch.adopt_older_objects()
 
-    def _send(self, step: Step) -> None:
+    def _send(self, step: RankStep) -> None:
         if self._delivery is not None:
             self._delivery.send(step)
 

@@ -9,7 +9,7 @@ from trainfix.checking.cures import cures
 from trainfix.checking.records import Process
 from trainfix.checking.rules import data, gradient, loss, rate, reach, replicas, update
 from trainfix.checking.rules.rule import HELD, NOT_CHECKED, Finding, Rule
-from trainfix.checking.rules.trace import Trace
+from trainfix.checking.rules.trace import JobTrace
 from trainfix.core.index import Index
 from trainfix.ranks import name_ranks
 
@@ -62,7 +62,7 @@ class Verdict:
 def judge(
     processes: Sequence[Process], ignored: Collection[str] = (), trouble: str = ""
 ) -> Verdict:
-    trace, rules = Trace(processes), [Rule(name) for name in RULES]
+    trace, rules = JobTrace(processes), [Rule(name) for name in RULES]
     for rule in rules:
         if rule.name in ignored:
             rule.cannot_tell("ignored")
@@ -90,7 +90,7 @@ def judge(
     )
 
 
-def _trouble(trace: Trace, rules: list[Rule], given: str) -> str:
+def _trouble(trace: JobTrace, rules: list[Rule], given: str) -> str:
     absent = sorted(set(range(trace.world_size)) - {process.rank for process in trace.processes})
     reasons = [
         *(process.trouble for process in trace.processes),
@@ -102,7 +102,7 @@ def _trouble(trace: Trace, rules: list[Rule], given: str) -> str:
     return next(filter(None, reasons), "")
 
 
-def _setup_of(trace: Trace) -> set[str]:
+def _setup_of(trace: JobTrace) -> set[str]:
     steps = [step for global_step in trace.global_steps for step in global_step.by_rank.values()]
     calls = [call for step in steps for call in step.backwards]
     has = {

@@ -5,9 +5,9 @@ from __future__ import annotations
 import collections
 from typing import Sequence
 
-from trainfix.checking.records import Step
+from trainfix.checking.records import RankStep
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import GlobalStep, Trace
+from trainfix.checking.rules.trace import GlobalStep, JobTrace
 from trainfix.core.finding_kinds import FindingKind
 
 FEWEST_ROWS = 8  # fewer could fall into the same order by chance
@@ -15,7 +15,7 @@ _RANKS_DIFFER = "the ranks read different rows"
 _EPOCHS_DIFFER = "a shuffled epoch differs from the last"
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     for history in trace.histories():
         for ranks in history[0].data_parallel_groups():
             global_steps = [
@@ -32,7 +32,7 @@ def judge(trace: Trace, rule: Rule) -> None:
         rule.cannot_tell("no second shuffled epoch of a DataLoader began in these steps")
 
 
-def _have_the_same_rows(steps: Sequence[Step]) -> bool | None:
+def _have_the_same_rows(steps: Sequence[RankStep]) -> bool | None:
     """By their gradients or, as dropout hides that, by both their batches and their labels."""
     totals = [[weight.gradient_sum for weight in step.weights] for step in steps]
     if not any(value for own in totals for total in own for value in total):
@@ -61,7 +61,7 @@ def _judge_ranks(global_steps: list[GlobalStep], ranks: Sequence[int], rule: Rul
         rule.holds(_RANKS_DIFFER)
 
 
-def _judge_epochs(steps: list[Step], rank: int, rule: Rule) -> None:
+def _judge_epochs(steps: list[RankStep], rank: int, rule: Rule) -> None:
     last: dict[int, list[int]] = collections.defaultdict(list)
     for step in steps:
         for dataset, rows in step.epochs:

@@ -10,7 +10,7 @@ from trainfix.checking.records import Shard, Values, Weight, spacing
 from trainfix.checking.rules import clipping, loop
 from trainfix.checking.rules.arithmetic import is_finite, is_near, norm
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import GlobalStep, Replicas, Trace
+from trainfix.checking.rules.trace import GlobalStep, JobTrace, Replicas
 from trainfix.core.finding_kinds import FindingKind
 
 EXACT, ROUNDED = 1e-3, 0.03
@@ -61,7 +61,7 @@ class Comparison(NamedTuple):
         return any(self.got) and any(want) and self.fits(_factor(self.got, want), want)
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     loop.judge(trace, rule)
     for global_step in trace.global_steps:
         if global_step.is_skipped or not all(map(_is_finite, global_step.replicas)):

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import Callable
 
-from trainfix.checking.records import Step
+from trainfix.checking.records import RankStep
 from trainfix.checking.rules.arithmetic import is_finite, norm
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import Trace, if_most_steps
+from trainfix.checking.rules.trace import JobTrace, if_most_steps
 from trainfix.core.finding_kinds import FindingKind
 
 
-def _is_cleared(step: Step) -> bool:
+def _is_cleared(step: RankStep) -> bool:
     delivered = [shard.delivered for shard in step.shards]
     had_some = any(any(gradient or ()) for gradient in delivered) and is_finite(*delivered)
     return had_some and not any(any(shard.gradient or ()) for shard in step.shards)
 
 
-def _throws_away(step: Step) -> bool:
+def _throws_away(step: RankStep) -> bool:
     """Gradient surgery clears between its losses too, but then sets gradients of its own."""
     pairs = [
         (shard.gradient, shard.delivered)
@@ -29,7 +29,7 @@ def _throws_away(step: Step) -> bool:
     return step.thrown_away > 0 and is_untouched
 
 
-_MISTAKES: dict[FindingKind, tuple[Callable[[Step], bool], str, str]] = {
+_MISTAKES: dict[FindingKind, tuple[Callable[[RankStep], bool], str, str]] = {
     FindingKind.CLEARED: (
         _is_cleared,
         "The optimizer steps on no gradient at all.",
@@ -54,7 +54,7 @@ _MISTAKES: dict[FindingKind, tuple[Callable[[Step], bool], str, str]] = {
 }
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     for history in trace.histories():
         for kind, (shows, what, cause) in _MISTAKES.items():
             found = [

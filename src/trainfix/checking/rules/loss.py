@@ -10,7 +10,7 @@ from trainfix.checking.records import Backward, LossTerm
 from trainfix.checking.rules.arithmetic import is_near
 from trainfix.checking.rules.gradient import rescaling
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import GlobalStep, Trace, if_most_steps
+from trainfix.checking.rules.trace import GlobalStep, JobTrace, if_most_steps
 from trainfix.core.finding_kinds import FindingKind
 
 EVEN = 1.02  # the largest weight over the least; half precision rounds them
@@ -37,7 +37,7 @@ class Violation(NamedTuple):
     ranks: Sequence[int]
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     for history in trace.histories():
         found: dict[FindingKind, dict[GlobalStep, Violation]] = collections.defaultdict(dict)
         for global_step in history:

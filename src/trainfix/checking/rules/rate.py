@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import collections
 
-from trainfix.checking.records import SchedulerState, Shard, Step
+from trainfix.checking.records import RankStep, SchedulerState, Shard
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import GlobalStep, Trace
+from trainfix.checking.rules.trace import GlobalStep, JobTrace
 from trainfix.core.finding_kinds import FindingKind
 
 FEWEST_STEPS = 3
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     for process in trace.processes:
         steps = [step for step in process.steps if not step.is_idle]
         _judge_schedulers(steps, process.rank, rule)
@@ -23,7 +23,7 @@ def judge(trace: Trace, rule: Rule) -> None:
         rule.cannot_tell("no scheduler was stepped in these steps")
 
 
-def _judge_schedulers(steps: list[Step], rank: int, rule: Rule) -> None:
+def _judge_schedulers(steps: list[RankStep], rank: int, rule: Rule) -> None:
     seen: dict[str, list[SchedulerState]] = collections.defaultdict(list)
     for schedule in (schedule for step in steps for schedule in step.schedules):
         seen[schedule.name].append(schedule)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from trainfix.checking.records import HALF_TYPES, spacing
 from trainfix.checking.rules.arithmetic import is_finite
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import GlobalStep, Trace, if_most_steps
+from trainfix.checking.rules.trace import GlobalStep, JobTrace, if_most_steps
 from trainfix.core.finding_kinds import FindingKind
 
 FEWEST_STEPS = 3
@@ -14,7 +14,7 @@ MOST_LOST = 0.5
 _OFTEN_UNUSED = "pooler."
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     for process in trace.processes:
         if len(process.steps) >= FEWEST_STEPS and all(step.is_idle for step in process.steps):
             what = "The optimizer steps, and no weight ever has a gradient."
@@ -28,7 +28,7 @@ def judge(trace: Trace, rule: Rule) -> None:
         _judge_rounding(history, rule)
 
 
-def _judge_orphans(trace: Trace, rule: Rule) -> None:
+def _judge_orphans(trace: JobTrace, rule: Rule) -> None:
     for process in trace.processes:
         steps = [step for step in process.steps if not step.is_idle]
         if any(step.has_own_masters for step in steps):

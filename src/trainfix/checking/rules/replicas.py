@@ -7,14 +7,14 @@ from typing import Iterable, Iterator
 
 from trainfix.checking.records import spacing
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import GlobalStep, Replicas, Trace
+from trainfix.checking.rules.trace import GlobalStep, JobTrace, Replicas
 from trainfix.core.finding_kinds import FindingKind
 
 _HELD = "the ranks hold the same weights"
 _ROUNDINGS = 4  # kernels that sum in no fixed order may clip by other last bits on each rank
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     if trace.world_size == 1:
         rule.cannot_tell("there is one rank")
         return

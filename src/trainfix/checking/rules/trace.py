@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Iterator, Sequence
 
-from trainfix.checking.records import Process, Shard, Step, Weight
+from trainfix.checking.records import Process, RankStep, Shard, Weight
 
 
 class Replicas:
@@ -24,7 +24,7 @@ class Replicas:
 class GlobalStep:
     """One step of one model, on every rank that took it."""
 
-    def __init__(self, by_rank: dict[int, Step], world_size: int) -> None:
+    def __init__(self, by_rank: dict[int, RankStep], world_size: int) -> None:
         self.world_size = world_size
         self.by_rank, self.any_rank = by_rank, next(iter(by_rank.values()))
         self.number, self.model = self.any_rank.number, self.any_rank.model
@@ -53,11 +53,11 @@ class GlobalStep:
         )
 
 
-class Trace:
+class JobTrace:
     def __init__(self, processes: Sequence[Process]) -> None:
         self.processes = sorted(processes, key=lambda process: process.rank)
         self.world_size = max((process.world_size for process in processes), default=1)
-        taken: dict[tuple[str, int], dict[int, Step]] = collections.defaultdict(dict)
+        taken: dict[tuple[str, int], dict[int, RankStep]] = collections.defaultdict(dict)
         for process in self.processes:
             for step in (step for step in process.steps if not step.is_idle):
                 taken[step.model, step.number][process.rank] = step

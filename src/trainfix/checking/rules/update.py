@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from trainfix.checking.records import HALF_TYPES, Shard, Step, spacing
+from trainfix.checking.records import HALF_TYPES, RankStep, Shard, spacing
 from trainfix.checking.rules.arithmetic import is_finite, norm
 from trainfix.checking.rules.rule import Rule
-from trainfix.checking.rules.trace import GlobalStep, Trace
+from trainfix.checking.rules.trace import GlobalStep, JobTrace
 from trainfix.core.finding_kinds import FindingKind
 
 EXACT, ROUNDED = 0.01, 0.25  # of an update; the second where its state is in half precision
 FEWEST_STEPS = 3
 
 
-def judge(trace: Trace, rule: Rule) -> None:
+def judge(trace: JobTrace, rule: Rule) -> None:
     for history in trace.histories():
         _judge_state(history, rule)
         for global_step in history:
@@ -62,7 +62,7 @@ def _working_copies(global_step: GlobalStep) -> list[list[float]]:
     return [weight.working_copy for weight in global_step.any_rank.weights]
 
 
-def _judge_step(step: Step, rank: int, rule: Rule) -> None:
+def _judge_step(step: RankStep, rank: int, rule: Rule) -> None:
     if step.unknown or not step.shards:
         rule.cannot_tell(step.unknown or "the optimizer's weights could not be matched")
     changes = [

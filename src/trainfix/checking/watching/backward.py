@@ -105,7 +105,7 @@ class Autograd:
 
     def _hook_loss(self, call: BackwardCall, node: Any, inputs: list[Any]) -> None:
         if losses.is_loss(type(node).__name__):
-            call.losses.append(losses.Loss(node, self._sampler, inputs))
+            call.losses.append(losses.LossNode(node, self._sampler, inputs))
             call.undo.callback(node.register_hook(self._hooks.safe(call.losses[-1].note)).remove)
 
     def _hook_broadcasts(self, call: BackwardCall, nodes: list[Any]) -> None:

@@ -17,7 +17,7 @@ class BackwardCall:
     def __init__(self, number: int, steps_before: int) -> None:
         self.number, self.steps_before = number, steps_before
         self.caller = caller()
-        self.losses: list[losses.Loss] = []
+        self.losses: list[losses.LossNode] = []
         self.reaches_an_input = self.casts_a_weight = False
         self.zero_filled: set[int] = set()  # the ids of leaves whose gradient is only a filler
         self.scale = Sample([1.0])

@@ -11,7 +11,7 @@ import torch
 from trainfix.checking.watching.backward import Autograd
 from trainfix.checking.watching.calls import BackwardCall
 from trainfix.checking.watching.hooks import Hooks, Observation
-from trainfix.checking.watching.outputs import Gauge, Outputs, Paths, has_other_hooks
+from trainfix.checking.watching.outputs import EngineOutputs, Gauge, Paths, has_other_hooks
 from trainfix.checking.watching.sampling import Sample, Sampler
 
 
@@ -21,7 +21,7 @@ class Engines:
         self.is_inside = 0  # of an engine's own calls
         self._hooks, self._sampler, self._autograd = hooks, sampler, autograd
         self._due: tuple[Any, float] | None = None  # a loss, and the weight that it should get
-        self._outputs = Outputs(hooks, sampler)
+        self._outputs = EngineOutputs(hooks, sampler)
         self._calls_at_step = 0
 
     def follow(self, deepspeed: Any) -> None:

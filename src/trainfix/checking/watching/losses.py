@@ -43,7 +43,7 @@ class Inputs:
         return taken
 
 
-class Loss:
+class LossNode:
     """One node of a backward call."""
 
     def __init__(self, node: Any, sampler: Sampler, inputs: list[Any]) -> None:

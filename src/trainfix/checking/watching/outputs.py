@@ -79,7 +79,7 @@ class EngineHook:
             self.gauge.note(side, gradient)
 
 
-class Outputs:
+class EngineOutputs:
     def __init__(self, hooks: Hooks, sampler: Sampler) -> None:
         self._hooks, self._sampler = hooks, sampler
         self._is_any_marked = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Mapping
 
-from trainfix.checking.records import Step
+from trainfix.checking.records import RankStep
 from trainfix.checking.watching import zero
 from trainfix.checking.watching.accumulation import AccumulatedGradient, values_of
 from trainfix.checking.watching.hooks import Hooks
@@ -15,7 +15,7 @@ from trainfix.checking.watching.stepping import StepScope
 from trainfix.checking.watching.weights import TrackedWeight
 
 
-class Recorder:
+class StepRecorder:
     def __init__(self, hooks: Hooks, registry: Registry) -> None:
         self.first_call = 0  # of the backward calls in the last step
         self._hooks, self._registry = hooks, registry
@@ -23,7 +23,7 @@ class Recorder:
         self._called: set[int] = set()  # the keys of modules
         self._idled: set[int] = set()  # the ids of optimizers
 
-    def of(self, scope: StepScope) -> Step:
+    def of(self, scope: StepScope) -> RankStep:
         """The samples have been read."""
         is_engine = scope.engine is not None
         gradients = {weight: AccumulatedGradient(weight, is_engine) for weight in scope.weights}
@@ -44,7 +44,7 @@ class Recorder:
             weight.doubt = weight.doubt or doubt
             weight.was_called = _key_of(tracked.module) in self._called
         workers = [update.optimizer for update in scope.updates]
-        step = Step(
+        step = RankStep(
             self._model_of(scope),
             1 + max((weight.steps for weight in scope.weights), default=0),
             type(workers[0] if workers else scope.optimizer).__name__,
@@ -71,7 +71,10 @@ class Recorder:
         return step
 
     def _add_shards(
-        self, step: Step, scope: StepScope, gradients: Mapping[TrackedWeight, AccumulatedGradient]
+        self,
+        step: RankStep,
+        scope: StepScope,
+        gradients: Mapping[TrackedWeight, AccumulatedGradient],
     ) -> None:
         for update in scope.updates:
             step.unknown = step.unknown or update.unknown
@@ -95,7 +98,7 @@ class Recorder:
         self._idled = self._idled | ids if is_idle else self._idled - ids
         return not is_idle and bool(idled) and all(update.counts_an_empty_step for update in idled)
 
-    def _close(self, step: Step, scope: StepScope) -> None:
+    def _close(self, step: RankStep, scope: StepScope) -> None:
         for weight in scope.weights:
             weight.contributions = []
             weight.steps += not step.is_idle

@@ -8,13 +8,13 @@ from typing import Any, Callable
 
 import torch
 
-from trainfix.checking.records import OWN_ERROR, Step
+from trainfix.checking.records import OWN_ERROR, RankStep
 from trainfix.checking.watching.backward import Autograd
 from trainfix.checking.watching.calls import BackwardCall
 from trainfix.checking.watching.discovery import live_objects
 from trainfix.checking.watching.hooks import Hooks, Observation
 from trainfix.checking.watching.loaders import Loaders
-from trainfix.checking.watching.recorder import Recorder
+from trainfix.checking.watching.recorder import StepRecorder
 from trainfix.checking.watching.registry import Registry
 from trainfix.checking.watching.sampling import Sampler
 from trainfix.checking.watching.scaling import Scaling
@@ -28,7 +28,7 @@ FEWEST_IDLE = 5  # a library may take a few such steps to make an optimizer's st
 
 class Watch:
     def __init__(
-        self, steps: int, on_step: Callable[[Step], None], on_end: Callable[[str], None]
+        self, steps: int, on_step: Callable[[RankStep], None], on_end: Callable[[str], None]
     ) -> None:
         """`on_end` is given the trouble that ended it early, or nothing."""
         self._steps, self._on_step, self._on_end = steps, on_step, on_end
@@ -44,7 +44,7 @@ class Watch:
             self._autograd.on_start.append(self._count_call)
             self._scaling = Scaling(hooks, sampler, self._autograd)
             self._loaders = Loaders(hooks, sampler, self._autograd)
-            self._recorder = Recorder(hooks, registry)
+            self._recorder = StepRecorder(hooks, registry)
             self._stepping = Stepping(hooks, sampler, registry, self._autograd, self._step)
 
     def adopt_older_objects(self) -> None:
