@@ -10,7 +10,7 @@ import torch
 from tools.grid import choosing, pairwise
 from trainfix.repros.jobs import trl
 from trainfix.repros.jobs.job import Job, trl_job
-from trainfix.repros.kit.reproducer import Reproducer, releases
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
 
 _SINCE = {"SFT": "0", "DPO": "0", "GRPO": "0.15", "Reward": "0.12"}
 CHOICES: dict[str, Sequence[Any]] = {
@@ -48,5 +48,11 @@ def prepare() -> None:
     gc.freeze()
 
 
+def train(job: Job, rank: Rank) -> str:
+    # Each GPU's thread would add its checkpointed gradients in an order that changes the last bits.
+    with torch.autograd.set_multithreading_enabled(job.device != "data-parallel"):
+        return trl.train(rank, job)
+
+
 repro = Reproducer(prepare)
-choosing.add_cases(repro, job_of, CHOICES, allowed, lambda job, rank: trl.train(rank, job))
+choosing.add_cases(repro, job_of, CHOICES, allowed, train)
