@@ -16,6 +16,7 @@ from trainfix.repros.jobs import language, trainer_deepspeed
 from trainfix.repros.jobs.job import trainer_job
 from trainfix.repros.jobs.language import batch_loss, llama, texts
 from trainfix.repros.jobs.trainer import check, new_trainer, prepare, resume, train, trained
+from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Reproducer, releases, require
 from trainfix.repros.transformers._models import DropsTheCount, TakesNoCount, uncounted_llama
 from trainfix.repros.transformers.stream_last_window import as_a_stream
@@ -133,6 +134,8 @@ counted("a model that returns its share", job(), ReturnsItsShare)
 counted("a loss over the steps", job(rows="even"), methods={"compute_loss": loss_over_the_steps})
 
 if HAS_DEEPSPEED:
+    alone = zero_job(loss="smoothed", accumulation=3, short_last_window=True)
+    add("ZeRO-2: a smoothed loss alone in its window", alone, when=STEPS_AT_THE_END)
     add("ZeRO-3", masked(deepspeed=True, stage=3))
     add("ZeRO-2 on two ranks", masked(deepspeed=True, stage=2, ranks=2), dataset=ALIKE_BY_RANK)
     for make_model in (llama, uncounted_llama, TakesNoCount, DropsTheCount):

@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.real.support import all_right, assert_passes, on
+from tests.real.support import assert_passes, on
 from tools.grid.suite import suites
 from trainfix.repros.kit.judge import faults
 
-SUITES = suites()
+SUITES = {**suites(), "trainer on GPUs": suites()["trainer"].on_gpus()}
 SLICES = [
-    *(("trainer", "4.44.2", 5), ("trainer", "4.46.3", 5), ("trainer", "5.27.1", 6)),
+    *(("trainer", "4.44.2", 5), ("trainer on GPUs", "4.46.3", 5), ("trainer", "5.27.1", 6)),
     *(("heads", "5.27.1", 60), ("trl", "0.15.2", 2), ("pytorch_lightning", "2.4.0", 3)),
     ("deepspeed", "0.20.4", 4),
     *(("zero", "0.14.5", 9), ("zero", "0.18.9", 10), ("zero", "0.20.4", 11)),
@@ -23,9 +23,3 @@ def test_a_slice_is_right_and_unharmed(name, release, every):
     runs = SUITES[name].run_every_mode(release, every=every)
     assert faults(runs[0]), "the slice meets no bug, and so shows nothing"
     assert_passes(SUITES[name].remarks(release, runs))
-
-
-@pytest.mark.parametrize("release", [on(SUITES["trainer"].environment("4.48.3"), "4.48.3")])
-def test_a_smoothed_loss_alone_in_its_window_is_scaled_once_under_deepspeed(release):
-    _, patched = SUITES["trainer"].run_every_mode(release, only="smoothed.*short.*zero=")
-    all_right(patched)
