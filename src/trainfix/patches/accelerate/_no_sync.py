@@ -16,7 +16,7 @@ TRAINERS_LOOP = "_inner_training_loop"  # in any module: projects copy it into t
 def accumulates_by_itself(accelerator: Any, model: Any) -> bool:
     """Whether `model` is an engine that knows which micro-batches to reduce and step at."""
     engine_class = getattr(sys.modules.get("deepspeed"), "DeepSpeedEngine", ())
-    if not (accelerator.use_distributed and isinstance(model, engine_class)):
+    if not (accelerator.num_processes > 1 and isinstance(model, engine_class)):
         return False
     return bool(model.gradient_accumulation_steps() > 1)
 
@@ -40,7 +40,7 @@ def called_by_hand(accelerator: Any) -> bool:
     ):
         frame = frame.f_back
     by_trainer = frame is not None and frame.f_code.co_name == TRAINERS_LOOP
-    return bool(accelerator.sync_gradients) and not by_trainer
+    return getattr(accelerator, "sync_gradients", True) and not by_trainer  # 0.10 has none
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ from trainfix.repros.jobs.job import STOCK
 from trainfix.repros.jobs.trainer_deepspeed import zero_job
 from trainfix.repros.kit.reproducer import Rank, Reproducer, Wrong, releases
 
-TRAINER_ENTERS_NO_SYNC = releases("transformers", since="4.46.2", fixed="4.47.1")
+TRAINER_RUNS = releases("accelerate", since="0.26")
+TRAINER_ENTERS_NO_SYNC = releases("transformers", since="4.46.2", fixed="4.47.1") & TRAINER_RUNS
 STEPS_INSIDE_NO_SYNC = releases("accelerate", fixed="1.8")
 AFFECTED = releases("accelerate", fixed="1.9") & releases("deepspeed", since="0.16.0")
 

@@ -7,6 +7,8 @@ import importlib
 from types import SimpleNamespace
 from typing import Any
 
+from torch.utils.data import DataLoader
+
 from trainfix.repros.jobs import models
 from trainfix.repros.jobs.deepspeed import driver, optimizers, startup
 from trainfix.repros.jobs.job import STEPS, Job
@@ -33,7 +35,9 @@ def start(rank: Rank, job: Job) -> tuple[Any, Any, Any]:
         raise CannotRun("this accelerate runs DeepSpeed on several ranks only with GPUs")
     model = models.Net()
     model.config = SimpleNamespace(hidden_size=models.WIDTH)  # what "auto" is worked out from
-    engine, optimizer = accelerator.prepare(model, optimizers.optimizer_of(model, job))
+    # Old releases read the batch size off a loader, and refuse to go on without one.
+    loader = DataLoader(range(STEPS * models.BATCH_SIZE), models.BATCH_SIZE)
+    engine, optimizer, _ = accelerator.prepare(model, optimizers.optimizer_of(model, job), loader)
     return accelerator, engine, optimizer
 
 
