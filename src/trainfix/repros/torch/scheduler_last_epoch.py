@@ -54,7 +54,8 @@ def require_same_rates(name: str, before_step: bool) -> list[list[float]]:
     return runs
 
 
-repro = Reproducer(sgd)  # the first optimizer imports the compiler
+# The first optimizer imports the compiler. Only a case may use the GPU.
+repro = Reproducer(lambda: torch.optim.SGD([torch.ones(1)], lr=1))
 # Before, `last_epoch` named the epoch to go on with, and not the one before it.
 case = partial(repro.case, when=releases("torch", since="1.4"))
 

@@ -46,7 +46,8 @@ def two_levels(optimizer: Any) -> Any:
     return lr_scheduler.SequentialLR(optimizer, parts, [2])
 
 
-repro = Reproducer(sgd)  # the first optimizer imports the compiler
+# The first optimizer imports the compiler. Only a case may use the GPU.
+repro = Reproducer(lambda: torch.optim.SGD([torch.ones(1)], lr=1))
 case = partial(repro.case, when=releases("torch", since="1.10"))
 case("no warm-up steps")(partial(warm_up_then_cosine, warm_up=0))
 case("three warm-up steps", healthy=True)(partial(warm_up_then_cosine, warm_up=3))
