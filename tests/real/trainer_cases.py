@@ -1,9 +1,12 @@
 """Trainer fine-tunes the pretrained distilgpt2, under ZeRO-2 and with LoRA."""
 
+import hashlib
+import os
 from functools import partial
 
 import torch
 
+from trainfix.repros import training
 from trainfix.repros.jobs import trainer_deepspeed
 from trainfix.repros.jobs.job import trainer_job
 from trainfix.repros.jobs.language import IGNORED
@@ -26,9 +29,19 @@ LENGTHS = [4, 15, 6, 19, 5, 9, 17, 7]
 loaded = {}
 
 
+def digest_of_bytes(weights):
+    """The usual one spells out every number, which takes minutes on a real model."""
+    hashed = hashlib.sha256()
+    for name in sorted(weights):
+        hashed.update(weights[name].contiguous().numpy())
+    return hashed.hexdigest()
+
+
 def load():
+    os.environ["USE_HUB_KERNELS"] = "0"  # else on a GPU transformers would download kernels
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
+    training.digest = digest_of_bytes
     trainer_deepspeed.prepare()
     no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
     loaded["model"] = AutoModelForCausalLM.from_pretrained(MODEL, **no_dropout)
