@@ -25,7 +25,7 @@ patch = Patch(
     links=[_prefetch_bucket.LINK],
     fingerprint=Fingerprint(
         PREPARE,
-        digests=["008912b8ff20", "77808ad3bc15", "5558b4cfc372", "3edab86bd6aa"],
+        digests=["fada999cef17", "008912b8ff20", "77808ad3bc15", "5558b4cfc372", "3edab86bd6aa"],
     ),
 )
 

@@ -33,7 +33,9 @@ patch = Patch(
     needs=["transformers-window-sized-by-rows", "transformers-step-without-sync", *owner.NEEDS],
     limits="A method that divides by the accumulation steps itself is divided twice, as it was on "
     "4.45.",
-    fingerprint=Fingerprint(owner.STEP, digests=["21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]),
+    fingerprint=Fingerprint(
+        owner.STEP, digests=["500f81cc26d7", "21e0cad93f71", "a3c473ec8a14", "d19227e9b139"]
+    ),
 )
 
 

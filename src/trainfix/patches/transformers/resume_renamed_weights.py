@@ -26,7 +26,9 @@ patch = Patch(
     limits="Each rank holds a second copy of the model on the host while it loads. Trainer still "
     "logs the missing keys. PEFT, DeepSpeed and FSDP have checkpoints of their own, and do not "
     "need it.",
-    fingerprint=Fingerprint(f"{TRAINER}._load_from_checkpoint", digests=["9f470d5df662"]),
+    fingerprint=Fingerprint(
+        f"{TRAINER}._load_from_checkpoint", digests=["e483179dc98f", "9f470d5df662"]
+    ),
 )
 
 
