@@ -6,6 +6,7 @@ from typing import Any
 
 from trainfix.core.bug import Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_name
 from trainfix.patches.deepspeed._library import NEWEST
 from trainfix.patches.deepspeed._targets import REGISTER_RENAMED
@@ -23,11 +24,12 @@ patch = Patch(
     fix="Gives the wrapper its table directly, and ZeRO-3's hooks only to the modules inside it. "
     "The compiler is kept from tracing those hooks.",
     affects=releases("deepspeed", since="0.14.1", open_through=NEWEST, untested_since="0.7.0")
-    & releases("torch", since="2.4"),
+    & releases("torch", since=Edge("2.4", "torch._dynamo.eval_frame:OptimizedModule.__setattr__")),
     meets=occasional("ZeRO-3 with torch.compile", Trait.ZERO3),
     default_since="0.4.0",
     errors=["'dict' object has no attribute '_in_forward'", "object has no attribute 'weight'"],
-    limits="The compiled graph breaks at each hook. It was run with the `eager` backend only.",
+    limits="The compiled graph breaks at each hook. It was run with the `eager` backend only. "
+    "On GPUs, torch 2.3's compiler has a crash of its own in those hooks, which is not corrected.",
     fingerprint=Fingerprint(INJECT, digests=["66869b6f8b42", "8a8ab8db0393"]),
 )
 _spared: weakref.WeakSet[Any] = weakref.WeakSet()  # wrappers that were given their table directly

@@ -34,7 +34,9 @@ def train(rank: Rank, stage: int, make_model: Callable[[], Any] = with_a_compile
 
 
 repro = Reproducer(startup.prepare)
-compiles = releases("deepspeed", since="0.14.1") & releases("torch", since="2.1")
+# On a GPU, torch 2.3 has another crash: see the limits.
+OLDEST_TORCH = "2.4" if torch.cuda.is_available() else "2.1"
+compiles = releases("deepspeed", since="0.14.1") & releases("torch", since=OLDEST_TORCH)
 repro.case("ZeRO-3", ranks=2, when=compiles)(partial(train, stage=3))
 whole_is_spared = releases("torch", fixed="2.5").covers_installed()  # it has no weight of its own
 repro.case("the whole model", ranks=2, healthy=whole_is_spared, when=compiles)(
