@@ -12,7 +12,8 @@ patch = Patch(
     "that refuses NumPy arrays.",
     fix="Allows arrays of uint32, only while Trainer loads its random state. `weights_only` "
     "stays on.",
-    affects=releases("transformers", since="4.6", fixed="4.47") & releases("torch", since="2.6"),
+    affects=releases("transformers", since="4.31", fixed="4.47", untested_since="4.6")
+    & releases("torch", since="2.6"),
     meets=common("any resume of Trainer"),
     traceback=Traceback(loader="_load_rng_state", allows=r"numpy\."),
     default_since="0.1.0",
