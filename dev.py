@@ -18,6 +18,7 @@ python dev.py upstream LIBRARY [RELEASE]
                                 a library's own tests, without trainfix and with it
 python dev.py downstream [NAME...]
                                 public programs built on Trainer, against plain PyTorch
+python dev.py real-model        fine-tune distilgpt2, without trainfix and with it
 python dev.py shifts RELEASE... each model class of transformers: are its labels shifted once?
 python dev.py pairs LIBRARY     releases that pip allows together: do they train?
 python dev.py checks WHAT       `trainfix check` on the reproducers and grids: misses and alarms
@@ -90,6 +91,7 @@ COMMANDS = {
     **{name: partial(tool, f"tools.{name}") for name in ("grid", "loops", "pairs", "projects")},
     "downstream": partial(tool, "tools.downstream"),
     "upstream": partial(tool, "tools.upstream_tests"),
+    "real-model": partial(tool, "tools.real_model"),
     "shifts": partial(tool, "tools.label_shifts"),
     "checks": partial(tool, "tools.checks"),
     "benchmark": partial(tool, "tools.benchmarks.costs"),

@@ -27,7 +27,7 @@ def test_a_checkout_of_something_else_is_refused(folder, cause, tmp_path, capsys
     (tmp_path / "tests/unit").mkdir(parents=True)
     (tmp_path / "tests/unit/common.py").touch()
     (tmp_path / "version.txt").write_text("0.18.1\n")
-    assert command.main(["0.18.2", str(tmp_path / folder)]) == 2
+    assert command.main(["deepspeed", f"--checkout={tmp_path / folder}"]) == 2
     assert cause in capsys.readouterr().err
 
 

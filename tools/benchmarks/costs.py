@@ -1,6 +1,6 @@
 """What trainfix costs, as ratios of medians from interleaved runs. Use an idle machine.
 
-python dev.py on tools -m tools.benchmarks.costs [NAME...]
+python dev.py benchmark [NAME...]
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Iterator, Tuple
 
+from tools import results
 from tools.benchmarks.measuring import Timed, interleaved, paired_ratio, ratio, timed
 from tools.stacks.environment import ROOT, Environment
 
@@ -43,14 +44,17 @@ def command(code: str, stack: Environment | None = None, **variables: str) -> Ti
 
 
 def startup() -> Figures:
-    yield "apply()", f"{ratio(command(APPLY), command('pass'), 200):.2f}x"
+    yield (
+        "`apply()`, against a bare interpreter",
+        f"{ratio(command(APPLY), command('pass'), 200):.2f}x",
+    )
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(ROOT / "src/trainfix", Path(folder, "trainfix"))
         for patch in list(Path(folder).glob("trainfix/patches/[a-z]*/[a-z]*.py")):
             for copy in range(9):
                 shutil.copy(patch, patch.with_name(f"{patch.stem}_{copy}.py"))
         tenfold = ratio(command(APPLY, PYTHONPATH=folder), command("pass"), 200)
-    yield "apply(), with ten times the patches", f"{tenfold:.2f}x"
+    yield "the same, with ten times the patches", f"{tenfold:.2f}x"
 
 
 def imports() -> Figures:
@@ -64,7 +68,7 @@ def imports() -> Figures:
         ("pytorch_lightning", Environment(pins=LIGHTNING)),
     ]:
         patched, plain = (command(f"{first}import {module}", stack) for first in (f"{APPLY}; ", ""))
-        yield f"apply(), then import {module} on {stack}", paired_ratio(patched, plain, 24)
+        yield f"`apply()`, then `import {module}` on {stack}", paired_ratio(patched, plain, 24)
 
 
 class Stepper:
@@ -129,7 +133,7 @@ def compare_steps(
 def steps() -> Figures:
     for stage in (2, 3):
         figure = compare_steps(MOST_PATCHED, MOST_PATCHED, stage, 1, meets_bug=False)
-        yield f"a healthy ZeRO-{stage} step", figure
+        yield f"a healthy ZeRO-{stage} step on 0.18.3", figure
 
 
 def bug() -> Figures:
@@ -169,7 +173,10 @@ def check() -> Figures:
 
 
 def histogram() -> Figures:
-    yield "histc of 50M bf16 values", last_line(Environment().run("-m", "tools.benchmarks.histc"))
+    yield (
+        "`histc` of 50M bf16 values, against `x.float().histc()`",
+        last_line(Environment().run("-m", "tools.benchmarks.histc")),
+    )
 
 
 def histogram_memory() -> Figures:
@@ -186,7 +193,7 @@ def broadcast() -> Figures:
     ranks = ["mpiexec", "-launcher", "fork", "-host", "127.0.0.1", "-n", "2"]
     ranks += [stack.python, str(HERE / "broadcast.py")]
     done = subprocess.run(ranks, env=stack.variables(**ON_CPU), capture_output=True, text=True)
-    yield "broadcast of 200 MB of Adam state", last_line(done)
+    yield "broadcast of 200 MB of Adam state, against Horovod's own", last_line(done)
 
 
 def last_line(done: subprocess.CompletedProcess[str]) -> str:
@@ -204,5 +211,8 @@ BENCHMARKS = {
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:
+        rows = []
         for what, figure in BENCHMARKS[name]():
             print(f"{what}: {figure}", flush=True)
+            rows.append({"what": what, "ratio": figure})
+        results.save("costs", {"benchmark": name}, *rows)

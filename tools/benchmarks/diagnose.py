@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import Callable
 
+from tools import results
 from trainfix.core.index import Index
 
 INDEX = Index()
@@ -61,6 +62,12 @@ if __name__ == "__main__":
     megabytes = int(sys.argv[1]) if sys.argv[1:] else 1000
     texts = {error for patch_id in INDEX.ids for error in INDEX.load(patch_id).errors}
     print(f"{megabytes} MB of text, {len(texts)} error texts")
+    rows = []
     for name, (make_piece, pack) in LOGS.items():
         seconds, memory = measure(make_piece, pack, megabytes * 10**6)
         print(f"{name}: {seconds:.1f} s of CPU, {memory:.0f} MB", flush=True)
+        rows.append(
+            {"log": name, "CPU time": f"{seconds:.0f} s", "peak memory": f"{memory:.0f} MB"}
+        )
+    if not sys.argv[1:]:
+        results.save("diagnose", {}, *rows)

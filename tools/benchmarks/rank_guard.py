@@ -17,6 +17,7 @@ from typing import Any, Callable
 import torch
 
 import trainfix
+from tools import results
 from trainfix.repros.jobs.deepspeed import startup
 from trainfix.repros.jobs.devices import join_ranks
 from trainfix.repros.kit import runner
@@ -94,5 +95,9 @@ for _patch, _shardings in COSTS.items():
         )
 
 if __name__ == "__main__":
+    rows = []
     for outcome in runner.run("tools.benchmarks.rank_guard", defaults=True, env=os.environ):
-        print(f"{outcome.case}: {outcome.results[0] if outcome.results else outcome.detail}")
+        figures = "; ".join(filter(None, outcome.results)) or outcome.detail
+        print(f"{outcome.case}: {figures}")
+        rows.append({"patch": outcome.case, "a healthy step's processor time, by rank": figures})
+    results.save("rank-guards", {}, *rows)

@@ -55,4 +55,25 @@ def _coverage() -> str:
     return "\n".join(lines)
 
 
-_COMPUTED = {"coverage": _coverage}
+def _headlines() -> str:
+    def row(table: str, **cells: str) -> results.Row:
+        return [row for row in results.load(table) if cells.items() <= row.items()][-1]
+
+    grid = row("grid-trainer", device="simulated GPUs")
+    before, after = (grid[mode].partition(" / ")[0] for mode in ("unpatched", "defaults"))
+    zero = [row("real-model", release=f"deepspeed {release}") for release in ("0.18.2", "0.18.3")]
+    lines = [
+        f"- On transformers {grid['release']} and simulated GPUs, Trainer matches plain PyTorch in "
+        f"{before} of [{grid['cases']} hard jobs](docs/grids.md#trainer). With trainfix it does in "
+        f"{after}."
+    ]
+    lines += [
+        f"- Under ZeRO-2 on {run['release']}, Trainer's [update of distilgpt2]"
+        f"(docs/grids.md#a-real-model) is {run['unpatched']}. With trainfix it is "
+        f"{run['defaults']}."
+        for run in zero
+    ]
+    return "\n".join(lines)
+
+
+_COMPUTED = {"coverage": _coverage, "headlines": _headlines}

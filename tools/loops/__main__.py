@@ -12,6 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Iterator, Sequence
 
+from tools import results
 from tools.loops import plan, report, sources
 from tools.loops.bench import Bench, BenchError, bench
 from tools.loops.generate import generate
@@ -125,6 +126,13 @@ def run(options: argparse.Namespace) -> int:
     total = report.figures(sum(harvests, Harvest()))
     if len(targets) > 1:
         print(report.summary(f"all {len(targets)} environments", total))
+    if vars(options) == vars(parser().parse_args([])):  # the whole plan, as it stands
+        meanings = {**VIOLATIONS, **NOTES}
+        rows = (
+            {"finding": f"`{name}`", "meaning": meanings[name], "loops": f"{count:,}"}
+            for name, count in total["findings"].items()
+        )
+        results.save("loops", {}, *rows)
     if options.figures:
         each = {str(target): report.figures(harvest) for target, harvest in zip(targets, harvests)}
         recorded = {"seed": options.seed, "patches": options.patch, **total, "environments": each}

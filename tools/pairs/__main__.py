@@ -16,7 +16,9 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from tools import results
 from tools.evidence.releases import releases_of
+from tools.grid.__main__ import counts
 from tools.grid.suite import Suite, suites
 from tools.stacks.cache import BuildError
 from tools.stacks.declaration import DataError
@@ -126,14 +128,22 @@ def main() -> int:
     options = parser.parse_args()
     print("| release | beside | unpatched | with trainfix |\n|---|---|---|---|")
     is_all_known = True
+    unpatched: list[Outcome] = []
+    patched: list[Outcome] = []
     for release in options.releases or USERS[options.library]:
         for pair, outcome in search(options.library, release):
             verdict = outcome.verdict
-            before = pair.run(patched=False).verdict if outcome.triggered else verdict
+            before = pair.run(patched=False) if outcome.triggered else outcome
+            unpatched.append(before)
+            patched.append(outcome)
             if verdict != RIGHT:
                 is_all_known &= pair.is_listed
                 verdict += f", {'listed' if pair.is_listed else 'NOT LISTED'}: {outcome.detail}"
-            print(f"| {pair} | {before} | {verdict[:240]} |", flush=True)
+            print(f"| {pair} | {before.verdict} | {verdict[:240]} |", flush=True)
+    if not options.releases:
+        key = {"library": options.library, "beside": NEIGHBOURS[options.library]}
+        figures = {"unpatched": counts(unpatched), "defaults": counts(patched)}
+        results.save("pairs", key, {"pairs": len(patched), **figures})
     return 0 if is_all_known else 1
 
 

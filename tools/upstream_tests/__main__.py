@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Sequence
 
+from tools import results
 from tools.loops import sources
 from tools.stacks.cache import BuildError
 from tools.upstream_tests import finding, libraries, tally
@@ -105,12 +106,15 @@ def run(options: argparse.Namespace) -> int:
         print(f"{len(tests):5} {kind}")
     if not any(result.outcome == tally.PASSED for result in before.values()):
         raise SuiteError("no test passed without trainfix, so there was nothing to check")
+    if not (options.tests or options.patch or options.outcomes) and options.variants is None:
+        counts = {kind: f"{len(kinds.get(kind, ())):,}" for kind in (*tally.USUAL, *kinds)}
+        results.save(
+            "upstream-tests", {"library": library.name, "release": library.release}, counts
+        )
     return 1 if tally.BROKEN in kinds else 0
 
 
 def main(arguments: Sequence[str]) -> int:
-    if arguments and arguments[0][:1].isdigit():  # RELEASE CHECKOUT, which is short for this
-        arguments = ["deepspeed", "--release", arguments[0], "--checkout", *arguments[1:]]
     try:
         return run(parser().parse_intermixed_args(arguments))
     except (BuildError, LookupError, SuiteError) as error:

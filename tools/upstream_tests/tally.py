@@ -6,6 +6,7 @@ from typing import Mapping, NamedTuple
 
 PASSED = "passed"
 BROKEN, EXPLAINED, CURED = "broken", "fails for a stated reason", "passes only with trainfix"
+USUAL = (*(f"{end} both ways" for end in (PASSED, "failed", "skipped")), CURED, EXPLAINED, BROKEN)
 
 
 class Outcome(NamedTuple):

@@ -1,8 +1,12 @@
 """Trainer fine-tunes the pretrained distilgpt2, under ZeRO-2 and with LoRA."""
 
+from __future__ import annotations
+
 import hashlib
 import os
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -12,7 +16,7 @@ from trainfix.repros.jobs.job import trainer_job
 from trainfix.repros.jobs.language import IGNORED
 from trainfix.repros.jobs.trainer import train
 from trainfix.repros.jobs.trainer_deepspeed import zero_job
-from trainfix.repros.kit.reproducer import Reproducer
+from trainfix.repros.kit.reproducer import Rank, Reproducer
 
 MODEL = "distilbert/distilgpt2"
 TEXT = (
@@ -26,18 +30,18 @@ TEXT = (
 ZERO2 = zero_job(ranks=2, accumulation=4)
 LORA = trainer_job(accumulation=4, checkpointing=True, order="random", resume="step")
 LENGTHS = [4, 15, 6, 19, 5, 9, 17, 7]
-loaded = {}
+loaded: dict[str, Any] = {}
 
 
-def digest_of_bytes(weights):
+def digest_of_bytes(tensors: Mapping[str, torch.Tensor]) -> str:
     """The usual one spells out every number, which takes minutes on a real model."""
     hashed = hashlib.sha256()
-    for name in sorted(weights):
-        hashed.update(weights[name].contiguous().numpy())
+    for name in sorted(tensors):
+        hashed.update(tensors[name].contiguous().numpy().data)
     return hashed.hexdigest()
 
 
-def load():
+def load() -> None:
     os.environ["USE_HUB_KERNELS"] = "0"  # else on a GPU transformers would download kernels
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -51,7 +55,7 @@ def load():
 repro = Reproducer(load)
 
 
-def rows(lengths, prompt):
+def rows(lengths: Sequence[int], prompt: int) -> list[Any]:
     parts = loaded["tokens"][: sum(lengths)].split(lengths)
     dataset = [{"input_ids": part, "labels": part.clone()} for part in parts]
     for row in dataset:
@@ -60,14 +64,14 @@ def rows(lengths, prompt):
 
 
 @repro.case("ZeRO-2", ranks=2, seconds=900)
-def under_zero(rank):
+def under_zero(rank: Rank) -> str:
     options = trainer_deepspeed.join(rank, ZERO2)
     options["deepspeed"]["zero_optimization"]["reduce_bucket_size"] = 5_000_000
     dataset = rows([12] * 8, prompt=1)  # Trainer would count the first label
     return train(rank, ZERO2, lambda: loaded["model"], dataset=dataset, max_steps=2, **options)
 
 
-def with_lora():
+def with_lora() -> Any:
     import peft
 
     torch.manual_seed(0)
@@ -75,7 +79,7 @@ def with_lora():
     return peft.get_peft_model(loaded["model"], lora)
 
 
-def fine_tune(rank, prompt):
+def fine_tune(rank: Rank, prompt: int) -> str:
     return train(rank, LORA, with_lora, dataset=rows(LENGTHS, prompt))
 
 

@@ -1,0 +1,1 @@
+"""Trainer on a pretrained model, against plain PyTorch."""
