@@ -134,11 +134,13 @@ def _verify(index: Index, patch_id: str, usual: set[str], progress: str) -> Resu
         left_out = {
             variable(patch_id) for patch_id in selected - patches
         }  # =force would turn it on
+        env = {k: v for k, v in child_environment().items() if k.upper() not in left_out}
+        env.setdefault("USE_HUB_KERNELS", "0")  # else on a GPU transformers may download some
         return runner.run(
             index.reproducer(patch_id),
             sorted(patches),
             exactly=True,
-            env={k: v for k, v in child_environment().items() if k.upper() not in left_out},
+            env=env,
             starting=lambda case: tell(f"  {case}"),
         )
 
