@@ -76,5 +76,6 @@ def _lead_with(group: dict[str, Any], trained: Any) -> None:
     leading = group["params"][0].dtype
     if leading != trained.dtype:
         loses_nothing = torch.promote_types(leading, trained.dtype) == leading
-        patch.trigger(changed_result=not loses_nothing)
+        # An integer type ends in a crash, or with float32 accumulation goes unused.
+        patch.trigger(changed_result=leading.is_floating_point and not loses_nothing)
         group["params"] = [trained.new_empty(0), *group["params"]]
