@@ -22,7 +22,7 @@ from tools.stacks.environment import ROOT
 SLICE = [
     (Target.of("deepspeed", "0.18.4"), 40),
     (Target.of("deepspeed", "0.19.5"), 40),
-    (Target.of("accelerate", "trainer-4+accelerate==1.9.0+deepspeed==0.16.0"), 12),
+    (Target.of("accelerate", "trainer-4+accelerate==1.9.0+deepspeed==0.16.0"), 18),
     (Target.of("trainer", "0.15.4"), 12),
 ]
 HEALTHY = Target.of("deepspeed", "0.16.0")  # on one rank without ZeRO, it is plain PyTorch
