@@ -23,9 +23,10 @@ patch = Patch(
     default_since="0.7.0",
     links=["https://github.com/huggingface/transformers/issues/43701"],
     unpatched="those weights stayed as they were before a resume or `load_best_model_at_end`.",
-    limits="Each rank holds a second copy of the model on the host while it loads. Trainer still "
-    "logs the missing keys. PEFT, DeepSpeed and FSDP have checkpoints of their own, and do not "
-    "need it.",
+    limits="It acts when a checkpoint lacks names of the model and holds others. Each rank then "
+    "loads a second copy on the host, and stops if `from_pretrained` cannot rebuild your model. "
+    "It does not undo a `key_mapping` of yours. Trainer still logs the missing keys. PEFT, "
+    "DeepSpeed and FSDP do not need it.",
     fingerprint=Fingerprint(
         f"{TRAINER}._load_from_checkpoint", digests=["e483179dc98f", "9f470d5df662"]
     ),
@@ -76,21 +77,46 @@ def _not_loaded(model: Any, given: set[str]) -> set[str]:
     return {name for name, tensor in own.items() if id(tensor) not in loaded}
 
 
+class _NoNames:
+    """Stands for a list on a class, which its instances cannot fill either."""
+
+    def __get__(self, *_: Any) -> set[str]:
+        return set()
+
+    def __set__(self, *_: Any) -> None:
+        pass
+
+
 def _read(model: Any, folder: Any, names: set[str]) -> dict[str, Any]:
     """Those that the checkpoint holds in some form."""
+    try:
+        weights, report = _rebuild(model, folder, names)
+    except Exception as error:
+        raise _unread(folder, names, f"cannot read it: {describe(error)}") from error
+    added = names & set(report["unexpected_keys"])
+    if added:
+        raise _unread(folder, added, "does not build the modules that they were saved from")
+    return {name: weights[name] for name in (names & weights.keys()) - set(report["missing_keys"])}
+
+
+def _rebuild(model: Any, folder: Any, names: set[str]) -> tuple[Any, Any]:
+    from unittest import mock
+
     import torch
 
-    kinds = {weight.dtype for weight in model.parameters() if weight.is_floating_point()}
+    own = model.state_dict()  # buffers too: they may be wider than the parameters
+    kinds = {own[name].dtype for name in names if own[name].is_floating_point()}
     dtype = kinds.pop() if len(kinds) == 1 else torch.float32
     options = {"config": copy.deepcopy(model.config), "torch_dtype": dtype}
-    try:
-        with torch.random.fork_rng(devices=[]):  # it initialises what the checkpoint lacks
-            saved, report = type(model).from_pretrained(folder, output_loading_info=True, **options)
-    except Exception as error:
-        raise TrainfixError(
-            f"Trainer found no weights for {len(names)} names in {folder}, such as {min(names)}, "
-            f"and `from_pretrained` cannot read it: {describe(error)}. If they are meant to stay "
-            f"as they are, turn {patch.id} off."
-        ) from error
-    weights = saved.state_dict()
-    return {name: weights[name] for name in (names & weights.keys()) - set(report["missing_keys"])}
+    # It draws at random what the checkpoint lacks, and has to report all of that.
+    report_all = mock.patch.object(type(model), "_keys_to_ignore_on_load_missing", _NoNames())
+    with torch.random.fork_rng(devices=[]), report_all:
+        saved, report = type(model).from_pretrained(folder, output_loading_info=True, **options)
+    return saved.state_dict(), report
+
+
+def _unread(folder: Any, names: set[str], why: str) -> TrainfixError:
+    return TrainfixError(
+        f"Trainer found no weights for {len(names)} names in {folder}, such as {min(names)}, and "
+        f"`from_pretrained` {why}. If they are meant to stay as they are, turn {patch.id} off."
+    )
