@@ -69,7 +69,7 @@ def reloaded(rank: Rank, model: Any, buffer: str) -> bool:
     trainer.save_model(checkpoint(rank, 1))
     getattr(model.get_input_embeddings(), buffer).zero_()
     trainer._load_from_checkpoint(checkpoint(rank, 1))
-    return torch.equal(getattr(model.get_input_embeddings(), buffer), want)
+    return bool(torch.equal(getattr(model.get_input_embeddings(), buffer), want))
 
 
 @repro.case("a float32 buffer among bfloat16 weights")
