@@ -22,11 +22,10 @@ BACKEND_ERRORS = [
 ]
 UNPATCHED = "ranks that used different layers would have exchanged the wrong tensors, or hung."
 LIMITS = (
-    "Each optimizer step on several ranks pays one all-reduce of eight bytes, and a device sync. "
-    "A collective in a new place, as in the first step, is also compared through the process "
-    "group's store before it is sent. A rank that is stuck in a mismatched collective logs the "
-    "error and exits with 1. If the ranks part where they have all gone both ways before, and the "
-    "sizes differ, the backend may crash first."
+    "It acts on every job on several ranks: each optimizer step pays one all-reduce of eight "
+    "bytes, and a device sync. A rank that is stuck in a mismatched collective logs the error and "
+    "exits with 1. If the ranks part at layers that all have run before, the backend may crash "
+    "first."
 )
 
 

@@ -33,7 +33,7 @@ patch = Patch(
     "builds a scheduler only then, sees the shorter list.",
     links=["https://github.com/OpenRLHF/OpenRLHF/issues/1225"],
     fingerprint=Fingerprint(
-        f"{ENGINE}._configure_optimizer", digests=["124db8c234db", "6f13116f87e5"]
+        f"{ENGINE}._configure_optimizer", digests=["deab4dcabd0b", "124db8c234db", "6f13116f87e5"]
     ),
 )
 

@@ -24,7 +24,8 @@ patch = Patch(
     needs=["deepspeed-import-torch-elastic", "deepspeed-import-torch-six"],
     limits="trainfix must be on before `import deepspeed`.",
     fingerprint=Fingerprint(
-        SCHEDULER, digests=["b919cdb2c145", "a611fffc8e09", "94503d6d7c4d", "4790ad729215"]
+        SCHEDULER,
+        digests=["f53631c3ba15", "b919cdb2c145", "a611fffc8e09", "94503d6d7c4d", "4790ad729215"],
     ),
 )
 

@@ -30,6 +30,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{RUNTIME}.utils",
         digests=[
+            "9be8c807f206",
             "1c22ba57c35a",
             "5e9af868a281",
             "be8aaadfebbf",

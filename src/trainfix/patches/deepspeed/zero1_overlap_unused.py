@@ -41,7 +41,7 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{ZERO_1_AND_2}.{REDUCE}",
         f"{OLD_ZERO_2}.{REDUCE}",
-        digests=["371f602b7bb8", "cd4939e5b0f5"],
+        digests=["bab3250a5e78", "371f602b7bb8", "cd4939e5b0f5"],
     ),
 )
 

@@ -8,8 +8,8 @@ from trainfix.patches.deepspeed._targets import OLD_ZERO_2, ZERO_1_AND_2
 from trainfix.patches.deepspeed._zero import give_zero_gradient, gradient_of, wrap_optimizer
 
 ADD_TO_BUCKET = "reduce_independent_p_g_buckets_and_remove_grads"
-# From 0.16.6 the hook is of a kind that torch 2.1 to 2.7 do not run for a None. On an older torch,
-# it is put on a node that nothing keeps alive.
+# From 0.16.6 the hook is of a kind that torch 2.1 to 2.7 do not run for a None. On torch 2.0 the
+# reproducer is right too.
 _RUNS_THE_HOOK = releases("torch", since="2.8")
 AFFECTED = releases("deepspeed", since="0.3.1", fixed="0.16.6", untested_since="0.2.0") | (
     releases("deepspeed", since="0.16.6", fixed="0.20.2") & _RUNS_THE_HOOK
@@ -33,7 +33,14 @@ patch = Patch(
     fingerprint=Fingerprint(
         f"{OLD_ZERO_2}.{ADD_TO_BUCKET}",
         f"{ZERO_1_AND_2}.{ADD_TO_BUCKET}",
-        digests=["4be02969a3dd", "f91909ec9330", "4acb585c6f32", "1283d6a4d3a9", "4be311509d3e"],
+        digests=[
+            "480ef080a905",
+            "4be02969a3dd",
+            "f91909ec9330",
+            "4acb585c6f32",
+            "1283d6a4d3a9",
+            "4be311509d3e",
+        ],
     ),
 )
 
