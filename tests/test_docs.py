@@ -32,7 +32,9 @@ def test_every_table_of_results_is_shown_and_none_is_typed_by_hand():
     texts = {page: page.read_text(encoding="utf-8") for page in PAGES}
     shown = {name for text in texts.values() for name in blocks.BLOCK.findall(text)}
     assert {path.stem for path in results.FOLDER.iterdir()} <= shown
-    figure = re.compile(r"^\|.*(\d / \d+ / \d|\| [\d.,]+[x%]? \||\| \d+ of \d+ ).*", re.MULTILINE)
+    # Counts, ratios and shares, but no release number or exit code.
+    cell = r"\d+ / \d+ / \d+|\d+ of \d+|[\d.]+[x%]|\d[\d,]+"
+    figure = re.compile(rf"^(\|.*)?\| ({cell}) \|.*", re.MULTILINE)
     by_hand = {
         page: blocks.BLOCK.sub("", text)
         for page, text in texts.items()

@@ -50,7 +50,7 @@ def test_prose_lapses_no_record(edit, change):
     "change",
     [
         (f"{PACKAGE}/repros/kit/proof.py", "if not wrong:", "if wrong:"),
-        (f"{PACKAGE}/repros/kit/judge.py", "if patched.corrected:", "if False:"),
+        (f"{PACKAGE}/repros/kit/judge.py", "if claims:", "if False:"),
         (f"{PACKAGE}/repros/kit/driver.py", "signal.pause()", "break"),
         (f"{PACKAGE}/repros/kit/runner.py", '"0" if patched', '"1" if patched'),
         (f"{PACKAGE}/core/installer.py", "reversed(undos)", "undos"),

@@ -22,7 +22,12 @@ patch = Patch(
     meets=rare("two loss.backward() calls in a row", Trait.DEEPSPEED),
     shows_as=WRONG_GRADIENT,
     default_since="0.1.0",
-    errors=["has already been reduced", RaisedElsewhere("unknown parameter type"), "KeyError: 0"],
+    errors=[
+        "has already been reduced",
+        RaisedElsewhere("unknown parameter type"),
+        "KeyError: 0",
+        "'NoneType' object is not iterable",
+    ],
     unpatched="the gradients of a second `loss.backward()` in a row were lost.",
     needs=[
         "deepspeed-offload-accumulation",
