@@ -76,6 +76,7 @@ def test_what_any_of_a_jobs_configurations_has_is_kept(write, other):
     ("content", "cause"),
     [
         ("", "not a DeepSpeed, accelerate or Trainer"),
+        ('{"global_step": 4, "train_batch_size": 4, "log_history": []}', "Trainer's saved state"),
         ('{"name": "x"}', "not a DeepSpeed, accelerate or Trainer"),
         ('{"zero_optimization": {"stage": 2,}}', "not valid JSON"),
         ('{"zero_optimization": {"stage": 5}}', "not 5"),
@@ -89,6 +90,14 @@ def test_a_bad_configuration_is_refused(write, content, cause):
 def test_a_json_configuration_with_a_comment_is_refused_as_json(write):
     config = write(f"// ours\n{json.dumps(ZERO2)}", "ds.json")
     assert_refused(in_process("audit", write(IMAGE), "--config", config), "not valid JSON")
+
+
+@pytest.mark.parametrize("detail", [[], ["--all"]])
+def test_a_gate_lists_only_what_fails_it(write, detail):
+    text = in_process("audit", "--uncovered", *detail, write(IMAGE)).stdout
+    found = entries("pins")
+    shown = set(text.replace(":", " ").split()) & set(found)
+    assert shown == {name for name, entry in found.items() if not entry["covered"]} != set()
 
 
 def test_a_misspelt_id_is_refused(write):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cli.support import SAMPLES, ZERO2, findings, in_process, trainfix
+from tests.cli.support import SAMPLES, ZERO2, assert_refused, findings, in_process, trainfix
 from trainfix.audit import files, sources
 
 POETRY = "[tool.poetry.dependencies]\n"
@@ -212,3 +212,51 @@ def test_with_no_file_it_audits_this_python(toy, version, code):
     assert (done.returncode, "toylib-wrong-mean" in done.stdout) == (code, bool(code))
     status = toy.write("status.json", toy.trainfix("status", "--json").stdout)
     assert toy.trainfix("audit", status).stdout == done.stdout
+
+
+CARD = """---
+datasets:
+- ours
+---
+# run
+FROM the start, `pip install transformers`:
+- torch 1.0
+### Framework versions
+
+- PEFT 0.13.2
+- TRL: 0.17.0
+- Pytorch 2.6.0+cu124
+
+## Citations
+- Deepspeed 2020
+"""
+
+
+def test_a_model_card_gives_the_versions_of_its_own_section(write):
+    pins, gaps = files.read(write(CARD, "README.md"))
+    assert list(map(str, pins)) == ["peft==0.13.2", "trl==0.17.0", "pytorch==2.6.0+cu124"]
+    assert pins[-1].package == "torch" and len(gaps) == 1
+
+
+def test_a_runs_folder_is_read_by_its_latest_record_or_else_its_card(tmp_path):
+    def torch():
+        (reading,) = sources.read([str(tmp_path)], ["torch"])
+        return [pin.version for pin in reading.pins if pin.package == "torch"]
+
+    (tmp_path / "README.md").write_text("# A project\n")
+    assert_refused(in_process("audit", tmp_path), "no model card that lists versions")
+    (tmp_path / "README.md").write_text(CARD)
+    assert torch() == ["2.6.0+cu124"]
+    for step, version in (("9", "2.4.0"), ("10", "2.5.1"), ("best", "1.0")):
+        (tmp_path / f"checkpoint-{step}").mkdir()
+        record = {"trainfix": "0.6.0", "versions": {"torch": version}}
+        (tmp_path / f"checkpoint-{step}/trainfix.json").write_text(json.dumps(record))
+    assert torch() == ["2.5.1"]
+
+
+def test_running_out_of_memory_is_no_finding(write, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(sources, "read", exhausted)
+    assert_refused(in_process("audit", write("torch==2.6.0")), "out of memory")

@@ -39,7 +39,11 @@ def audit(gate, *files):
         (CLOSED, "deepspeed==1.5.0a0+b6df043", MAYBE),
         (CLOSED, "deepspeed==1.5.0+1a2b3c4", MAYBE),
         (CLOSED, "deepspeed", MAYBE),
-        (CLOSED, "deepspeed==1.3.*", MAYBE),
+        (CLOSED, "deepspeed==1.3.*", AFFECTED),  # every release that it allows
+        (CLOSED, "deepspeed>=1.2,<1.5", AFFECTED),
+        (CLOSED, "deepspeed>=1.2,<=1.5", MAYBE),
+        (CLOSED, "deepspeed<1.4", MAYBE),
+        (OPEN, "deepspeed>=1.3", MAYBE),
         (CLOSED, "deepspeed>1.4.99", MAYBE),
         (CLOSED, "deepspeed>=1.5", CLEAN),
         (CLOSED, "git+https://example.com/deepspeed@v1.3", MAYBE),
@@ -83,6 +87,9 @@ def test_a_range_that_allows_an_affected_release_is_always_reported():
     exposed = [span for span in ranges if list(SpecifierSet(span).filter(affected))]
     assert len(exposed) > 100
     assert [specifier for specifier in exposed if not audit(CLOSED, f"deepspeed{specifier}")] == []
+    certain = [span for span in exposed if audit(CLOSED, f"deepspeed{span}")[0].certain]
+    clean = ["0.9", "1.1.9", "1.5.0", "1.5.3", "1.6", "2.0", "9"]
+    assert certain and [span for span in certain if list(SpecifierSet(span).filter(clean))] == []
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,21 @@ def verify_really(environment, patch):
     return json.loads(done.stdout)["patches"][0]
 
 
+@pytest.mark.parametrize(
+    ("environment", "device", "words"),
+    [
+        on(Environment(), Environment(), "cpu", "ran on the CPU"),
+        on(Environment().on_gpus(), Environment().on_gpus(), "cuda", "ran on a GPU (simulated)"),
+    ],
+)
+def test_it_says_on_which_device_a_verdict_was_reached(environment, device, words):
+    patch = "torch-update-bn-modes"
+    result = verify_really(environment, patch)
+    assert (result["verdict"], result["devices"]) == ("fixed", [device])
+    assert {case["patched"]["device"] for case in result["cases"]} == {device}
+    assert words in environment.run("-m", "trainfix", "verify", patch).stdout
+
+
 @pytest.mark.thorough
 def test_a_patch_forced_on_a_fixed_release_gets_no_credit_for_one_that_it_needs():
     result = verify_really(Environment(standin="fake_cuda"), "deepspeed-zero0-frozen-decay")

@@ -56,6 +56,8 @@ def _document(path: str) -> Mapping[str, Any]:
 
 
 def _facts(config: Mapping[str, Any], path: str, tell: Tell) -> Iterator[Fact]:
+    if "log_history" in config:  # its `train_batch_size` would pass for DeepSpeed's
+        raise InputError(f"{label(path)} is Trainer's saved state, and no configuration")
     sections = [config.get(key) for key in ("fp16", "bf16", "bfloat16", "optimizer", "scheduler")]
     if {"distributed_type", "compute_environment", "deepspeed_config"} & set(config):
         return _accelerate(config, path, tell)

@@ -40,7 +40,8 @@ def _exposure(gate: Gate, environment: Environment) -> Exposure | None:
     if not exposed:
         return None
     involved = _involved(gate, exposed)
-    doubts = [_doubt(name, environment) for name in involved]
+    is_throughout = all(gate.place(stack) is Placement.INSIDE for stack in stacks)
+    doubts = [_doubt(name, environment, is_throughout) for name in involved]
     if not any(doubts) and len(exposed) < len(stacks):
         doubts.append("it depends on which of these pins is installed")
     unplaced = any(gate.place(stack) is Placement.UNSURE for stack in exposed)
@@ -68,12 +69,16 @@ def _involved(gate: Gate, stacks: Sequence[Versions]) -> list[str]:
     return list(dict.fromkeys(name for gate in sure[:1] or live for name in gate.packages))
 
 
-def _doubt(package: str, environment: Environment) -> str:
+def _doubt(package: str, environment: Environment, is_throughout: bool) -> str:
+    """is_throughout: every release that the pins allow has the bug."""
     if not environment.pins_of(package):
         return f"{package} is not listed"
     if not environment.installs(package):
         return f"{package} is constrained but not required"
-    return "" if environment.is_pinned(package) else f"{package} is not pinned to a release"
+    is_a_release = not any(pin.source for pin in environment.pins_of(package))
+    if environment.is_pinned(package) or (is_throughout and is_a_release):
+        return ""
+    return f"{package} is not pinned to a release"
 
 
 def _nearest_fixes(

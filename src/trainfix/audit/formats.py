@@ -14,6 +14,7 @@ from trainfix.audit.readers import (
     hatch,
     listings,
     locks,
+    model_card,
     own_json,
     pasted,
     pipenv,
@@ -85,6 +86,7 @@ def _requirements(text: str, file: str) -> Iterable[Item]:
 _NEVER = "(?!)"
 _FORMATS = [
     Format("a notebook", r".*\.ipynb", r'"nbformat":', None),
+    Format("a model card", _NEVER, model_card.MARK, model_card.read),
     Format("a conda recipe", r"(meta|recipe)\.yaml", r"\{% set ", None),
     Format("tox's configuration", r"tox\.ini", r"\[testenv\b", None),
     Format(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Iterable, Iterator, Sequence
 
-from trainfix.audit import files
+from trainfix.audit import files, text
 from trainfix.audit.files import Reading
 from trainfix.audit.pin import Gap, Pin, package_key, shortened
-from trainfix.audit.readers import own_json
+from trainfix.audit.readers import model_card, own_json
 from trainfix.audit.readers.locks import CHECKOUT
 from trainfix.core import locate
+from trainfix.inputs import InputError
+from trainfix.recording.checkpoints import NAME as RECORD
 
 THIS_PYTHON = "this Python"
 _CONDA_BUILD = re.compile(r"file://.*/work(/|$)")  # how `pip freeze` shows a conda package
@@ -22,8 +25,26 @@ def read(paths: Sequence[str], packages: Iterable[str]) -> list[Reading]:
         versions = locate.versions(sorted(packages, key=str.lower))
         return [Reading(list(own_json.read_versions(versions, THIS_PYTHON)), [])]
     known = set(map(package_key, packages))
-    readings = [files.read(path) for path in dict.fromkeys(paths)]
+    readings = [files.read(_file_of(path)) for path in dict.fromkeys(paths)]
     return [Reading(pins, [*gaps, *_unseen_code(pins, known)]) for pins, gaps in readings]
+
+
+def _file_of(path: str) -> str:
+    """For a past run's folder, the file that says most about the versions that it had."""
+    if not Path(path).is_dir():
+        return path
+    saved = (folder for folder in Path(path).glob("checkpoint-*") if folder.name[11:].isdecimal())
+    folders = [Path(path), *sorted(saved, key=lambda folder: -int(folder.name[11:]))]
+    for folder in folders:
+        if (folder / RECORD).is_file():
+            return str(folder / RECORD)
+    for card in filter(Path.is_file, (folder / "README.md" for folder in folders)):
+        if re.search(model_card.MARK, text.read(str(card)), re.MULTILINE):
+            return str(card)
+    raise InputError(
+        f"{path} is a folder with no {RECORD} and no model card that lists versions. For a "
+        "project, name its requirements or its lock file"
+    )
 
 
 def _unseen_code(pins: Iterable[Pin], known: set[str]) -> Iterator[Gap]:

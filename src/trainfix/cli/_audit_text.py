@@ -18,13 +18,14 @@ from trainfix.core.declaration import CRASH, HANG, SILENT
 _HEADINGS = {SILENT: "Silently wrong results", HANG: "Hangs", CRASH: "Crashes"}
 
 
-def show_assessment(found: Assessment, everything: bool) -> None:
+def show_assessment(found: Assessment, everything: bool, only_uncovered: bool) -> None:
     counted = [bug for bug in found.bugs if not bug.set_aside]
+    listed = [bug for bug in counted if not bug.covered] if only_uncovered else found.bugs
     if everything:
-        for bug in found.bugs:
+        for bug in listed:
             _show_details(bug)
     else:
-        _show_lines([bug for bug in counted if not bug.open_ended])
+        _show_lines([bug for bug in listed if not (bug.set_aside or bug.open_ended)])
     _show_unknowns(found, counted)
     _show_tally(found, counted, everything)
 

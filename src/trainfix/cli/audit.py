@@ -1,8 +1,8 @@
 """List the known bugs that a set of pins has, with a patch or without.
 
-It reads requirements, project and lock files, Dockerfiles, package lists and pasted reports; with
-no file, this Python. None of the packages need be installed. The exit code is 1 if they are or may
-be affected, or if something could not be audited.
+It reads requirements, project and lock files, Dockerfiles, package lists, pasted reports, and a
+past run's folder or model card; with no file, this Python. None of the packages need be installed.
+The exit code is 1 if they are or may be affected, or if something could not be audited.
 
 example:
   trainfix audit requirements.txt
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="set aside this finding, or this thing that is not audited",
     )
     parser.add_argument(
-        "--uncovered", action="store_true", help="exit 1 only for what no selected patch covers"
+        "--uncovered", action="store_true", help="list and fail only what no selected patch covers"
     )
 
 
@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         show_json(_audit_json.described(found))
     else:
-        _audit_text.show_assessment(found, arguments.all)
+        _audit_text.show_assessment(found, arguments.all, arguments.uncovered)
     return FINDINGS if found.fails(arguments.uncovered) else FINE
 
 

@@ -46,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except trainfix.TrainfixError as error:
         tell(f"trainfix: {error}")
         return BAD_USE
+    except MemoryError:  # exit code 1 would pass for a finding
+        tell("trainfix: out of memory; give it a smaller input, or more memory")
+        return BAD_USE
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # as under `| head`; Python would fail again flushing at exit
