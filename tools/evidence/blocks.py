@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from tools import results
+from tools.evidence import survey
 from tools.evidence.code import INDEX
 from tools.evidence.releases import releases_of
 from tools.stacks.declaration import ROOT
@@ -76,4 +77,9 @@ def _headlines() -> str:
     return "\n".join(lines)
 
 
-_COMPUTED = {"coverage": _coverage, "headlines": _headlines}
+_COMPUTED = {
+    "coverage": _coverage,
+    "headlines": _headlines,
+    "survey-kinds": survey.by_kind,
+    "survey-libraries": survey.by_library,
+}

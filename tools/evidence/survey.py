@@ -1,0 +1,67 @@
+"""The survey of downstream bug reports in `evidence/survey/`, and its tables for the docs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tools.results import markdown_row
+from tools.stacks.declaration import EVIDENCE, read_toml
+
+KINDS = ("save or resume", "changed name", "too old for its neighbour", "override", "other")
+OUTCOMES = {"cured": "cured", "explained": "explained", "open": "open", "out": "out of scope"}
+
+
+@dataclass(frozen=True)
+class SurveyedBug:
+    what: str
+    kind: str
+    reports: list[str]  # each owner/repo#number
+    library: str = ""  # empty where no library is known to be the cause
+    error: str = ""
+    releases: str = ""
+    cured: str = ""  # a patch's id
+    explained: str = ""  # the id of a fault, or of a patch whose error gives the edit
+    open: bool = False
+    out: str = ""  # why
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"{self.what!r} has the kind {self.kind!r}, not one of {KINDS}")
+        if sum(bool(getattr(self, outcome)) for outcome in OUTCOMES) != 1:
+            raise ValueError(f"{self.what!r} needs exactly one of {', '.join(OUTCOMES)}")
+
+
+def surveyed_bugs() -> list[SurveyedBug]:
+    return read_toml(
+        EVIDENCE / "survey" / "reports.toml",
+        lambda queries, bugs: [SurveyedBug(**bug) for bug in bugs],
+    )
+
+
+def by_kind() -> str:
+    return outcome_table(surveyed_bugs(), "kind", lambda bug: bug.kind)
+
+
+def by_library() -> str:
+    return outcome_table(surveyed_bugs(), "library", lambda bug: bug.library or "none, or unknown")
+
+
+def outcome_table(
+    bugs: Sequence[SurveyedBug], heading: str, group_of: Callable[[SurveyedBug], str]
+) -> str:
+    """A row for each group, the most reported first. An outcome's column counts reports."""
+
+    def reports(group: Sequence[SurveyedBug]) -> int:
+        return sum(len(bug.reports) for bug in group)
+
+    def row(name: str, group: Sequence[SurveyedBug]) -> str:
+        outcomes = ([bug for bug in group if getattr(bug, outcome)] for outcome in OUTCOMES)
+        return markdown_row(name, *map(str, [len(group), reports(group), *map(reports, outcomes)]))
+
+    groups: dict[str, list[SurveyedBug]] = {}
+    for bug in bugs:
+        groups.setdefault(group_of(bug), []).append(bug)
+    columns = [heading, "bugs", "reports", *OUTCOMES.values()]
+    rows = [row(*item) for item in sorted(groups.items(), key=lambda item: -reports(item[1]))]
+    return "\n".join([markdown_row(*columns), "|---" * len(columns) + "|", *rows, row("all", bugs)])
