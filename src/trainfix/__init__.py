@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 
 from trainfix import _process
+from trainfix._brief import BriefReport as _BriefReport
 from trainfix.core import settings as _settings
 from trainfix.core.errors import PatchError, SettingsError, TrainfixError, UnknownPatchError
 from trainfix.core.report import Entry, Report
@@ -67,7 +68,8 @@ def apply(
     a patch that is `failed` or `unverified` raises PatchError where it would otherwise warn.
     `defaults` names a release of trainfix, and selects the patches that were its defaults.
     """
-    return _session.apply(ids, [skip] if isinstance(skip, str) else list(skip), strict, defaults)
+    skipped = [skip] if isinstance(skip, str) else list(skip)
+    return _BriefReport(_session.apply(ids, skipped, strict, defaults))
 
 
 def status() -> Report:
@@ -75,12 +77,12 @@ def status() -> Report:
     from trainfix.core import notices
 
     notices.flush()
-    return _session.status()
+    return _BriefReport(_session.status())
 
 
 def revert(*ids: str) -> Report:
     """Put the originals back: all of them, or those of `ids` and of patches that need them."""
-    return _session.revert(ids)
+    return _BriefReport(_session.revert(ids))
 
 
 def check(steps: int = _settings.DEFAULT_STEPS) -> None:

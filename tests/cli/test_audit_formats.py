@@ -149,7 +149,8 @@ def test_what_cannot_be_read_is_refused(write, content, cause):
 
 
 def test_stdin():
-    assert ZERO2 in trainfix("audit", "-", stdin="deepspeed==0.3.10".encode("utf-16")).stdout
+    pins = "deepspeed==0.3.10".encode("utf-16")
+    assert ZERO2 in trainfix("audit", "--all", "-", stdin=pins).stdout
     assert_refused(trainfix("audit", "-"), "<stdin> lists no packages")
 
 
@@ -177,7 +178,7 @@ def test_toml_needs_tomli_on_an_old_python(stack):
 def test_only_yaml_needs_pyyaml(monkeypatch):
     monkeypatch.setitem(sys.modules, "yaml", None)
     assert_refused(in_process("audit", SAMPLES / "environment.yml"), "pip install PyYAML")
-    assert ZERO2 in in_process("audit", SAMPLES / "requirements.txt").stdout
+    assert ZERO2 in in_process("audit", "--all", SAMPLES / "requirements.txt").stdout
 
 
 def test_pyyaml_is_imported_only_to_read_yaml():

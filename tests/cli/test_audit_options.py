@@ -26,16 +26,13 @@ def test_each_bug_says_in_a_few_words_which_jobs_meet_it():
     assert [bug.id for bug in bugs if len(bug.meets.words) > 45] == []
 
 
-def test_one_line_a_finding_with_the_worst_and_commonest_first(write, monkeypatch):
-    monkeypatch.delenv("COLUMNS", raising=False)
-    text = in_process("audit", write(IMAGE)).stdout
-    rows = [line.strip().partition(": ")[0] for line in text.splitlines() if line[:2] == "  "]
+def test_all_gives_every_finding_with_the_worst_and_commonest_first(write):
+    text = in_process("audit", "--all", write(IMAGE)).stdout
+    rows = [line.split()[0] for line in text.splitlines() if line[:1].islower()]
     assert sorted(rows) == sorted(entries("pins"))
-    assert len(text.splitlines()) < len(rows) + 10
-    assert f"{ACCUMULATION}: ZeRO-2 with accumulation\n" in text and "trainfix check" in text
     order = [ACCUMULATION, "deepspeed-onecycle-stairs", "transformers-resume-weights-only"]
     assert [row for row in rows if row in order] == order
-    assert "fixed in" not in text and "fixed in" in in_process("audit", "--all", "pins").stdout
+    assert "fixed in" in text and "fixed in" not in in_process("audit", "pins").stdout
 
 
 @pytest.mark.parametrize(
@@ -58,7 +55,8 @@ def test_one_line_a_finding_with_the_worst_and_commonest_first(write, monkeypatc
     ],
     ids=str,
 )
-def test_a_configuration_sets_aside_what_it_cannot_meet(write, config, unmet):
+def test_a_configuration_sets_aside_what_it_cannot_meet(write, monkeypatch, config, unmet):
+    monkeypatch.setenv("TRAINFIX_DEEPSPEED_ZERO2_ACCUMULATION", "0")
     write('{"zero_optimization": {"stage": 3}}', "z3.json")
     write(config if isinstance(config, str) else json.dumps(config), "config")
     found = entries(write(IMAGE), "--config", "config")

@@ -1,6 +1,7 @@
 """`trainfix status`, and `--check`, which installs the patches in a child process."""
 
 import json
+import re
 import shutil
 import signal
 
@@ -12,7 +13,6 @@ from tests.real.support import INDEX, on
 from tools.stacks.environment import ROOT, Environment
 from trainfix.core.bug import SYMPTOMS
 from trainfix.core.faults import known_faults
-from trainfix.core.index import Index
 
 HANG = "import subprocess; open({!r}, 'w'); subprocess.run(['sleep', '900'])"
 
@@ -31,13 +31,12 @@ def test_it_lists_versions_and_then_the_patches_that_matter_here(toy):
         "  toylib 1.5",
         "  enable is off: a job is patched only by `trainfix run`, or by apply()",
         "",
-        "off (opt-in), although these versions have the bug",
-        f"  {MEDIAN} (silent): median() gives the first value",
+        "Left with trainfix on, if the job has:",
+        f"  {MEDIAN}: median() gives the first value (silent, opt-in)",
+        "Cured with trainfix on:",
+        f"  toylib: 1 bug, 1 silent ({MEAN})",
         "",
-        "pending: patched as the library is imported",
-        f"  {MEAN} (silent): mean() rounds down",
-        "",
-        "Patches: 1 pending, 1 off, 1 not-needed. --all gives details.",
+        "Patches: 1 pending, 1 off, 1 not-needed. --all lists each.",
     ]
     everything = toy.trainfix("status", "--all").stdout
     details = ["set TRAINFIX_TOYLIB_WRONG_MEDIAN=1", f"{MEAN}: toylib 1.5 has the bug", SIDE]
@@ -56,11 +55,14 @@ def test_it_lists_versions_and_then_the_patches_that_matter_here(toy):
 def test_a_patch_that_is_off_shows_where_its_bug_is(toy, name, version, have):
     toy.install_toylib(version)
     text = toy.trainfix("status", **{name: "0"}).stdout
-    shown = f"off ({name}=0), although these versions {have} the bug\n  {MEAN} (silent)"
+    doubt = "maybe, " if have == "may have" else ""
+    shown = f"{MEAN}: mean() rounds down (silent, {doubt}off: {name}=0)"
     assert shown in text if have else MEAN not in text
+    everything = toy.trainfix("status", "--all", **{name: "0"}).stdout
+    assert (f"off ({name}=0), although these versions {have} the" in everything) == bool(have)
 
 
-def test_real_findings_take_a_line_each_and_the_worst_come_first(tmp_path):
+def test_all_lists_every_finding_and_the_worst_come_first(tmp_path):
     for name, version in {"deepspeed": "0.18.2", "torch": "2.6.0"}.items():
         (tmp_path / f"{name}.py").write_text(f"__version__ = {version!r}")
     variables = {"PYTHONPATH": f"{ROOT / 'src'}:{tmp_path}", "TRAINFIX_DEFAULTS": "0.2.0"}
@@ -70,20 +72,15 @@ def test_real_findings_take_a_line_each_and_the_worst_come_first(tmp_path):
     newer = [entry for entry in matter if entry["default_since"] == "0.4.0"]
     assert newer and {entry["state"] for entry in newer} == {"off"}
 
-    head, *groups, _ = trainfix("status", COLUMNS="100", **variables).stdout.split("\n\n")
+    head, *groups, _ = trainfix("status", "--all", **variables).stdout.split("\n\n")
     assert "with the defaults of 0.2.0" in head
-    lines = [group.splitlines()[1:] for group in groups]
-    shown = [line.split()[0] for group in lines for line in group]
+    named = [re.findall(r"^  ([\w-]+)", group, re.MULTILINE) for group in groups]
+    shown = [name for group in named for name in group]
     assert sorted(shown) == sorted(entry["id"] for entry in [*matter, *data["faults"]])
-    assert max(len(line) for group in lines for line in group) <= 100
-    index = Index()
-    bugs = {bug.id: bug for bug in (*map(index.load, index.ids), *known_faults())}
-    for group in lines:
-        symptoms = [SYMPTOMS.index(line.split()[1].strip("(),:")) for line in group]
-        setups = [bugs[line.split()[0]].meets for line in group]
-        ranks = [(symptom, setup.rarity) for symptom, setup in zip(symptoms, setups)]
+    bugs = {bug.id: bug for bug in (*map(INDEX.load, INDEX.ids), *known_faults())}
+    for group in named:
+        ranks = [(SYMPTOMS.index(bugs[name].symptom), bugs[name].meets.rarity) for name in group]
         assert ranks == sorted(ranks)
-        assert [line.partition("): ")[2] for line in group] == [setup.words for setup in setups]
     setup_by_id = {patch["id"]: patch["setup"] for patch in data["patches"]}
     assert setup_by_id["deepspeed-zero2-accumulation"] == "ZeRO-2 with accumulation"
 

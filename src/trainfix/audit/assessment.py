@@ -38,7 +38,9 @@ class Assessed(NamedTuple):
 
     @property
     def setup(self) -> Conditions:
-        return self.declared.meets
+        own = package_key(self.declared.library)
+        pinned = [pin.version for pin in self.exposure.pins if pin.package == own]
+        return self.declared.meets.on(pinned[0] if len(pinned) == 1 else None)
 
     @property
     def certain(self) -> bool:
@@ -47,15 +49,10 @@ class Assessed(NamedTuple):
 
 class Assessment:
     def __init__(
-        self,
-        readings: Sequence[Reading],
-        patches: Sequence[Patch],
-        faults: Sequence[Fault],
-        options: Options,
+        self, readings: Sequence[Reading], every: Sequence[Patch | Fault], options: Options
     ) -> None:
         self.options = options
         audited = environments([reading.pins for reading in readings])
-        every: list[Patch | Fault] = [*patches, *faults]
         self.libraries = sorted({bug.affects.packages[0] for bug in every}, key=str.lower)
         bugs = [bug for environment in audited for bug in self._bugs_of(environment, every)]
         self.bugs = sorted(bugs, key=_importance)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import AbstractSet, Iterable, Iterator
+from typing import AbstractSet, Callable, Iterable, Iterator, Sequence
 
 from trainfix.audit.pin import Pin, package_key
+from trainfix.core.gate import Placement, releases
 from trainfix.core.libraries import known_libraries
 
 # Each row: what is brought, and the packages or "package[extra]" that bring it.
@@ -44,6 +45,19 @@ _BROUGHT_BY = {
     "pydantic": "deepspeed",
     "huggingface-hub": "accelerate transformers",
 }
+# What these releases require, from their metadata. Only bounds that decide some bug are here.
+_REQUIRED = [
+    (releases("accelerate", since="0.32", fixed="0.34"), "numpy", "<2"),
+    (releases("accelerate", since="0.33"), "huggingface-hub", ">=0.21"),
+    (releases("accelerate", since="1.3"), "torch", ">=2.0"),
+    (releases("transformers", since="4.41"), "huggingface-hub", ">=0.23"),
+    (releases("trl", since="0.12"), "accelerate", ">=0.34"),
+    (releases("trl", since="0.13"), "transformers", ">=4.46"),
+    (releases("trl", since="0.18"), "transformers", ">=4.50"),
+    (releases("trl", since="0.20"), "accelerate", ">=1.4"),
+    (releases("trl", since="0.20"), "transformers", ">=4.53.2"),
+    (releases("trl", since="0.23"), "transformers", ">=4.56.1"),
+]
 _BRINGS: dict[str, list[str]] = {}
 for _brought, _bringers in _BROUGHT_BY.items():
     for _bringer in _bringers.split():
@@ -62,6 +76,18 @@ def brought_in(pins: Iterable[Pin], absent: AbstractSet[str]) -> dict[str, Pin]:
                 found[package] = pin
                 waiting += _BRINGS.get(package, ())
     return found
+
+
+def bounds_on(
+    package: str, versions_of: Callable[[str, Sequence[str]], Sequence[str | None]]
+) -> Iterator[Pin]:
+    """The limits that the other packages put on this one, whichever of their versions comes."""
+    for gate, required, specifier in _REQUIRED:
+        if required == package_key(package):
+            [[span]] = gate.alternatives
+            versions = versions_of(span.package, list(filter(None, [span.since, span.fixed])))
+            if {span.place(version) for version in versions} == {Placement.INSIDE}:
+                yield Pin(required, specifier, f"required by {gate}")
 
 
 def _brought_directly(pin: Pin, libraries: AbstractSet[str]) -> Iterator[str]:

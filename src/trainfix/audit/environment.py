@@ -9,7 +9,7 @@ from typing import Iterable, Sequence
 
 from packaging.version import Version
 
-from trainfix.audit.dependencies import brought_in
+from trainfix.audit.dependencies import bounds_on, brought_in
 from trainfix.audit.pin import Pin, package_key
 from trainfix.core.gate import parse
 
@@ -50,7 +50,12 @@ class Environment:
         if self.pins_of(package) or self.installs(package):
             for case in self._cases(package):
                 exact = [pin.version for pin in case if pin.version]
-                versions += exact or _samples(case, edges)
+                # pip keeps to the others' bounds, unless a pin leaves it no way to.
+                versions += (
+                    exact
+                    or _samples([*case, *bounds_on(package, self.versions)], edges)
+                    or _samples(case, edges)
+                )
         return list(dict.fromkeys(versions))
 
     def _cases(self, package: str) -> list[list[Pin]]:

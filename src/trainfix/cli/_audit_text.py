@@ -1,48 +1,43 @@
-"""An audit as text: a line for each finding, or with --all its details."""
+"""An audit as text: an overview, or with --all each finding's details."""
 
 from __future__ import annotations
 
 import collections
-import itertools
-import os
-import sys
-from typing import Sequence
+from typing import Iterable, Iterator, Sequence
 
 from trainfix.audit.assessment import Assessed, Assessment
 from trainfix.audit.pin import Pin, package_key
-from trainfix.cli import _faults, _patches
-from trainfix.cli._terminal import GREEN, RED, YELLOW, printable, show
+from trainfix.cli import _faults, _overview, _patches
+from trainfix.cli._terminal import GREEN, YELLOW, count_of, row, show, show_lines, wrapped
 from trainfix.core.bug import Fault
-from trainfix.core.declaration import CRASH, HANG, SILENT
-
-_HEADINGS = {SILENT: "Silently wrong results", HANG: "Hangs", CRASH: "Crashes"}
 
 
 def show_assessment(found: Assessment, everything: bool, only_uncovered: bool) -> None:
     counted = [bug for bug in found.bugs if not bug.set_aside]
-    listed = [bug for bug in counted if not bug.covered] if only_uncovered else found.bugs
+    uncovered = [bug for bug in counted if not bug.covered]
+    ending = [*_unknowns(found, counted), *_tally(found, counted, everything)]
+    left = _findings(uncovered)
     if everything:
-        for bug in listed:
+        for bug in uncovered if only_uncovered else found.bugs:
             _show_details(bug)
+    elif only_uncovered:  # all that fails the gate, however much that is
+        show_lines(_overview.left_over(left))
     else:
-        _show_lines([bug for bug in listed if not (bug.set_aside or bug.open_ended)])
-    _show_unknowns(found, counted)
-    _show_tally(found, counted, everything)
+        is_left = {bug.declared.id for bug in uncovered}
+        cured = _findings(bug for bug in counted if bug.declared.id not in is_left)
+        show_lines(_overview.overview(left, cured, len(ending)))
+    show_lines(ending)
 
 
-def _show_lines(bugs: Sequence[Assessed]) -> None:
-    first = {bug.declared.id: bug for bug in reversed(bugs)}  # several files may each have it
-    once = [bug for bug in bugs if first[bug.declared.id] is bug]
-    for symptom, group in itertools.groupby(once, key=lambda bug: bug.symptom):
-        show(f"{_HEADINGS[symptom]}, if the job has:", style=RED if symptom == SILENT else YELLOW)
-        for bug in group:
-            notes = ", ".join(_notes(bug))
-            _line(f"{bug.declared.id}: {bug.setup.words}{f' ({notes})' if notes else ''}")
+def _findings(bugs: Iterable[Assessed]) -> list[_overview.Finding]:
+    """Each once, though several files may have it. Those of an open range are only counted."""
+    first = {bug.declared.id: bug for bug in reversed(list(bugs)) if not bug.open_ended}
+    return [_overview.Finding(bug.declared, bug.setup.words, _notes(bug)) for bug in first.values()]
 
 
 def _notes(bug: Assessed) -> list[str]:
     if bug.untested:
-        return ["not tested on a release so old"]
+        return [_overview.NOT_TESTED]
     notes = [] if bug.certain else ["maybe"]
     if isinstance(bug.declared, Fault):
         notes.append("no patch")
@@ -51,14 +46,6 @@ def _notes(bug: Assessed) -> list[str]:
     elif not bug.covered and bug.certain:
         notes.append("needs a patch that is off")
     return notes
-
-
-def _line(text: str) -> None:
-    """In a pipe there is no width to wrap to, and grep wants the whole line."""
-    if sys.stdout.isatty() or os.environ.get("COLUMNS"):
-        show(text, indent=2)
-    else:
-        print(f"  {printable(text)}")
 
 
 def _show_details(bug: Assessed) -> None:
@@ -88,53 +75,53 @@ def _spelled(pin: Pin) -> str:
     return f"{pin} ({pin.where})"
 
 
-def _show_unknowns(found: Assessment, counted: Sequence[Assessed]) -> None:
+def _unknowns(found: Assessment, counted: Sequence[Assessed]) -> Iterator[str]:
     folded = collections.Counter(
-        package_key(bug.declared.affects.packages[0]) for bug in counted if bug.open_ended
+        package_key(bug.declared.library) for bug in counted if bug.open_ended
     )
     if found.unpinned:
-        show("Not pinned to a release, so may be affected:", style=YELLOW)
+        yield from wrapped("Not pinned to a release, so may be affected:", style=YELLOW)
     for pin in found.unpinned:
         count = folded.pop(pin.package, 0)
-        _line(
-            _spelled(pin) + (f": {_plural(count, 'known bug')} over its releases" if count else "")
-        )
+        bugs = f": {count_of(count, 'known bug')} over its releases" if count else ""
+        yield from row(_spelled(pin) + bugs)
     if found.gaps:
-        show("Not audited:", style=YELLOW)
+        yield from wrapped("Not audited:", style=YELLOW)
     for gap in found.gaps:
         where = "" if gap.where == gap.name else f" ({gap.where})"
-        _line(f"{gap.name}{where}: {gap.reason}{' (ignored)' if found.ignores(gap.name) else ''}")
+        ignored = " (ignored)" if found.ignores(gap.name) else ""
+        yield from row(f"{gap.name}{where}: {gap.reason}{ignored}")
     if found.unpinned or found.gaps:
-        show("For a full answer, run `trainfix audit` where the packages are installed.")
+        yield from wrapped(
+            "For a full answer, run `trainfix audit` where the packages are installed."
+        )
 
 
-def _show_tally(found: Assessment, counted: Sequence[Assessed], everything: bool) -> None:
-    listed = _plural(found.packages, "package")
+def _tally(found: Assessment, counted: Sequence[Assessed], everything: bool) -> Iterator[str]:
+    listed = count_of(found.packages, "package")
     if not (found.packages or found.gaps):  # as under pipx, where this Python is not the job's
-        show("No library that trainfix covers is installed there. Is that the job's Python?")
+        yield from wrapped(
+            "No library that trainfix covers is installed there. Is that the job's Python?"
+        )
     elif not (found.installed or found.bugs or found.gaps):
-        show(f"No known bug in {listed}: none is a library that trainfix covers.")
+        yield from wrapped(f"No known bug in {listed}: none is a library that trainfix covers.")
     elif not (found.bugs or found.unpinned or found.gaps):
-        show(f"No known bug in {listed}.", style=GREEN)
+        yield from wrapped(f"No known bug in {listed}.", style=GREEN)
     if not found.bugs:
         return
     ids = {bug.declared.id for bug in counted}
     certain = len({bug.declared.id for bug in counted if bug.certain})
     uncovered = len({bug.declared.id for bug in counted if not bug.covered})
     aside = len({bug.declared.id for bug in found.bugs} - ids)
-    show()
-    show(
-        f"The versions of {listed} have {_plural(certain, 'known bug')}"
+    yield ""
+    yield from wrapped(
+        f"These versions have {count_of(certain, 'known bug')}"
         + (f", and may have {len(ids) - certain} more" if len(ids) > certain else "")
         + (f", besides {aside} set aside" if aside else "")
-        + f". Selected patches cover {len(ids) - uncovered}.",
+        + f". Patches cover {len(ids) - uncovered}.",
         hang=0,
     )
-    hints = [] if everything else ["--all gives details"]
-    hints += [] if found.options.lacking else ["--config FILE narrows the list"]
-    show("; ".join([*hints, "`trainfix explain ID` gives the cause."]), hang=0)
-    show("To be certain whether your job goes wrong: trainfix check -- COMMAND", hang=0)
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    hints = [] if everything else ["--all lists each"]
+    hints += [] if found.options.lacking else ["--config FILE narrows"]
+    yield from wrapped("; ".join([*hints, "`trainfix explain ID` gives a cause."]), hang=0)
+    yield from wrapped(_overview.CHECK_THE_JOB, hang=0)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Iterable
 
 from trainfix.cli._terminal import RED, YELLOW, show, tell
+from trainfix.core.bug import Fault
 from trainfix.core.declaration import SILENT, Patch
 from trainfix.core.errors import describe
+from trainfix.core.faults import known_faults
 from trainfix.core.index import Index
 from trainfix.core.judgement import as_reported, judge
 from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED, PENDING, Entry
@@ -26,6 +29,11 @@ def declarations(index: Index) -> list[Patch]:
         except Exception as error:
             tell(f"trainfix: cannot load {patch_id}: {describe(error)}")
     return patches
+
+
+def findings_among(patches: Iterable[Patch]) -> list[Patch | Fault]:
+    """What `audit` and `status` report as a bug of the versions that it affects."""
+    return [*patches, *known_faults()]
 
 
 def placed_here(index: Index, patch_id: str) -> Entry:

@@ -1,18 +1,16 @@
-"""`status` as text: a line for each finding and the set-up that meets it, or with --all more."""
+"""`status` as text: an overview, or with --all every patch and fault."""
 
 from __future__ import annotations
 
 import collections
 import os
 import platform
-import shutil
-import textwrap
-from typing import Sequence
+from typing import Iterator, Mapping, Sequence
 
 import trainfix
-from trainfix.cli import _faults
+from trainfix.cli import _faults, _overview
 from trainfix.cli._survey import Survey
-from trainfix.cli._terminal import BOLD, GREEN, RED, YELLOW, printable, show
+from trainfix.cli._terminal import BOLD, GREEN, RED, YELLOW, show, show_lines, wrapped
 from trainfix.core.bug import SYMPTOMS, Bug
 from trainfix.core.report import (
     APPLIED,
@@ -39,46 +37,75 @@ _HEADINGS = {
 
 
 def show_survey(found: Survey, everything: bool) -> None:
-    _show_installation(found)
     by_state = collections.defaultdict(list)
     for entry in found.entries:
         is_moot = entry.state == OFF and found.has_bug[entry.id] is False
         by_state[NOT_NEEDED if is_moot else entry.state].append(entry)
+    opening = list(_installation(found))
     for state in PROBLEMS:
-        _show_reasons(state, RED, by_state[state])
-    _show_faults(found, everything)
+        opening += _reasons(state, RED, by_state[state])
+    show_lines(opening)
+    if not everything:
+        _show_overview(found, by_state, len(opening))
+        return
+    _show_faults(found)
     for heading, entries in _by_reason(found, by_state[OFF]).items():
-        _show_patches(found, heading, YELLOW, entries, everything)
+        _show_patches(found, heading, YELLOW, entries)
     for state, (heading, style) in _HEADINGS.items():
-        _show_patches(found, heading, style, by_state[state], everything)
-    if everything:
-        _show_reasons(NOT_NEEDED, BOLD, by_state[NOT_NEEDED])
-    else:
-        show()
-        counts = [f"{len(by_state[state])} {state}" for state in BY_IMPORTANCE if by_state[state]]
-        faults = f" Faults with no patch: {len(found.faults)}." if found.faults else ""
-        show(f"Patches: {', '.join(counts)}.{faults} --all gives details.", hang=0)
-        show("To learn whether your job meets a bug: trainfix check -- COMMAND")
+        _show_patches(found, heading, style, by_state[state])
+    show_lines(_reasons(NOT_NEEDED, BOLD, by_state[NOT_NEEDED]))
 
 
-def _show_installation(found: Survey) -> None:
+def _show_overview(found: Survey, by_state: Mapping[str, list[Entry]], shown: int) -> None:
+    def findings(*states: str) -> list[_overview.Finding]:
+        entries = [entry for state in states for entry in by_state[state]]
+        patches = [(found.patches[e.id], e) for e in entries if e.id in found.findings]
+        return [_overview.Finding(p, found.setup_of(p), _notes(found, e)) for p, e in patches]
+
+    left = findings(OFF, NOT_TESTED)
+    for fault in found.faults:
+        notes = ["no patch"] if found.is_sure_of(fault) else ["maybe", "no patch"]
+        left.append(_overview.Finding(fault, found.setup_of(fault), notes))
+    counts = [f"{len(by_state[state])} {state}" for state in BY_IMPORTANCE if by_state[state]]
+    ending = [
+        "",
+        *wrapped(f"Patches: {', '.join(counts)}. --all lists each.", hang=0),
+        *wrapped(_overview.CHECK_THE_JOB, hang=0),
+    ]
+    lines = _overview.overview(left, findings(APPLIED, PENDING), shown + 1 + len(ending))
+    show_lines(["", *lines, *ending] if lines else ending)
+
+
+def _notes(found: Survey, entry: Entry) -> list[str]:
+    if entry.state == NOT_TESTED:
+        return [_overview.NOT_TESTED]
+    why = entry.reason.partition(":")[0]
+    doubt = [] if found.has_bug[entry.id] else ["maybe"]
+    return [*doubt, why if why == "opt-in" else f"off: {why}"] if entry.state == OFF else []
+
+
+def _installation(found: Survey) -> Iterator[str]:
     pin = f", with the defaults of {found.settings.release}" if found.settings.release else ""
-    show(f"trainfix {trainfix.__version__} on Python {platform.python_version()}{pin}")
+    yield from wrapped(
+        f"trainfix {trainfix.__version__} on Python {platform.python_version()}{pin}"
+    )
     installed = {name: version for name, version in found.versions.items() if version is not None}
     versions = (f"{name} {version or '(unknown version)'}" for name, version in installed.items())
-    show(", ".join(versions) or "no library that it has patches for is installed", indent=2, hang=0)
-    show(_ENABLE[found.enabled], indent=2, style=YELLOW if found.enabled is None else "")
+    listed = ", ".join(versions) or "no library that it has patches for is installed"
+    yield from wrapped(listed, indent=2, hang=0)
+    style = YELLOW if found.enabled is None else ""
+    yield from wrapped(_ENABLE[found.enabled], indent=2, style=style)
     for plugin in found.plugins:
         is_asked = asks_for_plugins(os.environ)
         unloaded = "not loaded" if is_asked else f"ignored, for want of {PLUGINS}=1"
         state = "loaded" if plugin.loaded else unloaded
         name = f"{plugin.package} {plugin.version}".strip()
-        style = "" if plugin.loaded else YELLOW
-        show(f"plugin {name} is {state}: {', '.join(plugin.patches)}", indent=2, style=style)
+        text = f"plugin {name} is {state}: {', '.join(plugin.patches)}"
+        yield from wrapped(text, indent=2, style="" if plugin.loaded else YELLOW)
     for exported in found.exported:
         setting = f"{exported.name}={exported.value}"
         text = f"{exported.file} sets {setting} on the nodes that DeepSpeed launches"
-        show(text, indent=2, style=YELLOW)
+        yield from wrapped(text, indent=2, style=YELLOW)
 
 
 def _by_reason(found: Survey, off: Sequence[Entry]) -> dict[str, list[Entry]]:
@@ -91,41 +118,31 @@ def _by_reason(found: Survey, off: Sequence[Entry]) -> dict[str, list[Entry]]:
     return groups
 
 
-def _show_reasons(heading: str, style: str, entries: Sequence[Entry]) -> None:
+def _reasons(heading: str, style: str, entries: Sequence[Entry]) -> Iterator[str]:
     if entries:
-        _show_heading(heading, style)
+        yield from _heading(heading, style)
     for entry in entries:
-        show(f"{entry.id}: {entry.reason}", indent=2)
+        yield from wrapped(f"{entry.id}: {entry.reason}", indent=2)
 
 
-def _show_patches(
-    found: Survey, heading: str, style: str, entries: Sequence[Entry], everything: bool
-) -> None:
+def _show_patches(found: Survey, heading: str, style: str, entries: Sequence[Entry]) -> None:
     if entries:
-        _show_heading(heading, style)
+        show_lines(_heading(heading, style))
     for entry in sorted(entries, key=lambda entry: _rank(found.patches.get(entry.id))):
         patch = found.patches.get(entry.id)
-        if patch is None or everything:
-            show(f"{entry.id}: {entry.reason}", indent=2)
-        if patch is not None and everything:
+        show(f"{entry.id}: {entry.reason}", indent=2)
+        if patch is not None:
             show(f"{', '.join(patch.symptoms)}: {patch.summary}", indent=4)
-            show(f"set-up: {patch.meets.words}", indent=4)
-        elif patch is not None:
-            _show_line(f"{entry.id} ({patch.symptom}): {patch.meets.words}")
+            show(f"set-up: {found.setup_of(patch)}", indent=4)
 
 
-def _show_faults(found: Survey, everything: bool) -> None:
+def _show_faults(found: Survey) -> None:
     if found.faults:
-        _show_heading("known faults that no patch corrects", RED)
+        show_lines(_heading("known faults that no patch corrects", RED))
     for fault in sorted(found.faults, key=_rank):
-        is_sure = found.is_sure_of(fault)
-        if not everything:
-            doubt = "" if is_sure else ", maybe"
-            _show_line(f"{fault.id} ({fault.symptom}{doubt}): {fault.meets.words}")
-            continue
         _faults.show_fault(fault, indent=2)
-        show(f"set-up: {fault.meets.words}", indent=4)
-        if not is_sure:
+        show(f"set-up: {found.setup_of(fault)}", indent=4)
+        if not found.is_sure_of(fault):
             show(f"may not apply: this build cannot be placed against {fault.affects}", indent=4)
 
 
@@ -133,14 +150,5 @@ def _rank(bug: Bug | None) -> tuple[int, ...]:
     return () if bug is None else (SYMPTOMS.index(bug.symptom), bug.meets.rarity)
 
 
-def _show_heading(heading: str, style: str) -> None:
-    show()
-    show(heading, style=style)
-
-
-def _show_line(text: str) -> None:
-    """Cut to the terminal, but never within the id. A pipe has no width, and gets it whole."""
-    name, _, rest = printable(text).partition(" ")
-    room = shutil.get_terminal_size((1_000_000, 0)).columns - len(name) - 3
-    cut = textwrap.shorten(rest, room, placeholder=" ...") if room > 12 else ""
-    print(f"  {name} {cut}".rstrip(), flush=True)
+def _heading(heading: str, style: str) -> list[str]:
+    return ["", *wrapped(heading, style=style)]

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from trainfix.cli import _trial, enable
-from trainfix.cli._patches import applies, declarations, placed_here
+from trainfix.cli._patches import applies, declarations, findings_among, placed_here
 from trainfix.cli._terminal import tell
 from trainfix.core import locate, plugins
-from trainfix.core.bug import Fault
+from trainfix.core.bug import Bug, Fault
 from trainfix.core.declaration import Patch
-from trainfix.core.faults import known_faults
 from trainfix.core.gate import Placement, Versions
 from trainfix.core.index import Index
 from trainfix.core.judgement import as_reported, decide
@@ -42,10 +41,14 @@ class Survey(NamedTuple):
     entries: list[Entry]  # those that matter here come first
     patches: dict[str, Patch]  # those that load
     has_bug: dict[str, bool | None]  # by patch id, selected or not; None if that cannot be told
+    findings: set[str]  # the ids of what counts as a bug of these versions, if they have it
     faults: list[Fault]
     enabled: bool | None
     plugins: list[Plugin]
     exported: list[Exported]
+
+    def setup_of(self, bug: Bug) -> str:
+        return bug.meets.on(self.versions[bug.library]).words
 
     def is_sure_of(self, fault: Fault) -> bool:
         return fault.affects.place(self.versions) is Placement.INSIDE
@@ -63,9 +66,10 @@ def survey(trial_seconds: float | None) -> Survey:
         found.update(_trial.install(index, pending, trial_seconds))
     has_bug = {patch_id: _has_bug(index, entry) for patch_id, entry in found.items()}
     entries = sorted(Report(index, found.__getitem__), key=lambda entry: has_bug[entry.id] is False)
-    patches, known = declarations(index), known_faults()
-    gates = [*(patch.affects for patch in patches), *(fault.affects for fault in known)]
-    packages = {name for gate in gates for name in gate.packages}
+    patches = declarations(index)
+    bugs = findings_among(patches)
+    known = [bug for bug in bugs if isinstance(bug, Fault)]
+    packages = {name for bug in (*patches, *known) for name in bug.affects.packages}
     versions = locate.versions(sorted(packages, key=str.lower))
     return Survey(
         settings,
@@ -73,6 +77,7 @@ def survey(trial_seconds: float | None) -> Survey:
         entries,
         {patch.id: patch for patch in patches},
         has_bug,
+        {bug.id for bug in bugs},
         [fault for fault in known if fault.affects.place(versions) is not Placement.OUTSIDE],
         enable.is_on(),
         _plugins(index),

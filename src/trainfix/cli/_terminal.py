@@ -8,13 +8,22 @@ import os
 import shutil
 import sys
 import textwrap
+from typing import Iterable
 
 FINE, FINDINGS, BAD_USE, INTERRUPTED, BROKEN_PIPE = 0, 1, 2, 130, 141
 BOLD, RED, GREEN, YELLOW = "1", "1;31", "32", "1;33"
 
 
 def show(text: str = "", indent: int = 0, style: str = "", hang: int = 2) -> None:
-    """Print to stdout, wrapped to the terminal's width. Ids and links are never split."""
+    show_lines(wrapped(text, indent, style, hang))
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    print("".join(f"{line}\n" for line in lines), end="", flush=True)
+
+
+def wrapped(text: str = "", indent: int = 0, style: str = "", hang: int = 2) -> list[str]:
+    """To the terminal's width. Ids and links are never split."""
     lines = textwrap.wrap(
         printable(text),
         max(shutil.get_terminal_size().columns, indent + 20),
@@ -25,7 +34,18 @@ def show(text: str = "", indent: int = 0, style: str = "", hang: int = 2) -> Non
     )
     if style and _coloured():
         lines = [f"\x1b[{style}m{line}\x1b[0m" for line in lines]
-    print("\n".join(lines), flush=True)
+    return lines or [""]
+
+
+def row(text: str) -> list[str]:
+    """An item of a list. In a pipe there is no width to wrap to, and grep wants the whole line."""
+    if sys.stdout.isatty() or os.environ.get("COLUMNS"):
+        return wrapped(text, indent=2)
+    return [f"  {printable(text)}"]
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def show_json(result: object) -> None:

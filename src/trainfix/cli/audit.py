@@ -22,7 +22,6 @@ from trainfix.audit.pin import package_key
 from trainfix.cli import _audit_json, _audit_text, _patches
 from trainfix.cli._terminal import FINDINGS, FINE, add_json_option, show_json, tell
 from trainfix.core.errors import nearest
-from trainfix.core.faults import known_faults
 from trainfix.core.index import Index
 from trainfix.core.selection import Selection
 from trainfix.core.settings import Settings
@@ -54,9 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     index = Index()
-    patches, faults = _patches.declarations(index), known_faults()
-    gates = [*(patch.affects for patch in patches), *(fault.affects for fault in faults)]
-    readings = sources.read(arguments.files, {name for gate in gates for name in gate.packages})
+    bugs = _patches.findings_among(_patches.declarations(index))
+    packages = {name for bug in bugs for name in bug.affects.packages}
+    readings = sources.read(arguments.files, packages)
     settings = Settings(os.environ, index.ids)
     selection = Selection(index, settings, defaults=True)
     ignored = [name.strip() for names in arguments.ignore for name in names.split(",")]
@@ -66,8 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
         is_selected=lambda patch: selection.why_off(patch.id, patch) is None,
         forced=settings.forced,
     )
-    found = Assessment(readings, patches, faults, options)
-    known = [*index.ids, *(fault.id for fault in faults), *found.libraries]
+    found = Assessment(readings, bugs, options)
+    known = [*index.ids, *(bug.id for bug in bugs), *found.libraries]
     _require_known(arguments.ignore, [*known, *(gap.name for gap in found.gaps)])
     if arguments.json:
         show_json(_audit_json.described(found))

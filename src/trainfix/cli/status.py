@@ -24,7 +24,7 @@ from trainfix.inputs import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
     parser.add_argument(
-        "--all", action="store_true", help="give details, and the patches that are not needed"
+        "--all", action="store_true", help="every patch and fault, with its details"
     )
     parser.add_argument(
         "--strict",
@@ -59,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _as_json(found: Survey) -> object:
+    setups = {name: found.setup_of(patch) for name, patch in found.patches.items()}
     return {
         "trainfix": trainfix.__version__,
         "python": platform.python_version(),
@@ -71,7 +72,7 @@ def _as_json(found: Survey) -> object:
                 "triggered": entry.triggered,
                 "has_bug": found.has_bug[entry.id],
                 "default_since": getattr(found.patches.get(entry.id), "default_since", None),
-                "setup": found.patches[entry.id].meets.words if entry.id in found.patches else None,
+                "setup": setups.get(entry.id),
             }
             for entry in found.entries
         ],
@@ -79,7 +80,7 @@ def _as_json(found: Survey) -> object:
             {
                 **_faults.outline(fault),
                 "verdict": "affected" if found.is_sure_of(fault) else "may-be-affected",
-                "setup": fault.meets.words,
+                "setup": found.setup_of(fault),
             }
             for fault in found.faults
         ],

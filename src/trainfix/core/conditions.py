@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
+from trainfix.core.gate import parse, release_of
+
 
 class Trait(enum.Flag):
     """What a job's configuration, or a watched run, can show that it has or lacks."""
@@ -75,6 +77,17 @@ class Conditions(NamedTuple):
     words: str
     rarity: int
     needs: tuple[Trait, ...]  # a job must have each; of traits joined by |, any one
+    narrowed: tuple[tuple[str, str], ...] = ()  # releases that mended part of it, and what is left
+
+    def since(self, release: str, words: str) -> Conditions:
+        """From this release of the bug's library on, only these jobs meet it."""
+        return self._replace(narrowed=(*self.narrowed, (release, words)))
+
+    def on(self, version: str | None) -> Conditions:
+        """As they are on one version of the bug's library, if that is known."""
+        build = parse(version) if version and self.narrowed else None
+        passed = [w for start, w in self.narrowed if build and build.release >= release_of(start)]
+        return self._replace(words=passed[-1]) if passed else self
 
     def unmet(self, lacking: Trait) -> str:
         """A need that a job lacking these traits cannot meet, in words; "" if there is none."""

@@ -7,13 +7,17 @@ from trainfix.patches.transformers._step.plan import Correction
 
 patch = Patch(
     "trl-loss-not-divided",
-    summary="With accumulation, DPO, KTO, ORPO, GKD and their kin get too large a gradient",
+    summary="With accumulation, GKD gets too large a gradient, as do other trainers on early "
+    "releases",
     symptoms=[SILENT],
     cause="Their `compute_loss` takes `num_items_in_batch` and returns a mean, which Trainer then "
-    "does not divide by the accumulation steps. TRL mended them one at a time, GKD last.",
+    "does not divide by the accumulation steps. TRL 0.14 mended DPO, KTO, CPO and BCO. "
+    "ORPO can have it before 0.20, and GKD has it throughout.",
     fix="Gives each micro-batch an even share of the step.",
     affects=releases("trl", since="0.12", fixed="1.7"),
-    meets=common("DPO and its kin with accumulation", Trait.ACCUMULATION, Trait.TRANSFORMERS),
+    meets=common("DPO and its kin with accumulation", Trait.ACCUMULATION, Trait.TRANSFORMERS)
+    .since("0.14", "GKD or ORPO with accumulation")
+    .since("0.20", "GKD with accumulation"),
     shows_as=[FindingKind.UNDIVIDED],
     default_since="0.4.0",
     links=["https://github.com/huggingface/trl/pull/2615"],
