@@ -13,6 +13,9 @@ from pathlib import Path
 
 from tools.stacks.environment import Environment
 from trainfix.cli.main import main
+from trainfix.core.bug import RaisedElsewhere
+from trainfix.core.index import Index
+from trainfix.diagnosis.known import known_errors
 
 PROGRAMS = Path(__file__).parent / "programs"
 SAMPLES = Path(__file__).parent / "samples"
@@ -46,6 +49,10 @@ def findings(done):
     return {finding["id"]: finding for finding in json.loads(done.stdout)["findings"]}
 
 
+def possible(done):
+    return {entry["id"]: entry for entry in json.loads(done.stdout)["possible"]}
+
+
 def assert_refused(done, *causes):
     """Exit 2, with one line that names the cause."""
     assert (done.returncode, done.stdout) == (2, ""), done
@@ -58,7 +65,13 @@ def assert_diagnosed(output, patch_id):
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as log:
         log.write(output)
         log.flush()
-        named = findings(in_process("diagnose", "--json", log.name))
+        done = in_process("diagnose", "--json", log.name)
+    # Some errors do not point at their cause, so a log can only allow for the bug.
+    is_remote = any(
+        known.traceback.is_like_a_slip or known.is_a_frame or type(known.text) is RaisedElsewhere
+        for known in known_errors([Index().load(patch_id)])
+    )
+    named = {**findings(done), **(possible(done) if is_remote else {})}
     assert patch_id in named, f"diagnose named {list(named)} for:\n{output[-3000:]}"
 
 

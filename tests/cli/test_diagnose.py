@@ -5,6 +5,7 @@ import gzip
 import json
 import logging
 import lzma
+import re
 import tracemalloc
 from functools import partial
 
@@ -14,19 +15,24 @@ from tests.cli.support import (
     SAMPLES,
     ZERO2,
     ZERO2_ERROR,
-    assert_diagnosed,
     assert_refused,
     findings,
     in_process,
+    possible,
     trainfix,
 )
 from tests.real.support import INDEX
 from trainfix import CRASH, Patch, releases
 from trainfix.core import notices
+from trainfix.core.faults import known_faults
 from trainfix.core.report import Entry
 from trainfix.diagnosis import stream
+from trainfix.diagnosis.answers import diagnosis
+from trainfix.diagnosis.clue import Support
+from trainfix.diagnosis.known import known_errors
 from trainfix.diagnosis.search import Search
 
+BUGS = [*map(INDEX.load, INDEX.ids), *known_faults()]
 LOG = (SAMPLES / "crash.log").read_bytes()
 SAVED = {
     "as it is": LOG,
@@ -68,13 +74,17 @@ def test_it_finds_the_error_and_its_line(diagnose, saved):
     assert ZERO2_ERROR in finding["text"]
 
 
-@pytest.mark.parametrize(
-    "patch_id", [patch_id for patch_id in INDEX.ids if INDEX.load(patch_id).errors]
-)
-def test_each_declared_error_names_its_patch(patch_id):
-    frame = f'  File "/lib/{INDEX.libraries[patch_id]}/engine.py", line 3, in step'
-    for error in INDEX.load(patch_id).errors:
-        assert_diagnosed(f"[rank0]: {frame}\n[rank0]: {error}", patch_id)
+@pytest.mark.parametrize("bug", [bug for bug in BUGS if bug.errors], ids=lambda bug: bug.id)
+def test_each_declared_error_is_found(bug):
+    """Those that other code raises too are named only on their route, which other tests give."""
+    frame = f'  File "/lib/{bug.library}/engine.py", line 3, in step'
+    needs_more = bug.traceback.through or bug.traceback.loader or bug.traceback.is_like_a_slip
+    for error in bug.errors:
+        search = Search(known_errors([bug]))
+        search.read("log", [f"[rank0]: {frame}\n[rank0]: {error}".encode()])
+        supports = {sighting.support for sighting in search.sightings()}
+        assert needs_more or supports == {Support.TRACED}, error
+    assert all(map(re.compile, (bug.traceback.through, bug.traceback.loader)))
 
 
 def test_each_bug_is_reported_once_from_its_best_sighting(diagnose):
@@ -100,14 +110,15 @@ def test_pythons_own_wording_from_the_users_code_is_not_blamed_on_a_library(diag
 def named(error, *paths):
     """Which of two patches that share `error` are named, after a traceback through `paths`."""
     words = {"summary": "", "symptoms": [CRASH], "cause": "", "fix": "", "errors": [error]}
-    search = Search(Patch(name, affects=releases(name), **words) for name in ("this", "that"))
+    patches = [Patch(name, affects=releases(name), **words) for name in ("this", "that")]
+    search = Search(known_errors(patches))
     frames = "".join(f'  File "/lib/{path}", line 3, in step\n' for path in paths)
     search.read("log", [(frames + error).encode()])
-    return [sighting.patch.id for sighting in search.sightings()]
+    return [it.sighting.known.bug.id for line in diagnosis(search, []).named for it in line]
 
 
 def test_a_traceback_picks_among_patches_that_share_a_text():
-    assert named("no state") == named("no state", "train.py") == ["this", "that"]
+    assert named("no state") == named("no state", "train.py") == ["that", "this"]
     assert named("no state", "that/sync.py", "model.py") == ["that"]
 
 
@@ -127,10 +138,11 @@ def test_no_position_of_a_block_boundary_hides_an_error(tmp_path, monkeypatch, f
     coloured = SAVED["colour inside the text"].replace(b"\n", filler)
     for padding in range(600):
         (tmp_path / "log").write_bytes(filler * padding + coloured + filler * 600)
-        search = Search([INDEX.load(ZERO2)])
+        search = Search(known_errors([INDEX.load(ZERO2)]))
         search.read("log", stream.blocks(str(tmp_path / "log")))
         [sighting] = search.sightings()
-        assert (sighting.traced, sighting.line) == (True, padding + 8 if filler == b"\n" else 1)
+        assert sighting.support is Support.TRACED
+        assert sighting.line == (padding + 8 if filler == b"\n" else 1)
 
 
 def test_memory_does_not_grow_with_the_log_or_its_lines(diagnose):
@@ -248,7 +260,7 @@ ENGINE = "deepspeed/runtime/engine.py"
         ),
         (NO_SIX, ["timm/layers.py"]),
         (NO_FLOAT, ["torch/nn/parameter.py"]),
-        (NO_TENSORS, [ENGINE, "model.py"]),
+        (NO_TENSORS, [f"{ENGINE}:__init__", "model.py"]),
         (NO_ITEM, ["deepspeed/launcher/runner.py"]),
     ],
     ids=lambda value: str(value)[:40],
@@ -266,7 +278,11 @@ def test_a_known_text_from_other_code_names_no_patch(diagnose, error, frames):
             [ENGINE, "deepspeed/runtime/bf16_optimizer.py:destroy"],
             "deepspeed-bf16-destroy",
         ),
-        (NO_ITEM, [ENGINE, "deepspeed/runtime/zero/stage3.py"], "deepspeed-frozen-param-group"),
+        (
+            NO_ITEM,
+            [ENGINE, "deepspeed/runtime/zero/stage3.py:__init__"],
+            "deepspeed-frozen-param-group",
+        ),
         (
             NO_GRAPH,
             ["deepspeed/runtime/pipe/engine.py", "torch/autograd/__init__.py"],
@@ -303,8 +319,12 @@ def test_an_error_that_follows_from_a_known_warning_names_only_that_patch(diagno
 
 
 def test_an_error_that_a_slip_gives_too_says_so(diagnose):
-    [finding] = findings(diagnose(traceback(NO_GRAPH, ENGINE, "torch/_tensor.py"))).values()
-    assert "inside autocast, look in your own code" in finding["next"]
+    done = diagnose(traceback(NO_GRAPH, ENGINE, "torch/_tensor.py"))
+    assert (findings(done), list(possible(done))) == ({}, ["torch-autocast-no-grad"])
+    log = traceback(NO_GRAPH, "transformers/trainer.py", "torch/_tensor.py")
+    [finding] = findings(diagnose(log)).values()
+    assert finding["id"] == "transformers-checkpointing-frozen-input"
+    assert "LoRA with checkpointing, look in your own code" in finding["next"]
 
 
 @pytest.mark.parametrize(
@@ -407,4 +427,4 @@ def test_its_own_lines_that_name_no_known_patch_are_notes(diagnose):
 def test_a_job_that_had_trainfix_on_is_not_told_to_turn_it_on(diagnose):
     on = b"trainfix: version 0.3.0 is on, with 9 patches for deepspeed 0.3.10\n"
     assert "trainfix run" in findings(diagnose(LOG))[ZERO2]["next"]
-    assert "trainfix status" in findings(diagnose(on + LOG))[ZERO2]["next"]
+    assert "trainfix status --all" in findings(diagnose(on + LOG))[ZERO2]["next"]

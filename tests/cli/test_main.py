@@ -121,7 +121,7 @@ def test_a_closed_pipe_is_no_error():
 
 def test_an_ascii_terminal_can_show_any_log():
     done = trainfix("diagnose", "-", stdin=f"█ {ZERO2_ERROR}".encode(), PYTHONIOENCODING="ascii")
-    assert done.returncode == 0 and ZERO2_ERROR in done.stdout
+    assert (done.returncode, done.stderr) == (1, "") and ZERO2_ERROR in done.stdout
 
 
 @pytest.mark.parametrize("patch_id", INDEX.ids)

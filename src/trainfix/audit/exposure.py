@@ -34,7 +34,7 @@ def exposures(gate: Gate, environments: Sequence[Environment]) -> list[Exposure]
 def _exposure(gate: Gate, environment: Environment) -> Exposure | None:
     if not (environment.pins_of(gate.packages[0]) or environment.installs(gate.packages[0])):
         return None
-    choices = [environment.versions(name, _edges(gate, name)) for name in gate.packages]
+    choices = [environment.versions(name, edges_of(gate, name)) for name in gate.packages]
     stacks = [dict(zip(gate.packages, versions)) for versions in itertools.product(*choices)]
     exposed = [stack for stack in stacks if gate.place(stack) is not Placement.OUTSIDE]
     if not exposed:
@@ -56,7 +56,7 @@ def _ranges(gate: Gate, package: str) -> list[Range]:
     return [span for ranges in gate.alternatives for span in ranges if span.package == package]
 
 
-def _edges(gate: Gate, package: str) -> list[str]:
+def edges_of(gate: Gate, package: str) -> list[str]:
     bounds = ((span.since, span.fixed, span.open_through) for span in _ranges(gate, package))
     return list(filter(None, itertools.chain.from_iterable(bounds)))
 

@@ -1,1 +1,4 @@
-"""Finds the patches' errors in a training log: `stream` reads, `search` matches, `choice` ranks."""
+"""Finds known errors in a training log.
+
+`known` lists them, `stream` reads, `search` matches, and `answers` says which fits and what to do.
+"""

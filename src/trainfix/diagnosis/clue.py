@@ -1,127 +1,118 @@
-"""One error text of one patch, and how the traceback above a match bears on it."""
+"""One known error, and how far the traceback above a match bears it out."""
 
 from __future__ import annotations
 
+import enum
 import re
-from typing import Iterable, Iterator
+from typing import Iterator, NamedTuple
 
 from trainfix.core.bug import RaisedElsewhere
-from trainfix.core.declaration import Patch
+from trainfix.diagnosis.known import KnownError
+from trainfix.diagnosis.trace import CONTEXT_BYTES, FRAME, Trace, frame_in, pattern
 
-# How far above an error its traceback is looked for: other ranks' lines may lie between.
-CONTEXT_BYTES = 8192
-_LONGEST_PATH = 300
-# The end of a frame, as Python, its fault handler, IPython, pytest and rich print one.
-_FRAME_END = rb'\.py(?:", line \d|:\d+(?:[,:]? in |: \w*Error|\s*\xe2\x94\x82))'
-_ANY_FRAME = re.compile(_FRAME_END)
-# Python's own wording, which a slip in anybody's code can produce: it matters who raised it.
+# The stock wording of Python, torch and Gloo, which a slip in anybody's code can produce.
 _GENERIC = re.compile(
-    r"NoneType|'(dict|list|tuple|str|int|float|bool)'|no attribute '[a-z]+'|pop from"
-    r"|unsupported operand|recursion depth|referenced before assignment|empty list of Tensors"
+    r"^(?!.*attribute '\w*_).*(NoneType|'(dict|list|tuple|str|int|float|bool)')"
+    r"|^(object )?(has )?no attribute '[a-z]+'|pop from|unsupported operand|recursion depth"
+    r"|referenced before assignment|empty list of Tensors|^zip\(\)|, (but )?got$|parameter type"
+    r"|must match the size|reduction dim|op\.preamble|data size doesn't match"
 )
 # These name nothing at all, so without a traceback they mean nothing.
 _ANONYMOUS = re.compile(
     r"index out of range|division by zero|to unpack|not (iterable|subscriptable|callable)"
     r"|^\w+Error\b:? ?\d*$|^still in flight"
 )
-_HEADER = b"Traceback (most recent call last):"
-# An exception's message, which pydantic spreads over lines. A warning or an abort has no traceback.
-_IN_MESSAGE = re.compile(rb"(?:Error|Exception): [^\n]*(?:\n[^\n]*){0,2}\Z")
-_MESSAGE_BYTES = 1000
-_REFUSED_CLASS = re.compile(rb"Unsupported global: GLOBAL ([\w.]+)")
+_REFUSED_CLASS = re.compile(rb"Unsupported (?:global: GLOBAL|class) ([\w.]+)")
 _REFUSAL_BYTES = 2048  # torch names the class some lines below the refusal
 
 
-def frame_pattern(declared: str) -> re.Pattern[bytes]:
-    """With either kind of slash in a path."""
-    return re.compile(declared.encode().replace(b"/", rb"[/\\]"))
+class Support(enum.IntEnum):
+    """What the log shows of a match. The last two are enough to name the bug."""
+
+    NONE = 0  # other code raised it
+    DOUBTFUL = 1  # other causes give the same text, and nothing tells them apart
+    BY_TEXT = 2
+    TRACED = 3
 
 
-def _ends_in_a_traceback(above: bytes) -> bool:
-    """Whether the text above a match holds the whole traceback of its exception."""
-    return _HEADER in above and bool(_IN_MESSAGE.search(above[-_MESSAGE_BYTES:]))
+class Match(NamedTuple):
+    at: int
+    support: Support
+    trace: Trace
+    refusal: bytes  # the message of a `torch.load` that refused
 
 
 def shape_of(text: bytes) -> bytes:
     return text.translate(None, b"0123456789")
 
 
-def _frame_in(packages: Iterable[str]) -> re.Pattern[bytes]:
-    names = b"|".join(re.escape(name.encode()) for name in sorted(packages))
-    return re.compile(rb'(?<![\w.-])(?:%b)(?:[/\\][^\s"]*)?' % names + _FRAME_END)
-
-
-_PASSED_FRAME = _frame_in(["torch", "trainfix"])
-
-
 class Clue:
-    def __init__(self, patch: Patch, error: str, any_loader: re.Pattern[bytes]) -> None:
-        """any_loader: the frames of all the callers of `torch.load` that a patch is for."""
-        self.patch, self.error, self.text = patch, error, error.encode()
+    def __init__(self, known: KnownError) -> None:
+        self.known, self.text = known, known.text.encode()
         self.shape = shape_of(self.text)
-        self._anonymous = bool(_ANONYMOUS.search(error))
-        self._generic = self._anonymous or bool(_GENERIC.search(error))
-        # Nearly every traceback passes through torch, so it vouches only for its own patches.
-        self._frame = _frame_in({patch.library, *(set(patch.affects.packages) - {"torch"})})
-        self._own_frame = _frame_in([patch.library])
-        declared, self._any_loader = patch.traceback, any_loader
-        self._loader = frame_pattern(declared.loader) if declared.loader else None
-        self._route = frame_pattern(declared.through) if declared.through else None
-        # torch raises from C, with no frame of its own.
-        needs_frame = patch.library != "torch" and not isinstance(error, RaisedElsewhere)
-        self._needed = self._route or (self._frame if needs_frame and not self._loader else None)
 
-    def matches(self, text: bytes, start: int) -> Iterator[tuple[int, bool]]:
-        """Where the error occurs, and whether it is traced. Repeats that add nothing are passed."""
-        at = text.find(self.text, start)
+    def matches(self, text: bytes, start: int) -> Iterator[Match]:
+        """Where the error occurs. Repeats that add nothing are passed."""
+        at, last, seen = text.find(self.text, start), start, set()
         while at >= 0:
-            traced = self._is_traced(text[max(0, at - CONTEXT_BYTES) : at], text, at)
-            if traced is not None:
-                yield at, traced
-            frame = (_ANY_FRAME if self._loader or traced is None else self._frame).search(text, at)
-            at = text.find(self.text, frame.end()) if frame else -1
+            end = at + len(self.text)
+            line = shape_of(text[max(0, at - 20) : end + 20])
+            if line not in seen or FRAME.search(text, last, at):
+                seen.add(line)
+                trace, refusal = Trace(text, at, end), b""
+                if self.known.traceback.loader:
+                    refusal = text[at : at + _REFUSAL_BYTES]
+                if not self._is_another_name(text[at - 1 : at], trace):
+                    yield Match(at, self._support(trace, refusal), trace, refusal)
+            at, last = text.find(self.text, end), at
 
-    def distance(self, text: bytes, at: int) -> int:
-        """How far above the error the patch's own library last appears in the traceback."""
-        above = text[max(0, at - CONTEXT_BYTES) : at]
-        on_route = [found.end() for found in self._route.finditer(above)] if self._route else []
-        if on_route:  # nearer than any patch that has only its library there
-            return len(above) - on_route[-1] - CONTEXT_BYTES
-        ends = [frame.end() for frame in self._own_frame.finditer(above)]
-        return len(above) - ends[-1] if ends else CONTEXT_BYTES
+    def nearness(self, trace: Trace) -> tuple[int, ...]:
+        """Lower for a bug whose route, and then whose library, lies nearer to the error."""
+        declared = self.known.traceback
+        own = trace.distance_to(frame_in([self.known.bug.library]))
+        route = trace.distance_to(pattern(declared.through)) if declared.through else None
+        is_outer_cause = declared.is_outer_cause and own is not None
+        near_own, near_route = (CONTEXT_BYTES if it is None else it for it in (own, route))
+        return not is_outer_cause, route is None, near_own, near_route, not declared.is_outer_cause
 
-    def _is_traced(self, above: bytes, text: bytes, at: int) -> bool | None:
-        """None where the log shows that this is not the patch's bug."""
-        if (
-            self._needed
-            and not self._needed.search(above)
-            and _ends_in_a_traceback(above + self.text)
-        ):
-            return None
-        if not (self._generic or self._loader):
-            return bool(self._frame.search(above))
-        raiser = self._raiser(above)
-        if self._loader:
-            refused = _REFUSED_CLASS.search(text, at, at + _REFUSAL_BYTES)
-            if refused and not re.match(self.patch.traceback.allows, refused[1].decode()):
-                return None
-            if self._loader.search(raiser):
-                return True
-            if raiser and (refused or self._any_loader.search(raiser)):
-                return None
-        if self._frame.search(raiser):
-            return True
-        return (
-            None
-            if self._anonymous or (raiser if self._loader else _ANY_FRAME.search(above))
-            else False
-        )
+    def _is_another_name(self, before: bytes, trace: Trace) -> bool:
+        """`Trainer.__init__` is not `SFTTrainer.__init__`, unless a route says which are meant."""
+        route = self.known.traceback.through
+        is_meant = route and pattern(route).search(trace.whole)
+        return before.isalnum() and self.text[:1].isalpha() and not is_meant
 
-    def _raiser(self, above: bytes) -> bytes:
-        """The innermost frame outside torch decides: a framework also calls the user's code."""
-        for frame in reversed(list(_ANY_FRAME.finditer(above))):
-            before = above[max(0, frame.start() - _LONGEST_PATH) : frame.start()]
-            location = re.split(rb'[\s"]', before)[-1] + frame.group()
-            if self._frame.search(location) or not _PASSED_FRAME.search(location):
-                return location + above[frame.end() : frame.end() + _LONGEST_PATH].split(b"\n")[0]
-        return b""
+    def _support(self, trace: Trace, refusal: bytes) -> Support:
+        known, declared = self.known, self.known.traceback
+        # Nearly every traceback passes through torch, so it vouches only for its own bugs.
+        frame = frame_in({known.bug.library, *(set(known.affects.packages) - {"torch"})})
+        if declared.loader:
+            return self._of_a_refusal(trace, refusal)
+        is_anonymous = bool(_ANONYMOUS.search(known.text))
+        if declared.through and not pattern(declared.through).search(trace.whole):
+            return Support.NONE if trace.is_of_an_exception or is_anonymous else Support.DOUBTFUL
+        surfaces_anywhere = isinstance(known.text, RaisedElsewhere)
+        if is_anonymous or _GENERIC.search(known.text):
+            if frame.search(trace.raiser(frame)):  # a framework also calls the user's code
+                return Support.TRACED
+            if is_anonymous or (trace.is_of_an_exception and not surfaces_anywhere):
+                return Support.NONE
+            return Support.BY_TEXT if declared.through else Support.DOUBTFUL
+        if declared.is_like_a_slip and not declared.through:
+            return Support.DOUBTFUL
+        if frame.search(trace.above):
+            return Support.TRACED
+        # torch raises from C, with no frame of its own.
+        if surfaces_anywhere or known.bug.library == "torch":
+            return Support.BY_TEXT
+        is_others = trace.is_of_an_exception and trace.shows_the_raiser()
+        return Support.NONE if is_others else Support.BY_TEXT
+
+    def _of_a_refusal(self, trace: Trace, refusal: bytes) -> Support:
+        declared = self.known.traceback
+        refused = _REFUSED_CLASS.search(refusal)
+        if refused and not re.match(declared.allows, refused[1].decode()):
+            return Support.NONE
+        caller = trace.raiser()
+        if pattern(declared.loader).search(caller):
+            return Support.TRACED
+        return Support.NONE if caller else Support.DOUBTFUL

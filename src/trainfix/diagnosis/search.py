@@ -1,28 +1,33 @@
-"""Search logs, block by block, for the error texts of all the patches."""
+"""Search logs, block by block, for the known errors and for trainfix's own lines."""
 
 from __future__ import annotations
 
 import re
 from typing import Iterable, NamedTuple, Sequence
 
+from trainfix.audit.pin import Pin
 from trainfix.core.declaration import Patch
-from trainfix.diagnosis import own_lines
-from trainfix.diagnosis.clue import CONTEXT_BYTES, Clue, frame_pattern, shape_of
+from trainfix.diagnosis import own_lines, versions
+from trainfix.diagnosis.clue import Clue, Support, shape_of
+from trainfix.diagnosis.known import KnownError
+from trainfix.diagnosis.trace import CONTEXT_BYTES
 
 ERROR = "error"
 _MOST_NOTES = 20
 _EXCERPT_BYTES = 120  # on each side of the match
+_START_BYTES = 1 << 20  # a job states its versions as it starts
 
 
 class Sighting(NamedTuple):
-    patch: Patch
-    error: str
+    known: KnownError
     log: str
     line: int
     excerpt: str
-    traced: bool  # the traceback above it points at a package that the bug involves
+    support: Support
     kind: str = ERROR  # or the kind of one of trainfix's own lines
-    distance: int = CONTEXT_BYTES  # from the error up to its library's frame
+    nearness: tuple[int, ...] = ()
+    traceback: bytes = b""
+    refusal: bytes = b""
 
 
 class Note(NamedTuple):
@@ -35,82 +40,78 @@ class Note(NamedTuple):
 
 
 class Search:
-    """Keeps the best sighting of each patch's errors over any number of logs."""
+    """Keeps the best sighting of each known error over any number of logs."""
 
-    def __init__(self, patches: Iterable[Patch]) -> None:
+    def __init__(self, known: Iterable[KnownError], patches: Iterable[Patch] = ()) -> None:
+        """patches: those that trainfix's own lines may name."""
         self._patches = {patch.id: patch for patch in patches}
+        self._clues = list(map(Clue, known))
+        self._best: dict[Clue, Sighting] = {}
         self._own: dict[str, Sighting] = {}
         self.notes: dict[str, Note] = {}
-        loaders = [patch.traceback.loader for patch in self._patches.values()]
-        any_loader = frame_pattern("|".join(filter(None, loaders)))
-        self._clues = [
-            Clue(patch, error, any_loader)
-            for patch in self._patches.values()
-            for error in patch.errors
-            if error
-        ]
-        self._best: dict[str, Sighting] = {}
-        self._traced_errors: list[Sighting] = []
+        self.versions: dict[str, list[Pin]] = {}  # those that each log states
 
     def read(self, log: str, blocks: Iterable[bytes]) -> None:
-        tail, lines_before_tail = b"", 0
+        tail, lines_before_tail, start = b"", 0, b""
+        self.versions[log] = []
         for block in blocks:
             text = tail + block
+            if len(start) < _START_BYTES and block:
+                start += block[: _START_BYTES - len(start)]
+                self.versions[log] = list(versions.shown_in(start.decode(errors="replace")))
             self._read_own_lines(log, text, lines_before_tail)
             for clue in self._worth_seeking(text):
-                for at, traced in clue.matches(text, max(0, len(tail) - len(clue.text) + 1)):
-                    if traced or clue.patch.id not in self._best:
-                        line = lines_before_tail + text.count(b"\n", 0, at) + 1
-                        excerpt = _excerpt(text, at, at + len(clue.text))
-                        seen = Sighting(clue.patch, clue.error, log, line, excerpt, traced)
-                        self._keep(seen._replace(distance=clue.distance(text, at)))
-                    if traced:
-                        self._clues.remove(clue)
-                        break
+                self._seek(clue, log, text, len(tail), lines_before_tail)
             tail = text[-CONTEXT_BYTES:]
             lines_before_tail += text.count(b"\n", 0, len(text) - len(tail))
 
     def sightings(self) -> list[Sighting]:
-        """Where patches share an error and its traceback points at some, the others drop out."""
-        explained = {(error.log, error.line) for error in self._traced_errors}
-        found = {
-            name: sighting
-            for name, sighting in self._best.items()
-            if sighting.traced or (sighting.log, sighting.line) not in explained
+        """An error is left out if the log shows its cause, or that its patch was not installed."""
+        errors = list(self._best.values())
+        shown = {(it.known.bug.id, it.log) for it in errors if it.support > Support.DOUBTFUL}
+        crashed = {it.known.bug.id for it in errors if it.support is Support.TRACED}
+        own = {
+            name: line
+            for name, line in self._own.items()
+            if line.kind != own_lines.CORRECTED or name not in crashed
         }
-        for effect in list(found.values()):
-            cause = found.get(effect.patch.traceback.explained_by)
-            if cause and cause.log == effect.log:
-                del found[effect.patch.id]
-        for name, line in self._own.items():  # that a patch failed explains its error
-            has_crashed = name in found and found[name].traced
-            if line.kind != own_lines.CORRECTED or not has_crashed:
-                found[name] = line
-        return list(found.values())
+        unexplained = [
+            error
+            for error in errors
+            if (error.known.traceback.explained_by, error.log) not in shown
+            and error.known.bug.id not in own
+        ]
+        return [*unexplained, *own.values()]
+
+    def _seek(self, clue: Clue, log: str, text: bytes, seen: int, lines_before: int) -> None:
+        for at, support, trace, refusal in clue.matches(text, max(0, seen - len(clue.text) + 1)):
+            if support > (self._best[clue].support if clue in self._best else Support.NONE):
+                line = lines_before + text.count(b"\n", 0, at) + 1
+                excerpt = _excerpt(text, at, at + len(clue.text))
+                self._best[clue] = Sighting(clue.known, log, line, excerpt, support)._replace(
+                    nearness=clue.nearness(trace), traceback=trace.above, refusal=refusal
+                )
+            if support is Support.TRACED:
+                self._clues.remove(clue)
+                return
 
     def _read_own_lines(self, log: str, text: bytes, lines_before: int) -> None:
         for said in own_lines.found_in(text):
-            patch, known = self._patches.get(said.patch_id), self._own.get(said.patch_id)
+            patch, kept = self._patches.get(said.patch_id), self._own.get(said.patch_id)
             if patch is None:
                 is_new = said.words not in self.notes and len(self.notes) < _MOST_NOTES
             else:
-                is_new = known is None or known.kind == own_lines.CORRECTED != said.kind
+                is_new = kept is None or kept.kind == own_lines.CORRECTED != said.kind
             if is_new:
                 line = lines_before + text.count(b"\n", 0, said.start) + 1
                 excerpt = _excerpt(text, said.start, said.end)
                 if patch is None:
                     self.notes[said.words] = Note(log, line, excerpt, said.advice)
                 else:
+                    known = KnownError(patch, said.words, patch.affects, patch.traceback)
                     self._own[patch.id] = Sighting(
-                        patch, said.words, log, line, excerpt, True, said.kind
+                        known, log, line, excerpt, Support.TRACED, said.kind
                     )
-
-    def _keep(self, sighting: Sighting) -> None:
-        known = self._best.get(sighting.patch.id)
-        if known is None or not known.traced:
-            self._best[sighting.patch.id] = sighting
-        if sighting.traced:
-            self._traced_errors.append(sighting)
 
     def _worth_seeking(self, text: bytes) -> Sequence[Clue]:
         """Without their digits most lines of a log repeat, which leaves little to search."""

@@ -11,6 +11,7 @@ import re
 from typing import Any, BinaryIO, Iterable, Iterator
 
 from trainfix.core.errors import describe
+from trainfix.diagnosis.pasting import restored
 from trainfix.inputs import InputError, label, opened
 
 BLOCK_BYTES = 1 << 20
@@ -39,7 +40,7 @@ def blocks(path: str) -> Iterator[bytes]:
             if b"\\" in block:
                 for escape, character in _ESCAPES.items():
                     block = block.replace(escape, character)
-            yield _TERMINAL_CODE.sub(b"", block) if b"\x1b" in block else block
+            yield restored(_TERMINAL_CODE.sub(b"", block) if b"\x1b" in block else block)
 
 
 class _Rejoined(io.RawIOBase):

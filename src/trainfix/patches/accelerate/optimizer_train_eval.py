@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 WRAPPER = "accelerate.optimizer:AcceleratedOptimizer"
@@ -18,6 +18,9 @@ patch = Patch(
     & releases("transformers", since="4.45"),
     meets=common("any Trainer"),
     default_since="0.1.0",
+    traceback=Traceback(
+        through=r"accelerate/optimizer\.py|(Adam|SGD|Adafactor|Lion|Optim)\w*' object"
+    ),
     errors=["object has no attribute 'train'", "object has no attribute 'eval'"],
     links=["https://github.com/huggingface/transformers/issues/33620"],
     fingerprint=Fingerprint(f"{WRAPPER}.train", digests=["7df3748b212a"]),

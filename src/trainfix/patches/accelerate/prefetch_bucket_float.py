@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import Trait, common
+from trainfix.core.bug import Traceback, Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
 from trainfix.patches import _prefetch_bucket
@@ -21,6 +21,7 @@ patch = Patch(
     & _prefetch_bucket.REJECTS_FRACTIONS,
     meets=common('DeepSpeed with an "auto" prefetch size', Trait.DEEPSPEED),
     default_since="0.1.0",
+    traceback=Traceback(through=r"prefetch_bucket_size|input_value=\d{6,}\."),
     errors=[_prefetch_bucket.ERROR],
     links=[_prefetch_bucket.LINK],
     fingerprint=Fingerprint(

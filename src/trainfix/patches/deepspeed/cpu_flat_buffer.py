@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import Trait, rare
+from trainfix.core.bug import Traceback, Trait, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.deepspeed._targets import ZERO_1_AND_2
 
@@ -16,6 +16,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.18.7", fixed="0.19.0"),
     meets=rare("ZeRO-1 or 2 on CPUs", Trait.ZERO12),
     default_since="0.1.0",
+    traceback=Traceback(through="deepspeed/runtime/zero/"),
     errors=["is a view and is being modified inplace"],
     links=["https://github.com/deepspeedai/DeepSpeed/pull/7948"],
     fingerprint=Fingerprint(f"{ZERO_1_AND_2}.__init__", digests=["1ca1f201ad77", "e3b6199fdb4f"]),

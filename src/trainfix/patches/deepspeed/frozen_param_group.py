@@ -27,7 +27,7 @@ patch = Patch(
     "still joins in each of their gradient norms.",
     affects=releases("deepspeed", since="0.6.1", open_through=NEWEST, untested_since="0"),
     meets=occasional("ZeRO with an all-frozen group", Trait.ZERO),
-    traceback=Traceback(through="deepspeed/runtime/"),
+    traceback=Traceback(through=r"deepspeed/runtime/.* in (\w+\.)?(__init__|_configure_)"),
     default_since="0.1.0",
     errors=[
         "list index out of range",

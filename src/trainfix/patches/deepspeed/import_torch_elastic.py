@@ -3,7 +3,7 @@ from __future__ import annotations
 import contextlib
 from typing import Iterator
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches._overrides import override_name
 
@@ -20,6 +20,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.10.1", fixed="0.14.4") & releases("torch", since="2.4"),
     meets=common("any import of deepspeed"),
     default_since="0.1.0",
+    traceback=Traceback(through=r"deepspeed/|from 'torch\.distributed\.elastic"),
     errors=["cannot import name 'log' from", "cannot import name '_get_socket_with_port' from"],
     links=["https://github.com/deepspeedai/DeepSpeed/issues/5337"],
     needs=["deepspeed-import-numpy-bufsize", "deepspeed-import-torch-six"],

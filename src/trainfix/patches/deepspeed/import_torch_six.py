@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import Iterator
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches._overrides import override_name
 from trainfix.patches.deepspeed._targets import OPTIMIZER_MOVED
@@ -23,6 +23,7 @@ patch = Patch(
     & releases("torch", since="2.0"),
     meets=common("any import of deepspeed"),
     default_since="0.1.0",
+    traceback=Traceback(through="deepspeed/"),
     errors=["No module named 'torch._six'"],
     needs=["deepspeed-import-numpy-bufsize", "deepspeed-import-torch-elastic"],
     limits="trainfix must be on before `import deepspeed`. Releases from 0.7.0 also need "

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import Trait, rare
+from trainfix.core.bug import Traceback, Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
 from trainfix.patches.deepspeed._library import NEWEST
@@ -22,6 +22,7 @@ patch = Patch(
     affects=releases("deepspeed", since="0.6.7", open_through=NEWEST, untested_since="0"),
     meets=rare("an integer first parameter", Trait.DEEPSPEED),
     default_since="0.1.0",
+    traceback=Traceback(through="deepspeed/runtime/zero/|Invalid data type"),
     errors=["Invalid data type torch.", "can't be cast to the desired output type"],
     unpatched="gradients were cast to the type of a frozen parameter.",
     fingerprint=Fingerprint(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trainfix.core.bug import CRASH, SILENT, Fault, occasional, rare, releases
+from trainfix.patches._routes import raised_through
 from trainfix.patches.lightning._library import NEWEST
 from trainfix.patches.lightning._package import PACKAGES, Package
 
@@ -18,23 +19,31 @@ def _faults_of(package: Package) -> list[Fault]:
             meets=occasional("a resume at a validation's step"),
             advice="Resume from a checkpoint that was saved after that validation.",
         ),
-        Fault(
-            package.patch_id("static-graph-manual-no-sync"),
-            summary="With manual optimization and `static_graph=True`, a first backward that is "
-            "not to synchronize fails an assertion in DDP",
-            symptoms=[CRASH],
-            affects=releases(package.library, since="2.6", open_through=NEWEST),
-            meets=rare("static_graph, manual optimization"),
-            advice="Let the very first backward synchronize.",
+        raised_through(
+            rf"\b{package.library}/.*manual_backward",
+            Fault(
+                package.patch_id("static-graph-manual-no-sync"),
+                summary="With manual optimization and `static_graph=True`, a first backward that "
+                "is not to synchronize fails an assertion in DDP",
+                symptoms=[CRASH],
+                affects=releases(package.library, since="2.6", open_through=NEWEST),
+                meets=rare("static_graph, manual optimization"),
+                errors=["expect_autograd_hooks_ INTERNAL ASSERT FAILED"],
+                advice="Let the very first backward synchronize.",
+            ),
         ),
-        Fault(
-            package.patch_id("async-checkpoint-second-fit"),
-            summary="`AsyncCheckpointIO` cannot save in a second `fit`: its thread pool has been "
-            "shut down",
-            symptoms=[CRASH],
-            affects=releases(package.library, since=package.oldest, fixed="2.5.4"),
-            meets=rare("AsyncCheckpointIO, a second fit"),
-            advice="Make a new plugin for each `fit`.",
+        raised_through(
+            rf"\b{package.library}/\S*async_plugin\.py",
+            Fault(
+                package.patch_id("async-checkpoint-second-fit"),
+                summary="`AsyncCheckpointIO` cannot save in a second `fit`: its thread pool has "
+                "been shut down",
+                symptoms=[CRASH],
+                affects=releases(package.library, since=package.oldest, fixed="2.5.4"),
+                meets=rare("AsyncCheckpointIO, a second fit"),
+                errors=["cannot schedule new futures after shutdown"],
+                advice="Make a new plugin for each `fit`.",
+            ),
         ),
     ]
 

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
-from trainfix.core.bug import occasional
+from trainfix.core.bug import Traceback, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 CONFIG = "peft.config:PeftConfigMixin"
@@ -21,6 +21,11 @@ patch = Patch(
     affects=releases("peft", since="0.6", fixed="0.14"),
     meets=occasional("loading a newer PEFT's adapter"),
     default_since="0.4.0",
+    traceback=Traceback(
+        # The options that only a saved adapter's file is likely to give.
+        through=r"peft/(utils/)?config\.py|'((eva|corda|arrow)_config|alora_invocation_tokens"
+        r"|exclude_modules|layer_replication)'"
+    ),
     errors=["Config.__init__() got an unexpected keyword argument"],
     links=["https://github.com/huggingface/peft/issues/2275"],
     limits="Adapters that an old release might read differently stay refused: those with an "

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import occasional
+from trainfix.core.bug import Traceback, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._precision import holds_narrow, is_half, is_narrow, widened
 from trainfix.patches.tensorboardX._library import NEWEST
@@ -17,6 +17,7 @@ patch = Patch(
     affects=releases("tensorboardX", since="1.5", open_through=NEWEST, untested_since="0"),
     meets=occasional("logging bf16 or fp8 tensors"),
     default_since="0.1.0",
+    traceback=Traceback(through="tensorboardX/"),
     errors=["Got unsupported ScalarType BFloat16", "Got unsupported ScalarType Float8"],
     limits='A histogram whose `bins` names a rule, such as "auto", copies the whole tensor.',
     fingerprint=Fingerprint(

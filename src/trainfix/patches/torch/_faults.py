@@ -3,6 +3,7 @@
 from functools import partial
 
 from trainfix.core.bug import CRASH, SILENT, Fault, Trait, rare, releases
+from trainfix.patches._routes import raised_through
 
 torch = partial(releases, "torch")
 
@@ -24,13 +25,17 @@ FAULTS = [
         meets=rare("a resume with SWALR"),
         advice="Remove `anneal_func` from the state before saving it.",
     ),
-    Fault(
-        "torch-plateau-added-group",
-        summary="`ReduceLROnPlateau` raises `IndexError` when it lowers the rate after "
-        "`add_param_group`",
-        symptoms=[CRASH],
-        affects=torch(fixed="2.6"),
-        meets=rare("ReduceLROnPlateau, add_param_group"),
-        advice="Append to the scheduler's `min_lrs` for each new group.",
+    raised_through(
+        r"self\.min_lrs\[i\]",
+        Fault(
+            "torch-plateau-added-group",
+            summary="`ReduceLROnPlateau` raises `IndexError` when it lowers the rate after "
+            "`add_param_group`",
+            symptoms=[CRASH],
+            affects=torch(fixed="2.6"),
+            meets=rare("ReduceLROnPlateau, add_param_group"),
+            errors=["IndexError: list index out of range"],
+            advice="Append to the scheduler's `min_lrs` for each new group.",
+        ),
     ),
 ]

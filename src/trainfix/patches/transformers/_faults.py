@@ -1,6 +1,7 @@
 """What transformers gets wrong, and no patch corrects."""
 
-from trainfix.core.bug import CRASH, SILENT, Fault, occasional, rare, releases
+from trainfix.core.bug import CRASH, SILENT, Fault, RaisedElsewhere, occasional, rare, releases
+from trainfix.patches._routes import raised_through
 from trainfix.patches.transformers._library import NEWEST
 
 FAULTS = [
@@ -26,14 +27,19 @@ FAULTS = [
         meets=occasional("a mid-epoch resume of an older run"),
         advice="Resume from an epoch's end. Checkpoints written with that patch resume exactly.",
     ),
-    Fault(
-        "transformers-loss-func-no-count",
-        summary="A `compute_loss_func` may be given None for `num_items_in_batch`",
-        symptoms=[CRASH],
-        affects=releases("transformers", since="4.46.2", fixed="4.47.1")
-        | releases("transformers", since="4.48", fixed="4.48.1"),
-        meets=rare("a compute_loss_func"),
-        advice="Return a mean in that case: `transformers-accumulation-undivided` then divides it.",
+    raised_through(
+        "compute_loss_func",
+        Fault(
+            "transformers-loss-func-no-count",
+            summary="A `compute_loss_func` may be given None for `num_items_in_batch`",
+            symptoms=[CRASH],
+            affects=releases("transformers", since="4.46.2", fixed="4.47.1")
+            | releases("transformers", since="4.48", fixed="4.48.1"),
+            meets=rare("a compute_loss_func"),
+            errors=[RaisedElsewhere("unsupported operand type(s) for /: 'Tensor' and 'NoneType'")],
+            advice="Return a mean in that case: `transformers-accumulation-undivided` then "
+            "divides it.",
+        ),
     ),
     Fault(
         "transformers-batch-arguments",
@@ -42,6 +48,7 @@ FAULTS = [
         symptoms=[CRASH],
         affects=releases("transformers", since="4.38", fixed="4.39"),
         meets=rare("split_batches or dispatch_batches"),
+        errors=["'AcceleratorConfig' object does not support item assignment"],
         advice="Put them in `accelerator_config`.",
     ),
 ]

@@ -4,7 +4,7 @@ import threading
 import weakref
 from typing import Any, Iterator
 
-from trainfix.core.bug import Trait, common
+from trainfix.core.bug import Traceback, Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_name
 from trainfix.patches.transformers._checkpointed import trainable_weights
@@ -23,6 +23,7 @@ patch = Patch(
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     meets=common("LoRA, checkpointing, several ranks", Trait.RANKS),
     default_since="0.4.0",
+    traceback=Traceback(through=r"transformers/trainer\.py"),
     errors=["Expected to mark a variable ready only once"],
     limits="Only where Trainer chose to search, and not you. A model that leaves weights unused "
     "inside a checkpointed layer, or runs one layer twice, needs `use_reentrant=False`.",

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import Trait, occasional
+from trainfix.core.bug import Traceback, Trait, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._step.owner import SCATTER
 from trainfix.patches.transformers._step.run import COUNT
@@ -18,6 +18,7 @@ patch = Patch(
     | releases("transformers", since="4.50", fixed="4.57"),
     meets=occasional("several GPUs with no launcher", Trait.TRANSFORMERS),
     default_since="0.7.0",
+    traceback=Traceback(through=r"transformers/trainer\.py"),
     errors=["chunk expects at least a 1-dimensional tensor"],
     unpatched="only the first GPU's share of each batch was trained on.",
     needs=["transformers-data-parallel-loss"],

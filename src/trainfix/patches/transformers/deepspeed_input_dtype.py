@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import Trait, rare
+from trainfix.core.bug import Traceback, Trait, rare
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_name
 
@@ -16,6 +16,7 @@ patch = Patch(
     & releases("deepspeed"),
     meets=rare("DeepSpeed in float32, float inputs", Trait.DEEPSPEED, Trait.FP32),
     default_since="0.4.0",
+    traceback=Traceback(through=r"deepspeed/runtime/engine\.py"),
     errors=["mat1 and mat2 must have the same dtype, but got Half and Float"],
     unpatched="float inputs and labels were rounded to fp16, though the model trained in float32.",
     fingerprint=Fingerprint(

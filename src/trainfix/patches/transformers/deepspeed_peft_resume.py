@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import Trait, common
+from trainfix.core.bug import Traceback, Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
 from trainfix.patches._overrides import override_name
@@ -22,6 +22,7 @@ patch = Patch(
     & releases("peft"),
     meets=common("a resume of PEFT under DeepSpeed", Trait.DEEPSPEED),
     default_since="0.6.0",
+    traceback=Traceback(through="(?s)load_module_state_dict.*for Peft"),
     errors=["Missing key(s) in state_dict"],
     fingerprint=Fingerprint(LOAD, digests=["06edf16dfdff"]),
 )

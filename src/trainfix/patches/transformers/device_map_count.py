@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import Trait, occasional
+from trainfix.core.bug import Traceback, Trait, occasional
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._step.run import COUNT
 
@@ -18,6 +18,7 @@ patch = Patch(
     | releases("transformers", since="4.50", fixed="4.53"),
     meets=occasional("device_map on several GPUs", Trait.TRANSFORMERS),
     default_since="0.7.0",
+    traceback=Traceback(through="/ num_items_in_batch"),
     errors=["Expected all tensors to be on the same device"],
     limits="It acts in the models' own loss. A loss of yours must move the count itself.",
     fingerprint=Fingerprint(

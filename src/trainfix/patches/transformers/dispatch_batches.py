@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 REMOVED = ("dispatch_batches", "even_batches", "use_seedable_sampler")
@@ -19,6 +19,7 @@ patch = Patch(
     & releases("accelerate", since="1.0"),
     meets=common("any Trainer"),
     default_since="0.1.0",
+    traceback=Traceback(through=r"Accelerator(\.__init__|\()|create_accelerator"),
     errors=["got an unexpected keyword argument 'dispatch_batches'"],
     links=["https://github.com/huggingface/transformers/issues/34699"],
     fingerprint=Fingerprint(

@@ -20,7 +20,7 @@ patch = Patch(
     affects=releases("transformers", since="4.7", fixed="4.45", untested_since="4.6")
     & _prefetch_bucket.REJECTS_FRACTIONS,
     meets=common('DeepSpeed, an "auto" prefetch size', Trait.DEEPSPEED),
-    traceback=Traceback(is_outer_cause=True),
+    traceback=Traceback(through=r"prefetch_bucket_size|input_value=\d{6,}\.", is_outer_cause=True),
     default_since="0.1.0",
     errors=[_prefetch_bucket.ERROR],
     links=[_prefetch_bucket.LINK],

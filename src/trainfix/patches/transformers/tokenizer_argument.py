@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import RaisedElsewhere, common
+from trainfix.core.bug import RaisedElsewhere, Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches.transformers._library import NEWEST
 
@@ -17,6 +17,7 @@ patch = Patch(
     affects=releases("transformers", since="5.0", open_through=NEWEST),
     meets=common("Trainer(tokenizer=...)"),
     default_since="0.4.0",
+    traceback=Traceback(through=r"\b(Seq2Seq)?Trainer(\.__init__|\()"),
     errors=[RaisedElsewhere("Trainer.__init__() got an unexpected keyword argument 'tokenizer'")],
     limits="TRL's trainers have constructors of their own, which are left alone.",
     fingerprint=Fingerprint(INIT, digests=["4f98fc76e73e", "cce14ebdbacc"]),

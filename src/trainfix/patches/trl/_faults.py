@@ -1,6 +1,7 @@
 """What TRL gets wrong, and no patch corrects."""
 
 from trainfix.core.bug import CRASH, SILENT, Fault, Trait, common, occasional, rare, releases
+from trainfix.patches._routes import raised_through
 
 FAULTS = [
     Fault(
@@ -13,23 +14,32 @@ FAULTS = [
         meets=rare("distillation with accumulation", Trait.ACCUMULATION),
         advice="Set `trainer.model_accepts_loss_kwargs = False`.",
     ),
-    Fault(
-        "trl-dpo-import-transformers-5",
-        summary="`DPOTrainer` cannot be imported: `MODEL_FOR_VISION_2_SEQ_MAPPING_NAMES` is gone",
-        symptoms=[CRASH],
-        affects=releases("trl", since="0.9.6", fixed="0.23")
-        & releases("transformers", since="5.0"),
-        meets=common("any import of DPOTrainer"),
-        advice="Install transformers 4.",
+    raised_through(
+        r"\btrl[./]",
+        Fault(
+            "trl-dpo-import-transformers-5",
+            summary="`DPOTrainer` cannot be imported: `MODEL_FOR_VISION_2_SEQ_MAPPING_NAMES` is "
+            "gone",
+            symptoms=[CRASH],
+            affects=releases("trl", since="0.9.6", fixed="0.23")
+            & releases("transformers", since="5.0"),
+            meets=common("any import of DPOTrainer"),
+            errors=["cannot import name 'MODEL_FOR_VISION_2_SEQ_MAPPING_NAMES'"],
+            advice="Install transformers 4.",
+        ),
     ),
-    Fault(
-        "trl-old-transformers",
-        summary="The trainers need transformers 4.46, though this release allows any older one",
-        symptoms=[CRASH],
-        affects=releases("trl", since="0.12.2", fixed="0.13")
-        & releases("transformers", fixed="4.46"),
-        meets=common("any of TRL's trainers"),
-        advice="Install transformers 4.46.",
+    raised_through(
+        r"trl/trainer/.*\n.*super\(\)\.__init__",
+        Fault(
+            "trl-old-transformers",
+            summary="The trainers need transformers 4.46, though this release allows any older one",
+            symptoms=[CRASH],
+            affects=releases("trl", since="0.12.2", fixed="0.13")
+            & releases("transformers", fixed="4.46"),
+            meets=common("any of TRL's trainers"),
+            errors=["Trainer.__init__() got an unexpected keyword argument 'processing_class'"],
+            advice="Install transformers 4.46.",
+        ),
     ),
     Fault(
         "trl-needs-triton",

@@ -4,7 +4,7 @@ import contextlib
 from types import ModuleType
 from typing import Any, Iterator
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches._overrides import override_name
 
@@ -20,6 +20,7 @@ patch = Patch(
     affects=releases("trl", since="0.11", fixed="0.29") & releases("transformers", since="5.3"),
     meets=common("importing TRL's trainers"),
     default_since="0.4.0",
+    traceback=Traceback(through="trl/|llm_blender"),
     errors=[
         f"No module named '{package}'" for package in ("llm_blender", "mergekit", "vllm_ascend")
     ],

@@ -4,7 +4,7 @@ import copy
 import functools
 from typing import Any
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 
 PREPARE = "trl.trainer.sft_trainer:SFTTrainer._prepare_dataset"
@@ -19,6 +19,7 @@ patch = Patch(
     affects=releases("trl", since="0.19", fixed="0.27.1") & releases("transformers", since="5.0"),
     meets=common("SFT on chat prompts and completions"),
     default_since="0.4.0",
+    traceback=Traceback(through="trl/"),
     errors=["Could not infer dtype of dict"],
     links=["https://github.com/huggingface/trl/pull/4880"],
     unpatched="all but the first tokens of each prompt counted as its completion.",

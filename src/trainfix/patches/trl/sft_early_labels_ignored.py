@@ -3,7 +3,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Mapping
 
-from trainfix.core.bug import occasional
+from trainfix.core.bug import Traceback, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.footing import UPDATES
 from trainfix.patches._footing import trainer as checkpoints
@@ -20,6 +20,7 @@ patch = Patch(
     affects=releases("trl", since="0.8.1", fixed="0.16.1", untested_since="0"),
     meets=occasional("SFT on tokenized data with labels"),
     default_since="0.6.0",
+    traceback=Traceback(through="trl/"),
     errors=["Perhaps your features (`labels` in this case) have excessive nesting"],
     links=["https://github.com/huggingface/trl/pull/3589"],
     footing=UPDATES,

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import occasional
+from trainfix.core.bug import Traceback, occasional
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
 from trainfix.patches._precision import holds_narrow, is_half, is_narrow, is_tensor, widened
@@ -22,6 +22,7 @@ patch = Patch(
     affects=releases("wandb", since="0.10.0", open_through=NEWEST, untested_since="0"),
     meets=occasional("histograms of bf16, fp16 or fp8"),
     default_since="0.1.0",
+    traceback=Traceback(through="wandb/"),
     errors=[
         "\"histogram_cpu\" not implemented for 'BFloat16'",
         "\"histogram_cpu\" not implemented for 'Long'",

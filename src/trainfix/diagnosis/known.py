@@ -1,0 +1,73 @@
+"""The errors that `diagnose` knows, all taken from the declarations."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterable, Iterator, NamedTuple, Sequence
+
+from trainfix.core.bug import Bug, Fault, Traceback
+from trainfix.core.declaration import Patch
+from trainfix.core.gate import Gate, release_of
+
+_QUALIFIED = re.compile(r"(\w+)\.(\w+\(\) .+)")
+
+
+class KnownError(NamedTuple):
+    """One error text, the releases that print it, and the answer to it."""
+
+    bug: Patch | Fault  # what is named. Several known errors may name the same one
+    text: str
+    affects: Gate
+    traceback: Traceback
+    remedy: str = ""  # the edit or the release, where turning trainfix on does not cure it
+    summary: str = ""  # if it can say more than the bug's
+
+    @property
+    def is_a_frame(self) -> bool:
+        """It names only a function, in which other releases fail for other reasons."""
+        return self.text.startswith("in ")
+
+
+def known_errors(bugs: Sequence[Patch | Fault]) -> list[KnownError]:
+    declared = [
+        KnownError(bug, text, bug.affects, bug.traceback, _remedy(bug))
+        for bug in bugs
+        for text in bug.errors
+        if text
+    ]
+    return [*declared, *_of_causes(declared, bugs), *_before_python_3_10(declared)]
+
+
+def _remedy(bug: Bug) -> str:
+    if not isinstance(bug, Fault):
+        return ""
+    ends = [r.fixed for rs in bug.affects.alternatives for r in rs if r.package == bug.library]
+    fixed = max(filter(None, ends), key=release_of) if all(ends) else None
+    release = f"{bug.library} {fixed} fixes it." if fixed else "No release fixes it yet."
+    return " ".join(filter(None, ["No patch corrects this.", bug.advice, release]))
+
+
+def _of_causes(declared: Iterable[KnownError], bugs: Sequence[Patch | Fault]) -> list[KnownError]:
+    """An error that another bug explains is that bug's too, where it comes through its library."""
+    return [
+        KnownError(
+            cause,
+            effect.text,
+            cause.affects,
+            effect.traceback._replace(through=rf"\b{cause.library}/", explained_by=""),
+            _remedy(cause),
+        )
+        for effect in declared
+        for cause in bugs
+        if cause.id == effect.traceback.explained_by
+    ]
+
+
+def _before_python_3_10(declared: Iterable[KnownError]) -> Iterator[KnownError]:
+    """There a refused call's message names no class, so the traceback's source lines must."""
+    for known in declared:
+        call = _QUALIFIED.fullmatch(known.text)
+        if call:
+            route = known.traceback.through or rf"\b{call[1]}\("
+            text = type(known.text)(f"TypeError: {call[2]}")  # it may be `RaisedElsewhere`
+            yield known._replace(text=text, traceback=known.traceback._replace(through=route))

@@ -1,0 +1,11 @@
+"""For a fault whose error other code raises too."""
+
+from __future__ import annotations
+
+from trainfix.core.bug import Fault, Traceback
+
+
+def raised_through(route: str, fault: Fault) -> Fault:
+    """Its errors count only where the traceback matches `route`, as for `Traceback.through`."""
+    fault.traceback = Traceback(through=route)
+    return fault
