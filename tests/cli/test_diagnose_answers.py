@@ -12,6 +12,7 @@ from trainfix.core.bug import RaisedElsewhere, Traceback
 from trainfix.diagnosis.answers import diagnosis
 from trainfix.diagnosis.known import KnownError
 from trainfix.diagnosis.search import Search
+from trainfix.diagnosis.trace import pattern
 
 SITE = "/opt/conda/lib/python3.10/site-packages"
 SIX = "deepspeed-import-torch-six"
@@ -363,6 +364,11 @@ def test_a_fault_comes_before_a_patch_that_would_not_be_enough(diagnose, release
         "AssertionError: Invalid data type torch.int64", [frame("deepspeed/runtime/zero/p.py")]
     )
     assert best(diagnose(f"deepspeed=={release}\n{log}")) == [expected]
+
+
+@pytest.mark.parametrize("route", ["peft/config", r"peft[/\\]config"])
+def test_a_route_matches_either_slash(route):
+    assert all(pattern(route).search(path) for path in (b"peft/config.py", rb"peft\config.py"))
 
 
 def test_one_patch_may_have_errors_with_gates_and_answers_of_their_own():

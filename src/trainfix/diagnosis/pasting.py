@@ -5,18 +5,21 @@ from __future__ import annotations
 import re
 
 _QUOTES = {"\u2018": b"'", "\u2019": b"'", "\u201c": b'"', "\u201d": b'"'}
+# Markdown takes the underscores of `__init__` for emphasis.
+_EMPHASES = (b"init()", b"init**()", b"init_()")
 _EMPHASIZED = re.compile(rb"(?<=[. ])(?:\*\*|_)?init(?:\*\*|_)?(?=\(\) (?:got|takes|missing) )")
 _BOX_END = "\u256f".encode()
 _BELOW_A_BOX = re.compile("(\u2570(?:\u2500)+\u256f) *\r?\n((?:[^\n]+\n?){1,12})".encode())
 
 
 def restored(block: bytes) -> bytes:
+    if b"() " in block and any(written in block for written in _EMPHASES):
+        block = _EMPHASIZED.sub(b"__init__", block)
+    if block.isascii():
+        return block
     if b"\xe2\x80" in block:
         for curly, straight in _QUOTES.items():
             block = block.replace(curly.encode(), straight)
-    # Markdown takes the underscores for emphasis.
-    if any(written in block for written in (b"init()", b"**init**", b"init_()")):
-        block = _EMPHASIZED.sub(b"__init__", block)
     return _BELOW_A_BOX.sub(_unwrapped, block) if _BOX_END in block else block
 
 

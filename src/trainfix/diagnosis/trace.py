@@ -29,7 +29,7 @@ _NAME_IN_MESSAGE = re.compile(rb"'([\w.]+)'|(\w+)(?:\.__init__)?\(\)")
 @functools.lru_cache(maxsize=None)
 def pattern(declared: str) -> re.Pattern[bytes]:
     """With either kind of slash in a path."""
-    return re.compile(declared.encode().replace(b"/", rb"[/\\]"))
+    return re.compile(re.sub(r"(?<!\[)/", lambda _: r"[/\\]", declared).encode())
 
 
 def frame_in(packages: Iterable[str]) -> re.Pattern[bytes]:
