@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import hashlib
+import re
 from pathlib import Path
 from typing import Iterable
 
@@ -23,6 +24,7 @@ LEFT_OUT = (
     *("_library.py", "core/defaults.py", "core/conditions.py", "core/conclusion_kinds.py"),
     "trainfix/__init__.py",
 )
+_REFERENCE = re.compile(r"trainfix\.patches\.[\w.]+(:|$)")  # how a row names what it supplies
 
 
 def files_of(patch_id: str) -> set[Path]:
@@ -91,4 +93,6 @@ def _imports(source: bytes, package: tuple[str, ...]) -> list[str]:
             above = package[: len(package) + 1 - node.level] if node.level else ()
             module = ".".join(filter(None, [*above, node.module]))
             names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Constant) and _REFERENCE.match(str(node.value)):
+            names.append(str(node.value).partition(":")[0])
     return [name for name in names if name.partition(".")[0] in ("trainfix", "tools")]

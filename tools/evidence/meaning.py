@@ -13,6 +13,8 @@ UNREAD_FIELDS = {
     *("summary", "symptoms", "cause", "fix", "links", "unpatched", "limits"),
     *("default", "default_since", "fingerprint", "meets", "shows_as", "traceback"),
 }
+DECLARATIONS = {"Patch", "Table", "table_of"}
+ROWS = {"Attribute", "Imported", "Keyword", "Module", "Name", "Override", "Required"}
 
 
 class Meaning(NamedTuple):
@@ -60,10 +62,9 @@ class _Stripper(ast.NodeTransformer):
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Name) and node.func.id == "Patch":
-            node.keywords = [
-                keyword for keyword in node.keywords if keyword.arg not in UNREAD_FIELDS
-            ]
+        called = getattr(node.func, "id", None)
+        unread = UNREAD_FIELDS if called in DECLARATIONS else {"advice"} if called in ROWS else ()
+        node.keywords = [keyword for keyword in node.keywords if keyword.arg not in unread]
         return self.generic_visit(node)
 
     def visit_If(self, node: ast.If) -> ast.AST:

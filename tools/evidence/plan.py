@@ -9,6 +9,7 @@ from packaging.version import Version
 from tools.evidence.records import SHOWS_NOTHING, Record
 from tools.stacks.environment import GPUS, Environment
 from trainfix.core.gate import Placement
+from trainfix.patches._changes import Row
 from trainfix.repros.kit.proof import ABSENT, UNAFFECTED, UNSEEN
 
 
@@ -38,7 +39,26 @@ def _named_or_at_a_bound(record: Record) -> list[Environment]:
         first = sum(Version(release) < Version(bound) for release in releases)
         sides += releases[max(first - 1, 0) : first + 1]
     sides += releases[-1:] if any(span.open_through for span in own) else []
-    return [*record.ci, *record.also, *map(record.environment, sides)]
+    sides += [
+        release for row in getattr(record.patch, "rows", ()) for release in sides_of(record, row)
+    ]
+    return [*record.ci, *record.also, *map(record.environment, dict.fromkeys(sides))]
+
+
+def sides_of(record: Record, row: Row) -> list[str]:
+    """The releases around each edge of a row.
+
+    The last release of a series stands for it, so that a table's rows share their runs.
+    """
+    releases, sides = record.releases.runnable, []
+    ranges = itertools.chain(*row.when.alternatives) if row.when else ()
+    own = [span for span in ranges if span.package == record.patch.library]
+    for bound in (Version(bound) for span in own for bound in (span.since, span.fixed) if bound):
+        after = [release for release in releases if Version(release) >= bound]
+        series = Version(after[0]).release[:2] if after else None
+        sides += [release for release in releases if release not in after][-1:]
+        sides += [release for release in after if Version(release).release[:2] == series][-1:]
+    return sides
 
 
 def usual(record: Record) -> list[Environment]:

@@ -1,23 +1,37 @@
 from __future__ import annotations
 
-import contextlib
-import importlib
-import sys
-from types import ModuleType
-from typing import Any, Iterator
+import functools
+from typing import Any
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
-from trainfix.patches._overrides import override_name
+from trainfix.core.declaration import Fingerprint, releases
+from trainfix.patches._changes import Imported, Table
 from trainfix.patches.peft._library import NEWEST
 
 CACHES = ("Cache", "DynamicCache", "EncoderDecoderCache", "HybridCache")
 LAYERS = "transformers.modeling_layers"
+ADVICE = "Install a transformers from 4.43 to 4.57, or a PEFT of the same age as this one."
 
-patch = Patch(
+
+def stand_in(name: str) -> type:
+    """Nothing is an instance of it, and nothing can make one."""
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise ImportError(
+            f"Prefix tuning needs transformers.{name}, which this release lacks. {ADVICE}"
+        )
+
+    return type(name, (), {"__new__": refuse, "from_legacy_cache": staticmethod(refuse)})
+
+
+class _Absent(type):
+    def __instancecheck__(cls, instance: object) -> bool:  # only aLoRA asks
+        raise ImportError("aLoRA needs transformers 4.52 or later.")
+
+
+patch = Table(
     "peft-import-cache",
     summary="`import peft` fails beside a transformers that is older or newer than it expects",
-    symptoms=[CRASH],
     cause="PEFT imports cache classes that transformers gained by 4.43, and one that 5.0 dropped. "
     "0.18.0 also imports a module from 4.52. It sets no bounds, so pip installs any release.",
     fix="Lets the import pass. Only prompt learning and aLoRA use those classes.",
@@ -43,50 +57,21 @@ patch = Patch(
         "peft.peft_model:PeftModel.get_prompt",
         digests=["5b2114f12769", "5e479bbb1831", "6c0487d82b82", "c8395435621b", "fe3f4f167e29"],
     ),
+    rows=[
+        *(
+            Imported(
+                f"transformers:{name}",
+                by="peft.peft_model",
+                make=functools.partial(stand_in, name),
+                advice=ADVICE,
+            )
+            for name in CACHES
+        ),
+        Imported(
+            f"{LAYERS}:GradientCheckpointingLayer",
+            by="peft.tuners.lora.model",
+            make=lambda: _Absent("GradientCheckpointingLayer", (), {}),
+            advice="Install transformers 4.52 or later, or PEFT 0.18.1.",
+        ),
+    ],
 )
-
-
-def stand_in(name: str) -> type:
-    """Nothing is an instance of it, and nothing can make one."""
-
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise ImportError(
-            f"Prefix tuning needs transformers.{name}, which this release lacks. "
-            "Install a transformers from 4.43 to 4.57, or a PEFT of the same age as this one."
-        )
-
-    return type(name, (), {"__new__": refuse, "from_legacy_cache": staticmethod(refuse)})
-
-
-@patch.around_import("peft.peft_model")
-def supply_the_names() -> Iterator[None]:
-    missing = [
-        cache for cache in CACHES if not hasattr(importlib.import_module("transformers"), cache)
-    ]
-    # Asked for anew, because a lazy import can put another object in the package's place.
-    namespace = vars(importlib.import_module("transformers"))
-    with contextlib.ExitStack() as overrides:
-        for name in missing:
-            patch.trigger()
-            overrides.enter_context(override_name(namespace, name, stand_in(name)))
-        yield
-
-
-class _Absent(type):
-    def __instancecheck__(cls, instance: object) -> bool:  # only aLoRA asks
-        raise ImportError("aLoRA needs transformers 4.52 or later.")
-
-
-@patch.around_import("peft.tuners.lora.model")
-def supply_the_module() -> Iterator[None]:
-    from importlib.util import find_spec
-
-    if LAYERS in sys.modules or find_spec(LAYERS) is not None:
-        yield
-        return
-    module = ModuleType(LAYERS)
-    vars(module)["GradientCheckpointingLayer"] = _Absent("GradientCheckpointingLayer", (), {})
-    with override_name(sys.modules, LAYERS, module):
-        yield
-    if hasattr(sys.modules["peft.tuners.lora.model"], "GradientCheckpointingLayer"):
-        patch.trigger()

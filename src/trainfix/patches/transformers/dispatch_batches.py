@@ -1,17 +1,13 @@
 from __future__ import annotations
 
-from typing import Any
+from trainfix.core.bug import common
+from trainfix.core.declaration import Fingerprint, releases
+from trainfix.patches._changes import Table
+from trainfix.patches.accelerate._loader_options import loader_options
 
-from trainfix.core.bug import Traceback, common
-from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
-
-REMOVED = ("dispatch_batches", "even_batches", "use_seedable_sampler")
-IGNORED = ("split_batches",)  # still in the signature, where it does nothing
-
-patch = Patch(
+patch = Table(
     "transformers-dispatch-batches",
     summary="Trainer cannot be constructed with accelerate 1.0 and later",
-    symptoms=[CRASH],
     cause="Trainer passes its data loader's options to `Accelerator` as keywords. From 1.0 they "
     "go in a `DataLoaderConfiguration`.",
     fix="Moves them there, with `split_batches`, which `Accelerator` accepts and ignores.",
@@ -26,15 +22,5 @@ patch = Patch(
         "transformers.trainer:Trainer.create_accelerator_and_postprocess",
         digests=["bffa02074f75", "4e0256e1eca0", "bac85ee12a83", "75b60d6bfa7d", "58e6c6c971c9"],
     ),
+    rows=loader_options(),
 )
-
-
-@patch.wrap("accelerate.accelerator:Accelerator.__init__")
-def move_loader_options(original: Original, self: Any, *args: Any, **kwargs: Any) -> None:
-    if not kwargs.keys().isdisjoint(REMOVED) and kwargs.get("dataloader_config") is None:
-        from accelerate.utils import DataLoaderConfiguration
-
-        patch.trigger()
-        options = {name: kwargs.pop(name) for name in REMOVED + IGNORED if name in kwargs}
-        kwargs["dataloader_config"] = DataLoaderConfiguration(**options)
-    original(self, *args, **kwargs)

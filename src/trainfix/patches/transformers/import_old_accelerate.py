@@ -1,17 +1,15 @@
 from __future__ import annotations
 
-from typing import Iterator
-
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
-from trainfix.patches._overrides import override_name
+from trainfix.core.declaration import Fingerprint, releases
+from trainfix.patches._changes import Imported, Table
+from trainfix.patches._changes.row import resolve
 
 TRAINER = "transformers.trainer"
 
-patch = Patch(
+patch = Table(
     "transformers-import-old-accelerate",
     summary="Trainer cannot be imported beside accelerate before 0.29",
-    symptoms=[CRASH],
     cause="It imports `is_mlu_available`, yet allows an accelerate that lacks it.",
     fix="Gives Trainer transformers' own check for that device.",
     affects=releases("transformers", since="4.43", fixed="4.45")
@@ -21,14 +19,12 @@ patch = Patch(
     needs=["transformers-seedable-keyword"],
     errors=["cannot import name 'is_mlu_available' from 'accelerate.utils'"],
     fingerprint=Fingerprint(f"{TRAINER}:Trainer.training_step", digests=["d7e3bb7aada7"]),
+    rows=[
+        Imported(
+            "accelerate.utils:is_mlu_available",
+            by=TRAINER,
+            make=lambda: resolve("transformers.utils:is_torch_mlu_available"),
+            advice="Install accelerate 0.29 or later.",
+        )
+    ],
 )
-
-
-@patch.around_import(TRAINER)
-def supply_the_check() -> Iterator[None]:
-    from accelerate import utils
-    from transformers.utils import is_torch_mlu_available
-
-    patch.trigger()
-    with override_name(vars(utils), "is_mlu_available", is_torch_mlu_available):
-        yield

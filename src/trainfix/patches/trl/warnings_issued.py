@@ -1,14 +1,12 @@
 from __future__ import annotations
 
-from typing import Any
-
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
+from trainfix.core.declaration import Fingerprint, releases
+from trainfix.patches._changes import Attribute, Table
 
-patch = Patch(
+patch = Table(
     "trl-warnings-issued",
     summary="From transformers 5.1 on, DPOTrainer, GRPOTrainer and their kin cannot be built",
-    symptoms=[CRASH],
     cause="They silence a warning through the model's `warnings_issued`, which is gone, as is the "
     "warning.",
     fix="Gives them an empty dictionary that nothing reads.",
@@ -21,16 +19,11 @@ patch = Patch(
         "trl.trainer.dpo_trainer:DPOTrainer.__init__",
         digests=["15b81c18fb63", "6ee1af7d5bf0", "8ca70108aafe"],
     ),
+    rows=[
+        Attribute(
+            "transformers.modeling_utils:PreTrainedModel.warnings_issued",
+            value=property(lambda model: {}),
+            advice="Install TRL 0.27.2 or later.",
+        )
+    ],
 )
-
-
-class _Unread:
-    """Unlike a property, it gives way to a dictionary that the user sets."""
-
-    def __get__(self, model: Any, kind: Any = None) -> dict[str, bool]:
-        if model is not None:
-            patch.trigger()
-        return {}
-
-
-patch.add("transformers.modeling_utils:PreTrainedModel.warnings_issued", _Unread())

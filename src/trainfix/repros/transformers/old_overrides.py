@@ -4,60 +4,77 @@ from __future__ import annotations
 
 from typing import Any
 
+from trainfix.patches.transformers.old_overrides import REPORT, STEP, patch
+from trainfix.repros.changes import Examples
 from trainfix.repros.jobs.trainer import check, new_trainer, prepare
-from trainfix.repros.kit.reproducer import Rank, Reproducer, require
+from trainfix.repros.kit.reproducer import Rank, releases
 
-repro = Reproducer(prepare)
+examples = Examples(patch)
+LOGGED_AND_SAVED = (2, True)
 
 
-def train(rank: Rank, mixin: type) -> str:
-    trainer = new_trainer(rank, logging_steps=1, save_steps=2)
-    trainer.__class__ = type("Subclass", (mixin, type(trainer)), {})
-    digest = check(trainer)
+def train(rank: Rank, **methods: Any) -> tuple[int, bool]:
+    trainer = new_trainer(rank, methods=methods, logging_steps=1, save_steps=2)
+    check(trainer)
     logged = [entry for entry in trainer.state.log_history if "loss" in entry]
-    require(len(logged) == 2, f"{len(logged)} steps were logged")
-    require(any(rank.scratch.glob("run/checkpoint-*/trainer_state.json")), "nothing was saved")
-    return digest
+    return len(logged), any(rank.scratch.glob("run/checkpoint-*/trainer_state.json"))
 
 
-def above(mixin: type, trainer: Any) -> Any:
-    return super(mixin, trainer)
+def above(trainer: Any) -> Any:
+    return super(type(trainer), trainer)
 
 
-class Of2023:
-    def _maybe_log_save_evaluate(
-        self, tr_loss: Any, model: Any, trial: Any, epoch: Any, ignore_keys_for_eval: Any
-    ) -> None:
-        report = above(Of2023, self)._maybe_log_save_evaluate
-        report(tr_loss, model, trial, epoch, ignore_keys_for_eval)
+@examples.of("def Trainer.log(logs)", gives=LOGGED_AND_SAVED)
+def log(rank: Rank) -> Any:
+    return train(rank, log=lambda self, logs: above(self).log(logs))
 
 
-class Of2024:
-    def log(self, logs: Any) -> None:
-        above(Of2024, self).log(logs)
-
-    def _get_train_sampler(self) -> Any:
-        return above(Of2024, self)._get_train_sampler()
-
-    def _save_checkpoint(self, model: Any, trial: Any, metrics: Any = None) -> None:
-        above(Of2024, self)._save_checkpoint(model, trial, metrics)
+@examples.of("def Trainer._get_train_sampler()", gives=LOGGED_AND_SAVED)
+def sampler(rank: Rank) -> Any:
+    return train(rank, _get_train_sampler=lambda self: above(self)._get_train_sampler())
 
 
-class OfAnyYear:
-    def log(self, logs: Any, *args: Any, **kwargs: Any) -> None:
-        above(OfAnyYear, self).log(logs, *args, **kwargs)
+def reporting(rank: Rank, report: Any) -> Any:
+    def passed_on(self: Any, *args: Any) -> None:
+        getattr(above(self), REPORT)(*args)
+
+    return train(rank, passed_on=passed_on, **{REPORT: report})
 
 
-@repro.case("a subclass of 2023")
-def of_2023(rank: Rank) -> None:
-    train(rank, Of2023)
+@examples.of(f"def Trainer.{REPORT}(tr_loss, {STEP})", gives=LOGGED_AND_SAVED)
+def report_of_2023(rank: Rank) -> Any:
+    return reporting(rank, lambda self, a, b, c, d, e: self.passed_on(a, b, c, d, e))
 
 
-@repro.case("a subclass of 2024")
-def of_2024(rank: Rank) -> None:
-    train(rank, Of2024)
+@examples.of(
+    f"def Trainer.{REPORT}(tr_loss, grad_norm, {STEP})",
+    gives=LOGGED_AND_SAVED,
+    where=releases("transformers", since="4.38"),
+)
+def report_with_the_norm(rank: Rank) -> Any:
+    return reporting(rank, lambda self, a, b, c, d, e, f: self.passed_on(a, b, c, d, e, f))
 
 
-@repro.case("a subclass that passes everything on", healthy=True)
-def healthy(rank: Rank) -> str:
-    return train(rank, OfAnyYear)
+@examples.of(
+    f"def Trainer.{REPORT}(tr_loss, grad_norm, {STEP}, start_time)",
+    gives=LOGGED_AND_SAVED,
+    where=releases("transformers", since="4.47"),
+)
+def report_with_the_time(rank: Rank) -> Any:
+    return reporting(rank, lambda self, a, b, c, d, e, f, g: self.passed_on(a, b, c, d, e, f, g))
+
+
+@examples.of("Trainer._save_checkpoint(metrics=)", gives=LOGGED_AND_SAVED)
+def save(rank: Rank) -> Any:
+    def save_checkpoint(self: Any, model: Any, trial: Any, metrics: Any = None) -> None:
+        above(self)._save_checkpoint(model, trial, metrics)
+
+    return train(rank, _save_checkpoint=save_checkpoint)
+
+
+@examples.of(gives=LOGGED_AND_SAVED)
+def passing_everything_on(rank: Rank) -> Any:
+    return train(rank, log=lambda self, *args, **kwargs: above(self).log(*args, **kwargs))
+
+
+repro = examples.reproducer(prepare)

@@ -5,31 +5,42 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from trainfix.patches.transformers.tokenizer_argument import patch
+from trainfix.repros.changes import Examples
 from trainfix.repros.jobs import language
-from trainfix.repros.jobs.language import llama
 from trainfix.repros.jobs.trainer import arguments
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases, require
+from trainfix.repros.kit.reproducer import Rank, releases
 
-repro = Reproducer(lambda: importlib.import_module("transformers.trainer_seq2seq"))
+examples = Examples(patch)
+NEW_NAME = releases("transformers", since="4.46")
+PADDED = [[2, 3], [4, 0]]
 
 
-def padded(rank: Rank, kind: str, keyword: str) -> Any:
+def new_trainer(rank: Rank, kind: str, keyword: str) -> Any:
     import transformers
 
     args = arguments(rank, kind=transformers.Seq2SeqTrainingArguments)
-    trainer = getattr(transformers, kind)(llama(), args, **{keyword: language.tokenizer()})
-    rows = trainer.data_collator([{"input_ids": [2, 3]}, {"input_ids": [4]}])["input_ids"].tolist()
-    require(rows == [[2, 3], [4, 0]], f"the batch is {rows}")
-    require(getattr(trainer, keyword).pad_token == "<p>", "the trainer lost its tokenizer")
-    return rows
+    return getattr(transformers, kind)(language.llama(), args, **{keyword: language.tokenizer()})
 
 
-@repro.case("the old name")
-def old_name(rank: Rank) -> None:
-    for kind in ("Trainer", "Seq2SeqTrainer"):
-        padded(rank, kind, "tokenizer")
+def padded(trainer: Any) -> Any:
+    return trainer.data_collator([{"input_ids": [2, 3]}, {"input_ids": [4]}])["input_ids"].tolist()
 
 
-@repro.case("the new name", healthy=True, when=releases("transformers", since="4.46"))
-def new_name(rank: Rank) -> Any:
-    return padded(rank, "Trainer", "processing_class")
+@examples.of("Trainer(tokenizer=)", gives=[(PADDED, "<p>")] * 2)
+def old_keyword(rank: Rank) -> Any:
+    trainers = [new_trainer(rank, kind, "tokenizer") for kind in ("Trainer", "Seq2SeqTrainer")]
+    return [(padded(trainer), trainer.tokenizer.pad_token) for trainer in trainers]
+
+
+@examples.of("Trainer.tokenizer", gives="<p>", where=NEW_NAME)
+def old_attribute(rank: Rank) -> Any:
+    return new_trainer(rank, "Trainer", "processing_class").tokenizer.pad_token
+
+
+@examples.of(gives=PADDED, where=NEW_NAME)
+def new_keyword(rank: Rank) -> Any:
+    return padded(new_trainer(rank, "Trainer", "processing_class"))
+
+
+repro = examples.reproducer(lambda: importlib.import_module("transformers.trainer_seq2seq"))
