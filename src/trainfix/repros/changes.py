@@ -30,6 +30,10 @@ class Example(NamedTuple):
         return [row for row in self.rows if row.gate.covers_installed()]
 
 
+class TableReproducer(Reproducer):
+    examples: list[Example]
+
+
 class Examples:
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -52,7 +56,8 @@ class Examples:
         return register
 
     def reproducer(self, prepare: Callable[[], object]) -> Reproducer:
-        repro = Reproducer(prepare)
+        repro = TableReproducer(prepare)
+        repro.examples = self.all
         here = [found for found in self.all if not found.where or found.where.covers_installed()]
         due = [example for example in here if example.due]
         native = [example for example in here if not example.due]

@@ -57,7 +57,8 @@ class Keyword(Row):
         errors: Sequence[str] = (),
         advice: str = "",
     ) -> None:
-        super().__init__(of, when, advice or (f"Write `{to}` for `{name}`." if to else ""))
+        plain = f"Write `{to}` for `{name}`." if to else f"Leave `{name}` out."
+        super().__init__(of, when, advice or (plain if to or harmless is ANY else ""))
         self.name, self.harmless, self.to, self.convert = name, harmless, to, convert
         self.position, self.keep, self.flag = position, keep, flag
         self.refused, self.raises = refused, raises

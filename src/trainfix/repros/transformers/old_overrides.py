@@ -14,6 +14,8 @@ LOGGED_AND_SAVED = (2, True)
 
 
 def train(rank: Rank, **methods: Any) -> tuple[int, bool]:
+    for name, method in methods.items():
+        method.__qualname__ = name  # as errors name it
     trainer = new_trainer(rank, methods=methods, logging_steps=1, save_steps=2)
     check(trainer)
     logged = [entry for entry in trainer.state.log_history if "loss" in entry]
