@@ -9,6 +9,8 @@ python dev.py new LIBRARY-BUG   write the files that a patch needs
 python dev.py prove ID...       run it on real releases, record that, and rewrite the catalogue
 python dev.py sweep [LIBRARY]   the same for every patch whose record is out of date
 python dev.py watch [LIBRARY]   run the open bugs on new upstream releases, and print the edits due
+python dev.py changes LIBRARY [RELEASE...]
+                                the names and signatures that changed, and have no row
 python dev.py catalogue         write the catalogue from the declarations and the records
 python dev.py grid NAME [RELEASE...]
                                 the same for trainer, heads, trl, lightning, pytorch_lightning
@@ -89,6 +91,7 @@ COMMANDS = {
         for name in ("new", "prove", "sweep", "watch", "catalogue")
     },
     **{name: partial(tool, f"tools.{name}") for name in ("grid", "loops", "pairs", "projects")},
+    "changes": partial(tool, "tools.changes"),
     "downstream": partial(tool, "tools.downstream"),
     "upstream": partial(tool, "tools.upstream_tests"),
     "real-model": partial(tool, "tools.real_model"),

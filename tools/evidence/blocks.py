@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from tools import results
-from tools.evidence import survey
+from tools.evidence import rows, survey
 from tools.evidence.code import INDEX
 from tools.evidence.releases import releases_of
 from tools.stacks.declaration import ROOT
@@ -80,6 +80,7 @@ def _headlines() -> str:
 _COMPUTED = {
     "coverage": _coverage,
     "headlines": _headlines,
+    "rows": rows.counts,
     "survey-kinds": survey.by_kind,
     "survey-libraries": survey.by_library,
 }

@@ -7,7 +7,7 @@ import itertools
 from pathlib import Path
 from typing import Sequence
 
-from tools.evidence import blocks, summary
+from tools.evidence import blocks, rows, summary
 from tools.evidence.code import INDEX
 from tools.evidence.records import SHOWS_NOTHING, Record, all_records
 from tools.results import markdown_row
@@ -123,7 +123,7 @@ def _section(record: Record) -> list[str]:
         changed = "its code or its stacks have changed since it was last run"
         facts["Unproved"] = changed if record.is_outdated else "it has never been run"
     items = [f"- **{name}:** {text}".replace(" \n", "\n") for name, text in facts.items() if text]
-    return ["", f"## {patch.id}", "", f"{patch.summary}.", "", *items]
+    return ["", f"## {patch.id}", "", f"{patch.summary}.", "", *items, *rows.listed(patch)]
 
 
 def _link(patch_id: str, folder: str = "") -> str:

@@ -8,6 +8,7 @@ from typing import Iterator, Sequence
 
 from packaging.version import Version
 
+from tools.changes import difference
 from tools.evidence.examining import Examined, examine
 from tools.evidence.records import SHOWS_NOTHING, Record
 from tools.evidence.releases import distribution, releases_of
@@ -17,6 +18,7 @@ from tools.stacks.environment import Environment
 from trainfix.core.faults import known_faults
 from trainfix.core.gate import Gate, Placement, parse, release_of
 from trainfix.core.libraries import known_libraries
+from trainfix.patches._changes import Table
 from trainfix.repros.kit.proof import CURED
 
 OPEN, FIXED, MISFIT, UNKNOWN = "still open", "fixed upstream", "no longer fits", "not run"
@@ -58,6 +60,11 @@ def edits_due(library: str, records: Sequence[Record]) -> list[str]:
             unsure = unsure or state in (MISFIT, UNKNOWN)
             if state == FIXED:
                 open_bugs.remove(examined.record)
+    if any(isinstance(record.patch, Table) for record in records):
+        old = releases_of(library).runnable[-1]
+        changes = difference.between(library, old, newer[-1])
+        print(*(f"  since {old}, {change}" for change in changes), sep="\n", flush=True)
+        edits += [f"{library}: give a row to each change above that programs use"] * bool(changes)
     faults = [fault.id for fault in known_faults() if _is_open(fault.affects, library)]
     edits += [
         f"{fault}: it has no reproducer, so see by hand whether it is still there"
