@@ -1,11 +1,16 @@
 """Each kind of row, on a made-up library."""
 
+import contextlib
 import copy
 import dataclasses
+import functools
+import gc
 import importlib
 import importlib.util
 import inspect
 import pickle
+import warnings
+import weakref
 
 import pytest
 
@@ -227,3 +232,90 @@ def test_revert_takes_every_row_away(session, things):
         lambda: __import__("fakelib.stuff"),
     ):
         assert error_of(program).startswith(("TypeError", "ModuleNotFoundError"))
+
+
+def test_a_loop_over_dir_meets_no_missing_attribute(session, things):
+    loop = things.Loop()
+    assert "tokenizer" not in {name: getattr(loop, name) for name in dir(loop)}
+    loop.tokenizer = "own"
+    assert "tokenizer" in dir(loop)
+
+    def members(kind):
+        return {name: getattr(kind, name) for name in dir(kind)}
+
+    assert members(things.Loop)["processor"] == "p"
+    assert not hasattr(things.Loop, "tokenizer")
+    session.revert([])
+    assert "__dir__" not in vars(things.Loop)
+
+
+def test_a_wrapper_that_asks_a_second_object_still_does(things):
+    class Wrapper:
+        def __getattr__(self, name):
+            try:
+                return getattr(things.Loop(), name)
+            except AttributeError:
+                return "second"
+
+    assert Wrapper().tokenizer == "second"
+
+
+def test_any_name_can_be_a_keyword(things):
+    @dataclasses.dataclass
+    class More(things.Options):
+        method: int = 0
+        function: int = 0
+        original: int = 0
+
+    class Old(things.Loop):
+        def pad(self, row, length=0):
+            return super().pad(row, length=length)
+
+    assert More(method=1, function=2, original=3).method == 1
+    assert Old().pad(row=[1], length=2, side="right") == ([1], 2, "right")
+
+
+def test_a_subclass_is_not_kept_alive(things):
+    def run():
+        class Old(things.Loop):
+            def pad(self, row, length=0):
+                return super().pad(row, length=length)
+
+        Old().run()
+        return weakref.ref(Old)
+
+    kind = run()
+    gc.collect()
+    assert kind() is None
+
+
+def test_an_override_that_its_decorator_brought_up_to_date_is_left_as_it_is(things):
+    def old(self, row, length=0):
+        return row
+
+    class Current(things.Loop):
+        @functools.wraps(old)
+        def pad(self, row, length=0, side=None):
+            return side
+
+    assert Current().run("left")[0] == "left"
+
+
+def test_an_import_with_its_warnings_silenced(things):
+    with warnings.catch_warnings():
+        from fakelib.things import resize
+    assert resize is things.scale
+
+
+def test_a_call_between_libraries_is_mended_under_the_programs_handler(world):
+    world.write("fakelib/things.py", LIBRARY + "def double(x): return scale(x, times=2)")
+    finding = TABLE.replace("\n])", "\n], meets=common('any call'))")
+    table = f"from trainfix.core.bug import common\n{finding}"
+    world.write("fakepatches/fakelib/changed_interface.py", table)
+    world.apply(strict=True)
+    things = importlib.import_module("fakelib.things")
+    with pytest.raises(TypeError, match="'times'"):
+        things.scale(things.double(1), times=2)
+    with contextlib.suppress(TypeError):
+        doubled = things.double(1)
+    assert doubled == 2

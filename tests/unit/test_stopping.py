@@ -7,13 +7,25 @@ import textwrap
 import pytest
 
 PRELUDE = """
-import contextlib, logging, sys, threading, traceback
+import asyncio, contextlib, logging, sys, threading, traceback
 from trainfix.patches._changes.stopping import would_stop
 def ask():
     print("stops" if would_stop(TypeError) else "goes on")
 def deep():
     ask()
 ERRORS = (KeyError, TypeError)
+@contextlib.contextmanager
+def forgiving():
+    try:
+        yield
+    except TypeError:
+        pass
+@contextlib.contextmanager
+def tidy():
+    try:
+        yield
+    except Exception:
+        raise
 """
 STOPS = {
     "nothing": "ask()",
@@ -35,6 +47,12 @@ STOPS = {
     "a thread": "t = threading.Thread(target=ask); t.start(); t.join()",
     "a generator": "def f():\n yield ask()\nlist(f())",
     "a comprehension": "[ask() for _ in [1]]",
+    "raised after a loop": "try:\n deep()\nexcept Exception:\n for _ in []:\n  continue\n raise",
+    "a context manager": "with tidy():\n ask()",
+    "a task": "async def f():\n ask()\nasyncio.run(f())",
+    "reported, in a sweep": "for _ in [1]:\n try:\n  deep()\n except Exception as e:\n  print(e)",
+    "reported, and tidied": "try:\n deep()\nexcept Exception as e:\n print(e)\n log.close()",
+    "saved, and an exit": "try:\n deep()\nexcept Exception as e:\n print(e)\n save()\n exit(1)",
 }
 GOES_ON = {
     "by name": "try:\n ask()\nexcept TypeError:\n pass",
@@ -48,6 +66,16 @@ GOES_ON = {
     "all, with a second way": "try:\n x = deep()\nexcept Exception as e:\n print(e)\n x = 2",
     "all, returning one": "def f():\n try:\n  return ask()\n except Exception as e:\n  print(e)\n"
     "  return 2\nf()",
+    "all, calling another": "try:\n deep()\nexcept Exception as e:\n print(e)\n other()",
+    "all, calling again": "try:\n deep()\nexcept Exception as e:\n if 'x' in str(e):\n  deep()\n"
+    " else:\n  raise",
+    "all, then the next": "for f in [deep]:\n try:\n  f()\n  break\n except Exception as e:\n"
+    "  last = e",
+    "all, made later": "try:\n x = deep() or 1\nexcept Exception as e:\n print(e)\n"
+    "if not x:\n x = int()",
+    "all, returned later": "def f():\n try:\n  return ask()\n except Exception as e:\n  print(e)\n"
+    " return int()\nf()",
+    "by a context manager": "with forgiving():\n ask()",
     "suppressed": "with contextlib.suppress(TypeError):\n deep()",
     "outside a with": "try:\n with open(__file__):\n  ask()\nexcept TypeError:\n pass",
     "outside a finally": "try:\n try:\n  ask()\n finally:\n  x = 1\nexcept TypeError:\n pass",

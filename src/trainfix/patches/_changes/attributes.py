@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import sys
+from types import FrameType
 from typing import Any, Iterator
 
 from trainfix.core.gate import Gate
 from trainfix.patches._changes.row import ABSENT, Row, dotted, owner_and_name, resolve
-from trainfix.patches._changes.stopping import stopping_look_up
+from trainfix.patches._changes.stopping import is_traced, stopping_look_up
 
 
 class Attribute(Row):
@@ -44,11 +46,16 @@ class Attribute(Row):
             return
         stand_in = _Missing(rows[0], owner)
         setattr(owner, name, stand_in)
+        if not isinstance(vars(owner).get("__dir__"), _Listing):
+            owner.__dir__ = _Listing(owner)
         try:
             yield
         finally:
             if vars(owner).get(name) is stand_in:
                 delattr(owner, name)
+            listing = vars(owner).get("__dir__")
+            if isinstance(listing, _Listing):
+                listing.leave_if_idle()
 
     def supply(self, instance: Any, kind: type) -> Any:
         self.act()
@@ -67,20 +74,58 @@ class _Missing:
     def __get__(self, instance: Any, kind: Any = None) -> Any:
         row, kind = self.row, kind or type(instance)
         subject = kind if instance is None else instance
-        with contextlib.suppress(AttributeError):
-            return getattr(super(self.owner, subject), row.name)
+        bases = kind.__mro__
+        for base in bases[bases.index(self.owner) + 1 :]:
+            if row.name in base.__dict__:
+                return getattr(super(self.owner, subject), row.name)
         title = (
-            f"type object {kind.__name__!r}" if instance is None else f"{kind.__name__!r} object"
+            f"type object '{kind.__name__}'" if instance is None else f"'{kind.__name__}' object"
         )
-        lacking = f"{title} has no attribute {row.name!r}"
-        if not stopping_look_up(row.name, sys._getframe(1)):
+        lacking = f"{title} has no attribute '{row.name}'"
+        if is_traced():
             raise AttributeError(lacking)
         if hasattr(type(subject), "__getattr__"):
             with contextlib.suppress(AttributeError):
                 return type(subject).__getattr__(subject, row.name)
+        if not stopping_look_up(row.name, sys._getframe(1), row.callers):
+            if instance is None and _goes_through_dir(row.name, sys._getframe(1)):
+                return self
+            raise AttributeError(lacking)
         if not row.cures:
             raise MissingAttributeError(row.refusal(lacking))
         return row.supply(instance, kind)
+
+
+def _goes_through_dir(name: str, frame: FrameType) -> bool:
+    """`dir(Class)` cannot be kept from listing the name, and a loop over it must not fail."""
+    in_comprehension = frame.f_code.co_name.endswith(("comp>", "<genexpr>"))
+    codes = [found.f_code for found in (frame, in_comprehension and frame.f_back) if found]
+    is_named = any(name in (*code.co_names, *code.co_consts) for code in codes)
+    return not is_named and any("dir" in code.co_names for code in codes)
+
+
+class _Listing:
+    """An instance's `__dir__`, less the stand-ins. TorchScript would compile a function."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.own = owner, vars(owner).get("__dir__")
+
+    def __get__(self, instance: Any, kind: Any = None) -> Any:
+        return functools.partial(self.names, *(() if instance is None else (instance,)))
+
+    def names(self, instance: Any) -> list[str]:
+        listed = self.own(instance) if self.own else super(self.owner, instance).__dir__()
+        ours = self._stand_ins()
+        return [name for name in listed if name not in ours or hasattr(instance, name)]
+
+    def leave_if_idle(self) -> None:
+        if not self._stand_ins():
+            del self.owner.__dir__
+            if self.own:
+                self.owner.__dir__ = self.own
+
+    def _stand_ins(self) -> set[str]:
+        return {name for name, found in vars(self.owner).items() if type(found) is _Missing}
 
 
 class MissingAttributeError(Exception):

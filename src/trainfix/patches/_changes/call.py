@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
+import weakref
 from inspect import Parameter
-from typing import Any, Callable, Mapping, NoReturn
+from types import FunctionType
+from typing import Any, Callable, Mapping, MutableMapping, NoReturn
 
+_EMPTY = Parameter.empty
 _PLAIN = (type(None), bool, int, float, str, list, tuple, dict)
+# Weak, as a method holds its class, and whatever model its closure names.
+_signatures: MutableMapping[Any, inspect.Signature] = weakref.WeakKeyDictionary()
 
 
 class Refused(Exception):
@@ -19,7 +23,7 @@ class Call:
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, list(args), dict(kwargs)
-        self.parameters = parameters_of(function)
+        self.parameters = signature_of(function).parameters
         self.slots = positional(self.parameters)
         self.afterwards: list[Callable[[Any], Any]] = []  # each takes the result, and returns it
 
@@ -43,13 +47,18 @@ class Call:
         if name in self.slots[: len(self.args)]:
             return self.args[self.slots.index(name)]
         default = self.parameters[name].default if name in self.parameters else None
-        return self.kwargs.get(name, None if default is Parameter.empty else default)
+        return self.kwargs.get(name, None if default is _EMPTY else default)
 
     def set(self, name: str, value: object) -> None:
         if name in self.slots[: len(self.args)]:
             self.args[self.slots.index(name)] = value
         else:
             self.kwargs[name] = value
+
+    def drop(self, name: str) -> None:
+        if name in self.slots[: len(self.args)] and self.parameters[name].default is not _EMPTY:
+            self.set(name, self.parameters[name].default)
+        self.kwargs.pop(name, None)
 
     def give(self, name: str, value: object) -> None:
         """As `set`, but refuses to overrule another value that the caller chose."""
@@ -74,9 +83,14 @@ def is_among(value: object, values: Any) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=256)
-def parameters_of(function: Any) -> Mapping[str, Parameter]:
-    return inspect.signature(function).parameters
+def signature_of(function: Any) -> inspect.Signature:
+    """What a call must fit. A decorator that names its own parameters may take more."""
+    if not isinstance(function, FunctionType):
+        return inspect.signature(function)
+    if function not in _signatures:
+        passes_on = function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+        _signatures[function] = inspect.signature(function, follow_wrapped=bool(passes_on))
+    return _signatures[function]
 
 
 def positional(parameters: Mapping[str, Parameter]) -> list[str]:

@@ -43,7 +43,8 @@ class Flags(Row):
     ) -> Any:
         call = Call(function, args, kwargs)
         parser = call.owner
-        is_strict = not (call.get("return_remaining_strings") or call.get("allow_extra_keys"))
+        lenient = call.parameters.keys() & {"return_remaining_strings", "allow_extra_keys"}
+        is_strict = lenient and not any(map(call.get, lenient))  # the oldest ignore extra keys
         rows = _unknown_rows(parser.dataclass_types) if is_strict else {}
         values = take(call, {name: row for name, (row, _) in rows.items()}) if rows else {}
         if not values or not would_stop(ValueError):
@@ -84,7 +85,8 @@ def _flags(call: Call, rows: dict[str, Keyword]) -> dict[str, Any]:
     import argparse
 
     words = sys.argv[1:] if call.get("args") is None else list(call.get("args"))
-    typed = {word.partition("=")[0] for word in words} - set(call.owner._option_string_actions)
+    flags = (word.partition("=")[0] for word in words)
+    typed = {flag for flag in flags if not _is_taken(flag, call.owner)}
     truth = sys.modules["transformers.hf_argparser"].string_to_bool
     old = argparse.ArgumentParser(
         call.owner.prog, add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS
@@ -98,6 +100,12 @@ def _flags(call: Call, rows: dict[str, Keyword]) -> dict[str, Any]:
     found, rest = old.parse_known_args(words)
     call.set("args", rest)
     return vars(found)
+
+
+def _is_taken(flag: str, parser: Any) -> bool:
+    """argparse also takes the start of a flag for the whole, if only one starts so."""
+    known = parser._option_string_actions
+    return flag in known or (parser.allow_abbrev and sum(k.startswith(flag) for k in known) == 1)
 
 
 def _spellings(name: str) -> set[str]:

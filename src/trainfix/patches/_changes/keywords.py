@@ -95,7 +95,7 @@ class Keyword(Row):
 
     def rewrite(self, call: Call) -> None:
         value, harmless = call.get(self.name), self.harmless
-        call.kwargs.pop(self.name, None)
+        call.drop(self.name)
         if self.keep:
             vars(call.owner).setdefault(self.name, value)
         if harmless(value) if callable(harmless) else is_among(value, harmless):
@@ -158,13 +158,14 @@ class _Adapter:
     def stop(self) -> None:
         self.rows = []
 
-    def call(self, function: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(self, __function: Any, __original: Any, *args: Any, **kwargs: Any) -> Any:
+        function, original = __function, __original  # plain names would clash with keywords
         if len(args) <= self.longest and self.names.isdisjoint(kwargs):
             return original(*args, **kwargs)
         call = Call(function, args, kwargs)
         self._name_the_surplus(call)
         failing = [row for row in self.rows if row.fails(call)]
-        if not failing or not would_stop(failing[0].raises):
+        if not failing or not would_stop(failing[0].raises, callers=failing[0].callers):
             return original(*args, **kwargs)
         for row in self.rows:  # in the table's order; one row may leave work for a later one
             if row.fails(call):
@@ -174,8 +175,8 @@ class _Adapter:
             result = step(result)
         return result
 
-    def of_subclass(self, method: Any, *args: Any, **kwargs: Any) -> Any:
-        return self.call(method, method, *args, **kwargs)
+    def of_subclass(self, __method: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.call(__method, __method, *args, **kwargs)
 
     def _name_the_surplus(self, call: Call) -> None:
         if call.has_too_many:

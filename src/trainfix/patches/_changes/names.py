@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator
 
 from trainfix.core.gate import Gate
 from trainfix.patches._changes.row import ABSENT, Row, dotted, resolve, wrapped
-from trainfix.patches._changes.stopping import stopping_look_up
+from trainfix.patches._changes.stopping import is_traced, stopping_look_up
 from trainfix.patches._overrides import override_name
 
 
@@ -76,12 +76,12 @@ def answering(module: ModuleType, rows: dict[str, Any]) -> Iterator[None]:
     own = vars(module).get("__getattr__", lack)
 
     def __getattr__(name: str) -> Any:
-        if name not in rows:
+        if name not in rows or is_traced():
             return own(name)
         return answer(name, functools.partial(own, name), sys._getframe(1))
 
     def of_lazy_module(original: Any, self: ModuleType, name: str) -> Any:
-        if name not in rows or self.__name__ != title:
+        if name not in rows or self.__name__ != title or is_traced():
             return original(self, name)
         return answer(name, functools.partial(original, self, name), sys._getframe(1))
 

@@ -6,11 +6,12 @@ import contextlib
 import functools
 import inspect
 import threading
+import weakref
 from types import FunctionType, MethodType
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, MutableMapping, Sequence
 
 from trainfix.core.gate import Gate
-from trainfix.patches._changes.call import positional
+from trainfix.patches._changes.call import positional, signature_of
 from trainfix.patches._changes.row import Row, function_in, owner_and_name, wrapped
 from trainfix.patches._changes.stopping import would_stop
 from trainfix.patches._changes.subclasses import Adapted, has_fix, visiting
@@ -80,11 +81,7 @@ class _Bridge:
     def __init__(self, base: type, name: str, rows: list[Override]) -> None:
         self.base, self.name, self.rows = base, name, list(rows)
         self.own = function_in(base, name)
-        self._binding: dict[tuple[Any, ...], bool] = {}
-
-    @functools.lru_cache(maxsize=None)  # noqa: B019  a bridge lives as long as its class
-    def signature(self, method: Any) -> inspect.Signature:
-        return inspect.signature(method)
+        self._bindings: MutableMapping[Any, dict[object, bool]] = weakref.WeakKeyDictionary()
 
     def adapt(self, kind: type) -> None:
         for member in kind.__mro__[: kind.__mro__.index(self.base) + 1]:
@@ -101,20 +98,21 @@ class _Bridge:
             vars(instance)[self.name] = MethodType(Adapted(method, self.call), instance)
         return original(*args, **kwargs)
 
-    def call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
-        shape = (method, len(args), *kwargs)
-        if shape not in self._binding:
-            fits = _binds(self.signature(method), len(args), list(kwargs))
-            self._binding[shape] = fits or not _binds(self.signature(self.own), len(args), kwargs)
-        if self._binding[shape] or not isinstance(args[0], self.base):
+    def call(self, __method: Any, *args: Any, **kwargs: Any) -> Any:
+        method, shape = __method, (len(args), *kwargs)
+        binding = self._bindings.setdefault(method, {})
+        if shape not in binding:
+            fits = _binds(signature_of(method), len(args), list(kwargs))
+            binding[shape] = fits or not _binds(signature_of(self.own), len(args), kwargs)
+        if binding[shape] or not isinstance(args[0], self.base):
             return method(*args, **kwargs)
-        row = next((row for row in self.rows if row.fits(self.signature(method))), None)
+        row = next((row for row in self.rows if row.fits(signature_of(method))), None)
         if row is None or not would_stop(TypeError):
             return method(*args, **kwargs)
-        return self._as_it_was(row, method, *args, **kwargs)
+        return self._as_it_was(row, method, args, kwargs)
 
-    def _as_it_was(self, row: Override, method: Any, *args: Any, **kwargs: Any) -> Any:
-        instance, parameters = args[0], self.signature(self.own).parameters
+    def _as_it_was(self, row: Override, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        instance, parameters = args[0], signature_of(self.own).parameters
         given = {**dict(zip(positional(parameters)[1:], args[1:])), **kwargs}
         old = {name: supply(instance) for name, supply in row.supply.items()}
         for name in {*row.by_position, *row.by_keyword} - old.keys():
@@ -136,8 +134,7 @@ class _Bridge:
     @contextlib.contextmanager
     def _taking_old_calls(self, kind: type) -> Iterator[None]:
         """Only while the override runs: Lightning takes a wrapped hook for an overridden one."""
-        members = kind.__mro__[: kind.__mro__.index(self.base) + 1]
-        methods = [(member, vars(member).get(self.name)) for member in members]
+        methods = [(member, vars(member).get(self.name)) for member in kind.__mro__]
         last_old = max(
             (at for at, (_, m) in enumerate(methods) if has_fix(m, self.call)), default=-1
         )
@@ -146,7 +143,7 @@ class _Bridge:
                 stack.enter_context(_replaced(member, self.name, method, self._as_it_is))
             yield
 
-    def _as_it_is(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+    def _as_it_is(self, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         for instance, name, row, withheld in reversed(vars(_running).get("calls", ())):
             if args and instance is args[0] and name == self.name:
                 names = [*row.by_position, *row.by_keyword]
@@ -161,7 +158,7 @@ class _Bridge:
     def _is_older(self, method: Any) -> bool:
         if not isinstance(method, (FunctionType, Adapted)) or method is self.own:
             return False
-        signature, current = self.signature(method), self.signature(self.own).parameters
+        signature, current = signature_of(method), signature_of(self.own).parameters
         gained = {name for row in self.rows for name in row.harmless if name in current}
         takes_all = _binds(signature, len(positional(current)), ())
         takes_all = takes_all and _binds(signature, 0, gained, is_whole=False)
@@ -184,7 +181,7 @@ def _replaced(kind: type, name: str, method: Any, fix: Any) -> Iterator[None]:
         users, method = _lenders.get((kind, name), (0, method))
         _lenders[kind, name] = users + 1, method
         if not users:
-            setattr(kind, name, functools.wraps(method)(lambda *a, **k: fix(method, *a, **k)))
+            setattr(kind, name, functools.wraps(method)(lambda *a, **k: fix(method, a, k)))
     try:
         yield
     finally:

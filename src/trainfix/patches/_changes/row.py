@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import inspect
 import sys
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Collection, ContextManager, Iterator, Sequence
 
 from trainfix.core import locate
 from trainfix.core.gate import Gate, Placement
@@ -37,6 +37,11 @@ class Row:
     @property
     def gate(self) -> Gate:
         return self.when or self.patch.affects
+
+    @property
+    def callers(self) -> Collection[str]:
+        """The libraries whose own call this row mends. No program has a second way for those."""
+        return self.patch.affects.packages if getattr(self.patch, "is_finding", False) else ()
 
     def is_due(self) -> bool:
         """A git build at an edge counts, since a row looks at the library before it acts."""

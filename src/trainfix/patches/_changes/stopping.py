@@ -9,7 +9,7 @@ import dis
 import functools
 import sys
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Collection
 
 # These call a whole program, test or worker, and pass its failure on by other means than `raise`.
 RUNNERS = {
@@ -23,6 +23,11 @@ RUNNERS = {
     ("_pytest.fixtures", "call_fixture_func"),
     ("unittest.case", "run"),
     ("ray._private.worker", "main_loop"),
+    ("multiprocessing.pool", "worker"),
+    ("multiprocess.pool", "worker"),
+    ("asyncio.events", "_run"),
+    ("hydra.core.utils", "run_job"),
+    ("IPython.core.interactiveshell", "run_code"),
     ("trainfix.repros.changes", "_failure_of"),
 }
 _PASSING = ("importlib._bootstrap", "_frozen_importlib")
@@ -31,12 +36,23 @@ _LOOK_UPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 TRY, WITH = "try", "with"
 
 
-def would_stop(error: type[BaseException], frame: FrameType | None = None) -> bool:
-    """frame: where it would be raised; by default in the caller."""
+def would_stop(
+    error: type[BaseException], frame: FrameType | None = None, callers: Collection[str] = ()
+) -> bool:
+    """frame: where it would be raised; by default in the caller.
+
+    callers: if one of these packages made the call, the handlers outside them do not count.
+    """
     raised: type[BaseException] | None = error  # None once it is turned into an unknown one
     frame = frame or sys._getframe(1)
+    is_theirs = None
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
+        package = module.partition(".")[0]
+        if package != "trainfix":
+            if is_theirs and package not in callers:
+                break
+            is_theirs = package in callers if is_theirs is None else is_theirs
         if (module, frame.f_code.co_name) in RUNNERS or module.startswith("trainfix.repros.kit."):
             break
         blocks = _blocks_around(frame.f_code, frame.f_lasti)
@@ -52,11 +68,14 @@ def would_stop(error: type[BaseException], frame: FrameType | None = None) -> bo
     return True
 
 
-def stopping_look_up(name: str, frame: FrameType | None) -> type[Exception] | None:
+def stopping_look_up(
+    name: str, frame: FrameType | None, callers: Collection[str] = ()
+) -> type[Exception] | None:
     """The error with which the program would stop, if `frame` is looking a missing name up.
 
     `hasattr` and `getattr` ask through a call, and so get None.
     """
+    first = frame
     while frame is not None and frame.f_code.co_name in _DELEGATING:
         frame = frame.f_back
     if frame is None or name not in frame.f_code.co_names:
@@ -65,7 +84,15 @@ def stopping_look_up(name: str, frame: FrameType | None) -> type[Exception] | No
     if operation not in _LOOK_UPS or operand != name:
         return None
     error = ImportError if operation == "IMPORT_FROM" else AttributeError
-    return error if would_stop(error, frame) else None
+    # A `__getattr__` on the way may catch the error, and ask another object.
+    start = first if error is AttributeError else frame
+    return error if would_stop(error, start, callers) else None
+
+
+def is_traced() -> bool:
+    """torch.compile cannot read frames. Where a look-up fails it runs the code, which asks anew."""
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
 
 
 def _is_the_program(frame: FrameType) -> bool:
