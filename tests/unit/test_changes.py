@@ -1,5 +1,6 @@
 """Each kind of row, on a made-up library."""
 
+import argparse
 import contextlib
 import copy
 import dataclasses
@@ -13,6 +14,8 @@ import warnings
 import weakref
 
 import pytest
+
+from trainfix.patches._changes import flags
 
 LIBRARY = """
 import dataclasses, enum
@@ -319,3 +322,10 @@ def test_a_call_between_libraries_is_mended_under_the_programs_handler(world):
     with contextlib.suppress(TypeError):
         doubled = things.double(1)
     assert doubled == 2
+
+
+def test_an_old_flag_that_abbreviates_one_of_the_parsers_is_left_to_it():
+    parser = argparse.ArgumentParser()
+    for flag in ("--tokenizer_name", "--warmup_steps", "--warmup_kind"):
+        parser.add_argument(flag)
+    assert flags._is_taken("--tokenizer", parser) and not flags._is_taken("--warmup", parser)

@@ -49,10 +49,12 @@ STOPS = {
     "a comprehension": "[ask() for _ in [1]]",
     "raised after a loop": "try:\n deep()\nexcept Exception:\n for _ in []:\n  continue\n raise",
     "a context manager": "with tidy():\n ask()",
+    "code that cannot be hashed": "f = lambda: ask()\nif sys.version_info >= (3, 8):\n"
+    " f.__code__ = f.__code__.replace(co_consts=(*f.__code__.co_consts, {}))\nf()",
     "a task": "async def f():\n ask()\nasyncio.run(f())",
     "reported, in a sweep": "for _ in [1]:\n try:\n  deep()\n except Exception as e:\n  print(e)",
     "reported, and tidied": "try:\n deep()\nexcept Exception as e:\n print(e)\n log.close()",
-    "saved, and an exit": "try:\n deep()\nexcept Exception as e:\n print(e)\n save()\n exit(1)",
+    "saved, and an exit": "try:\n deep()\n id(1)\nexcept Exception:\n id(1)\n exit(1)",
 }
 GOES_ON = {
     "by name": "try:\n ask()\nexcept TypeError:\n pass",

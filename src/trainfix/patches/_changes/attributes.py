@@ -69,31 +69,36 @@ class _Missing:
     """It gives way to whatever else would answer: the instance, a later base, a `__getattr__`."""
 
     def __init__(self, row: Attribute, owner: type) -> None:
-        self.row, self.owner = row, owner
+        self.row, self.owner, self.name = row, owner, row.name
 
     def __get__(self, instance: Any, kind: Any = None) -> Any:
-        row, kind = self.row, kind or type(instance)
+        name, kind = self.name, type(instance) if kind is None else kind
         subject = kind if instance is None else instance
-        bases = kind.__mro__
-        for base in bases[bases.index(self.owner) + 1 :]:
-            if row.name in base.__dict__:
-                return getattr(super(self.owner, subject), row.name)
-        title = (
-            f"type object '{kind.__name__}'" if instance is None else f"'{kind.__name__}' object"
-        )
-        lacking = f"{title} has no attribute '{row.name}'"
+        if _is_inherited(name, kind, self.owner):
+            return getattr(super(self.owner, subject), name)
         if is_traced():
-            raise AttributeError(lacking)
+            raise AttributeError(name)
+        title = (
+            f"type object {kind.__name__!r}" if instance is None else f"{kind.__name__!r} object"
+        )
+        row, lacking = self.row, f"{title} has no attribute {name!r}"
         if hasattr(type(subject), "__getattr__"):
             with contextlib.suppress(AttributeError):
-                return type(subject).__getattr__(subject, row.name)
-        if not stopping_look_up(row.name, sys._getframe(1), row.callers):
-            if instance is None and _goes_through_dir(row.name, sys._getframe(1)):
+                return type(subject).__getattr__(subject, name)
+        if not stopping_look_up(name, sys._getframe(1), row.callers):
+            if instance is None and _goes_through_dir(name, sys._getframe(1)):
                 return self
             raise AttributeError(lacking)
         if not row.cures:
             raise MissingAttributeError(row.refusal(lacking))
         return row.supply(instance, kind)
+
+
+def _is_inherited(name: str, kind: type, after: type) -> bool:
+    return any(name in vars(base) for base in kind.__mro__[kind.__mro__.index(after) + 1 :])
+
+
+vars(_is_inherited)["_dynamo_marked_constant"] = True  # torch.compile runs it, and cannot trace it
 
 
 def _goes_through_dir(name: str, frame: FrameType) -> bool:

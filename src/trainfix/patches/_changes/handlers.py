@@ -98,7 +98,7 @@ def _has_a_fallback(statement: Any, handler: ast.ExceptHandler) -> bool:
     about_the_error = {handler.name, *_READS_THE_ERROR}
     if _words(handler.body).isdisjoint(about_the_error | _EXITS):
         return True
-    wanted = _results(statement.body)
+    wanted = (_bound if _ends_in_exit(handler) else _results)(statement.body)
     return any(
         about_the_error.isdisjoint(_words([node])) and not wanted.isdisjoint(_results([node]))
         for node in _walk(handler.body)
@@ -108,7 +108,7 @@ def _has_a_fallback(statement: Any, handler: ast.ExceptHandler) -> bool:
 
 def _works_on(statement: Any, handler: ast.ExceptHandler, around: list[tuple[Any, str]]) -> bool:
     """After a handler has told of the error: is the work done by other means, there or later?"""
-    if not _EXITS.isdisjoint(_words(handler.body[-1:])):
+    if _ends_in_exit(handler):
         return False
     reporting = {handler.name, *_READS_THE_ERROR, *_TELLS, *_TIDIES}
     calls = (node for node in _walk(handler.body) if _is_a_plain_call(node))
@@ -130,6 +130,11 @@ def _works_on(statement: Any, handler: ast.ExceptHandler, around: list[tuple[Any
         for node in _walk(later)
         if isinstance(node, _GIVING)
     )
+
+
+def _ends_in_exit(handler: ast.ExceptHandler) -> bool:
+    last = handler.body[-1]
+    return isinstance(last, (ast.Expr, ast.Raise)) and not _EXITS.isdisjoint(_words([last]))
 
 
 def _is_a_plain_call(node: Any) -> bool:

@@ -6,10 +6,10 @@ Python cannot resume after an exception, so this reads the handlers that are on 
 from __future__ import annotations
 
 import dis
-import functools
 import sys
+import weakref
 from types import CodeType, FrameType
-from typing import Any, Collection
+from typing import Any, Callable, Collection, TypeVar
 
 # These call a whole program, test or worker, and pass its failure on by other means than `raise`.
 RUNNERS = {
@@ -33,6 +33,7 @@ RUNNERS = {
 _PASSING = ("importlib._bootstrap", "_frozen_importlib")
 _DELEGATING = ("__getattr__", "__getattribute__")
 _LOOK_UPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_T = TypeVar("_T")
 TRY, WITH = "try", "with"
 
 
@@ -92,7 +93,7 @@ def stopping_look_up(
 def is_traced() -> bool:
     """torch.compile cannot read frames. Where a look-up fails it runs the code, which asks anew."""
     compiler = getattr(sys.modules.get("torch"), "compiler", None)
-    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
+    return bool(getattr(compiler, "is_dynamo_compiling", bool)())
 
 
 def _is_the_program(frame: FrameType) -> bool:
@@ -101,7 +102,20 @@ def _is_the_program(frame: FrameType) -> bool:
     return is_top and (frame.f_back is None or frame.f_back.f_globals is not frame.f_globals)
 
 
-@functools.lru_cache(maxsize=512)
+def _remembered(read: Callable[[CodeType, int], _T]) -> Callable[[CodeType, int], _T]:
+    """By identity: hashing code is slow, and fails for what torch.compile has rewritten."""
+    known: dict[tuple[int, int], tuple[_T, object]] = {}
+
+    def remembering(code: CodeType, offset: int) -> _T:
+        key = id(code), offset
+        if key not in known:
+            known[key] = read(code, offset), weakref.ref(code, lambda _: known.pop(key, None))
+        return known[key][0]
+
+    return remembering
+
+
+@_remembered
 def _instruction_at(code: CodeType, offset: int) -> tuple[str, Any]:
     """Before Python 3.11, a frame stands at the prefix of an instruction that has one."""
     instructions = list(dis.get_instructions(code))
@@ -110,7 +124,7 @@ def _instruction_at(code: CodeType, offset: int) -> tuple[str, Any]:
     return found.opname, found.argval
 
 
-@functools.lru_cache(maxsize=2048)
+@_remembered
 def _blocks_around(code: CodeType, offset: int) -> frozenset[str]:
     """From the bytecode, so that the source is parsed only for frames that have a handler."""
     bytecode: Any = dis.Bytecode(code)

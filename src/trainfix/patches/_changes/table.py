@@ -61,4 +61,9 @@ def _installed(placed: list[tuple[Row, str]], *module: object) -> Iterator[None]
     with contextlib.ExitStack() as stack:
         for (installed, target), rows in groups.items():
             stack.enter_context(installed(rows, target))
-        yield
+        errors = contextlib.suppress(Exception)
+        try:
+            yield
+        except GeneratorExit:  # Python is ending, and may have emptied the modules that undo
+            with errors:
+                stack.close()
