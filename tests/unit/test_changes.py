@@ -52,6 +52,8 @@ patch = table_of("fakelib", releases("fakelib"), [
     Name(f"{M}:vanish", advice="Do without."),
     Name(f"{M}:later", value=1, when=releases("fakelib", since="2")),
     Module("fakelib.stuff", to=M),
+    Module("fakelib.stuff.deeper", to=M),
+    Module("fakelib.tools.old", to=M),
     Module("fakelib.lost", advice="Copy it."),
     Name("fakelib.stuff:extra", value=7),
     Attribute(f"{M}:Loop.tokenizer", to="processor"),
@@ -329,3 +331,18 @@ def test_an_old_flag_that_abbreviates_one_of_the_parsers_is_left_to_it():
     for flag in ("--tokenizer_name", "--warmup_steps", "--warmup_kind"):
         parser.add_argument(flag)
     assert flags._is_taken("--tokenizer", parser) and not flags._is_taken("--warmup", parser)
+
+
+def test_a_moved_module_is_an_attribute_of_its_own_parent(world, things):
+    world.write("fakelib/tools/__init__.py", "")
+    importlib.invalidate_caches()
+    import fakelib.tools
+
+    assert not hasattr(fakelib.tools, "old")
+    assert fakelib.tools.old.scale is fakelib.stuff.deeper.scale is things.scale
+
+
+def test_a_module_within_a_moved_one(things):
+    from fakelib.stuff.deeper import scale
+
+    assert scale is things.scale

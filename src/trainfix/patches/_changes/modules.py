@@ -32,7 +32,7 @@ class Module(Row):
     ) -> None:
         self.to = [to] if isinstance(to, str) else list(to or ())
         moved = f"Import from {' or '.join(self.to)}." if self.to else ""
-        super().__init__(module.partition(".")[0], when, advice or moved)
+        super().__init__(module.rpartition(".")[0] or module, when, advice or moved)
         self.key, self.cures = module, to is not None
         self.errors = (f"No module named '{module}'",)
 
@@ -40,7 +40,7 @@ class Module(Row):
     @contextlib.contextmanager
     def installed(rows: list[Module], target: str) -> Iterator[None]:
         finder = _Finder({row.key: row for row in rows})
-        children = {row.key.partition(".")[2]: row for row in rows}  # for `package.module.name`
+        children = {row.key.rpartition(".")[2]: row for row in rows}  # for `package.module.name`
         sys.meta_path.append(finder)  # last, so that it is asked only for what is missing
         try:
             with answering(sys.modules[target], children):
