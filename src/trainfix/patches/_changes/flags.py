@@ -8,9 +8,8 @@ import functools
 import sys
 from typing import Any, Callable, Iterator
 
-from trainfix.patches._changes import keywords
 from trainfix.patches._changes.call import Call
-from trainfix.patches._changes.keywords import Keyword
+from trainfix.patches._changes.keywords import Keyword, of_dataclasses
 from trainfix.patches._changes.row import Row, function_in, owner_and_name, wrapped
 from trainfix.patches._changes.stopping import would_stop
 from trainfix.patches._overrides import override_attributes
@@ -62,7 +61,7 @@ def _unknown_rows(kinds: list[Any]) -> dict[str, tuple[Keyword, list[type]]]:
     """By name, with the dataclasses that each serves. A field of any of them is not unknown."""
     known = {field.name for kind in kinds for field in dataclasses.fields(kind)}
     found: dict[str, tuple[Keyword, list[type]]] = {}
-    for base, rows in keywords.of_dataclasses:
+    for base, rows in of_dataclasses:
         served = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, base)]
         found.update({row.name: (row, served) for row in rows if served and row.name not in known})
     return found

@@ -10,7 +10,7 @@ from types import FrameType, ModuleType
 from typing import Any, Iterator, Sequence
 
 from trainfix.core.gate import Gate
-from trainfix.patches._changes.names import answering
+from trainfix.patches._changes.names import answering, lacking
 from trainfix.patches._changes.row import Row
 from trainfix.patches._changes.stopping import would_stop
 
@@ -34,7 +34,7 @@ class Module(Row):
         moved = f"Import from {' or '.join(self.to)}." if self.to else ""
         super().__init__(module.rpartition(".")[0] or module, when, advice or moved)
         self.key, self.cures = module, to is not None
-        self.errors = (f"No module named '{module}'",)
+        self.errors = (f"No module named '{module}'", *lacking(*module.rpartition(".")[::2]))
 
     @staticmethod
     @contextlib.contextmanager

@@ -16,7 +16,8 @@ from trainfix.patches._changes.stopping import is_traced, stopping_look_up
 from trainfix.patches._overrides import override_name
 
 
-def _errors(module: str, name: str) -> tuple[str, ...]:
+def lacking(module: str, name: str) -> tuple[str, ...]:
+    """How Python says that a module lacks a name."""
     return (
         f"cannot import name '{name}' from '{module}'",
         f"module '{module}' has no attribute '{name}'",
@@ -41,7 +42,7 @@ class Name(Row):
     ) -> None:
         module, _, self.name = target.partition(":")
         super().__init__(module, when, advice or (f"Use {dotted(to)}." if to else ""))
-        self.key, self.errors = dotted(target), _errors(module, self.name)
+        self.key, self.errors = dotted(target), lacking(module, self.name)
         self.to, self.value, self.cures = to, value, bool(to) or value is not ABSENT
 
     @staticmethod
@@ -130,7 +131,7 @@ class Imported(Row):
         super().__init__(by, when, advice)
         self.source, _, self.name = target.partition(":")
         self.key, self.make = dotted(target), make
-        self.errors = (_errors(self.source, self.name)[0], f"No module named '{self.source}'")
+        self.errors = (lacking(self.source, self.name)[0], f"No module named '{self.source}'")
 
     @staticmethod
     @contextlib.contextmanager

@@ -58,11 +58,11 @@ def would_stop(
             break
         blocks = _blocks_around(frame.f_code, frame.f_lasti)
         if blocks and not module.startswith(_PASSING):
-            from trainfix.patches._changes import handlers
+            from trainfix.patches._changes.handlers import Fate, fate_in
 
-            fate, raised = handlers.fate_in(frame, raised, has_try=TRY in blocks)
-            if fate is not handlers.Fate.PASSED_ON:
-                return fate is handlers.Fate.REPORTED
+            fate, raised = fate_in(frame, raised, has_try=TRY in blocks)
+            if fate is not Fate.PASSED_ON:
+                return fate is Fate.REPORTED
         if _is_the_program(frame):
             break
         frame = frame.f_back

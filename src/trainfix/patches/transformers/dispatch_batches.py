@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import Fingerprint, releases
 from trainfix.patches._changes import Table
 from trainfix.patches.accelerate._loader_options import loader_options
