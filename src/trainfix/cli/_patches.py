@@ -15,6 +15,7 @@ from trainfix.core.index import Index
 from trainfix.core.judgement import as_reported, judge
 from trainfix.core.report import FAILED, NOT_NEEDED, NOT_TESTED, PENDING, Entry
 from trainfix.core.settings import Settings, variable
+from trainfix.patches._changes import Table
 
 _APPLIES = {PENDING: True, NOT_NEEDED: False}
 _ANSWERS = {True: "yes", False: "no", None: "cannot tell"}
@@ -33,7 +34,8 @@ def declarations(index: Index) -> list[Patch]:
 
 def findings_among(patches: Iterable[Patch]) -> list[Patch | Fault]:
     """What `audit` and `status` report as a bug of the versions that it affects."""
-    return [*patches, *known_faults()]
+    found = (patch for patch in patches if not isinstance(patch, Table) or patch.is_finding)
+    return [*found, *known_faults()]
 
 
 def placed_here(index: Index, patch_id: str) -> Entry:

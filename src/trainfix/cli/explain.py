@@ -79,6 +79,7 @@ def _sections(patch: Patch) -> dict[str, list[str]]:
         "Symptom": [*symptoms, *unpatched],
         "Set-up": [patch.meets.words] if patch.meets.words != patch.summary else [],
         "Error texts": list(patch.errors),
+        "Rows": [f"{row.key}: {row.advice}" for row in getattr(patch, "rows", ())],
         "Cause": [patch.cause],
         "Fix": [patch.fix],
         "Limits": [patch.limits] if patch.limits else [],

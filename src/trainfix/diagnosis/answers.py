@@ -127,6 +127,10 @@ def _next_step(sighting: Sighting, standing: Standing, was_on: bool) -> str:
         )
     if known.remedy or not isinstance(bug, Patch):
         step = known.remedy
+    elif known.edit and was_on:
+        step = known.edit
+    elif known.edit:
+        step = f"Start the job again as `trainfix run -- COMMAND`, or edit it. {known.edit}"
     elif was_on and bug.default:
         return (
             "trainfix was on. `trainfix status --all`, with the job's variables, shows if the "

@@ -8,6 +8,8 @@ from typing import Iterable, Iterator, NamedTuple, Sequence
 from trainfix.core.bug import Bug, Fault, Traceback
 from trainfix.core.declaration import Patch
 from trainfix.core.gate import Gate, release_of
+from trainfix.diagnosis import rows
+from trainfix.patches._changes import Row, Table
 
 _QUALIFIED = re.compile(r"(\w+)\.(\w+\(\) .+)")
 
@@ -21,6 +23,7 @@ class KnownError(NamedTuple):
     traceback: Traceback
     remedy: str = ""  # the edit or the release, where turning trainfix on does not cure it
     summary: str = ""  # if it can say more than the bug's
+    edit: str = ""  # what to write instead, where turning trainfix on is a cure too
 
     @property
     def is_a_frame(self) -> bool:
@@ -35,7 +38,20 @@ def known_errors(bugs: Sequence[Patch | Fault]) -> list[KnownError]:
         for text in bug.errors
         if text
     ]
-    return [*declared, *_of_causes(declared, bugs), *_before_python_3_10(declared)]
+    tables = [bug for bug in bugs if isinstance(bug, Table) and not bug.is_finding]
+    of_rows = [known for table in tables for row in table.rows for known in _of_a_row(row)]
+    return [*declared, *_of_causes(declared, bugs), *_before_python_3_10(declared), *of_rows]
+
+
+def _of_a_row(row: Row) -> Iterator[KnownError]:
+    summary, gate = (
+        f"The code uses `{row.key}`, which belongs to another release",
+        rows.gate_of(row),
+    )
+    for text, route, is_cured in rows.texts_of(row):
+        known = KnownError(row.patch, text, gate, Traceback(through=route), summary=summary)
+        remedy = f"trainfix cannot cure this. {row.advice}"
+        yield known._replace(edit=row.advice) if is_cured else known._replace(remedy=remedy)
 
 
 def _remedy(bug: Bug) -> str:

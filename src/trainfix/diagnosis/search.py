@@ -14,6 +14,7 @@ from trainfix.diagnosis.trace import CONTEXT_BYTES
 
 ERROR = "error"
 _MOST_NOTES = 20
+_START = 8  # bytes
 _EXCERPT_BYTES = 120  # on each side of the match
 _START_BYTES = 1 << 20  # a job states its versions as it starts
 
@@ -116,7 +117,10 @@ class Search:
     def _worth_seeking(self, text: bytes) -> Sequence[Clue]:
         """Without their digits most lines of a log repeat, which leaves little to search."""
         shapes = b"\n".join(set(shape_of(text).splitlines()))
-        present = {shape for shape in {clue.shape for clue in self._clues} if shape in shapes}
+        sought = {clue.shape for clue in self._clues}
+        # The tables' many texts start in a few ways.
+        starts = {start for start in {shape[:_START] for shape in sought} if start in shapes}
+        present = {shape for shape in sought if shape[:_START] in starts and shape in shapes}
         return [clue for clue in self._clues if clue.shape in present]
 
 

@@ -28,7 +28,7 @@ def build(folder):
     shutil.copytree(ROOT / "src/trainfix", package, ignore=shutil.ignore_patterns("__pycache__"))
     for kind in ("patches", "repros"):
         for library in (package / kind).iterdir():
-            if library.is_dir() and library.name != "kit":
+            if library.is_dir() and library.name not in ("kit", "_changes"):
                 shutil.rmtree(library)
         shutil.copytree(HERE / kind, package / kind, dirs_exist_ok=True)
     return folder

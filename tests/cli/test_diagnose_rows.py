@@ -1,0 +1,76 @@
+"""`trainfix diagnose` knows each row of the tables, and takes no other class's error for one."""
+
+import pytest
+
+from tests.cli.support import findings, in_process
+from tests.cli.test_diagnose_answers import MAIN, best, frame, python
+from tests.real.support import INDEX
+from trainfix.diagnosis.answers import diagnosis
+from trainfix.diagnosis.known import known_errors
+from trainfix.diagnosis.search import Search
+from trainfix.patches._changes import Attribute, Keyword, Module, Name, Override, Table
+
+TOKENIZER = "got an unexpected keyword argument 'tokenizer'"
+TABLES = [patch for patch in INDEX.loadable() if isinstance(patch, Table) and not patch.is_finding]
+
+
+def as_python_says_it(row):
+    """None where the library has words of its own."""
+    if type(row) in (Name, Module):
+        return f"ImportError: {row.errors[0]}"
+    if type(row) is Attribute:
+        return f"AttributeError: '{row.key.split('.')[0]}' object has no attribute '{row.name}'"
+    if type(row) is Override:
+        return f"TypeError: Ours.{row.errors[-1]}"
+    if type(row) is Keyword and not row.refused:
+        function = row.targets[0].partition(":")[2]
+        return f"TypeError: {function}() got an unexpected keyword argument '{row.name}'"
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.id)
+def test_each_row_is_named_with_its_edit(table):
+    known, missed = known_errors([table]), []
+    for row in filter(as_python_says_it, table.rows):
+        own = [error for error in known if f"`{row.key}`" in error.summary]
+        search = Search(own)
+        search.read("log", [as_python_says_it(row).encode() + b"\n"])
+        steps = [answer.step for line in diagnosis(search, []).named for answer in line]
+        missed += [] if any(row.advice in step for step in steps) else [row.key]
+    assert missed == []
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (f"TypeError: Seq2SeqTrainer.__init__() {TOKENIZER}", "transformers-tokenizer-argument"),
+        (f"TypeError: OurDataset.__init__() {TOKENIZER}", None),
+        (f"TypeError: __init__() {TOKENIZER}", None),
+        (
+            python(f"TypeError: __init__() {TOKENIZER}", [("a.py", "main", "t = Trainer(")]),
+            "transformers-tokenizer-argument",
+        ),
+        (python(f"TypeError: __init__() {TOKENIZER}", [("a.py", "main", "t = Rows(")]), None),
+        ("AttributeError: 'OurRows' object has no attribute 'tokenizer'", None),
+        (
+            "AttributeError: 'OurTrainer' object has no attribute 'tokenizer'",
+            "transformers-tokenizer-argument",
+        ),
+        (
+            "[rank5]: TypeError: Trainer._save_checkpoint() takes 3 positional arguments but 4 were",
+            "transformers-old-overrides",
+        ),
+        (python("TypeError: log() takes 1 positional argument", [MAIN, frame("x/y.py")]), None),
+    ],
+)
+def test_the_class_must_be_the_rows(write, log, expected):
+    assert best(in_process("diagnose", "--json", write(log))) == [expected] * bool(expected)
+
+
+def test_a_row_is_not_named_on_a_release_that_has_the_name(write):
+    log, pins = write(f"TypeError: Trainer.__init__() {TOKENIZER}", "log"), "transformers==4.46.3"
+    assert findings(in_process("diagnose", "--json", "--pins", write(pins), log)) == {}
+
+
+def test_rows_are_no_findings_of_audit(write):
+    found = in_process("audit", "--all", write("transformers==5.0.0")).stdout
+    assert "transformers-tokenizer-argument" not in found and "transformers-" in found
