@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+import re
+from typing import Any, Callable
+
+from trainfix.core.bug import common
+from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
+from trainfix.patches._overrides import override_name
+from trainfix.patches._saving.call import OF_MODEL, SAVE_MODEL, Save, State
+from trainfix.patches._saving.storage import storable
+from trainfix.patches.transformers._library import NEWEST
+from trainfix.patches.transformers._plain_module import SAVE, is_plain_module
+
+IS_SAFE_BY_DEFAULT = releases(
+    "transformers", since=Edge("4.35", SAVE_MODEL, text="safe_serialization: bool = True")
+)
+IS_ALWAYS_SAFE = releases(
+    "transformers",
+    since=Edge("5.0", "transformers.modeling_utils:remove_tied_weights_from_state_dict"),
+)
+TAKES_SLICES = releases(
+    "transformers", since=Edge("4.40", "transformers.modeling_utils:_find_disjoint")
+)
+TAKES_STRIDED = releases("transformers", since=Edge("4.45", SAVE_MODEL, text=r"\.contiguous\(\)"))
+
+patch = Patch(
+    "transformers-shared-tensors",
+    summary="A model whose weights share memory cannot be saved, or is saved without them",
+    symptoms=[SILENT, CRASH],
+    cause="safetensors holds no tensor that shares memory or is not contiguous. `save_pretrained` "
+    "refuses a tie that the class does not declare, and Trainer any tie in a plain `nn.Module`. "
+    "Before 4.40 it drops all but one part of a buffer, such as the one of ZeRO-1 and ZeRO-2.",
+    fix="Saves a copy under each of those names, so that the file loads without trainfix. "
+    "Declared ties are saved once, as before.",
+    affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
+    meets=common("a wrapped model, or weights tied by hand"),
+    default_since="0.7.0",
+    errors=[
+        "The weights trying to be saved contained shared tensors",
+        "Some tensors share memory, this will lead to duplicate memory on disk",
+        "You are trying to save a non contiguous tensor",
+        "Removed shared tensor",
+    ],
+    unpatched="the save failed, or left out weights that share memory.",
+    limits="Each copy takes room on the host and in the file.",
+    fingerprint=Fingerprint(SAVE_MODEL, SAVE, digests=[]),
+)
+patch.asks(IS_SAFE_BY_DEFAULT, IS_ALWAYS_SAFE, TAKES_SLICES, TAKES_STRIDED)
+
+
+@patch.wrap(SAVE_MODEL)
+def copy_undeclared_ties(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    save = Save(original, self, OF_MODEL, args, kwargs)
+    is_safe = kwargs.get("safe_serialization", IS_SAFE_BY_DEFAULT.covers_installed())
+    if not is_safe and not IS_ALWAYS_SAFE.covers_installed():
+        return save.unchanged()
+    is_declared_tie, state_dict = _declared_ties(self), self.state_dict
+    takes = TAKES_SLICES.covers_installed(), TAKES_STRIDED.covers_installed()
+    ignored = set(self._keys_to_ignore_on_save or ())
+
+    def separated(state: State) -> State:
+        saved = {name: tensor for name, tensor in state.items() if name not in ignored}
+        return _with(state, storable(saved, is_declared_tie, *takes))
+
+    if save.state is not None:
+        return save.with_state(separated(save.state))
+    # A state that is passed would keep it from reading offloaded weights.
+    with override_name(vars(self), "state_dict", lambda *a, **k: separated(state_dict(*a, **k))):
+        return save.unchanged()
+
+
+@patch.wrap(SAVE, optional=True)
+def copy_every_tie(
+    original: Original, self: Any, output_dir: Any = None, state_dict: Any = None
+) -> Any:
+    is_safe = IS_ALWAYS_SAFE.covers_installed() or self.args.save_safetensors
+    if is_safe and is_plain_module(self) and (self.args.should_save or state_dict):
+        state = self.model.state_dict() if state_dict is None else state_dict
+        state_dict = _with(state, storable(state))
+    return original(self, output_dir, state_dict)
+
+
+def _with(state: State, copies: State) -> State:
+    if not copies:
+        return state
+    patch.trigger()
+    return {**state, **copies}
+
+
+def _declared_ties(model: Any) -> Callable[[str], bool]:
+    patterns = [
+        f"{path}.{pattern}" if path else pattern
+        for path, module in model.named_modules(remove_duplicate=False)
+        for attribute in ("_tied_weights_keys", "_dynamic_tied_weights_keys")
+        for pattern in getattr(module, attribute, None) or ()
+    ]
+    return lambda name: any(re.search(pattern, name) for pattern in patterns)

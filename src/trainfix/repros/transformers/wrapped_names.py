@@ -1,0 +1,50 @@
+"""Save a model that the script has compiled, and load or resume it."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from trainfix.repros import saves, training
+from trainfix.repros.jobs import language
+from trainfix.repros.jobs.devices import placed
+from trainfix.repros.jobs.trainer import new_trainer, prepare
+from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+
+UNWRAPS = releases("transformers", since="4.41")  # earlier ones write a bare state
+repro = Reproducer(prepare)
+compiled = partial(torch.compile, backend="eager")
+
+
+def from_a_state(rank: Rank, wrap: Any) -> str:
+    model = placed(language.llama())
+    model.save_pretrained(rank.scratch, state_dict=wrap(model).state_dict())
+    return saves.require_model(rank.scratch, type(model), training.weights_of(model))
+
+
+repro.case("a compiled model's state")(partial(from_a_state, wrap=compiled))
+repro.case("DataParallel's state")(partial(from_a_state, wrap=torch.nn.DataParallel))
+repro.case("the model's own state", healthy=True)(partial(from_a_state, wrap=lambda model: model))
+
+
+def trainer_of(rank: Rank, model: Any) -> Any:
+    trainer = new_trainer(rank, model=model)
+    trainer.model = trainer.model_wrapped = compiled(model)
+    return trainer
+
+
+@repro.case("Trainer's save_model", when=UNWRAPS)
+def save_model(rank: Rank) -> None:
+    model = language.llama()
+    trainer_of(rank, model).save_model(str(rank.scratch))
+    saves.require_model(rank.scratch, type(model), training.weights_of(model))
+
+
+@repro.case("a compiled model resumes a plain one's checkpoint")
+def resume(rank: Rank) -> None:
+    saved, model = language.decoder("LlamaForCausalLM", initializer_range=0.1), language.llama()
+    saved.save_pretrained(rank.scratch)
+    trainer_of(rank, model)._load_from_checkpoint(str(rank.scratch))
+    training.require_close(training.weights_of(model), training.weights_of(saved), 0)
