@@ -48,6 +48,8 @@ def tensors_in(folder: Path) -> training.Weights:
 def require_model(folder: Path, kind: Any, want: training.Weights) -> str:
     """Return a digest of the files' tensors."""
     _require_no_placeholder(folder)
+    # Without one, `from_pretrained` would build a model of billions of weights.
+    require((folder / "config.json").exists(), "no configuration was saved")
     training.require_close(training.weights_of(kind.from_pretrained(folder)), want, 0)
     return training.digest(tensors_in(folder))
 
@@ -64,7 +66,7 @@ def require_adapter(folder: Path, want: training.Weights) -> str:
 
 def _require_no_placeholder(folder: Path) -> None:
     sizes = [tensor.numel() for tensor in tensors_in(folder).values()]
-    require(sizes and all(sizes), f"{sizes.count(0)} of the {len(sizes)} saved tensors are empty")
+    require(sizes and all(sizes), f"the saved tensors have the sizes {sizes}")
 
 
 def require_stopped(act: Callable[[], object], advice: str) -> None:

@@ -40,7 +40,7 @@ def among(placeholders: State, state: Mapping[str, Any], kept: Iterable[Any]) ->
 
 
 def gathered(weights: State, keeps: bool) -> State:
-    """Copies on the host, gathered one at a time. Every rank must call it, and one need keep them."""
+    """Copies on the host, gathered one at a time. Every rank must call it."""
     from deepspeed.runtime.zero import GatheredParameters
 
     copies: dict[int, Any] = {}

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from trainfix.core.bug import RaisedElsewhere, occasional
@@ -8,6 +9,7 @@ from trainfix.core.errors import TrainfixError, warn
 from trainfix.patches._saving.call import OF_ADAPTER, SAVE_ADAPTER, Save, State
 from trainfix.patches._saving.names import outer_prefix, some_of, unwrapped, weights_by_name
 from trainfix.patches.peft._library import NEWEST
+from trainfix.patches.peft._saved_state import adapters_of, saved_from
 
 patch = Patch(
     "peft-empty-adapter",
@@ -15,7 +17,7 @@ patch = Patch(
     symptoms=[SILENT, CRASH],
     cause="It picks the adapter's weights from a state by their names. It finds none in a state "
     "that `get_peft_model_state_dict` has filtered already, as in recipes that replace "
-    "`model.state_dict`. In that of a compiled or DDP model, they have a prefix that no load knows.",
+    "`model.state_dict`. In that of a compiled or DDP model, their prefix defeats the load.",
     fix="Gives the weights their names back. If the state has none of an adapter's, it takes them "
     "from the model, and stops if FSDP has sharded those.",
     affects=releases("peft", since="0.5", open_through=NEWEST, untested_since="0.3"),
@@ -24,6 +26,7 @@ patch = Patch(
     errors=[
         RaisedElsewhere("Error while deserializing header: InvalidHeaderDeserialization"),
         "KeyError: 'modules_to_save.default.",
+        "of modules_to_save adapter 'default' in the passed state_dict",
     ],
     unpatched="the saved adapter lacked its trained weights.",
     limits="A state that holds only a part of an adapter is saved as it is, with a warning. A base "
@@ -45,13 +48,16 @@ def save_every_weight(original: Original, self: Any, *args: Any, **kwargs: Any) 
     prefix, own = outer_prefix(given), weights_by_name(self)
     state = {name[len(prefix) :]: tensor for name, tensor in given.items()}
     is_main = save.arguments.get("is_main_process", True)
-    for adapter in save.arguments.get("selected_adapters") or self.peft_config:
-        if adapter in self.peft_config and not self.peft_config[adapter].is_prompt_learning:
-            state.update(_missing(state, own, adapter, is_main))
-    if state.keys() != given.keys():
-        patch.trigger()
-        return save.with_state(state)
-    return save.with_state(given)
+    for adapter in adapters_of(self, save.arguments):
+        state.update(_missing(state, own, adapter, is_main))
+    if state.keys() == given.keys():
+        return save.with_state(given)
+    with contextlib.suppress(KeyError):  # of a head that it cannot find
+        before, after = (saved_from(each, self, save.arguments) for each in (given, state))
+        if before.keys() == after.keys():  # some methods and releases can filter twice
+            return save.with_state(given)
+    patch.trigger()
+    return save.with_state(state)
 
 
 def _missing(state: State, own: State, adapter: str, is_main: bool) -> State:

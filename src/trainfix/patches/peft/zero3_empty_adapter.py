@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 import weakref
 from typing import Any
 
@@ -12,6 +11,7 @@ from trainfix.patches._saving import zero3
 from trainfix.patches._saving.call import OF_ADAPTER, SAVE_ADAPTER, Save, State
 from trainfix.patches.peft import _last_gathered
 from trainfix.patches.peft._library import NEWEST
+from trainfix.patches.peft._saved_state import saved_from
 
 GATHER = "deepspeed.runtime.zero.partition_parameters:GatheredParameters"
 
@@ -61,22 +61,8 @@ def gather_the_adapter(original: Original, self: Any, *args: Any, **kwargs: Any)
 
 def _to_be_saved(model: Any, state: State, arguments: State) -> State:
     placeholders = zero3.placeholders_in(state, model)
-    return zero3.among(placeholders, state, _kept(model, state, arguments)) if placeholders else {}
-
-
-def _kept(model: Any, state: State, arguments: State) -> list[Any]:
-    """PEFT decides which biases, heads and embeddings belong to an adapter."""
-    from peft import get_peft_model_state_dict
-
-    options = {key: arguments[key] for key in arguments.keys() & {"save_embedding_layers"}}
-    kept: list[Any] = []
-    for adapter in arguments.get("selected_adapters") or model.peft_config:
-        # To ask about a prompt would run its encoder, and so ZeRO-3's collectives.
-        if adapter in model.peft_config and not model.peft_config[adapter].is_prompt_learning:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # the save itself gives them
-                kept += get_peft_model_state_dict(model, state, adapter, **options).values()
-    return kept
+    kept = saved_from(state, model, arguments).values() if placeholders else ()
+    return zero3.among(placeholders, state, kept)
 
 
 @patch.wrap("transformers.trainer:Trainer.save_model", optional=True)

@@ -22,8 +22,8 @@ patch = Patch(
     default_since="0.7.0",
     errors=["state_dict can only be used if the optimizer states are initialized"],
     unpatched="`get_state_dict` gave no state for the optimizer, so a load restored none.",
-    limits="Only for torch's own optimizers, and not for SGD with `dampening`. With any other, call "
-    "`zero_grad(set_to_none=True)` before `get_state_dict`.",
+    limits="Only for torch's own optimizers, and not for SGD with `dampening`. With any other, "
+    "call `zero_grad(set_to_none=True)` before `get_state_dict`.",
     fingerprint=Fingerprint(INIT, digests=[]),
 )
 

@@ -9,7 +9,7 @@ MODEL = "transformers.modeling_utils:PreTrainedModel"
 
 patch = Patch(
     "transformers-dtype-as-text",
-    summary="A model with code of its own, such as ChatGLM, cannot be loaded: its dtype is a string",
+    summary="A model with its own code, such as ChatGLM, fails to load: its dtype is a string",
     symptoms=[CRASH],
     cause="Without a `torch_dtype`, `from_pretrained` puts the default dtype's name into the "
     "configuration, where the model expects the dtype.",
@@ -31,7 +31,7 @@ def store_the_dtype(original: Original, self: Any, config: Any, *args: Any, **kw
 
     if not type(self).__module__.startswith("transformers."):
         default = torch.get_default_dtype()
-        parts = (getattr(config, name, None) for name in getattr(config, "sub_configs", ()))
+        parts: Any = (getattr(config, name, None) for name in getattr(config, "sub_configs", ()))
         for part in (config, *parts):
             if getattr(part, "torch_dtype", None) == str(default).rpartition(".")[2]:
                 part.torch_dtype = default

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from typing import Any, Callable
 
 from trainfix.core.bug import common
@@ -8,10 +9,11 @@ from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patc
 from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_name
 from trainfix.patches._saving.call import OF_MODEL, SAVE_MODEL, Save, State
+from trainfix.patches._saving.redirect import Redirected
 from trainfix.patches._saving.storage import storable
 from trainfix.patches.transformers._library import NEWEST
-from trainfix.patches.transformers._plain_module import SAVE, is_plain_module
 
+SAVE = "transformers.trainer:Trainer._save"
 IS_SAFE_BY_DEFAULT = releases(
     "transformers", since=Edge("4.35", SAVE_MODEL, text="safe_serialization: bool = True")
 )
@@ -71,14 +73,19 @@ def copy_undeclared_ties(original: Original, self: Any, *args: Any, **kwargs: An
 
 
 @patch.wrap(SAVE, optional=True)
-def copy_every_tie(
-    original: Original, self: Any, output_dir: Any = None, state_dict: Any = None
-) -> Any:
-    is_safe = IS_ALWAYS_SAFE.covers_installed() or self.args.save_safetensors
-    if is_safe and is_plain_module(self) and (self.args.should_save or state_dict):
-        state = self.model.state_dict() if state_dict is None else state_dict
-        state_dict = _with(state, storable(state))
-    return original(self, output_dir, state_dict)
+def copy_every_tie(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Trainer writes the state itself if the model has no `save_pretrained` that it knows."""
+    names = vars(sys.modules["transformers.trainer"])
+    package = names.get("safetensors")
+    if package is None:
+        return original(self, *args, **kwargs)
+
+    def save_file(state: State, *args: Any, **kwargs: Any) -> Any:
+        return package.torch.save_file(_with(state, storable(state)), *args, **kwargs)
+
+    redirected = Redirected(package, torch=Redirected(package.torch, save_file=save_file))
+    with override_name(names, "safetensors", redirected):
+        return original(self, *args, **kwargs)
 
 
 def _with(state: State, copies: State) -> State:

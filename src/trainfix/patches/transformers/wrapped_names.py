@@ -5,7 +5,7 @@ from typing import Any, ContextManager
 
 from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
-from trainfix.patches._overrides import override_name
+from trainfix.patches._overrides import override_attributes, override_name
 from trainfix.patches._saving.call import OF_MODEL, SAVE_MODEL, Save, State
 from trainfix.patches._saving.names import outer_prefix
 from trainfix.patches.transformers._library import NEWEST
@@ -17,8 +17,8 @@ patch = Patch(
     summary="A compiled model is saved under names that `from_pretrained` does not know",
     symptoms=[SILENT],
     cause="`torch.compile` puts `_orig_mod.` before each name in a state, and DDP `module.`. "
-    "Trainer and `save_pretrained` write such names, and a load then leaves every weight as it was.",
-    fix="Takes the prefix off. When Trainer resumes, it matches the names to the model that it has, "
+    "Trainer and `save_pretrained` write such names, and a load then finds none of them.",
+    fix="Takes the prefix off. When Trainer resumes, it matches the names to its model, "
     "compiled or not.",
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     meets=occasional("a model that the script compiles"),
@@ -39,6 +39,20 @@ def save_own_names(original: Original, self: Any, *args: Any, **kwargs: Any) -> 
     if not save.state or not prefix or _is_checkpoint.get():
         return save.unchanged()
     return save.with_state(_renamed(save.state, self))
+
+
+@patch.wrap(f"{TRAINER}._save", optional=True)
+def save_the_inner_model(
+    original: Original, self: Any, output_dir: Any = None, state_dict: Any = None
+) -> Any:
+    """Older releases do not look inside, and write a bare state with no configuration."""
+    inner = self.model._modules.get("_orig_mod")
+    if _is_checkpoint.get() or not hasattr(inner, "save_pretrained"):
+        return original(self, output_dir, state_dict)
+    if state_dict is None:
+        patch.trigger()
+    with override_attributes(self, model=inner):
+        return original(self, output_dir, state_dict)
 
 
 @patch.wrap(f"{TRAINER}._save_checkpoint", optional=True)

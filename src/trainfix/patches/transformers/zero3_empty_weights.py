@@ -8,7 +8,6 @@ from trainfix.patches._overrides import override_name
 from trainfix.patches._saving import zero3
 from trainfix.patches._saving.call import OF_MODEL, SAVE_MODEL, Save, State
 from trainfix.patches.transformers._library import NEWEST
-from trainfix.patches.transformers._plain_module import SAVE, is_plain_module
 
 patch = Patch(
     "transformers-zero3-empty-weights",
@@ -58,11 +57,11 @@ def gather_the_weights(original: Original, self: Any, *args: Any, **kwargs: Any)
     return zero3.save_whole(patch, save.arguments, placeholders, write)
 
 
-@patch.wrap(SAVE, optional=True, outside=["transformers-shared-tensors"])
+@patch.wrap("transformers.trainer:Trainer._save", optional=True)
 def gather_a_plain_module(
     original: Original, self: Any, output_dir: Any = None, state_dict: Any = None
 ) -> Any:
-    if not is_plain_module(self) or not zero3.is_partitioned(self.model):
+    if hasattr(self.model, "save_pretrained") or not zero3.is_partitioned(self.model):
         return original(self, output_dir, state_dict)
     state = self.model.state_dict() if state_dict is None else state_dict
     placeholders = zero3.placeholders_in(state, self.model)

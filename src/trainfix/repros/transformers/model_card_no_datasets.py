@@ -19,4 +19,6 @@ def write(rank: Rank, datasets: Any, words: str) -> str:
 
 
 repro.case("an empty list")(partial(write, datasets=[], words="on an unknown dataset"))
-repro.case("two datasets", healthy=True)(partial(write, datasets=["a", "b"], words="the b datasets"))
+repro.case("two datasets", healthy=True)(
+    partial(write, datasets=["a", "b"], words="the b datasets")
+)

@@ -10,7 +10,11 @@ from typing import Any
 from trainfix.repros.jobs.trainer import STATEFUL, checkpoint, new_trainer, prepare, trained
 from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
-LATER = {"best_global_step": None, "stateful_callbacks": {}, "num_input_tokens_seen": 0}
+LATER: dict[str, Any] = {
+    "best_global_step": None,
+    "stateful_callbacks": {},
+    "num_input_tokens_seen": 0,
+}
 repro = Reproducer(prepare)
 
 

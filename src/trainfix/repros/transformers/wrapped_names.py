@@ -11,9 +11,8 @@ from trainfix.repros import saves, training
 from trainfix.repros.jobs import language
 from trainfix.repros.jobs.devices import placed
 from trainfix.repros.jobs.trainer import new_trainer, prepare
-from trainfix.repros.kit.reproducer import Rank, Reproducer, releases
+from trainfix.repros.kit.reproducer import Rank, Reproducer
 
-UNWRAPS = releases("transformers", since="4.41")  # earlier ones write a bare state
 repro = Reproducer(prepare)
 compiled = partial(torch.compile, backend="eager")
 
@@ -35,7 +34,7 @@ def trainer_of(rank: Rank, model: Any) -> Any:
     return trainer
 
 
-@repro.case("Trainer's save_model", when=UNWRAPS)
+@repro.case("Trainer's save_model")
 def save_model(rank: Rank) -> None:
     model = language.llama()
     trainer_of(rank, model).save_model(str(rank.scratch))
