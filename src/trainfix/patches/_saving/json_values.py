@@ -15,6 +15,7 @@ from trainfix.patches._overrides import override_name
 from trainfix.patches._saving.redirect import Redirected
 
 REFUSAL = "is not JSON serializable"
+KEY_REFUSAL = "keys must be str, int, float, bool or None"
 
 
 def allow(patch: Patch, target: str, written_in: str = "") -> None:
@@ -25,17 +26,27 @@ def allow(patch: Patch, target: str, written_in: str = "") -> None:
         try:
             return original(*args, **kwargs)
         except TypeError as error:
-            if REFUSAL not in str(error):
+            if REFUSAL not in str(error) and KEY_REFUSAL not in str(error):
                 raise
-        writers = {
-            name: functools.partial(getattr(json, name), default=_plain)
-            for name in ("dump", "dumps")
-        }
+        writers = {name: functools.partial(_write, getattr(json, name)) for name in ("dump", "dumps")}
         module = sys.modules[written_in or target.partition(":")[0]]
         with override_name(vars(module), "json", Redirected(json, **writers)):
             result = original(*args, **kwargs)
         patch.trigger()
         return result
+
+
+def _write(write: Original, value: Any, *args: Any, **kwargs: Any) -> Any:
+    return write(_converted(value), *args, **kwargs)
+
+
+def _converted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_converted(key): _converted(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_converted, value))
+    is_plain = value is None or isinstance(value, (str, int, float))
+    return value if is_plain else _converted(_plain(value))
 
 
 def _plain(value: Any) -> Any:

@@ -63,12 +63,12 @@ def group_of(weights: State) -> Any:
     return next(iter(weights.values())).ds_process_group
 
 
-def refusal(patch: Patch, weights: State, call: str) -> TrainfixError:
+def refusal(patch: Patch, weights: State) -> TrainfixError:
     return TrainfixError(
         f"{patch.id}: {ALONE}, so {some_of(weights)} would be saved empty. Nothing was written. "
-        f"Call `{call}` on every rank, or `trainer.save_model()` on every rank with "
-        "`stage3_gather_16bit_weights_on_model_save` on. A DeepSpeed checkpoint of this run still "
-        "has the weights: its `zero_to_fp32.py` extracts them."
+        "On every rank, call `save_pretrained` with no `state_dict`, or `trainer.save_model()` "
+        "with `stage3_gather_16bit_weights_on_model_save` on. A DeepSpeed checkpoint of this run "
+        "still has the weights: its `zero_to_fp32.py` extracts them."
     )
 
 
@@ -97,7 +97,7 @@ def save_whole(
         copies = without_the_others(placeholders)
         patch.trigger(changed_result=copies is not None)
         if copies is None:
-            raise refusal(patch, placeholders, "save_pretrained")
+            raise refusal(patch, placeholders)
         write(copies)
         return
     place = (socket.gethostname(), folder) if is_main else None

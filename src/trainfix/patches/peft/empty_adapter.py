@@ -11,6 +11,8 @@ from trainfix.patches._saving.names import outer_prefix, some_of, unwrapped, wei
 from trainfix.patches.peft._library import NEWEST
 from trainfix.patches.peft._saved_state import adapters_of, saved_from
 
+FLAT = "_flat_param"  # FSDP keeps that in the place of a module's weights
+
 patch = Patch(
     "peft-empty-adapter",
     summary="`save_pretrained` writes an adapter that is empty, or that loads as an untrained one",
@@ -42,12 +44,13 @@ def save_every_weight(original: Original, self: Any, *args: Any, **kwargs: Any) 
 
     save = Save(original, self, OF_ADAPTER, args, kwargs)
     has_own_method = getattr(self.state_dict, "__func__", None) is not torch.nn.Module.state_dict
-    if save.state is None and not has_own_method:
+    is_main = save.arguments.get("is_main_process", True)
+    is_bystander = not is_main and "state_dict" in kwargs  # `get_state_dict` has given it None
+    if save.state is None and (is_bystander or not has_own_method):
         return save.unchanged()
     given = self.state_dict() if save.state is None else save.state
     prefix, own = outer_prefix(given), weights_by_name(self)
     state = {name[len(prefix) :]: tensor for name, tensor in given.items()}
-    is_main = save.arguments.get("is_main_process", True)
     for adapter in adapters_of(self, save.arguments):
         state.update(_missing(state, own, adapter, is_main))
     if state.keys() == given.keys():
@@ -55,7 +58,7 @@ def save_every_weight(original: Original, self: Any, *args: Any, **kwargs: Any) 
     with contextlib.suppress(KeyError):  # of a head that it cannot find
         before, after = (saved_from(each, self, save.arguments) for each in (given, state))
         if before.keys() == after.keys():  # some methods and releases can filter twice
-            return save.with_state(given)
+            return save.with_state(state)
     patch.trigger()
     return save.with_state(state)
 
@@ -64,17 +67,19 @@ def _missing(state: State, own: State, adapter: str, is_main: bool) -> State:
     """Takes out of the state what it has of them under other names."""
     weights = {name: weight for name, weight in own.items() if adapter in name.split(".")}
     absent = weights.keys() - set(map(unwrapped, state))
+    has_some = any(adapter in name.split(".") for name in state)
     found = {}
     if adapter == "default" or not any("default" in name.split(".") for name in own):
         spellings = {_as_saved(name, adapter): name for name in absent}
         found = {spellings[name]: state.pop(name) for name in list(state) if name in spellings}
     absent -= found.keys()
     trained = [name for name in absent if weights[name].requires_grad]
-    if len(absent) < len(weights):
-        if trained and is_main:
+    is_flat = any(name.endswith(FLAT) for name in own)
+    if has_some or found or not weights:
+        if trained and is_main and not is_flat:
             warn(f"{patch.id}: the state that is saved lacks {some_of(trained)}, which train.")
         return found
-    if all(map(_is_whole, weights.values())):
+    if not is_flat and all(map(_is_whole, weights.values())):
         trains = any(weight.requires_grad for weight in weights.values())
         biases = {n: w for n, w in own.items() if trains and w.requires_grad and _is_bias(n)}
         return {n: w.detach() for n, w in {**biases, **weights}.items() if n not in state}

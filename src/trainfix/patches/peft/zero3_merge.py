@@ -24,7 +24,8 @@ patch = Patch(
     default_since="0.7.0",
     errors=["The size of tensor a (0) must match the size of tensor b"],
     unpatched="the merged model was the base model, without the adapter.",
-    limits="Rank 0 waits 20 s for the other ranks, and those wait five minutes.",
+    limits="Rank 0 waits 20 s for the other ranks, and those wait five minutes. Around "
+    "`merge_adapter`, and for other methods than LoRA, use `deepspeed.zero.GatheredParameters`.",
     fingerprint=Fingerprint(
         "peft.tuners.tuners_utils:BaseTuner._unload_and_optionally_merge", digests=[]
     ),

@@ -31,9 +31,10 @@ patch = Patch(
 @patch.wrap(INIT, optional=True, outside=["torch-dcp-hidden-step"])  # which undoes the step
 def set_gradients_aside(original: Original, optim: Any) -> None:
     inner = getattr(optim, "optimizer", optim)  # accelerate's would step its GradScaler too
-    weights = (weight for group in inner.param_groups for weight in group["params"])
+    groups = inner.param_groups if _has_known_state(inner) and not inner.state else ()
+    weights = (weight for group in groups for weight in group["params"])
     gradients = [(weight, weight.grad) for weight in weights if weight.grad is not None]
-    if inner.state or not gradients or not _has_known_state(inner):
+    if not gradients:
         original(optim)
         return
     try:

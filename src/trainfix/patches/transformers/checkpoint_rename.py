@@ -31,6 +31,8 @@ patch = Patch(
     default_since="0.7.0",
     errors=["tmp-checkpoint-"],
     unpatched="a save could fail, or a node's part of the checkpoint was not found on a resume.",
+    limits="As in later releases, a node with a disk of its own deletes old checkpoints only with "
+    "`save_on_each_node`.",
     fingerprint=Fingerprint(SAVE, digests=[]),
 )
 patch.asks(WAITS)

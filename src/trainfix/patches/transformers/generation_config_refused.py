@@ -71,8 +71,10 @@ def _accept(*_: Any, **__: Any) -> None:
 
 
 def _can_be_loaded(config: Any) -> bool:
+    saved = json.loads(config.to_json_string())
+    saved.pop("compile_config", None)  # which is never written
     try:
-        type(config).from_dict(json.loads(config.to_json_string()))
+        type(config).from_dict(saved)
     except ValueError:
         return False
     return True

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import re
 import sys
-from typing import Any, Callable
+from typing import Any
 
 from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
@@ -57,9 +57,12 @@ def copy_undeclared_ties(original: Original, self: Any, *args: Any, **kwargs: An
     is_safe = kwargs.get("safe_serialization", IS_SAFE_BY_DEFAULT.covers_installed())
     if not is_safe and not IS_ALWAYS_SAFE.covers_installed():
         return save.unchanged()
-    is_declared_tie, state_dict = _declared_ties(self), self.state_dict
+    patterns, state_dict = _declared_ties(self), self.state_dict
     takes = TAKES_SLICES.covers_installed(), TAKES_STRIDED.covers_installed()
     ignored = set(self._keys_to_ignore_on_save or ())
+
+    def is_declared_tie(name: str) -> bool:
+        return any(re.search(pattern, name) for pattern in patterns)
 
     def separated(state: State) -> State:
         saved = {name: tensor for name, tensor in state.items() if name not in ignored}
@@ -95,11 +98,20 @@ def _with(state: State, copies: State) -> State:
     return {**state, **copies}
 
 
-def _declared_ties(model: Any) -> Callable[[str], bool]:
-    patterns = [
+@patch.wrap("transformers.modeling_utils:_get_tied_weight_keys", when=IS_ALWAYS_SAFE)
+def take_a_list_of_ties(original: Original, module: Any) -> Any:
+    """Models with code of their own still declare a list, where 5 expects a dict."""
+    try:
+        return original(module)
+    except AttributeError:
+        patch.trigger(changed_result=False)
+        return _declared_ties(module)
+
+
+def _declared_ties(model: Any) -> list[str]:
+    return [
         f"{path}.{pattern}" if path else pattern
-        for path, module in model.named_modules(remove_duplicate=False)
+        for path, module in model.named_modules()
         for attribute in ("_tied_weights_keys", "_dynamic_tied_weights_keys")
         for pattern in getattr(module, attribute, None) or ()
     ]
-    return lambda name: any(re.search(pattern, name) for pattern in patterns)

@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+from typing import Any
+
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._saving import json_values
 from trainfix.patches.transformers._library import NEWEST
 
@@ -28,11 +30,21 @@ patch = Patch(
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     meets=common("a metric that is no Python number"),
     default_since="0.7.0",
-    errors=[f"Object of type {kind} {json_values.REFUSAL}" for kind in KINDS],
-    limits="They load as what was written: a dtype as its name, and a set as a list. A logged "
-    "tensor must be detached.",
+    errors=[f"Object of type {kind} {json_values.REFUSAL}" for kind in KINDS] + [f"{json_values.KEY_REFUSAL}, not int64"],
+    limits="They load as what was written: a dtype as its name, and a set as a list.",
     fingerprint=Fingerprint(SAVE_STATE, digests=[]),
 )
+
+
+@patch.wrap(SAVE_STATE, optional=True)
+def detach_what_was_logged(original: Original, self: Any, json_path: Any) -> Any:
+    """The state is copied first, which a tensor with a history refuses."""
+    for entry in self.log_history:
+        for name, value in entry.items() if isinstance(entry, dict) else ():
+            if getattr(value, "grad_fn", None) is not None:
+                entry[name] = value.detach()
+    return original(self, json_path)
+
 
 for writer in WRITERS:
     json_values.allow(patch, writer)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 from typing import Any, ContextManager
 
 from trainfix.core.bug import occasional
@@ -46,8 +47,11 @@ def save_the_inner_model(
     original: Original, self: Any, output_dir: Any = None, state_dict: Any = None
 ) -> Any:
     """Older releases do not look inside, and write a bare state with no configuration."""
-    inner = self.model._modules.get("_orig_mod")
-    if _is_checkpoint.get() or not hasattr(inner, "save_pretrained"):
+    from transformers import PreTrainedModel
+
+    known = PreTrainedModel, getattr(sys.modules.get("peft"), "PeftModel", PreTrainedModel)
+    inner = getattr(self.model, "_orig_mod", None)
+    if _is_checkpoint.get() or not isinstance(inner, known):
         return original(self, output_dir, state_dict)
     if state_dict is None:
         patch.trigger()

@@ -62,6 +62,12 @@ def overlapping() -> Any:
     return model
 
 
+def declared_as_a_list() -> Any:
+    model = stock()
+    model._tied_weights_keys = ["lm_head.weight"]
+    return model
+
+
 def save(rank: Rank, make_model: Callable[[], Any]) -> str:
     model = make_model()
     model.save_pretrained(rank.scratch, safe_serialization=True)
@@ -75,7 +81,7 @@ def on_the_host(model: Any) -> training.Weights:
     return {name: tensor.cpu() for name, tensor in model.state_dict().items()}
 
 
-for make in (reused_embedding, tied_by_hand, flattened, transposed, overlapping):
+for make in (reused_embedding, tied_by_hand, flattened, transposed, overlapping, declared_as_a_list):
     repro.case(make.__name__.replace("_", " "))(partial(save, make_model=make))
 repro.case("a declared tie", healthy=True)(partial(save, make_model=stock))
 

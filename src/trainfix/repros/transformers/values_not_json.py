@@ -30,7 +30,7 @@ def logged(rank: Rank, metrics: dict[str, Any]) -> Any:
 
 @repro.case("metrics")
 def foreign_metrics(rank: Rank) -> None:
-    norm = torch.tensor(0.5, device=rank.device)
+    norm = torch.tensor(1.0, device=rank.device, requires_grad=True) / 2
     logged(rank, {"norm": norm, "f1": numpy.float32(0.25), "counts": numpy.array([1, 2])})
 
 
@@ -43,11 +43,13 @@ def healthy(rank: Rank) -> Any:
 def settings(rank: Rank) -> None:
     model, tokenizer = language.llama(), language.tokenizer()
     model.config.extra = {"cast": torch.bfloat16, "targets": {"v", "q"}}
+    model.config.extra["labels"] = {numpy.int64(3): "c"}
     tokenizer.init_kwargs["cast"] = torch.bfloat16
     model.save_pretrained(rank.scratch)
     tokenizer.save_pretrained(rank.scratch)
     extra = type(model).from_pretrained(rank.scratch).config.extra
-    require(extra == {"cast": "bfloat16", "targets": ["q", "v"]}, f"it saved {extra}")
+    want = {"cast": "bfloat16", "targets": ["q", "v"], "labels": {"3": "c"}}
+    require(extra == want, f"it saved {extra}")
     cast = json.loads((rank.scratch / "tokenizer_config.json").read_bytes())["cast"]
     require(cast == "bfloat16", f"it saved {cast!r}")
 
