@@ -29,8 +29,8 @@ def adapted(**options: Any) -> Any:
     config = peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], **options)
     model = peft.get_peft_model(language.llama(), config)
     with torch.no_grad():
-        for weight in model.parameters():
-            if weight.requires_grad:
+        for name, weight in model.named_parameters():
+            if "default" in name:
                 weight.add_(torch.randn(weight.shape))
     return model
 
@@ -47,7 +47,7 @@ def tensors_in(folder: Path) -> training.Weights:
 
 def require_model(folder: Path, kind: Any, want: training.Weights) -> str:
     """Return a digest of the files' tensors."""
-    _require_no_placeholder(folder)
+    require_no_placeholder(folder)
     # Without one, `from_pretrained` would build a model of billions of weights.
     require((folder / "config.json").exists(), "no configuration was saved")
     training.require_close(training.weights_of(kind.from_pretrained(folder)), want, 0)
@@ -58,13 +58,13 @@ def require_adapter(folder: Path, want: training.Weights) -> str:
     """want: every weight of an `adapted` model."""
     import peft
 
-    _require_no_placeholder(folder)
+    require_no_placeholder(folder)
     loaded = peft.PeftModel.from_pretrained(placed(language.llama()), str(folder))
     training.require_close(training.weights_of(loaded), want, 0)
     return training.digest(tensors_in(folder))
 
 
-def _require_no_placeholder(folder: Path) -> None:
+def require_no_placeholder(folder: Path) -> None:
     sizes = [tensor.numel() for tensor in tensors_in(folder).values()]
     require(sizes and all(sizes), f"the saved tensors have the sizes {sizes}")
 

@@ -28,7 +28,9 @@ def allow(patch: Patch, target: str, written_in: str = "") -> None:
         except TypeError as error:
             if REFUSAL not in str(error) and KEY_REFUSAL not in str(error):
                 raise
-        writers = {name: functools.partial(_write, getattr(json, name)) for name in ("dump", "dumps")}
+        writers = {
+            name: functools.partial(_write, getattr(json, name)) for name in ("dump", "dumps")
+        }
         module = sys.modules[written_in or target.partition(":")[0]]
         with override_name(vars(module), "json", Redirected(json, **writers)):
             result = original(*args, **kwargs)

@@ -174,4 +174,15 @@ FAULTS = [
             advice="Use torch 2.4 or later.",
         ),
     ),
+    Fault(
+        "deepspeed-zero3-load-state-dict",
+        summary="`load_state_dict` refuses whole weights for a module that ZeRO-3 has partitioned, "
+        "as it does while a model is built after `TrainingArguments`",
+        symptoms=[CRASH],
+        affects=deepspeed(since="0.3.12", open_through=NEWEST),
+        meets=rare("load_state_dict under ZeRO-3", Trait.ZERO3),
+        errors=[RaisedElsewhere("the shape in current model is torch.Size([0])")],
+        advice="On every rank, load inside `deepspeed.zero.GatheredParameters("
+        "list(module.parameters()), modifier_rank=0)`.",
+    ),
 ]

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from trainfix.core.bug import rare
+from trainfix.core.bug import Traceback, rare
 from trainfix.core.declaration import CRASH, Fingerprint, Patch, releases
 from trainfix.patches._saving import json_values
 from trainfix.patches.peft._library import NEWEST
@@ -20,6 +20,7 @@ patch = Patch(
         f"Object of type {kind} {json_values.REFUSAL}"
         for kind in ("set", "ListConfig", "DictConfig", "PosixPath", "int64", "float32", "dtype")
     ],
+    traceback=Traceback(through=r"peft[/\\]config\.py"),
     fingerprint=Fingerprint(SAVE, digests=[]),
 )
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from typing import Any
 
-from trainfix.core.bug import Trait, occasional
+from trainfix.core.bug import Traceback, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import TrainfixError
 from trainfix.patches._overrides import override_name
@@ -23,11 +23,15 @@ patch = Patch(
     meets=occasional("merging an adapter under ZeRO-3", Trait.ZERO3),
     default_since="0.7.0",
     errors=["The size of tensor a (0) must match the size of tensor b"],
+    traceback=Traceback(through="merge_and_unload"),
     unpatched="the merged model was the base model, without the adapter.",
     limits="Rank 0 waits 20 s for the other ranks, and those wait five minutes. Around "
     "`merge_adapter`, and for other methods than LoRA, use `deepspeed.zero.GatheredParameters`.",
     fingerprint=Fingerprint(
-        "peft.tuners.tuners_utils:BaseTuner._unload_and_optionally_merge", digests=[]
+        "peft.tuners.tuners_utils:BaseTuner._unload_and_optionally_merge",
+        "peft.tuners.lora.model:LoraModel._unload_and_optionally_merge",
+        "peft.tuners.lora:LoraModel._unload_and_optionally_merge",
+        digests=[],
     ),
 )
 

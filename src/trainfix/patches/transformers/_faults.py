@@ -1,6 +1,16 @@
 """What transformers gets wrong, and no patch corrects."""
 
-from trainfix.core.bug import CRASH, SILENT, Fault, RaisedElsewhere, occasional, rare, releases
+from trainfix.core.bug import (
+    CRASH,
+    SILENT,
+    Fault,
+    RaisedElsewhere,
+    Trait,
+    common,
+    occasional,
+    rare,
+    releases,
+)
 from trainfix.patches._routes import raised_through
 from trainfix.patches.transformers._library import NEWEST
 
@@ -50,5 +60,31 @@ FAULTS = [
         meets=rare("split_batches or dispatch_batches"),
         errors=["'AcceleratorConfig' object does not support item assignment"],
         advice="Put them in `accelerator_config`.",
+    ),
+    Fault(
+        "transformers-resume-needs-torch-2-6",
+        summary="Trainer refuses to read a checkpoint's optimizer, and `from_pretrained` a `.bin` "
+        "file, because `torch.load` of that torch is not safe even with `weights_only`",
+        symptoms=[CRASH],
+        affects=releases("transformers", since="4.52", open_through=NEWEST)
+        & releases("torch", fixed="2.6"),
+        meets=common("any resume of Trainer"),
+        errors=["we now require users to upgrade torch to at least v2.6"],
+        advice="Resume with torch 2.6 or with transformers 4.51. safetensors still load.",
+    ),
+    raised_through(
+        "deepspeed_load_checkpoint",
+        Fault(
+            "transformers-deepspeed-resume-no-state",
+            summary="Under DeepSpeed, Trainer cannot resume from a checkpoint that has no "
+            "`global_step` folder, such as one written with `save_only_model` or without DeepSpeed",
+            symptoms=[CRASH],
+            affects=releases("transformers", since="4.31", open_through=NEWEST)
+            & releases("deepspeed"),
+            meets=rare("a resume after save_only_model", Trait.DEEPSPEED),
+            errors=["Can't find a valid checkpoint at"],
+            advice="The optimizer's state is not there. Load the weights with `from_pretrained`, "
+            "or `PeftModel.from_pretrained(..., is_trainable=True)`, and start a new run.",
+        ),
     ),
 ]

@@ -6,7 +6,7 @@ import shutil
 import sys
 from typing import Any
 
-from trainfix.core.bug import Trait, common
+from trainfix.core.bug import Traceback, Trait, common
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
 from trainfix.core.errors import describe, warn
@@ -30,6 +30,7 @@ patch = Patch(
     meets=common("checkpoints on several ranks", Trait.RANKS),
     default_since="0.7.0",
     errors=["tmp-checkpoint-"],
+    traceback=Traceback(through="No such file|does not exist|not empty|cannot be opened"),
     unpatched="a save could fail, or a node's part of the checkpoint was not found on a resume.",
     limits="As in later releases, a node with a disk of its own deletes old checkpoints only with "
     "`save_on_each_node`.",

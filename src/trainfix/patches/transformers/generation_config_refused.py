@@ -9,6 +9,7 @@ from trainfix.core.bug import common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.core.errors import describe, warn
 from trainfix.patches._saving.call import SAVE_MODEL
+from trainfix.patches._saving.context import set_for_now
 from trainfix.patches.transformers._library import NEWEST
 
 SAVE = "transformers.generation.configuration_utils:GenerationConfig.save_pretrained"
@@ -36,11 +37,8 @@ _warned: set[str] = set()
 
 @patch.wrap(SAVE_MODEL, optional=True)
 def note_the_model(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    token = _saves_a_model.set(True)
-    try:
+    with set_for_now(_saves_a_model, True):
         return original(self, *args, **kwargs)
-    finally:
-        _saves_a_model.reset(token)
 
 
 @patch.wrap(SAVE, optional=True)

@@ -42,7 +42,6 @@ patch = Patch(
         "The weights trying to be saved contained shared tensors",
         "Some tensors share memory, this will lead to duplicate memory on disk",
         "You are trying to save a non contiguous tensor",
-        "Removed shared tensor",
     ],
     unpatched="the save failed, or left out weights that share memory.",
     limits="Each copy takes room on the host and in the file.",

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._saving import json_values
 from trainfix.patches.transformers._library import NEWEST
@@ -30,7 +30,12 @@ patch = Patch(
     affects=releases("transformers", since="4.31", open_through=NEWEST, untested_since="0"),
     meets=common("a metric that is no Python number"),
     default_since="0.7.0",
-    errors=[f"Object of type {kind} {json_values.REFUSAL}" for kind in KINDS] + [f"{json_values.KEY_REFUSAL}, not int64"],
+    errors=[
+        *(f"Object of type {kind} {json_values.REFUSAL}" for kind in KINDS),
+        f"{json_values.KEY_REFUSAL}, not int64",
+        "(graph leaves) support the deepcopy protocol",
+    ],
+    traceback=Traceback(through="save_to_json|save_metrics|to_json_string|save_pretrained"),
     limits="They load as what was written: a dtype as its name, and a set as a list.",
     fingerprint=Fingerprint(SAVE_STATE, digests=[]),
 )

@@ -8,6 +8,7 @@ from trainfix.core.bug import occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_attributes, override_name
 from trainfix.patches._saving.call import OF_MODEL, SAVE_MODEL, Save, State
+from trainfix.patches._saving.context import set_for_now
 from trainfix.patches._saving.names import outer_prefix
 from trainfix.patches.transformers._library import NEWEST
 
@@ -61,11 +62,8 @@ def save_the_inner_model(
 
 @patch.wrap(f"{TRAINER}._save_checkpoint", optional=True)
 def note_the_checkpoint(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
-    token = _is_checkpoint.set(bool(_prefix_of(self.model)))
-    try:
+    with set_for_now(_is_checkpoint, bool(_prefix_of(self.model))):
         return original(self, *args, **kwargs)
-    finally:
-        _is_checkpoint.reset(token)
 
 
 @patch.wrap(f"{TRAINER}._load_from_checkpoint", optional=True)

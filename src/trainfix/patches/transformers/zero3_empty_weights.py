@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from trainfix.core.bug import RaisedElsewhere, Trait, common
+from trainfix.core.bug import RaisedElsewhere, Traceback, Trait, common
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_name
 from trainfix.patches._saving import zero3
@@ -25,6 +25,7 @@ patch = Patch(
         RaisedElsewhere("copying a param with shape torch.Size([0]) from checkpoint"),
         "Trying to set a tensor of shape torch.Size([0])",
     ],
+    traceback=Traceback(explained_by="peft-zero3-empty-adapter"),
     unpatched="the model was saved with empty weights.",
     limits="Rank 0 waits 20 s for the other ranks, and those wait five minutes. A rank that writes "
     "holds the whole model on the host. Only rank 0 writes what `get_state_dict` has gathered, "
@@ -41,6 +42,8 @@ def gather_the_weights(original: Original, self: Any, *args: Any, **kwargs: Any)
         return save.unchanged()
     state = self.state_dict() if save.state is None else save.state
     placeholders = zero3.placeholders_in(state, self)
+    for name in self._keys_to_ignore_on_save or ():
+        placeholders.pop(name, None)
 
     def write(whole: State) -> Any:
         # Some releases ask the model again, for its adapter or its quantized weights.

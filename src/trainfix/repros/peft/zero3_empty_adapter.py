@@ -64,9 +64,7 @@ def alone(rank: Rank) -> None:
     zero3_saves.step(engine)
     if rank.number == 0:
         with zero3_saves.expecting_nobody():
-            saves.require_stopped(
-                partial(model.save_pretrained, str(rank.scratch)), "on every rank"
-            )
+            saves.require_stopped(partial(model.save_pretrained, str(rank.scratch)), "every rank")
         require(not saves.tensors_in(rank.scratch), "it wrote a file all the same")
     torch.distributed.barrier()
     zero3_saves.step(engine)

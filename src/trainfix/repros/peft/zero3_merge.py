@@ -30,7 +30,7 @@ def alone(rank: Rank) -> None:
     zero3_saves.partition(rank, model)
     if rank.number == 0:
         with zero3_saves.expecting_nobody():
-            saves.require_stopped(model.merge_and_unload, "on every rank")
+            saves.require_stopped(model.merge_and_unload, "every rank")
     torch.distributed.barrier()
     training.require_close(weights_of(model.merge_and_unload()), want, 1e-6)
 

@@ -81,7 +81,14 @@ def on_the_host(model: Any) -> training.Weights:
     return {name: tensor.cpu() for name, tensor in model.state_dict().items()}
 
 
-for make in (reused_embedding, tied_by_hand, flattened, transposed, overlapping, declared_as_a_list):
+for make in (
+    reused_embedding,
+    tied_by_hand,
+    flattened,
+    transposed,
+    overlapping,
+    declared_as_a_list,
+):
     repro.case(make.__name__.replace("_", " "))(partial(save, make_model=make))
 repro.case("a declared tie", healthy=True)(partial(save, make_model=stock))
 

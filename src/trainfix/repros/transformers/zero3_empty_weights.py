@@ -39,7 +39,7 @@ def alone(rank: Rank) -> None:
     model, engine = trained(rank)
     if rank.number == 0:
         with zero3_saves.expecting_nobody():
-            saves.require_stopped(partial(model.save_pretrained, rank.scratch), "on every rank")
+            saves.require_stopped(partial(model.save_pretrained, rank.scratch), "every rank")
         require(not saves.tensors_in(rank.scratch), "it wrote a file all the same")
     torch.distributed.barrier()
     zero3_saves.step(engine)

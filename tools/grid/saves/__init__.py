@@ -1,0 +1,1 @@
+"""Saving, loading and export after a run of Trainer."""
