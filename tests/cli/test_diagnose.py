@@ -197,6 +197,7 @@ def traceback(error, *frames):
 def refusal(name, *frames):
     error = (
         "_pickle.UnpicklingError: Weights only load failed. This file can still be loaded.\n"
+        "\t(1) In PyTorch 2.6, we changed the default. Re-running `torch.load` may succeed.\n"
         f"\tWeightsUnpickler error: Unsupported global: GLOBAL {name} was not an allowed global"
     )
     return traceback(error, *frames, "torch/serialization.py:load")

@@ -10,7 +10,7 @@ SUITES = {**suites(), "trainer on GPUs": suites()["trainer"].on_gpus()}
 SLICES = [
     *(("trainer", "4.44.2", 5), ("trainer on GPUs", "4.46.3", 5), ("trainer", "5.27.1", 6)),
     *(("heads", "5.27.1", 60), ("trl", "0.15.2", 2), ("pytorch_lightning", "2.4.0", 3)),
-    ("deepspeed", "0.20.4", 4),
+    *(("saves", "5.27.1", 4), ("deepspeed", "0.20.4", 4)),
     *(("zero", "0.14.5", 9), ("zero", "0.18.9", 10), ("zero", "0.20.4", 11)),
 ]
 

@@ -20,7 +20,7 @@ patch = Patch(
         f"Object of type {kind} {json_values.REFUSAL}"
         for kind in ("set", "ListConfig", "DictConfig", "PosixPath", "int64", "float32", "dtype")
     ],
-    traceback=Traceback(through=r"peft[/\\]config\.py"),
+    traceback=Traceback(through=r"peft/config\.py"),
     fingerprint=Fingerprint(SAVE, digests=[]),
 )
 

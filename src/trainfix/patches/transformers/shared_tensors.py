@@ -4,7 +4,7 @@ import re
 import sys
 from typing import Any
 
-from trainfix.core.bug import common
+from trainfix.core.bug import Traceback, common
 from trainfix.core.declaration import CRASH, SILENT, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_name
@@ -42,7 +42,10 @@ patch = Patch(
         "The weights trying to be saved contained shared tensors",
         "Some tensors share memory, this will lead to duplicate memory on disk",
         "You are trying to save a non contiguous tensor",
+        "unhashable type: 'set'",
+        "'list' object has no attribute 'keys'",
     ],
+    traceback=Traceback(through="save_pretrained|shared tensors|share memory|non contiguous"),
     unpatched="the save failed, or left out weights that share memory.",
     limits="Each copy takes room on the host and in the file.",
     fingerprint=Fingerprint(SAVE_MODEL, SAVE, digests=[]),
