@@ -21,7 +21,7 @@ patch = Patch(
         for kind in ("set", "ListConfig", "DictConfig", "PosixPath", "int64", "float32", "dtype")
     ],
     traceback=Traceback(through=r"peft/config\.py"),
-    fingerprint=Fingerprint(SAVE, digests=[]),
+    fingerprint=Fingerprint(SAVE, digests=["7b1de524bfce", "81da1cea573b", "edf9dc8fee18"]),
 )
 
 json_values.allow(patch, SAVE)

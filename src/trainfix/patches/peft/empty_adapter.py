@@ -33,7 +33,7 @@ patch = Patch(
     unpatched="the saved adapter lacked its trained weights.",
     limits="A state that holds only a part of an adapter is saved as it is, with a warning. A base "
     "model that was compiled before `get_peft_model` must be compiled before the load too.",
-    fingerprint=Fingerprint(SAVE_ADAPTER, digests=[]),
+    fingerprint=Fingerprint(SAVE_ADAPTER, digests=["3563b823ea58", "8d2bb2577706", "b3f92e3cc1cc"]),
 )
 
 

@@ -19,7 +19,7 @@ patch = Patch(
     meets=occasional("an adapter that starts from a decomposition"),
     default_since="0.7.0",
     errors=["You are trying to save a non contiguous tensor"],
-    fingerprint=Fingerprint(SAVE_ADAPTER, digests=[]),
+    fingerprint=Fingerprint(SAVE_ADAPTER, digests=["3563b823ea58", "b3f92e3cc1cc", "c5365330895d"]),
 )
 
 

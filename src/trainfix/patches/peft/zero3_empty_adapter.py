@@ -36,7 +36,7 @@ patch = Patch(
     limits="Rank 0 waits 20 s for the other ranks, and those wait five minutes. Rank 0 keeps a "
     "copy on the host of each trained weight of up to 4M elements that is gathered by itself. "
     "Prompt tuning is left alone.",
-    fingerprint=Fingerprint(SAVE_ADAPTER, digests=[]),
+    fingerprint=Fingerprint(SAVE_ADAPTER, digests=["8d2bb2577706", "b3f92e3cc1cc"]),
 )
 _models: weakref.WeakSet[Any] = weakref.WeakSet()
 

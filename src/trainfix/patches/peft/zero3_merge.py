@@ -31,7 +31,7 @@ patch = Patch(
         "peft.tuners.tuners_utils:BaseTuner._unload_and_optionally_merge",
         "peft.tuners.lora.model:LoraModel._unload_and_optionally_merge",
         "peft.tuners.lora:LoraModel._unload_and_optionally_merge",
-        digests=[],
+        digests=["7bb23f80f05f", "be521c2ce729"],
     ),
 )
 

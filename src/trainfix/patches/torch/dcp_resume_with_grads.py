@@ -24,7 +24,7 @@ patch = Patch(
     unpatched="`get_state_dict` gave no state for the optimizer, so a load restored none.",
     limits="Only for torch's own optimizers, and not for SGD with `dampening`. With any other, "
     "call `zero_grad(set_to_none=True)` before `get_state_dict`.",
-    fingerprint=Fingerprint(INIT, digests=[]),
+    fingerprint=Fingerprint(INIT, digests=["0ff9389b2a97", "ef3853b6f187", "f1b50cf2d890"]),
 )
 
 

@@ -21,7 +21,7 @@ patch = Patch(
     default_since="0.7.0",
     errors=["Could not locate the best model at"],
     unpatched="the run ended with its last weights, and not its best.",
-    fingerprint=Fingerprint(LOAD, digests=[]),
+    fingerprint=Fingerprint(LOAD, digests=["5e6a317e020d", "eba86178604a"]),
 )
 
 

@@ -34,7 +34,9 @@ patch = Patch(
     unpatched="a save could fail, or a node's part of the checkpoint was not found on a resume.",
     limits="As in later releases, a node with a disk of its own deletes old checkpoints only with "
     "`save_on_each_node`.",
-    fingerprint=Fingerprint(SAVE, digests=[]),
+    fingerprint=Fingerprint(
+        SAVE, digests=["0fd2fde7e052", "68f9351ced3b", "7dde5767b120", "89b086ac4935"]
+    ),
 )
 patch.asks(WAITS)
 

@@ -25,7 +25,9 @@ patch = Patch(
     unpatched="the configuration was saved with an empty `model_type`.",
     limits="To mend a saved `config.json`, set the `model_type` of `vision_config` to `davit`.",
     fingerprint=Fingerprint(
-        f"{MODULE}:PretrainedConfig.to_dict", f"{MODULE}:PreTrainedConfig.to_dict", digests=[]
+        f"{MODULE}:PretrainedConfig.to_dict",
+        f"{MODULE}:PreTrainedConfig.to_dict",
+        digests=["521e17249b58", "c6a2908aa558", "f0af6be5a049"],
     ),
 )
 _is_saving = contextvars.ContextVar("is_saving", default=False)

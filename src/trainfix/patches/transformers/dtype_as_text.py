@@ -21,7 +21,7 @@ patch = Patch(
         RaisedElsewhere("invalid combination of arguments - got (tuple, dtype=str"),
         RaisedElsewhere("argument 'dtype' must be torch.dtype, not str"),
     ],
-    fingerprint=Fingerprint(f"{MODEL}.from_pretrained", digests=[]),
+    fingerprint=Fingerprint(f"{MODEL}.from_pretrained", digests=["a4c3f56a9bc0"]),
 )
 
 

@@ -29,7 +29,7 @@ patch = Patch(
     default_since="0.7.0",
     errors=["The generation config instance is invalid", "GenerationConfig is invalid"],
     limits="A generation config that is saved by itself stays refused.",
-    fingerprint=Fingerprint(SAVE, digests=[]),
+    fingerprint=Fingerprint(SAVE, digests=["230db6d5a999", "9abc30f9550c", "b5d5a1c64eee"]),
 )
 _saves_a_model = contextvars.ContextVar("saves_a_model", default=False)
 _warned: set[str] = set()

@@ -19,7 +19,7 @@ patch = Patch(
     traceback=Traceback(through="to_model_card"),
     default_since="0.7.0",
     errors=["IndexError: list index out of range"],
-    fingerprint=Fingerprint(WRITE, digests=[]),
+    fingerprint=Fingerprint(WRITE, digests=["dfa00bb6a97c"]),
 )
 
 

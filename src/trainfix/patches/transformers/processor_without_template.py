@@ -22,7 +22,7 @@ patch = Patch(
     default_since="0.7.0",
     errors=[f"object has no attribute '{name}'" for name in OPTIONAL],
     traceback=Traceback(through="save_pretrained"),
-    fingerprint=Fingerprint(SAVE, digests=[]),
+    fingerprint=Fingerprint(SAVE, digests=["1f8d6ee22610", "68e58c19e8cc"]),
 )
 
 

@@ -20,7 +20,7 @@ patch = Patch(
     meets=occasional("a resume of an older run, or with a new callback"),
     default_since="0.7.0",
     errors=["KeyError: 'TrainerControl'", "KeyError: 'EarlyStoppingCallback'"],
-    fingerprint=Fingerprint(SAVE, digests=[]),
+    fingerprint=Fingerprint(SAVE, digests=["0e7b10e44200", "7d8f1c8cb406", "9f2bf9c44f42"]),
 )
 
 

@@ -23,7 +23,7 @@ patch = Patch(
     default_since="0.7.0",
     errors=["TrainerState.__init__() got an unexpected keyword argument"],
     limits="Before 4.41 callbacks start afresh, so early stopping has all its patience again.",
-    fingerprint=Fingerprint(STATE, digests=[]),
+    fingerprint=Fingerprint(STATE, digests=["078b26513d4a", "84e420b796c5", "de1c159a6055"]),
 )
 
 

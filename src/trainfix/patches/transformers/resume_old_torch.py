@@ -27,7 +27,7 @@ patch = Patch(
     default_since="0.7.0",
     errors=[REFUSAL],
     links=["https://github.com/huggingface/transformers/issues/37162"],
-    fingerprint=Fingerprint(LOAD, digests=[]),
+    fingerprint=Fingerprint(LOAD, digests=["ac8cd3965cf5"]),
 )
 
 

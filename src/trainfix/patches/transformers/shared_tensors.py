@@ -48,7 +48,11 @@ patch = Patch(
     traceback=Traceback(through="save_pretrained|shared tensors|share memory|non contiguous"),
     unpatched="the save failed, or left out weights that share memory.",
     limits="Each copy takes room on the host and in the file.",
-    fingerprint=Fingerprint(SAVE_MODEL, SAVE, digests=[]),
+    fingerprint=Fingerprint(
+        SAVE_MODEL,
+        SAVE,
+        digests=["02fd279e3c12", "740580e44156", "d1865d4a779d", "da4d4e0819f6", "fedbb163778d"],
+    ),
 )
 patch.asks(IS_SAFE_BY_DEFAULT, IS_ALWAYS_SAFE, TAKES_SLICES, TAKES_STRIDED)
 

@@ -37,7 +37,7 @@ patch = Patch(
     ],
     traceback=Traceback(through="save_to_json|save_metrics|to_json_string|save_pretrained"),
     limits="They load as what was written: a dtype as its name, and a set as a list.",
-    fingerprint=Fingerprint(SAVE_STATE, digests=[]),
+    fingerprint=Fingerprint(SAVE_STATE, digests=["73b0d3cf2053"]),
 )
 
 

@@ -29,7 +29,7 @@ patch = Patch(
     unpatched="no saved weight was found again under its name.",
     limits="Trainer's checkpoints keep the prefix, so that they resume without trainfix: export "
     "with `save_model`. The names of parts that were compiled one by one are left alone.",
-    fingerprint=Fingerprint(SAVE_MODEL, digests=[]),
+    fingerprint=Fingerprint(SAVE_MODEL, digests=["6dde8e1a1c59", "6f93f33a6b15", "84c62a03de8b"]),
 )
 _is_checkpoint = contextvars.ContextVar("is_checkpoint", default=False)
 

@@ -30,7 +30,7 @@ patch = Patch(
     limits="Rank 0 waits 20 s for the other ranks, and those wait five minutes. A rank that writes "
     "holds the whole model on the host. Only rank 0 writes what `get_state_dict` has gathered, "
     "also with `save_on_each_node`.",
-    fingerprint=Fingerprint(SAVE_MODEL, digests=[]),
+    fingerprint=Fingerprint(SAVE_MODEL, digests=["6dde8e1a1c59", "6f93f33a6b15"]),
 )
 
 
