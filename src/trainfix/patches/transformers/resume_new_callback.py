@@ -17,7 +17,7 @@ patch = Patch(
     "resumed state has none.",
     fix="Adds the entries that are missing.",
     affects=releases("transformers", since="4.45", open_through=NEWEST),
-    meets=occasional("a resume of an older run, or with a new callback"),
+    meets=occasional("a resume of an older run"),
     default_since="0.7.0",
     errors=["KeyError: 'TrainerControl'", "KeyError: 'EarlyStoppingCallback'"],
     fingerprint=Fingerprint(SAVE, digests=["0e7b10e44200", "7d8f1c8cb406", "9f2bf9c44f42"]),
