@@ -76,9 +76,10 @@ PARTITIONED = [
 
 def allowed(row: pairwise.Row) -> bool:
     is_full, has_no_gather = row.get("lora") is False, row.get("gathers_on_save") is False
+    has_deepspeed = row.get("stage") or has_no_gather
     refused = (
         is_full and row.get("export") == "merged",
-        row.get("stage") and row.get("ranks") == 2 and not ON_GPUS,  # accelerate would count one
+        has_deepspeed and row.get("ranks") == 2 and not ON_GPUS,  # accelerate would count one
         has_no_gather and row.get("stage", 3) != 3,
         # Upstream says so: accelerate raises, and Trainer writes a checkpoint of DeepSpeed's.
         has_no_gather and row.get("export") == "get-state-dict",
