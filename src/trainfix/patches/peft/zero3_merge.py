@@ -6,10 +6,13 @@ from typing import Any
 
 from trainfix.core.bug import Traceback, Trait, occasional
 from trainfix.core.declaration import SILENT, Fingerprint, Original, Patch, releases
+from trainfix.core.edges import Edge
 from trainfix.core.errors import TrainfixError
 from trainfix.patches._overrides import override_name
 from trainfix.patches._saving import meeting, zero3
 from trainfix.patches.peft._library import NEWEST
+
+MOVED = Edge("0.6", "peft.tuners.lora.model")
 
 patch = Patch(
     "peft-zero3-merge",
@@ -36,7 +39,8 @@ patch = Patch(
 )
 
 
-@patch.wrap("peft.tuners.lora:LoraModel.merge_and_unload")
+@patch.wrap("peft.tuners.lora:LoraModel.merge_and_unload", when=releases("peft", fixed=MOVED))
+@patch.wrap("peft.tuners.lora.model:LoraModel.merge_and_unload", when=releases("peft", since=MOVED))
 def gather_each_layer(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
     from peft.tuners.lora import LoraLayer
 
