@@ -1,9 +1,21 @@
 """What accelerate gets wrong, and no patch corrects."""
 
-from trainfix.core.bug import SILENT, Fault, rare, releases
+from trainfix.core.bug import CRASH, SILENT, Fault, rare, releases
 from trainfix.patches.accelerate._library import NEWEST
 
 FAULTS = [
+    Fault(
+        "accelerate-newer-config-file",
+        summary="`accelerate launch` refuses a config file that a newer release wrote",
+        symptoms=[CRASH],
+        affects=releases("accelerate", fixed="0.29"),
+        meets=rare("a config file from a newer accelerate"),
+        errors=[
+            "ClusterConfig.__init__() got an unexpected keyword argument",
+            "had unknown keys (",
+        ],
+        advice="Remove the keys that the error names, such as `debug` and `enable_cpu_affinity`.",
+    ),
     Fault(
         "accelerate-fused-step-skipped",
         summary="When an fp16 overflow makes a fused optimizer skip a step, accelerate does not "
