@@ -9,3 +9,9 @@ def raised_through(route: str, fault: Fault) -> Fault:
     """Its errors count only where the traceback matches `route`, as for `Traceback.through`."""
     fault.traceback = Traceback(through=route)
     return fault
+
+
+def loaded_by(caller: str, fault: Fault) -> Fault:
+    """A refusal of `torch.load` counts only where its caller matches, whatever the class."""
+    fault.traceback = Traceback(loader=caller)
+    return fault

@@ -2,10 +2,13 @@
 
 from functools import partial
 
-from trainfix.core.bug import CRASH, SILENT, Fault, Trait, rare, releases
-from trainfix.patches._routes import raised_through
+from trainfix.core.bug import CRASH, SILENT, Fault, Trait, occasional, rare, releases
+from trainfix.patches._routes import loaded_by, raised_through
+from trainfix.patches._weights_only import REFUSAL
+from trainfix.patches.torch._library import NEWEST
 
 torch = partial(releases, "torch")
+FRAMEWORKS = r"\b(transformers|accelerate|deepspeed|peft|(pytorch_)?lightning(_fabric)?)/"
 
 FAULTS = [
     Fault(
@@ -36,6 +39,32 @@ FAULTS = [
             meets=rare("ReduceLROnPlateau, add_param_group"),
             errors=["IndexError: list index out of range"],
             advice="Append to the scheduler's `min_lrs` for each new group.",
+        ),
+    ),
+    loaded_by(
+        rf"^(?!.*{FRAMEWORKS}).",
+        Fault(
+            "torch-own-load-weights-only",
+            summary="A program's own `torch.load` refuses its checkpoint, which holds more than "
+            "tensors and plain values",
+            symptoms=[CRASH],
+            affects=torch(since="2.6", open_through=NEWEST),
+            meets=occasional("your own torch.load of other classes than tensors"),
+            errors=[REFUSAL],
+            advice="If you trust the file, give the class that the error names to "
+            "`torch.serialization.add_safe_globals` before the load.",
+        ),
+    ),
+    raised_through(
+        r"__init__\((data_source|dataset|None)",
+        Fault(
+            "torch-sampler-data-source",
+            summary="A sampler passes its dataset to `Sampler.__init__`, which no longer takes it",
+            symptoms=[CRASH],
+            affects=torch(since="2.10", open_through=NEWEST),  # 2.8 and 2.9 were not run
+            meets=rare("a sampler that calls super().__init__(data_source)"),
+            errors=["object.__init__() takes exactly one argument"],
+            advice="Call `super().__init__()` with no argument.",
         ),
     ),
 ]

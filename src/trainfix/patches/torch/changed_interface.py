@@ -1,0 +1,13 @@
+from trainfix.core.declaration import releases
+from trainfix.patches._changes import table_of
+from trainfix.patches.torch._library import NEWEST
+from trainfix.patches.torch._rows import loading, names, optimizers, schedulers, top_level
+
+patch = table_of(
+    "torch",
+    releases("torch", open_through=NEWEST),
+    [*schedulers.ROWS, *optimizers.ROWS, *loading.ROWS, *names.ROWS, *top_level.ROWS],
+    default_since="0.7.0",
+    limits="It leaves alone the arguments of functions that run in each step, such as `checkpoint` "
+    "and `zero_grad`.",
+)
