@@ -185,4 +185,17 @@ FAULTS = [
         advice="On every rank, load inside `deepspeed.zero.GatheredParameters("
         "list(module.parameters()), modifier_rank=0)`.",
     ),
+    raised_through(
+        r"pydantic\.error_wrappers",
+        Fault(
+            "deepspeed-zeropp-options-unknown",
+            summary="A config that names an option of ZeRO++ is refused, even if that is off",
+            symptoms=[CRASH],
+            affects=deepspeed(since="0.7.3", fixed="0.10.0"),
+            meets=rare("a config that names options of ZeRO++", Trait.DEEPSPEED),
+            errors=["for DeepSpeedZeroConfig"],
+            advice="Remove `zero_hpz_partition_size`, `zero_quantized_weights` and "
+            "`zero_quantized_gradients` from the config.",
+        ),
+    ),
 ]
