@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["datasets"]
+NEWEST = "5.2.0"

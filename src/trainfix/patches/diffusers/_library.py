@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["diffusers"]
+NEWEST = "0.44.0"

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["huggingface_hub"]
+NEWEST = "2.9.0"

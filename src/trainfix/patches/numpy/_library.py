@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["numpy"]
+NEWEST = "2.6.0"

@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["torchmetrics"]
+NEWEST = "1.9.0"

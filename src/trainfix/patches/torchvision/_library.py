@@ -1,0 +1,2 @@
+DISTRIBUTIONS = ["torchvision"]
+NEWEST = "0.29.2"
