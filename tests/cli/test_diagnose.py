@@ -214,9 +214,9 @@ ENGINES = "deepspeed/runtime/checkpoint_engine"
 @pytest.mark.parametrize(
     ("name", "frames", "expected"),
     [
-        (ARRAY, [], None),
-        ("omegaconf.listconfig.ListConfig", [], None),
-        (ARRAY, ["transformers/trainer.py", "callbacks.py"], None),
+        (ARRAY, [], "torch-own-load"),
+        ("omegaconf.listconfig.ListConfig", [], "torch-own-load"),
+        (ARRAY, ["transformers/trainer.py", "callbacks.py"], "torch-own-load"),
         (ARRAY, ["transformers/modeling_utils.py:load_state_dict"], None),
         ("__main__.Mine", [*RESUME, f"{ENGINES}/torch_checkpoint_engine.py"], None),
         (SCALER, [*RESUME, f"{ENGINES}/torch_checkpoint_engine.py"], "deepspeed-resume"),
@@ -259,7 +259,6 @@ ENGINE = "deepspeed/runtime/engine.py"
             "  Input should be a valid integer, got a number with a fractional part",
             ["pydantic/main.py"],
         ),
-        (NO_SIX, ["timm/layers.py"]),
         (NO_FLOAT, ["torch/nn/parameter.py"]),
         (NO_TENSORS, [f"{ENGINE}:__init__", "model.py"]),
         (NO_ITEM, ["deepspeed/launcher/runner.py"]),
@@ -274,6 +273,7 @@ def test_a_known_text_from_other_code_names_no_patch(diagnose, error, frames):
     ("error", "frames", "expected"),
     [
         (NO_SIX, ["deepspeed/runtime/utils.py"], "deepspeed-import-torch-six"),
+        (NO_SIX, ["timm/layers.py"], "torch-changed-interface"),
         (
             NO_ITEM,
             [ENGINE, "deepspeed/runtime/bf16_optimizer.py:destroy"],

@@ -15,8 +15,8 @@ from trainfix.diagnosis.search import Search
 from trainfix.diagnosis.trace import pattern
 
 SITE = "/opt/conda/lib/python3.10/site-packages"
-SIX = "deepspeed-import-torch-six"
-NO_SIX = "ModuleNotFoundError: No module named 'torch._six'"
+ELASTIC = "deepspeed-import-torch-elastic"
+NO_LOG = "ImportError: cannot import name 'log' from 'torch.distributed.elastic.agent.server.api'"
 SIGNATURE = "transformers-custom-loss-signature"
 NO_COUNT = "TypeError: Ours.compute_loss() got an unexpected keyword argument 'num_items_in_batch'"
 DEVICES = "RuntimeError: Expected all tensors to be on the same device, but found cuda:1 and cuda:0"
@@ -98,8 +98,8 @@ def best(done):
 @pytest.mark.parametrize(
     ("error", "frames", "expected"),
     [
-        (NO_SIX, [frame("deepspeed/runtime/utils.py")], SIX),
-        (NO_SIX, [frame("timm/layers.py")], None),
+        (NO_LOG, [frame("deepspeed/runtime/utils.py")], ELASTIC),
+        (NO_LOG, [frame("timm/layers.py")], None),
         (NO_COUNT, [frame("transformers/trainer.py")], SIGNATURE),
         (
             "TypeError: Accelerator.__init__() got an unexpected keyword argument "
@@ -171,7 +171,6 @@ def test_a_specific_line_is_enough(diagnose, line, expected):
     "line",
     [
         DEVICES,
-        NO_SIX,
         REFUSED,
         "AttributeError: 'NoneType' object has no attribute 'type'",
         "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",
@@ -210,10 +209,10 @@ def test_an_error_that_is_first_quoted_alone_has_one_answer(diagnose):
 
 def test_an_earlier_traceback_lends_no_frames_unless_it_is_chained(diagnose):
     earlier = python("OSError: no", [frame("deepspeed/runtime/utils.py")])
-    later = python(NO_SIX, [frame("timm/layers.py")])
+    later = python(NO_LOG, [frame("timm/layers.py")])
     assert best(diagnose(earlier + later)) == []
     chained = "\nThe above exception was the direct cause of the following exception:\n\n"
-    assert best(diagnose(earlier + chained + later)) == [SIX]
+    assert best(diagnose(earlier + chained + later)) == [ELASTIC]
 
 
 @pytest.mark.parametrize("message_names_it", [True, False])
@@ -225,7 +224,7 @@ def test_a_refused_keyword_counts_only_for_its_class(diagnose, trainer, message_
     assert named == ([] if trainer == "OurTrainer" else ["transformers-tokenizer-argument"])
 
 
-OLD_DEEPSPEED = python(NO_SIX, [frame("deepspeed/runtime/utils.py")])
+OLD_DEEPSPEED = python(NO_LOG, [frame("deepspeed/runtime/utils.py")])
 
 
 @pytest.mark.parametrize(
@@ -242,37 +241,37 @@ OLD_DEEPSPEED = python(NO_SIX, [frame("deepspeed/runtime/utils.py")])
     ],
 )
 def test_the_versions_that_a_log_states_can_rule_a_patch_out(diagnose, stated):
-    assert best(diagnose(f"{stated.format('0.8.0')}\n{OLD_DEEPSPEED}")) == [SIX]
-    done = diagnose(f"{stated.format('0.12.6')}\n{OLD_DEEPSPEED}")
+    assert best(diagnose(f"{stated.format('0.12.6')}\n{OLD_DEEPSPEED}")) == [ELASTIC]
+    done = diagnose(f"{stated.format('0.15.4')}\n{OLD_DEEPSPEED}")
     assert (done.returncode, findings(done)) == (1, {})
-    assert "deepspeed==0.12.6" in possible(done)[SIX]["doubt"].lower()
+    assert "deepspeed==0.15.4" in possible(done)[ELASTIC]["doubt"].lower()
 
 
 @pytest.mark.parametrize(
     ("pins", "has_bug"),
     [
-        ("deepspeed==0.8.0\ntorch==2.1.0", True),
-        ("deepspeed<0.8", None),
-        ("deepspeed==0.8.0\ntorch==1.13.1", False),
-        ("deepspeed>=0.9", False),
+        ("deepspeed==0.12.6\ntorch==2.4.0", True),
+        ("deepspeed<0.13", None),
+        ("deepspeed==0.12.6\ntorch==1.13.1", False),
+        ("deepspeed>=0.15", False),
     ],
 )
 def test_given_versions_count_before_the_logs(diagnose, write, pins, has_bug):
-    done = diagnose(f"deepspeed==0.12.6\n{OLD_DEEPSPEED}", "--pins", write(pins))
-    assert (possible if has_bug is False else findings)(done)[SIX]["has_bug"] is has_bug
+    done = diagnose(f"deepspeed==0.15.4\n{OLD_DEEPSPEED}", "--pins", write(pins))
+    assert (possible if has_bug is False else findings)(done)[ELASTIC]["has_bug"] is has_bug
 
 
 def test_pins_that_cannot_be_read_are_refused(diagnose):
-    assert_refused(diagnose(NO_SIX, "--pins", "absent.txt"), "absent.txt")
+    assert_refused(diagnose(NO_LOG, "--pins", "absent.txt"), "absent.txt")
     assert_refused(in_process("diagnose", "--pins", "-", "-"), "stdin")
 
 
 def test_the_installed_versions_count_unless_the_job_ran_elsewhere(
     diagnose, write, tmp_path, monkeypatch
 ):
-    write('__version__ = "0.12.6"', "site/deepspeed/__init__.py")
+    write('__version__ = "0.15.4"', "site/deepspeed/__init__.py")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    assert best(diagnose(OLD_DEEPSPEED)) == [SIX]
+    assert best(diagnose(OLD_DEEPSPEED)) == [ELASTIC]
     assert best(diagnose(OLD_DEEPSPEED.replace(SITE, str(tmp_path / "site")))) == []
 
 
@@ -372,7 +371,7 @@ def test_a_route_matches_either_slash(route):
 
 
 def test_one_patch_may_have_errors_with_gates_and_answers_of_their_own():
-    patch, gate = INDEX.load(SIX), releases("somelib", since="2")
+    patch, gate = INDEX.load(ELASTIC), releases("somelib", since="2")
     member = Traceback(through=r"Kind\.OLD")
     known = [
         KnownError(patch, RaisedElsewhere("AttributeError: OLD"), gate, member, summary="OLD"),

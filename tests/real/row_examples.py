@@ -1,9 +1,13 @@
 """Run in a stack with torch: print each row that lacks an example on a side of its edges."""
 
+import sys
+from unittest import mock
+
 from tools.evidence import plan
 from tools.evidence.code import INDEX
 from tools.evidence.records import Record
 from tools.evidence.releases import distribution
+from trainfix.core import locate
 from trainfix.core.index import declared_in
 from trainfix.patches._changes import Table
 
@@ -15,6 +19,8 @@ def runs_in(example, where):
 
 
 def lacking(table):
+    if locate.spec(table.library) is None:  # the examples are only listed, and none is run
+        sys.modules[table.library] = mock.MagicMock(__version__="")
     record, examples = Record(table.id), declared_in(INDEX.reproducer(table.id), "repro").examples
     for row in table.rows:
         own = [example for example in examples if row in example.rows]

@@ -9,6 +9,7 @@ from trainfix.patches.torch._library import NEWEST
 
 torch = partial(releases, "torch")
 FRAMEWORKS = r"\b(transformers|accelerate|deepspeed|peft|(pytorch_)?lightning(_fabric)?)/"
+COPIED = "zero_to_fp32|_load_rng_state"  # from a framework, whose patch serves the copy too
 
 FAULTS = [
     Fault(
@@ -42,7 +43,7 @@ FAULTS = [
         ),
     ),
     loaded_by(
-        rf"^(?!.*{FRAMEWORKS}).",
+        rf"^(?!.*({FRAMEWORKS}|{COPIED})).",
         Fault(
             "torch-own-load-weights-only",
             summary="A program's own `torch.load` refuses its checkpoint, which holds more than "
