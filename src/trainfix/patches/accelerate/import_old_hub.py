@@ -30,7 +30,8 @@ patch = Table(
     errors=[f"cannot import name '{SPLIT}' from 'huggingface_hub'"],
     limits="`Accelerator.save_model` raises an error that says to install accelerate 0.31.",
     fingerprint=Fingerprint(
-        "accelerate.accelerator:Accelerator.save_model", digests=["b5602b7fc2ce", "7604b240907d"]
+        "accelerate.accelerator:Accelerator.save_model",
+        digests=["b5602b7fc2ce", "7604b240907d", "f8d593afbd3a"],
     ),
     rows=[
         Imported(

@@ -51,12 +51,13 @@ patch = Table(
     limits="With a `metric_for_best_model`, `metrics` stays refused, as the best checkpoint "
     "would go unrecorded.",
     fingerprint=Fingerprint(
-        f"{TRAINER}.{REPORT}", digests=["068f29bd532e", "8d28e83dcca8", "c38b0caa7a45"]
+        f"{TRAINER}.{REPORT}",
+        digests=["32d3f3c739d9", "f8c52688cd9f", "068f29bd532e", "8d28e83dcca8", "c38b0caa7a45"],
     ),
     rows=[
         hook("log", "logs", since("4.47"), start_time=is_only_logged),
         hook("_get_train_sampler", "", since("4.52"), train_dataset=is_the_trainers_own),
-        hook(REPORT, f"tr_loss, grad_norm, {STEP}, start_time", since("4.50"), **LOGGED),
+        hook(REPORT, f"tr_loss, grad_norm, {STEP}, start_time", since("4.51"), **LOGGED),
         hook(REPORT, f"tr_loss, grad_norm, {STEP}", since("4.47"), **LOGGED),
         hook(REPORT, f"tr_loss, {STEP}", since("4.38"), **LOGGED),
         Keyword(

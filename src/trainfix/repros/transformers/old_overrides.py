@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from trainfix.patches.transformers.old_overrides import REPORT, STEP, patch
@@ -16,7 +17,10 @@ LOGGED_AND_SAVED = (2, True)
 def train(rank: Rank, **methods: Any) -> tuple[int, bool]:
     for name, method in methods.items():
         method.__qualname__ = name  # as errors name it
-    trainer = new_trainer(rank, methods=methods, logging_steps=1, save_steps=2)
+    # Away from the example's handler: on 4.38, building a Trainer takes another table's row.
+    with ThreadPoolExecutor(1) as pool:
+        options: dict[str, Any] = {"methods": methods, "logging_steps": 1, "save_steps": 2}
+        trainer = pool.submit(new_trainer, rank, **options).result()
     check(trainer)
     logged = [entry for entry in trainer.state.log_history if "loss" in entry]
     return len(logged), any(rank.scratch.glob("run/checkpoint-*/trainer_state.json"))
