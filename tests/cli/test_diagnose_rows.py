@@ -56,7 +56,7 @@ def test_each_row_is_named_with_its_edit(table):
             "transformers-tokenizer-argument",
         ),
         (
-            "[rank5]: TypeError: Trainer._save_checkpoint() takes 3 positional arguments but 4 were",
+            "[rank5]: TypeError: Trainer._save_checkpoint() takes 3 positional arguments",
             "transformers-old-overrides",
         ),
         (python("TypeError: log() takes 1 positional argument", [MAIN, frame("x/y.py")]), None),
