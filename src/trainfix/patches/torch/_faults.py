@@ -50,7 +50,7 @@ FAULTS = [
             "tensors and plain values",
             symptoms=[CRASH],
             affects=torch(since="2.6", open_through=NEWEST),
-            meets=occasional("your own torch.load of other classes than tensors"),
+            meets=occasional("your own torch.load of more than tensors"),
             errors=[REFUSAL],
             advice="If you trust the file, give the class that the error names to "
             "`torch.serialization.add_safe_globals` before the load.",
@@ -63,7 +63,7 @@ FAULTS = [
             summary="A sampler passes its dataset to `Sampler.__init__`, which no longer takes it",
             symptoms=[CRASH],
             affects=torch(since="2.10", open_through=NEWEST),  # 2.8 and 2.9 were not run
-            meets=rare("a sampler that calls super().__init__(data_source)"),
+            meets=rare("super().__init__(data_source) in a sampler"),
             errors=["object.__init__() takes exactly one argument"],
             advice="Call `super().__init__()` with no argument.",
         ),

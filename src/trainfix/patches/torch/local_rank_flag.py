@@ -19,7 +19,7 @@ patch = Patch(
     "the old one. `parse_args` then exits, and `parse_known_args` gives every rank the default.",
     fix="Gives a parser the launcher's flag in the one spelling that it knows.",
     affects=releases("torch", open_through=NEWEST),
-    meets=occasional("the launcher's other spelling of --local_rank", Trait.RANKS),
+    meets=occasional("a launcher that passes --local-rank", Trait.RANKS),
     default_since="0.7.0",
     unpatched="the script's parser passed over the launcher's flag, and every rank got the "
     "default `local_rank`.",

@@ -12,7 +12,7 @@ FAULTS = [
         summary="A classification metric no longer works out its task from its inputs",
         symptoms=[CRASH],
         affects=releases("torchmetrics", since="0.11", open_through=NEWEST),
-        meets=rare("a metric for torchmetrics 0.10, with no `task`"),
+        meets=rare("a metric with no `task`"),
         errors=[
             RaisedElsewhere(f"{name}() missing 1 required positional argument: 'task'")
             for name in (*FUNCTIONS, *(f"{kind}.__new__" for kind in CLASSES))
