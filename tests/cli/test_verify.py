@@ -24,6 +24,7 @@ def test_it_shows_both_outcomes_with_progress(toy, stack):
     assert done.returncode == 0
     assert done.stdout.split("\n") == [
         f"{MEAN}: fixed",
+        "  ran on the CPU",
         "  one and two",
         "    unpatched  silent: it rounded down",
         "    patched    right",

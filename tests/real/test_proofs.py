@@ -63,8 +63,9 @@ def check_cured(examined):
     acts_on_import = any(isinstance(hook, AroundImport) for hook in patch.hooks)
     assert not detail or acts_on_import or unpatched[0].case == START_UP, detail
     assert set(kinds) <= set(patch.symptoms)
+    errors = [*patch.errors, *(text for row in getattr(patch, "rows", ()) for text in row.errors)]
     for crash in (outcome for outcome in unpatched if outcome.verdict == "crash"):
-        assert any(error in crash.output for error in patch.errors), story([crash])
+        assert any(error in crash.output for error in errors), story([crash])
         assert_diagnosed(crash.output, patch.id)
     said = [line for outcome in patched for line in own_lines.found_in(outcome.output.encode())]
     warned = any((line.patch_id, line.kind) == (patch.id, own_lines.CORRECTED) for line in said)

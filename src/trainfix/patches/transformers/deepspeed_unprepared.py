@@ -3,7 +3,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from trainfix.core.bug import Trait, common
+from trainfix.core.bug import Traceback, Trait, common
 from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_name
 
@@ -21,7 +21,9 @@ patch = Patch(
     & releases("accelerate"),
     meets=common("a DeepSpeed config with no scheduler", Trait.DEEPSPEED),
     default_since="0.6.0",
-    errors=["'NoneType' object has no attribute 'backward'"],
+    # On a GPU the model, which DeepSpeed would have moved there, fails first.
+    errors=["'NoneType' object has no attribute 'backward'", "tensors to be on the same device"],
+    traceback=Traceback(is_like_a_slip=True),
     fingerprint=Fingerprint(LOOP, digests=["7bd3be0c4f5f"]),
 )
 
