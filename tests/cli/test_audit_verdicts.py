@@ -136,7 +136,8 @@ def test_it_agrees_with_the_runs_on_real_releases(tmp_path):
             pins = {name: found for name, found in record.versions(where).items() if found}
             (tmp_path / "pins").write_text("".join(f"{pin}=={pins[pin]}\n" for pin in pins))
             found = findings(in_process("audit", "--json", tmp_path / "pins"))
-            expected = "affected" if record.conclusions[where].unpatched else None
+            is_finding = getattr(record.patch, "is_finding", True)  # a table of rows is none
+            expected = "affected" if is_finding and record.conclusions[where].unpatched else None
             assert found.get(record.patch.id, {}).get("verdict") == expected, (record.path, where)
             checked += 1
     assert checked

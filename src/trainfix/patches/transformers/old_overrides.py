@@ -52,7 +52,14 @@ patch = Table(
     "would go unrecorded.",
     fingerprint=Fingerprint(
         f"{TRAINER}.{REPORT}",
-        digests=["32d3f3c739d9", "f8c52688cd9f", "068f29bd532e", "8d28e83dcca8", "c38b0caa7a45"],
+        digests=[
+            "ceecc71ee55c",
+            "32d3f3c739d9",
+            "f8c52688cd9f",
+            "068f29bd532e",
+            "8d28e83dcca8",
+            "c38b0caa7a45",
+        ],
     ),
     rows=[
         hook("log", "logs", since("4.47"), start_time=is_only_logged),
