@@ -32,7 +32,8 @@ patch = Patch(
     ],
     unpatched="the saved adapter lacked its trained weights.",
     limits="A state that holds only a part of an adapter is saved as it is, with a warning. A base "
-    "model that was compiled before `get_peft_model` must be compiled before the load too.",
+    "model that was compiled before `get_peft_model` must be compiled before the load too. Of "
+    "several adapters, a filtered state counts as `default`'s unless it equals another's weights.",
     fingerprint=Fingerprint(SAVE_ADAPTER, digests=["3563b823ea58", "8d2bb2577706", "b3f92e3cc1cc"]),
 )
 
@@ -51,8 +52,10 @@ def save_every_weight(original: Original, self: Any, *args: Any, **kwargs: Any) 
     given = self.state_dict() if save.state is None else save.state
     prefix, own = outer_prefix(given), weights_by_name(self)
     state = {name[len(prefix) :]: tensor for name, tensor in given.items()}
-    for adapter in adapters_of(self, save.arguments):
-        state.update(_missing(state, own, adapter, is_main))
+    selected = adapters_of(self, save.arguments)
+    owner = _owner_of_filtered(state, own, list(self.peft_config), selected)
+    for adapter in selected:
+        state.update(_missing(state, own, adapter, adapter == owner, is_main))
     if state.keys() == given.keys():
         return save.with_state(given)
     with contextlib.suppress(KeyError):  # of a head that it cannot find
@@ -63,13 +66,28 @@ def save_every_weight(original: Original, self: Any, *args: Any, **kwargs: Any) 
     return save.with_state(state)
 
 
-def _missing(state: State, own: State, adapter: str, is_main: bool) -> State:
+def _owner_of_filtered(state: State, own: State, adapters: list[str], selected: list[str]) -> str:
+    """A filtered state's names do not say whose it is, but its values may."""
+    likeliest = "default" if "default" in adapters or not selected else selected[0]
+    for adapter in [likeliest, *adapters] if len(adapters) > 1 else ():
+        weights = {_as_saved(name, adapter): w for name, w in _weights_of(adapter, own).items()}
+        pairs = [(state[name], weights[name]) for name in weights.keys() & state.keys()]
+        if pairs and all(_is_whole(w) and given.equal(w.detach().to(given)) for given, w in pairs):
+            return adapter
+    return likeliest
+
+
+def _weights_of(adapter: str, own: State) -> State:
+    return {name: weight for name, weight in own.items() if adapter in name.split(".")}
+
+
+def _missing(state: State, own: State, adapter: str, is_owner: bool, is_main: bool) -> State:
     """Takes out of the state what it has of them under other names."""
-    weights = {name: weight for name, weight in own.items() if adapter in name.split(".")}
+    weights = _weights_of(adapter, own)
     absent = weights.keys() - set(map(unwrapped, state))
     has_some = any(adapter in name.split(".") for name in state)
     found = {}
-    if adapter == "default" or not any("default" in name.split(".") for name in own):
+    if is_owner:
         spellings = {_as_saved(name, adapter): name for name in absent}
         found = {spellings[name]: state.pop(name) for name in list(state) if name in spellings}
     absent -= found.keys()

@@ -35,6 +35,8 @@ patch = Patch(
     unpatched="the adapter was saved empty.",
     limits="Rank 0 waits 20 s for the other ranks, and those wait five minutes. Rank 0 keeps a "
     "copy on the host of each trained weight of up to 4M elements that is gathered by itself. "
+    "With a larger or frozen one, such as a resized embedding, rank 0 alone stops, even in a "
+    "script that goes on to write the weights itself, as OpenRLHF does: pass them as `state_dict`. "
     "Prompt tuning is left alone.",
     fingerprint=Fingerprint(SAVE_ADAPTER, digests=["8d2bb2577706", "b3f92e3cc1cc"]),
 )

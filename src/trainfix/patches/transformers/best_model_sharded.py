@@ -21,6 +21,8 @@ patch = Patch(
     default_since="0.7.0",
     errors=["Could not locate the best model at"],
     unpatched="the run ended with its last weights, and not its best.",
+    limits="Under ZeRO-3, 4.31 reads such files into the partitioned model, which fails after the "
+    "last step. There, turn `load_best_model_at_end` off, and load the best checkpoint yourself.",
     fingerprint=Fingerprint(LOAD, digests=["5e6a317e020d", "eba86178604a"]),
 )
 

@@ -47,7 +47,8 @@ patch = Patch(
     ],
     traceback=Traceback(through="save_pretrained|shared tensors|share memory|non contiguous"),
     unpatched="the save failed, or left out weights that share memory.",
-    limits="Each copy takes room on the host and in the file.",
+    limits="Each copy takes room on the host and in the file. A declared tie is trusted: if you "
+    "tie `lm_head` by hand, also set `tie_word_embeddings`.",
     fingerprint=Fingerprint(
         SAVE_MODEL,
         SAVE,
@@ -115,9 +116,16 @@ def take_a_list_of_ties(original: Original, module: Any) -> Any:
 
 
 def _declared_ties(model: Any) -> list[str]:
-    return [
-        f"{path}.{pattern}" if path else pattern
+    """Those that a load ties again. From 5 it does not for a list, whose names need copies."""
+    takes_lists = not IS_ALWAYS_SAFE.covers_installed()
+    declarations = (
+        (path, getattr(module, attribute, None) or ())
         for path, module in model.named_modules()
         for attribute in ("_tied_weights_keys", "_dynamic_tied_weights_keys")
-        for pattern in getattr(module, attribute, None) or ()
+    )
+    return [
+        f"{path}.{pattern}" if path else pattern
+        for path, patterns in declarations
+        if takes_lists or isinstance(patterns, dict)
+        for pattern in patterns
     ]

@@ -51,7 +51,8 @@ def save_the_inner_model(
     from transformers import PreTrainedModel
 
     known = PreTrainedModel, getattr(sys.modules.get("peft"), "PeftModel", PreTrainedModel)
-    inner = getattr(self.model, "_orig_mod", None)
+    # Not by `getattr`, which PEFT's model passes on to a compiled model inside it.
+    inner = dict(self.model.named_children()).get("_orig_mod")
     if _is_checkpoint.get() or not isinstance(inner, known):
         return original(self, output_dir, state_dict)
     if state_dict is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from functools import partial
 from typing import Any, Callable
 
@@ -52,6 +53,20 @@ for form in (replaced, filtered, compiled, replaced_and_compiled, data_parallel)
     repro.case(form.__name__.replace("_", " "))(partial(save, options_of=form))
 repro.case("replaced, with a head")(partial(save, options_of=replaced, modules_to_save=["lm_head"]))
 repro.case("as usual", healthy=True)(partial(save, options_of=lambda model: {}))
+
+
+@repro.case("filtered, of the second adapter")
+def second_adapter(rank: Rank) -> None:
+    from peft import get_peft_model_state_dict
+
+    model = placed(saves.adapted())
+    want = training.weights_of(model)
+    model.add_adapter("second", copy.deepcopy(model.peft_config["default"]))
+    state = get_peft_model_state_dict(model, adapter_name="second")
+    model.save_pretrained(str(rank.scratch), state_dict=state)
+    saves.require_adapter(rank.scratch, want)
+    second = {name: tensor.cpu() for name, tensor in state.items()}
+    training.require_close(saves.tensors_in(rank.scratch / "second"), second, 0)
 
 
 @repro.case("a part of the adapter, on purpose", healthy=True)

@@ -68,6 +68,15 @@ def declared_as_a_list() -> Any:
     return model
 
 
+def listed_and_tied_by_hand() -> Any:
+    """No load ties it again. Only 5, which declares a dict, refuses the list."""
+    model = stock(tied=False)
+    model.lm_head.weight = model.model.embed_tokens.weight
+    declared = model._tied_weights_keys
+    model._tied_weights_keys = list(declared) if isinstance(declared, dict) else None
+    return model
+
+
 def save(rank: Rank, make_model: Callable[[], Any]) -> str:
     model = make_model()
     model.save_pretrained(rank.scratch, safe_serialization=True)
@@ -88,6 +97,7 @@ for make in (
     transposed,
     overlapping,
     declared_as_a_list,
+    listed_and_tied_by_hand,
 ):
     repro.case(make.__name__.replace("_", " "))(partial(save, make_model=make))
 repro.case("a declared tie", healthy=True)(partial(save, make_model=stock))

@@ -11,7 +11,7 @@ from trainfix.repros import saves, training
 from trainfix.repros.jobs import language
 from trainfix.repros.jobs.devices import placed
 from trainfix.repros.jobs.trainer import new_trainer, prepare
-from trainfix.repros.kit.reproducer import Rank, Reproducer
+from trainfix.repros.kit.reproducer import Rank, Reproducer, require
 
 repro = Reproducer(prepare)
 compiled = partial(torch.compile, backend="eager")
@@ -39,6 +39,30 @@ def save_model(rank: Rank) -> None:
     model = language.llama()
     trainer_of(rank, model).save_model(str(rank.scratch))
     saves.require_model(rank.scratch, type(model), training.weights_of(model))
+
+
+class Forwarding(torch.nn.Module):
+    """Has weights of its own, and passes unknown attributes on, as PEFT's model does."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self.inner, self.head = inner, torch.nn.Linear(2, 2)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return getattr(super().__getattr__("inner"), name)
+
+
+@repro.case("a wrapper around a compiled model", healthy=True)
+def around_a_compiled_model(rank: Rank) -> str:
+    trainer = trainer_of(rank, language.llama())
+    trainer.model = trainer.model_wrapped = placed(Forwarding(trainer.model))
+    trainer.save_model(str(rank.scratch))
+    saved = saves.tensors_in(rank.scratch)
+    require(saved.keys() == trainer.model.state_dict().keys(), f"it saved {sorted(saved)}")
+    return training.digest(saved)
 
 
 @repro.case("a compiled model resumes a plain one's checkpoint")
