@@ -122,6 +122,13 @@ def test_a_run_that_shows_nothing_settles_nothing(record, release, verdict):
     assert not record.is_settled(record.environment(release))
 
 
+def test_a_bug_outside_the_gate_is_accepted_only_where_it_is_said_to_be_untested():
+    record, shown = Record("pytorch-lightning-fit-after-stop"), proof.Conclusion(proof.OUTSIDE)
+    untested, fixed = map(record.environment, ["1.9.5", "2.5.1"])
+    record.conclusions = {untested: shown, fixed: shown}
+    assert record.is_settled(untested) and not record.is_settled(fixed)
+
+
 @pytest.mark.parametrize(
     ("change", "gap"),
     [

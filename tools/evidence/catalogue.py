@@ -15,7 +15,7 @@ from tools.stacks.declaration import ROOT
 from trainfix.core.faults import known_faults
 from trainfix.core.settings import variable
 from trainfix.repros.kit.outcome import CUDA
-from trainfix.repros.kit.proof import CURED
+from trainfix.repros.kit.proof import CURED, OUTSIDE
 
 NOTICE = "<!-- Written by `python dev.py catalogue`. Do not edit. -->"
 INDEX_HEAD = f"""\
@@ -87,7 +87,11 @@ def _counts(library: str, records: Sequence[Record]) -> str:
     ]
     shown = [run for run in runs if run[2].verdict not in SHOWS_NOTHING]
     releases = {record.versions(where)[library] for record, where, _ in shown}
-    verdicts = [found.verdict for record, where, found in shown if record.is_settled(where)]
+    verdicts = [
+        found.verdict
+        for record, where, found in shown
+        if record.is_settled(where) and found.verdict != OUTSIDE
+    ]
     untested = sum(record.is_settled(where) for record, where, _ in runs) - len(verdicts)
     on_gpus = {
         record for record, _, found in runs if found.verdict == CURED and CUDA in found.devices

@@ -13,9 +13,17 @@ from tools.evidence.releases import distribution, releases_of
 from tools.results import in_release_order
 from tools.stacks.declaration import EVIDENCE, read_toml
 from tools.stacks.environment import GPUS, Environment
-from trainfix.core.gate import Placement, release_of, releases
+from trainfix.core.gate import Gate, Placement, release_of, releases
 from trainfix.repros.kit.outcome import CUDA
-from trainfix.repros.kit.proof import ABSENT, BROKEN, CURED, NOT_RUN, UNAFFECTED, Conclusion
+from trainfix.repros.kit.proof import (
+    ABSENT,
+    BROKEN,
+    CURED,
+    NOT_RUN,
+    OUTSIDE,
+    UNAFFECTED,
+    Conclusion,
+)
 
 DIVIDER = "# `python dev.py prove` writes what follows.\n"
 _UNUSED_GPUS = "its reproducer leaves the GPUs unused: put it on them, or say why in `host_only`"
@@ -84,12 +92,20 @@ class Record:
     def is_settled(self, where: Environment) -> bool:
         """Whether it was run there, with a verdict that suits the gate.
 
-        A run that shows nothing settles only a release that users are told was not tested.
+        A run that shows nothing settles only a release that users are told was not tested. So does
+        one that shows the bug there, since they are also told that it may have it.
         """
         found, suitable = self.conclusions.get(where), _SUITS.get(self.placement(where), ())
-        if found is None or found.verdict in SHOWS_NOTHING:
-            return found is not None and self.patch.affects.is_untested(self.versions(where))
+        if found is None or found.verdict in (*SHOWS_NOTHING, OUTSIDE):
+            return found is not None and self._is_untested(where)
         return found.verdict in suitable
+
+    def _is_untested(self, where: Environment) -> bool:
+        """The library's release counts as that also where a neighbour's rules the bug out."""
+        gate, versions = self.patch.affects, self.versions(where)
+        spans = (span for ranges in gate.alternatives for span in ranges)
+        own = Gate(tuple((span,) for span in spans if span.package == self.patch.library))
+        return gate.is_untested(versions) or own.is_untested(versions)
 
     def gaps(self) -> Iterator[str]:
         """What the declaration claims, and the runs taken together do not bear out."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from trainfix.core.bug import CRASH, SILENT, Fault, occasional, rare, releases
 from trainfix.patches._routes import raised_through
 from trainfix.patches.lightning._library import NEWEST
-from trainfix.patches.lightning._package import PACKAGES, Package
+from trainfix.patches.lightning._package import PACKAGES, PYTORCH_LIGHTNING, Package
 
 
 def _faults_of(package: Package) -> list[Fault]:
@@ -48,4 +48,39 @@ def _faults_of(package: Package) -> list[Fault]:
     ]
 
 
+def _of_lightning_1(package: Package) -> list[Fault]:
+    library = package.library
+    return [
+        Fault(
+            package.patch_id("checkpoint-intervals"),
+            summary="`ModelCheckpoint` does not take `every_n_epochs` yet, nor before 1.3 "
+            "`every_n_train_steps`",
+            symptoms=[CRASH],
+            affects=releases(library, fixed="1.4"),
+            meets=rare("code for a later release"),
+            errors=[
+                f"ModelCheckpoint.__init__() got an unexpected keyword argument '{name}'"
+                for name in ("every_n_epochs", "every_n_train_steps")
+            ],
+            advice="Write `period` for `every_n_epochs`.",
+        ),
+        Fault(
+            package.patch_id("removed-hooks"),
+            summary="Code for 1.7 has a hook such as `on_epoch_end`, or a class such as "
+            "`DDPPlugin`. 1.8 and 1.9 refuse them, and Lightning 2 never calls such a hook",
+            symptoms=[CRASH, SILENT],
+            affects=releases(library, since="1.8", open_through=NEWEST),
+            meets=rare("hooks that 1.8 removed"),
+            errors=[
+                "hook was removed in v1.8",
+                "callback hook was deprecated in v1.6 and is no longer supported",
+                "Plugin` class was deprecated in v1.6 and is no longer supported",
+                "was deprecated in v1.7.0 and removed as of v1.9.0",
+            ],
+            advice="Use the hook or the class that has replaced it, which the error names.",
+        ),
+    ]
+
+
 FAULTS = [fault for package in PACKAGES.values() for fault in _faults_of(package)]
+FAULTS += _of_lightning_1(PYTORCH_LIGHTNING)
