@@ -21,6 +21,7 @@ TYPE_CHECKING = False  # importing typing would double the cost of start-up
 if TYPE_CHECKING:
     from typing import Iterable
 
+    from trainfix.checking.handle import Callback, Handle
     from trainfix.core.declaration import CRASH, HANG, SILENT, Fingerprint, Patch, releases
 else:  # hidden from type checkers, which would take any misspelt name for a valid one
 
@@ -85,16 +86,22 @@ def revert(*ids: str) -> Report:
     return _BriefReport(_session.revert(ids))
 
 
-def check(steps: int = _settings.DEFAULT_STEPS) -> None:
+def check(steps: int = _settings.DEFAULT_STEPS, callback: Callback | None = None) -> Handle:
     """Hold this job's next optimizer steps to the arithmetic of training, and log a report.
 
     Call it on every rank. It returns at once, changes no result, and then takes its hooks off.
+    On rank 0, the report is then given to `callback` as data, and is the handle's `report`.
     """
     if type(steps) is not int or not 0 < steps <= _settings.MOST_STEPS:
         raise ValueError(f"steps is a whole number from 1 to {_settings.MOST_STEPS}, not {steps!r}")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback is a function that takes the report, not {callback!r}")
     from trainfix.checking import start
 
-    start.start(steps, _session)
+    handle = start.start(steps, _session)
+    if callback is not None:
+        handle.add_callback(callback)
+    return handle
 
 
 def check_ranks(timeout: float = 120) -> None:

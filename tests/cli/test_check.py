@@ -10,6 +10,7 @@ import pytest
 from tests.cli.support import PROGRAMS, assert_none_left, assert_refused, in_process
 from tests.real.support import on
 from tools.stacks.environment import Environment
+from trainfix.checking.delivery import FOLDER
 from trainfix.core.settings import Settings
 from trainfix.repros.kit.launchers import free_port
 
@@ -59,7 +60,7 @@ def test_a_healthy_job_is_ended_with_all_that_it_started(check, tmp_path):
     assert "10 of 10 steps" in done.stderr
     rules = json.loads((tmp_path / "report.json").read_text())["rules"]
     unchecked = {name for name in rules if rules[name]["state"] != "held"}
-    assert unchecked == {"replicas", "data"}
+    assert unchecked == {"replicas", "data", "mode", "labels", "state"}
     assert all(rules[name]["not_checked"] for name in unchecked)
 
 
@@ -67,7 +68,7 @@ def test_a_finding_on_two_ranks(check):
     done = check("--steps=3", "--", "python", *torchrun("--nproc-per-node=2"), JOB, "one-seed")
     assert done.returncode == 1, done
     assert "All 2 ranks train on the same rows." in done.stdout
-    assert "fit for a bug report: With torch 2." in done.stdout
+    assert "torch 2." in done.stdout.partition("fit for a bug report: With ")[2]
 
 
 def test_accelerate_launch(check):
@@ -147,16 +148,48 @@ def test_it_says_why_it_could_not_check(check, command, reason):
     assert reason in done.stdout and "nothing found" not in done.stdout
 
 
-def test_an_interrupt_leaves_no_process(start):
+@pytest.mark.parametrize(("ending", "code"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_an_interrupt_leaves_no_process(start, ending, code):
     waits = "import sys, time; print('up', file=sys.stderr, flush=True); time.sleep(600)"
     process = start("-m", "trainfix", "check", "--", "python", "-c", waits)
     assert process.stderr.readline() == "up\n"
-    process.send_signal(signal.SIGTERM)
-    assert finish(process).returncode == 130
+    process.send_signal(ending)
+    assert finish(process).returncode == code
+
+
+def test_a_rank_that_cannot_see_the_folder_is_stopped_before_it_trains(check):
+    elsewhere = f"{FOLDER}=${FOLDER}-elsewhere python {JOB} end=1"
+    done = check("--", "sh", "-c", elsewhere)
+    assert done.returncode == 2 and "cannot see the folder" in done.stdout, done
+    assert "the end" not in done.stderr
+
+
+def test_the_report_reaches_the_handle_and_trackers(start):
+    done = finish(start(PROGRAMS / "tracked.py"))
+    assert done.returncode == 0, done
+    said = json.loads(done.stdout)
+    assert said["before"] is None and said["is_one_watch"]
+    assert [finding["id"] for finding in said["whole"]["findings"]] == ["stale"]
+    assert said["tensorboard"] == said["whole"] and said["wandb"] == "findings"
+    assert "callback failed: ZeroDivisionError" in done.stderr
+    assert (said["short"]["steps"], said["short"]["outcome"]) == (2, "findings")
+    assert said["empty"]["trouble"] == "the watch was stopped before the first step"
+
+
+def test_a_late_watch_sees_accelerates_scaled_steps(start):
+    done = finish(start(PROGRAMS / "scaled_late.py", stack=DEFAULT.on_gpus()))
+    assert done.stdout == "held 3 held\n" * 2, done
+
+
+def test_fused_adam_counts_a_groups_steps_in_its_last_weight(start):
+    done = finish(start(PROGRAMS / "fused_adam.py"))
+    assert done.stdout.endswith("held held\n"), done
 
 
 def test_bad_use_is_refused_before_the_job_starts(tmp_path):
     assert_refused(in_process("check", "--"), "needs a command")
+    (tmp_path / "sbatch").touch(mode=0o755)
+    assert_refused(in_process("check", "--", tmp_path / "sbatch"), "where the job runs")
     assert_refused(in_process("check", "--json", tmp_path / "no/x", "--", "true"), "cannot write")
 
 

@@ -36,7 +36,9 @@ def test_jobs_are_judged_rightly_and_keep_their_bits(environment, gpu_every, sub
             assert outcome.results == plain.results
             assert OWN_ERROR not in report, report
             kinds = [finding.kind for finding in verdict.findings]
-            assert not kinds if kind == "healthy" else kind in kinds, report
+            assert not kinds if kind == "healthy" else kind.rstrip("?") in kinds, report
+            errors = [finding.kind for finding in verdict.findings if finding.level == "error"]
+            assert not errors if kind == "healthy" or "?" in kind else kind in errors, report
             held = {rule.name for rule in verdict.rules if rule.state == "held"}
             assert set(rules) <= held, report
 

@@ -3,8 +3,8 @@
 import io
 from pathlib import Path
 
+from trainfix.checking.events import Process
 from trainfix.checking.inbox import Inbox
-from trainfix.checking.records import Process
 
 
 class Growing(io.FileIO):

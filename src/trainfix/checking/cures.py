@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import AbstractSet, Iterable
 
+from trainfix.checking.kinds import Kind
 from trainfix.core.conditions import Trait
 from trainfix.core.declaration import Patch
-from trainfix.core.finding_kinds import FindingKind
 
 _PRECISIONS = Trait.FP32 | Trait.HALF
 # The notes say nothing of these, so they rule out no patch.
@@ -14,7 +14,7 @@ _UNSEEN = Trait.OVERLAP | Trait.HPZ | Trait.WRITER | Trait.MUON | Trait.SMOOTHIN
 _UNSEEN |= Trait.ONE_CYCLE | Trait.WARMUP
 
 
-def cures(kind: FindingKind, setup: AbstractSet[str], unapplied: Iterable[Patch]) -> list[str]:
+def cures(kind: Kind, setup: AbstractSet[str], unapplied: Iterable[Patch]) -> list[str]:
     """The closest fit comes first. setup: what the job was seen to use, as traits in lower case."""
     lacking = _lacking(setup)
     fitting = [

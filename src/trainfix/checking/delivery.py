@@ -8,13 +8,21 @@ import sys
 import time
 from typing import Any
 
-from trainfix.checking.records import Process, RankStep
+from trainfix.checking.events import Process
+from trainfix.checking.handle import Handle
+from trainfix.checking.records import Event
 from trainfix.core import locate
 from trainfix.core.report import APPLIED
 from trainfix.core.session import Session
 
 FOLDER = "_TRAINFIX_CHECK_FOLDER"
-COMMAND = "_TRAINFIX_CHECK_PID"  # the process that will end the job
+COMMAND = "_TRAINFIX_CHECK_COMMAND"  # set if the command will end the job
+NO_FOLDER_CODE = 78
+NO_FOLDER = (
+    "a rank cannot see the folder for its notes, as on another machine or in a container, and was "
+    "stopped before it trained. Set TMPDIR to a folder that all ranks share, or call "
+    "trainfix.check() in the script"
+)
 
 
 def process_group() -> Any:
@@ -25,33 +33,41 @@ def process_group() -> Any:
 class Delivery:
     needs_process_group = False
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, handle: Handle) -> None:
+        self._handle = handle
         self.is_exiting = False  # the process is at its exit
         self._session, self._process = session, Process()
         self._applied: list[str] = []
 
-    def send(self, step: RankStep) -> None:
-        dist, process = process_group(), self._process
-        if dist is not None:
-            process.rank, process.world_size = dist.get_rank(), dist.get_world_size()
+    def send(self, events: list[Event]) -> None:
+        process = self._process
+        self._note_rank()
         if not process.versions:
             self._note_patches()
         self._note_triggers()
-        self._deliver(dataclasses.replace(process, steps=[step]))
+        self._deliver(dataclasses.replace(process, events=events))
 
     def close(self, trouble: str) -> None:
         """A process that took no step, such as a launcher, has nothing to say."""
         if self._process.versions or trouble:
+            self._note_rank()
             self._note_triggers()
             self._process.is_done, self._process.trouble = not self.is_exiting, trouble
             self._process.is_closed = True
             self._finish(self._process)
+        else:
+            self._handle.finish(None)
 
     def _deliver(self, notes: Process) -> None:
         raise NotImplementedError
 
     def _finish(self, notes: Process) -> None:
         raise NotImplementedError
+
+    def _note_rank(self) -> None:
+        dist = process_group()
+        if dist is not None:
+            self._process.rank, self._process.world_size = dist.get_rank(), dist.get_world_size()
 
     def _note_patches(self) -> None:
         index, report = self._session.index, self._session.status()
@@ -76,24 +92,26 @@ class Delivery:
 
 
 class ToFolder(Delivery):
-    def __init__(self, session: Session, folder: str, command: int) -> None:
-        super().__init__(session)
-        self._folder, self._command = folder, command
+    def __init__(self, session: Session, handle: Handle, folder: str) -> None:
+        super().__init__(session, handle)
+        if not os.path.isdir(folder):  # to go on would train to the end, and save
+            print(f"trainfix check: {NO_FOLDER}.", file=sys.stderr, flush=True)
+            os._exit(NO_FOLDER_CODE)
+        self._folder, self._is_ended_for_us = folder, COMMAND in os.environ
+        self._mark = os.urandom(8).hex()  # processes on two machines may have one id
 
     def _deliver(self, notes: Process) -> None:
-        with open(os.path.join(self._folder, f"{os.getpid()}.jsonl"), "a") as file:
+        with open(os.path.join(self._folder, f"{self._mark}-{os.getpid()}.jsonl"), "a") as file:
             file.write(notes.line() + "\n")
 
     def _finish(self, notes: Process) -> None:
         """Then wait to be ended: to go on could leave half a checkpoint behind."""
         self._deliver(notes)
-        if self.is_exiting or not self._command:
+        self._handle.finish(None)
+        if self.is_exiting or not self._is_ended_for_us:
             return
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
-        try:
-            while True:
-                os.kill(self._command, 0)
-                time.sleep(0.5)
-        except OSError:
-            os._exit(1)
+        while os.path.isdir(self._folder):  # the command may be on another machine
+            time.sleep(0.5)
+        os._exit(1)

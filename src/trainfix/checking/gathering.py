@@ -14,7 +14,8 @@ from typing import Any
 
 from trainfix.checking import wording
 from trainfix.checking.delivery import Delivery, process_group
-from trainfix.checking.records import Process
+from trainfix.checking.events import Process
+from trainfix.checking.handle import Handle
 from trainfix.checking.verdict import judge
 from trainfix.core.errors import describe, warn
 from trainfix.core.session import Session
@@ -27,8 +28,8 @@ _CHUNK = 2**20  # a store refuses a large value
 class ToLog(Delivery):
     needs_process_group = True
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, session: Session, handle: Handle) -> None:
+        super().__init__(session, handle)
         self._lines: list[str] = []
         self._store: Any = None
         self._deadline = 0.0
@@ -41,11 +42,13 @@ class ToLog(Delivery):
 
     def _finish(self, notes: Process) -> None:
         self._deliver(notes)
-        if notes.rank and self._store is not None:
-            self._leave_notes(notes.rank)
-        elif not notes.rank and self._store is None:
+        if notes.rank:
+            if self._store is not None:
+                self._leave_notes(notes.rank)
+            self._handle.finish(None)
+        elif self._store is None:
             self._report(notes.world_size)
-        elif not notes.rank:
+        else:
             self._deadline = time.monotonic() + WAIT_SECONDS
             self._thread = threading.Thread(
                 target=self._report, args=[notes.world_size], daemon=True
@@ -77,13 +80,16 @@ class ToLog(Delivery):
         return zlib.decompress(b"".join(chunks)).decode().split("\n")
 
     def _report(self, world_size: int) -> None:
+        report = None
         try:
             processes = [_process_of(text) for text in self._gather(world_size)]
             verdict = judge(processes)
             logging.getLogger("trainfix").warning("%s", "\n".join(wording.lines_of(verdict)))
+            report = verdict.as_json()
         except Exception as error:
             warn(f"the check could not report: {describe(error)}")
         self._store, self._lines = None, []
+        self._handle.finish(report)
 
     def _gather(self, world_size: int) -> list[list[str]]:
         gathered = {0: self._lines}

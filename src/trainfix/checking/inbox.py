@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from trainfix.checking.records import Process
+from trainfix.checking.events import Process
 
 
 class Inbox:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from typing import Any, List
 
@@ -16,6 +15,14 @@ SPACING = {
     "float32": (2.0**-23, 1e-38),
     "float64": (2.0**-52, 1e-300),
 }
+
+
+class Event:
+    """Something that a process did. A step is one kind, and `events` has the others."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Event:
+        return cls(**fields)
 
 
 @dataclass
@@ -32,6 +39,7 @@ class Weight:
     is_trainable: bool = True
     was_called: bool = False  # its module ran, though it has never had a gradient
     is_reached: bool = False
+    is_zero: bool | None = None  # all of its gradient, which is read only after samples of 0
     is_stale: bool = False  # the last step's gradient was still there
     gradient_sum: Values = field(default_factory=list)
     magnitude_sum: Values = field(default_factory=list)  # which bounds the rounding
@@ -70,10 +78,14 @@ class LossTerm:
     most: float
     labels: float | None = None  # a checksum
     shifts: list[int] = field(default_factory=list)  # by which the labels equal an input
+    is_unlabelled: bool = False  # it has a weight, and ignores every label
+    activations: list[str] = field(default_factory=list)  # of its input, the last one first
+    broadcast_rows: int = 0  # how many predictions were each compared with as many targets
 
 
 @dataclass
 class Backward:
+    call: int  # its number in the process
     site: str  # the line of the job that led to it
     driver: str = ""  # the library that called it, and so divides the loss
     is_stock: bool = False  # no code of the user's had a hand in the loss
@@ -88,10 +100,11 @@ class SchedulerState:
     drives: bool  # a group that was stepped
     shares_weights: bool
     is_misaligned: bool
+    length: int | None = None  # the count at which it ends
 
 
 @dataclass
-class RankStep:
+class RankStep(Event):
     """One optimizer step on one rank."""
 
     model: str  # names one model and its optimizer, alike on all ranks
@@ -119,36 +132,19 @@ class RankStep:
     # Of each shuffled epoch that ended: its dataset, and the first rows.
     epochs: list[tuple[int, list[int]]] = field(default_factory=list)
 
-
-@dataclass
-class Process:
-    rank: int = 0
-    world_size: int = 1
-    versions: dict[str, str] = field(default_factory=dict)
-    triggered: list[str] = field(default_factory=list)
-    unapplied: dict[str, bool] = field(default_factory=dict)  # due here; true if it is a default
-    is_closed: bool = False  # its watch has ended, so these are all its notes
-    is_done: bool = False  # the watch ended before the process did
-    trouble: str = ""  # why the watch stopped early
-    steps: list[RankStep] = field(default_factory=list)
-
-    def line(self) -> str:
-        return json.dumps(self, default=vars)
-
-    def add(self, line: str | bytes) -> None:
-        """Take in a later `line` of the same process."""
-        later = json.loads(line)
-        self.steps += map(_step_of, later.pop("steps"))
-        vars(self).update(later)
-
-
-def _step_of(fields: Any) -> RankStep:
-    for backward in fields["backwards"]:
-        backward["terms"] = [LossTerm(**term) for term in backward["terms"]]
-    kinds = {"weights": Weight, "shards": Shard, "backwards": Backward, "schedules": SchedulerState}
-    for name, kind in kinds.items():
-        fields[name] = [kind(**item) for item in fields[name]]
-    return RankStep(**fields)
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Event:
+        for backward in fields["backwards"]:
+            backward["terms"] = [LossTerm(**term) for term in backward["terms"]]
+        kinds = {
+            "weights": Weight,
+            "shards": Shard,
+            "backwards": Backward,
+            "schedules": SchedulerState,
+        }
+        for name, kind in kinds.items():
+            fields[name] = [kind(**item) for item in fields[name]]
+        return cls(**fields)
 
 
 def spacing(value: float, dtype: str) -> float:

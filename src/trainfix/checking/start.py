@@ -7,12 +7,13 @@ import os
 import sys
 from typing import TYPE_CHECKING, Callable
 
+from trainfix.checking.handle import Handle
 from trainfix.core.errors import describe, warn
 from trainfix.core.importhook import ImportWatcher
 
 if TYPE_CHECKING:
     from trainfix.checking.delivery import Delivery
-    from trainfix.checking.records import RankStep
+    from trainfix.checking.records import Event
     from trainfix.checking.watching.watch import Watch
     from trainfix.core.session import Session
 
@@ -24,16 +25,20 @@ LATER = (
 _running: list[Starter] = []
 
 
-def start(steps: int, session: Session) -> None:
+def start(steps: int, session: Session) -> Handle:
     """A second call while a watch is on, as under `trainfix check`, changes nothing."""
-    if not _running:
-        _running.append(Starter(steps, session))
-        _running[0].begin()
+    if _running:
+        return _running[0].handle
+    starter = Starter(steps, session)
+    _running.append(starter)
+    starter.begin()
+    return starter.handle
 
 
 class Starter:
     def __init__(self, steps: int, session: Session) -> None:
         self._steps, self._session = steps, session
+        self.handle = Handle(self._stop)
         self._imports = ImportWatcher(self._run_body)
         self._importing: set[str] = set()  # DeepSpeed is half made while it imports torch
         self._watch: Watch | None = None
@@ -57,15 +62,15 @@ class Starter:
 
     def _watch_torch(self, is_late: bool) -> None:
         try:
-            from trainfix.checking.delivery import COMMAND, FOLDER, ToFolder
+            from trainfix.checking.delivery import FOLDER, ToFolder
             from trainfix.checking.gathering import ToLog
             from trainfix.checking.watching.watch import Watch
 
-            folder, command = os.environ.get(FOLDER, ""), int(os.environ.get(COMMAND, 0))
+            folder = os.environ.get(FOLDER, "")
             self._delivery = delivery = (
-                ToFolder(self._session, folder, command)
-                if os.path.isdir(folder)
-                else ToLog(self._session)
+                ToFolder(self._session, self.handle, folder)
+                if folder
+                else ToLog(self._session, self.handle)
             )
             watch = Watch(self._steps, self._send, self._end)
         except Exception as error:
@@ -84,9 +89,15 @@ class Starter:
         if is_late:
             watch.adopt_older_objects()
 
-    def _send(self, step: RankStep) -> None:
+    def _send(self, events: list[Event]) -> None:
         if self._delivery is not None:
-            self._delivery.send(step)
+            self._delivery.send(events)
+
+    def _stop(self) -> None:
+        if self._watch is not None:
+            self._watch.stop()
+        elif self in _running:  # torch was never imported
+            self._end("")
 
     def _at_exit(self) -> None:
         if self._delivery is not None:
@@ -101,5 +112,7 @@ class Starter:
         try:
             if delivery is not None:
                 delivery.close(trouble)
+                return
         except Exception as error:
             warn(f"the check could not report: {describe(error)}")
+        self.handle.finish(None)

@@ -5,24 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Collection, Sequence
 
+from trainfix.checking import rules as rule_modules
 from trainfix.checking.cures import cures
-from trainfix.checking.records import Process
-from trainfix.checking.rules import data, gradient, loss, rate, reach, replicas, update
-from trainfix.checking.rules.rule import HELD, NOT_CHECKED, Finding, Rule
+from trainfix.checking.events import Process
+from trainfix.checking.loading import import_all
+from trainfix.checking.rules.rule import HELD, JUDGES, NOT_CHECKED, Finding, Rule
 from trainfix.checking.rules.trace import JobTrace
 from trainfix.core.index import Index
 from trainfix.ranks import name_ranks
 
-_JUDGES = {
-    "gradient": gradient.judge,
-    "update": update.judge,
-    "replicas": replicas.judge,
-    "reach": reach.judge,
-    "loss": loss.judge,
-    "rate": rate.judge,
-    "data": data.judge,
-}
-RULES = tuple(_JUDGES)
+import_all(rule_modules)
+RULES = tuple(sorted(JUDGES, key=lambda name: JUDGES[name][0]))
 
 
 @dataclass
@@ -40,19 +33,22 @@ class Verdict:
     def findings(self) -> list[Finding]:
         return [finding for rule in self.rules for finding in rule.findings.values()]
 
+    def fails(self, strict: bool = False) -> bool:
+        return any(finding.fails(strict) for finding in self.findings)
+
     def as_json(self) -> dict[str, Any]:
         rules = {
             rule.name: {"state": rule.state, "held": rule.passed, "not_checked": rule.unchecked}
             for rule in self.rules
         }
-        outcome = "findings" if self.findings else "could not check" if self.trouble else HELD
+        otherwise = "could not check" if self.trouble else "warnings" if self.findings else HELD
         return {
-            "outcome": outcome,
+            "outcome": "findings" if self.fails() else otherwise,
             "trouble": self.trouble,
             "steps": self.steps,
             "ranks": self.world_size,
             "rules": rules,
-            "findings": [vars(finding) for finding in self.findings],
+            "findings": [finding.as_json() for finding in self.findings],
             "triggered": self.triggered,
             "setup": self.setup,
             "versions": self.versions,
@@ -62,12 +58,13 @@ class Verdict:
 def judge(
     processes: Sequence[Process], ignored: Collection[str] = (), trouble: str = ""
 ) -> Verdict:
+    """ignored: names of rules, and ids of findings or of the patches that would cure them."""
     trace, rules = JobTrace(processes), [Rule(name) for name in RULES]
     for rule in rules:
         if rule.name in ignored:
             rule.cannot_tell("ignored")
         elif any(process.steps for process in processes):
-            _JUDGES[rule.name](trace, rule)
+            JUDGES[rule.name][1](trace, rule)
         if rule.state == NOT_CHECKED and not rule.unchecked:
             rule.cannot_tell("no step that it could judge was seen")
     setup = _setup_of(trace)
@@ -76,8 +73,11 @@ def judge(
     }
     findings = [finding for rule in rules for finding in rule.findings.values()]
     declared = Index().loadable(unapplied) if findings else []
-    for finding in findings:
-        finding.patches = cures(finding.kind, setup, declared)
+    for rule in rules:
+        for finding in list(rule.findings.values()):
+            finding.patches = cures(finding.kind, setup, declared)
+            if any(name in ignored for name in (str(finding.kind), *finding.patches)):
+                rule.ignore(finding.kind)
     return Verdict(
         max((len(history) for history in trace.histories()), default=0),
         trace.world_size,
@@ -97,7 +97,7 @@ def _trouble(trace: JobTrace, rules: list[Rule], given: str) -> str:
         given,
         "" if trace.global_steps else "no optimizer step was seen",
         f"no notes came from {name_ranks(absent)}" if absent else "",
-        "" if any(rule.state == HELD for rule in rules) else "no rule could be checked",
+        "" if any(rule.state != NOT_CHECKED for rule in rules) else "no rule could be checked",
     ]
     return next(filter(None, reasons), "")
 

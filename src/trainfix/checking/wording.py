@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 import trainfix
-from trainfix.checking.rules.rule import BROKEN, HELD, Finding, Rule
+from trainfix.checking.rules.rule import HELD, WARNING, Finding, Rule
 from trainfix.checking.verdict import Verdict
 from trainfix.core.settings import variable
 from trainfix.ranks import name_ranks
@@ -14,10 +14,12 @@ _SHOWN = 3
 
 
 def lines_of(verdict: Verdict) -> Iterator[str]:
-    found = len(verdict.findings)
+    errors = sum(finding.fails(False) for finding in verdict.findings)
+    counts = {"finding": errors, WARNING: len(verdict.findings) - errors}
+    found = " and ".join(_count(number, noun) for noun, number in counts.items() if number)
     seen = f"{_count(verdict.steps, 'step')} on {_count(verdict.world_size, 'rank')}"
     if found:
-        yield f"trainfix check: {_count(found, 'finding')} in {seen}"
+        yield f"trainfix check: {found} in {seen}"
     elif not verdict.trouble:
         yield f"trainfix check: nothing found in {seen}"
     if verdict.trouble:
@@ -28,8 +30,8 @@ def lines_of(verdict: Verdict) -> Iterator[str]:
     yield from map(_line_of, verdict.rules)
     for finding in verdict.findings:
         yield ""
-        yield from _lines_of_finding(finding, verdict)
-    if any(not finding.patches for finding in verdict.findings):
+        yield from lines_of_finding(finding, verdict)
+    if _uncured(verdict):
         yield from ("", _bug_report(verdict))
     yield from ("", f"Patches that this job triggered: {', '.join(verdict.triggered) or 'none'}")
 
@@ -42,10 +44,10 @@ def _line_of(rule: Rule) -> str:
     reason = "; ".join(rule.unchecked[:_SHOWN])
     if rule.state == HELD:
         reason = "; ".join(rule.passed) + (f". Not checked in full: {reason}" if reason else "")
-    return f"  {rule.name:9} {rule.state:12} {'see below' if rule.state == BROKEN else reason}"
+    return f"  {rule.name:9} {rule.state:12} {'see below' if rule.findings else reason}"
 
 
-def _lines_of_finding(finding: Finding, verdict: Verdict) -> Iterator[str]:
+def lines_of_finding(finding: Finding, verdict: Verdict) -> Iterator[str]:
     yield f"{finding.rule}: {finding.what}"
     place = f"  From step {finding.step}"
     place += f", on {name_ranks(finding.ranks)}" if verdict.world_size > 1 else ""
@@ -55,14 +57,20 @@ def _lines_of_finding(finding: Finding, verdict: Verdict) -> Iterator[str]:
         place += f" and {more} more" if more > 0 else ""
     yield f"{place}."
     yield f"  Likely cause: {finding.cause}"
+    size = "" if finding.size is None else f", size {100 * finding.size:.3g}%"
+    yield f"  {finding.level.capitalize()} {finding.kind}{size}."
     for number, patch in enumerate(finding.patches[:_SHOWN]):
         how = "a default" if patch in verdict.defaults else f"opt-in: set {variable(patch)}=1"
         yield f"  {'Or' if number else 'The patch that fits'}: {patch} ({how})."
 
 
+def _uncured(verdict: Verdict) -> list[Finding]:
+    return [finding for finding in verdict.findings if finding.fails(False) and not finding.patches]
+
+
 def _bug_report(verdict: Verdict) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in verdict.versions.items())
-    left = " ".join(finding.what for finding in verdict.findings if not finding.patches)
+    left = " ".join(finding.what for finding in _uncured(verdict))
     setup = ", ".join(part for part in verdict.setup if part != "ranks") or "a plain loop"
     return (
         "No patch cures the following. If the cause is not in your own code, this is fit for a bug "

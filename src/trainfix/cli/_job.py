@@ -11,34 +11,44 @@ import tempfile
 import time
 from pathlib import Path
 
-from trainfix.checking.delivery import COMMAND, FOLDER
+from trainfix.checking.delivery import COMMAND, FOLDER, NO_FOLDER, NO_FOLDER_CODE
+from trainfix.checking.events import Process
 from trainfix.checking.inbox import Inbox
-from trainfix.checking.records import Process
 from trainfix.cli import run
+from trainfix.cli._sweeper import swept
 from trainfix.cli._terminal import tell
 from trainfix.core.settings import CHECK, DISABLE
+from trainfix.inputs import InputError
 from trainfix.ranks import name_ranks
 from trainfix.repros.kit.supervisor import MARKS, end_marked
 
 STRAGGLER_SECONDS = 60  # after one rank is done, for the next word from another
 PROGRESS_SECONDS = 15
+# What they start gets neither our variables nor our signals.
+_ELSEWHERE = ("docker", "kubectl", "podman", "sbatch", "ssh")
 _NO_STEP = (
-    "the job ended, and no step of a torch optimizer was seen. Its Python must be able to import "
-    "trainfix, and must not be run with -I, -E or -S"
+    "the job ended, and no step of a torch optimizer was seen. If it does take such steps, its "
+    "Python must be able to import trainfix, and must not be run with -I, -E or -S"
 )
 
 
 def watch(typed: list[str], steps: int, unpatched: bool) -> tuple[list[Process], str]:
     """The ranks' notes, and what kept the job from giving them all."""
     command = run.command_of(typed, "check")
-    with tempfile.TemporaryDirectory(prefix="trainfix-") as folder:
+    program = os.path.basename(command[0])
+    if program in _ELSEWHERE:
+        raise InputError(
+            f"a job that {program} starts cannot be watched or ended from here. Run trainfix check "
+            "where the job runs, or call trainfix.check() in the script"
+        )
+    with swept(), tempfile.TemporaryDirectory(prefix="trainfix-") as folder:
         mark = os.path.basename(folder)
         env = {
             **run.patching_environment(),
             CHECK: str(steps),
             **({DISABLE: "1"} if unpatched else {}),
         }
-        env.update({FOLDER: folder, COMMAND: str(os.getpid())})
+        env.update({FOLDER: folder, COMMAND: "1"})
         env[MARKS] = f"{env.get(MARKS, '')} {mark}"
         for ending in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(ending, signal.default_int_handler)
@@ -79,6 +89,8 @@ def _follow(job: subprocess.Popen[bytes], inbox: Inbox, steps: int) -> int | Non
 
 def _trouble(code: int | None, inbox: Inbox) -> str:
     when = f"after step {inbox.steps}" if inbox.steps else "before its first step"
+    if code == NO_FOLDER_CODE and not inbox.processes:
+        return NO_FOLDER
     if code:
         ending = f"was ended by signal {-code}" if code < 0 else f"failed with exit code {code}"
         return f"the job {ending} {when}"

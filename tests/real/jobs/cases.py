@@ -1,4 +1,22 @@
-from tests.real.jobs import data_parallel, healthy, mistakes, on_ranks, support
+from tests.real.jobs import (
+    data_parallel,
+    healthy,
+    mistakes,
+    on_losses,
+    on_ranks,
+    on_texts,
+    over_time,
+    support,
+)
 
-__all__ = ["data_parallel", "healthy", "mistakes", "on_ranks", "repro"]
+__all__ = [
+    "data_parallel",
+    "healthy",
+    "mistakes",
+    "on_losses",
+    "on_ranks",
+    "on_texts",
+    "over_time",
+    "repro",
+]
 repro = support.repro

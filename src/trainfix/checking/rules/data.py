@@ -6,7 +6,8 @@ import collections
 from typing import Sequence
 
 from trainfix.checking.records import RankStep
-from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules import batches
+from trainfix.checking.rules.rule import Rule, judges
 from trainfix.checking.rules.trace import GlobalStep, JobTrace
 from trainfix.core.finding_kinds import FindingKind
 
@@ -15,7 +16,10 @@ _RANKS_DIFFER = "the ranks read different rows"
 _EPOCHS_DIFFER = "a shuffled epoch differs from the last"
 
 
+@judges("data", place=7)
 def judge(trace: JobTrace, rule: Rule) -> None:
+    for process in trace.processes:
+        batches.judge(process, rule)
     for history in trace.histories():
         for ranks in history[0].data_parallel_groups():
             global_steps = [

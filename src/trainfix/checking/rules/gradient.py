@@ -9,7 +9,7 @@ from typing import NamedTuple, Sequence
 from trainfix.checking.records import Shard, Values, Weight, spacing
 from trainfix.checking.rules import clipping, loop
 from trainfix.checking.rules.arithmetic import is_finite, is_near, norm
-from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.rule import Rule, judges
 from trainfix.checking.rules.trace import GlobalStep, JobTrace, Replicas
 from trainfix.core.finding_kinds import FindingKind
 
@@ -61,6 +61,7 @@ class Comparison(NamedTuple):
         return any(self.got) and any(want) and self.fits(_factor(self.got, want), want)
 
 
+@judges("gradient", place=1)
 def judge(trace: JobTrace, rule: Rule) -> None:
     loop.judge(trace, rule)
     for global_step in trace.global_steps:
@@ -276,9 +277,17 @@ def _report(global_step: GlobalStep, comparison: Comparison, factor: float, rule
             else kind
         )
     what, cause = _CAUSES[kind]
+    size = None
     if any(comparison.want):
         error = norm(got - factor * want for got, want in zip(comparison.got, comparison.want))
-        what += f": it is {error / norm(comparison.want) / factor:.1%} off"
+        size = error / norm(comparison.want) / factor
+        what += f": it is {size:.1%} off"
     rule.breaks(
-        kind, f"{what}.", cause, global_step.number, [comparison.rank], [comparison.replicas.name]
+        kind,
+        f"{what}.",
+        cause,
+        global_step.number,
+        [comparison.rank],
+        [comparison.replicas.name],
+        size,
     )

@@ -7,9 +7,10 @@ import math
 from typing import Iterator, NamedTuple, Sequence
 
 from trainfix.checking.records import Backward, LossTerm
+from trainfix.checking.rules import loss_inputs
 from trainfix.checking.rules.arithmetic import is_near
 from trainfix.checking.rules.gradient import rescaling
-from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.rule import Rule, judges
 from trainfix.checking.rules.trace import GlobalStep, JobTrace, if_most_steps
 from trainfix.core.finding_kinds import FindingKind
 
@@ -35,19 +36,23 @@ class Violation(NamedTuple):
     kind: FindingKind
     what: str
     ranks: Sequence[int]
+    size: float | None = None
+    is_sure: bool = True
 
 
+@judges("loss", place=5)
 def judge(trace: JobTrace, rule: Rule) -> None:
     for history in trace.histories():
         found: dict[FindingKind, dict[GlobalStep, Violation]] = collections.defaultdict(dict)
         for global_step in history:
+            loss_inputs.judge(global_step, rule)
             for violation in _violations(global_step, rule):
                 found[violation.kind].setdefault(global_step, violation)
         for kind, violations in found.items():
             global_steps = list(if_most_steps(list(violations), history))
             for global_step in global_steps:
-                _, what, ranks = violations[global_step]
-                rule.breaks(kind, what, _CAUSES[kind], global_step.number, ranks)
+                _, what, ranks, size, is_sure = violations[global_step]
+                rule.breaks(kind, what, _CAUSES[kind], global_step.number, ranks, (), size, is_sure)
             if not global_steps:
                 rule.cannot_tell("a few steps differ, as with a short last batch")
 
@@ -61,7 +66,7 @@ def _violations(global_step: GlobalStep, rule: Rule) -> Iterator[Violation]:
                 and not is_near(call.excess, 1)
             ):
                 what = f"The engine gives the loss {call.excess:.3g} times the weight that is due."
-                yield Violation(FindingKind.ENGINE_WEIGHT, what, [rank])
+                yield Violation(FindingKind.ENGINE_WEIGHT, what, [rank], abs(call.excess - 1))
             yield from _shift_violations(call, rank, rule)
     for ranks in global_step.data_parallel_groups():
         if set(ranks) <= set(global_step.by_rank):
@@ -72,7 +77,7 @@ def _violations(global_step: GlobalStep, rule: Rule) -> Iterator[Violation]:
 def _shift_violations(call: Backward, rank: int, rule: Rule) -> Iterator[Violation]:
     """With several losses, one may predict further ahead on purpose."""
     shifts = call.terms[0].shifts if len(call.terms) == 1 else []
-    if 1 in shifts:
+    if 1 in shifts and 0 not in shifts:
         rule.holds("labels are shifted once")
     elif shifts == [0]:
         yield Violation(FindingKind.UNSHIFTED, "Each token's label is that token itself.", [rank])
@@ -90,6 +95,7 @@ def _weight_violations(
         rule.cannot_tell("the loss is not one of torch's own, or is compiled")
         return
     if len({call.site for call in all_calls}) > 1 or any(len(call.terms) > 1 for call in all_calls):
+        yield from _several_terms_violations(global_step, all_calls, list(calls))
         rule.cannot_tell("the step has several losses, whose weights are taken as meant")
         return
     terms = {
@@ -113,8 +119,30 @@ def _weight_violations(
     yield from violations
 
 
+def _several_terms_violations(
+    global_step: GlobalStep, calls: list[Backward], ranks: list[int]
+) -> Iterator[Violation]:
+    """The heaviest term is a mean at its full weight, in each of several micro-batches."""
+    count = len(calls) / len(ranks)
+    if count < 2 or len({(call.site, len(call.terms)) for call in calls}) > 1:
+        return
+    heaviest = [max(call.terms, key=lambda term: term.total) for call in calls]
+    is_full = all(term.is_mean and is_near(term.total, 1) for term in heaviest)
+    if is_full and is_near(rescaling(global_step) or 0, 1):
+        # A term that weighs as much as there are micro-batches, beside one that weighs 1.
+        is_meant = count == 2 or any(is_near(term.total * count, 1) for term in calls[0].terms)
+        what = f"The weights of the loss's main term sum to {count:.3g} in a step, not to 1."
+        yield Violation(FindingKind.UNDIVIDED, what, ranks, count - 1, not is_meant)
+
+
 def _spread(terms: Sequence[LossTerm]) -> float:
     return max(term.most for term in terms) / min(term.most for term in terms) if terms else 1.0
+
+
+def _misplaced(terms: Sequence[LossTerm]) -> float:
+    """How far a token's weight is from the even one, on average."""
+    total, count = sum(term.total for term in terms), sum(term.count for term in terms)
+    return sum(abs(term.total / total - term.count / count) for term in terms)
 
 
 def _evenness_violations(terms: dict[int, list[LossTerm]], rule: Rule) -> Iterator[Violation]:
@@ -127,9 +155,9 @@ def _evenness_violations(terms: dict[int, list[LossTerm]], rule: Rule) -> Iterat
     uneven = [rank for rank, own in terms.items() if _spread(own) > EVEN]
     totals = [sum(term.total for term in own) for own in terms.values()]
     if uneven and all(is_near(term.total, all_terms[0].total) for term in all_terms):
-        yield Violation(FindingKind.MEAN_OF_MEANS, what, uneven)
+        yield Violation(FindingKind.MEAN_OF_MEANS, what, uneven, _misplaced(all_terms))
     elif not uneven and all(is_near(total, totals[0]) for total in totals):
-        yield Violation(FindingKind.RANK_MEANS, what, list(terms))
+        yield Violation(FindingKind.RANK_MEANS, what, list(terms), _misplaced(all_terms))
     else:
         rule.cannot_tell(_ON_PURPOSE)
 
@@ -152,10 +180,10 @@ def _sum_violations(
     elif is_near(total * rescaled, 1, 0.01):
         rule.holds("a step's weights sum to one")
     elif count > 1 and is_near(total, count) and (are_means or is_stock):
-        yield Violation(FindingKind.UNDIVIDED, what, ranks)
+        yield Violation(FindingKind.UNDIVIDED, what, ranks, abs(total - 1))
     elif count > 1 and is_near(total, 1 / count) and is_divided_for_us:
-        yield Violation(FindingKind.DIVIDED_TWICE, what, ranks)
+        yield Violation(FindingKind.DIVIDED_TWICE, what, ranks, abs(total - 1))
     elif is_stock:
-        yield Violation(FindingKind.MISCOUNTED, what, ranks)
+        yield Violation(FindingKind.MISCOUNTED, what, ranks, abs(total - 1))
     else:
         rule.cannot_tell("the loss is a sum or is weighted, which is taken as meant")

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import collections
 
+from trainfix.checking.kinds import Mistake
 from trainfix.checking.records import RankStep, SchedulerState, Shard
-from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules import schedules
+from trainfix.checking.rules.rule import Rule, judges
 from trainfix.checking.rules.trace import GlobalStep, JobTrace
 from trainfix.core.finding_kinds import FindingKind
 
 FEWEST_STEPS = 3
 
 
+@judges("rate", place=6)
 def judge(trace: JobTrace, rule: Rule) -> None:
-    for process in trace.processes:
-        steps = [step for step in process.steps if not step.is_idle]
-        _judge_schedulers(steps, process.rank, rule)
     for history in trace.histories():
         _judge_groups(history, rule)
         _judge_course(history, rule)
+        _judge_end(history, len(trace.histories()) == 1, rule)
+    for process in trace.processes:
+        steps = [step for step in process.steps if not step.is_idle]
+        _judge_schedulers(steps, process.rank, rule)
+        schedules.judge(process, rule)
     if not rule.passed:
         rule.cannot_tell("no scheduler was stepped in these steps")
 
@@ -77,11 +82,28 @@ def _judge_groups(history: list[GlobalStep], rule: Rule) -> None:
             )
 
 
-def _judge_course(history: list[GlobalStep], rule: Rule) -> None:
-    rates = [
+def _rates(history: list[GlobalStep]) -> list[float]:
+    return [
         max((shard.rate or 0 for shard in _shards(global_step)), default=-1)
         for global_step in history
     ]
+
+
+def _judge_end(history: list[GlobalStep], is_alone: bool, rule: Rule) -> None:
+    rates = _rates(history)
+    last = max((at for at, rate in enumerate(rates) if rate), default=len(rates))
+    if len(rates) - last > FEWEST_STEPS and rates[last] > 0:
+        rule.breaks(
+            Mistake.SCHEDULE_OVER,
+            f"The learning rate is 0 from step {history[last + 1].number} on, and the job goes on.",
+            "The schedule's length is given in epochs, or it is stepped too often.",
+            *(history[last + 1].number, history[last + 1].by_rank),
+            is_sure=is_alone,  # another optimizer may have taken over
+        )
+
+
+def _judge_course(history: list[GlobalStep], rule: Rule) -> None:
+    rates = _rates(history)
     if len(rates) > FEWEST_STEPS and not any(rates) and not history[0].any_rank.unknown:
         rule.breaks(
             FindingKind.ZERO,

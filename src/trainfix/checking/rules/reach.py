@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trainfix.checking.records import HALF_TYPES, spacing
 from trainfix.checking.rules.arithmetic import is_finite
-from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.rule import Rule, judges
 from trainfix.checking.rules.trace import GlobalStep, JobTrace, if_most_steps
 from trainfix.core.finding_kinds import FindingKind
 
@@ -14,6 +14,7 @@ MOST_LOST = 0.5
 _OFTEN_UNUSED = "pooler."
 
 
+@judges("reach", place=4)
 def judge(trace: JobTrace, rule: Rule) -> None:
     for process in trace.processes:
         if len(process.steps) >= FEWEST_STEPS and all(step.is_idle for step in process.steps):

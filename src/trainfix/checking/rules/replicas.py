@@ -6,7 +6,7 @@ import collections
 from typing import Iterable, Iterator
 
 from trainfix.checking.records import spacing
-from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.rule import Rule, judges
 from trainfix.checking.rules.trace import GlobalStep, JobTrace, Replicas
 from trainfix.core.finding_kinds import FindingKind
 
@@ -14,6 +14,7 @@ _HELD = "the ranks hold the same weights"
 _ROUNDINGS = 4  # kernels that sum in no fixed order may clip by other last bits on each rank
 
 
+@judges("replicas", place=3)
 def judge(trace: JobTrace, rule: Rule) -> None:
     if trace.world_size == 1:
         rule.cannot_tell("there is one rank")

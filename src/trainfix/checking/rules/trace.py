@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 from typing import Iterator, Sequence
 
-from trainfix.checking.records import Process, RankStep, Shard, Weight
+from trainfix.checking.events import ForwardPass, Process
+from trainfix.checking.records import RankStep, Shard, Weight
 
 
 class Replicas:
@@ -62,6 +63,17 @@ class JobTrace:
             for step in (step for step in process.steps if not step.is_idle):
                 taken[step.model, step.number][process.rank] = step
         self.global_steps = [GlobalStep(by_rank, self.world_size) for by_rank in taken.values()]
+        self._passes = {
+            (process.rank, run.call): run
+            for process in self.processes
+            for _, run in process.numbered(ForwardPass)
+        }
+
+    def passes(self, rank: int, step: RankStep) -> list[ForwardPass]:
+        """Those whose gradients the step was given."""
+        return [
+            run for run in (self._passes.get((rank, call.call)) for call in step.backwards) if run
+        ]
 
     def histories(self) -> list[list[GlobalStep]]:
         """Each model's steps, without the skipped ones."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trainfix.checking.records import HALF_TYPES, RankStep, Shard, spacing
 from trainfix.checking.rules.arithmetic import is_finite, norm
-from trainfix.checking.rules.rule import Rule
+from trainfix.checking.rules.rule import Rule, judges
 from trainfix.checking.rules.trace import GlobalStep, JobTrace
 from trainfix.core.finding_kinds import FindingKind
 
@@ -12,6 +12,7 @@ EXACT, ROUNDED = 0.01, 0.25  # of an update; the second where its state is in ha
 FEWEST_STEPS = 3
 
 
+@judges("update", place=2)
 def judge(trace: JobTrace, rule: Rule) -> None:
     for history in trace.histories():
         _judge_state(history, rule)
@@ -84,16 +85,15 @@ def _judge_step(step: RankStep, rank: int, rule: Rule) -> None:
         elif _excess(shard) <= _allowed(shard, typical):
             rule.holds(f"the weights move as plain {step.optimizer} would move them")
         else:
-            error = (
-                f"{_excess(shard) / norm(shard.expected_change):.1%} off"
-                if any(shard.expected_change)
-                else ""
-            )
+            expected = norm(shard.expected_change)
+            size = _excess(shard) / expected if expected else None
+            error = f"{size:.1%} off" if size else ""
             rule.breaks(
                 FindingKind.FORMULA,
                 f"The update is {error or 'not zero'}, against {step.optimizer}'s formula.",
                 "The optimizer's kernel, or something that hooks into it, is at fault.",
                 *where,
+                size=size,
             )
 
 

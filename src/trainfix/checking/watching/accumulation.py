@@ -49,6 +49,9 @@ class AccumulatedGradient:
         record.last_gradient = [
             sum(column) for column in zip(*(sample.values for sample in last.produced))
         ]
+        if weight.seems_dead and not weight.doubt:
+            flags = [flag for call in self.counted for flag in call.has_nonzero]
+            record.is_zero = not any(flag.values[0] for flag in flags) if flags else None
         record.working_copy = values_of(last.working_copy)
         carried = values_of(self.counted[0].grad_before) if self._can_see else []
         record.is_stale = any(carried) and carried == weight.stepped_gradient

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from functools import partial
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 import torch
 
@@ -26,11 +26,21 @@ from trainfix.checking.watching.sampling import (
 from trainfix.checking.watching.weights import TrackedWeight
 
 
-def nodes_from(roots: Iterable[Any]) -> list[Any]:
+class Graph(NamedTuple):
+    """What one backward call is about to run through. Keep none of its tensors or nodes."""
+
+    call: BackwardCall
+    is_outermost: bool  # and not one that checkpointing runs inside it
+    roots: list[Any]
+    nodes: list[Any]
+    weights: list[TrackedWeight]
+
+
+def nodes_from(roots: Iterable[Any], stop: Any = None) -> list[Any]:
     found = dict.fromkeys(root for root in roots if root is not None)
     queue = list(found)
     for node in queue:
-        for following, _ in node.next_functions:
+        for following, _ in () if node is stop else node.next_functions:
             if following is not None and following not in found:
                 found[following] = None
                 queue.append(following)
@@ -47,6 +57,7 @@ class Autograd:
         self.calls, self.steps = 0, 0
         self.running: BackwardCall | None = None
         self.on_start: list[Callable[[BackwardCall, list[Any]], None]] = []  # is given the roots
+        self.on_graph: list[Callable[[Graph], None]] = []
         self._hooks, self._sampler, self._registry = hooks, sampler, registry
         self._contributions: dict[TrackedWeight, Contribution] = {}  # to the running call
         self._inputs = losses.Inputs(hooks)
@@ -61,7 +72,7 @@ class Autograd:
         roots = list(tensors) if isinstance(tensors, (tuple, list)) else [tensors]
         roots = [root for root in roots if isinstance(root, torch.Tensor)]
         if self.running is not None:
-            self._hook_graph(self.running, roots, [])
+            self._hook_graph(self.running, roots, None)
             yield
             return
         self.calls += 1
@@ -81,7 +92,8 @@ class Autograd:
             for loss in call.losses:
                 loss.node = None
 
-    def _hook_graph(self, call: BackwardCall, roots: list[Any], inputs: list[Any]) -> None:
+    def _hook_graph(self, call: BackwardCall, roots: list[Any], inputs: list[Any] | None) -> None:
+        """inputs: None inside another backward call."""
         leaves, nodes = [], nodes_from(root.grad_fn for root in roots)
         self._hook_broadcasts(call, nodes)
         for node in nodes:
@@ -91,17 +103,20 @@ class Autograd:
             elif kind == "ToCopyBackward0":
                 call.casts_a_weight |= hasattr(node.next_functions[0][0], "variable")
             elif "Loss" in kind or "Entropy" in kind:
-                self._hook_loss(call, node, inputs)
+                self._hook_loss(call, node, inputs or [])
         weights = [leaf for leaf in leaves if self._is_a_weight(leaf)]
         call.reaches_an_input |= len(weights) < len(leaves)
         discover(weights, self._registry)
-        for weight in map(self._registry.track, weights):
+        tracked = list(map(self._registry.track, weights))
+        for weight in tracked:
             if weight not in self._contributions and weight.leaf.requires_grad:
                 contribution = self._contributions[weight] = Contribution(
                     call, self.sample_grad(weight)
                 )
                 note = self._hooks.safe(partial(self._note, weight, contribution))
                 call.undo.callback(weight.leaf.register_hook(note).remove)
+        for tell in self.on_graph:
+            tell(Graph(call, inputs is not None, roots, nodes, tracked))
 
     def _hook_loss(self, call: BackwardCall, node: Any, inputs: list[Any]) -> None:
         if losses.is_loss(type(node).__name__):
@@ -144,6 +159,8 @@ class Autograd:
             weight.doubt = "its gradient is sparse, complex or of a tensor subclass"
             return
         contribution.produced.append(self._sampler.take(gradient, at))
+        if weight.seems_dead:
+            contribution.has_nonzero.append(self._sampler.keep(gradient.detach().any()))
         if is_plain(leaf) and leaf.numel() == weight.numel and is_in_memory(leaf):
             contribution.working_copy = self._sampler.take(leaf, at)
 

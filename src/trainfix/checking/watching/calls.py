@@ -26,7 +26,9 @@ class BackwardCall:
 
     def record(self, scale: float) -> Backward:
         terms = [term for term in (loss.term(scale) for loss in self.losses) if term]
-        return Backward(*self.caller, terms, self.excess(scale) if self.excess else None)
+        return Backward(
+            self.number, *self.caller, terms, self.excess(scale) if self.excess else None
+        )
 
 
 class Contribution:
@@ -37,4 +39,5 @@ class Contribution:
         self.grad_after: Sample | None = None
         self.working_copy: Sample | None = None
         self.produced: list[Sample] = []
+        self.has_nonzero: list[Sample] = []
         self.dtype, self.is_reached = "", False

@@ -9,6 +9,7 @@ import collections
 import contextlib
 import gc
 import re
+import weakref
 from typing import Any, Iterable
 
 import torch
@@ -48,7 +49,9 @@ def discover(tensors: Iterable[Any], registry: Registry) -> None:
         return
     found = live_objects()
     modules = [module for module in found["Module"] if issubclass(type(module), torch.nn.Module)]
-    registry.names.update(_names_in(modules))
+    models = _models_among(modules)
+    registry.names.update(_names_in(models))
+    registry.models = list(map(weakref.ref, models))
     flags = (vars(module).get("gradient_checkpointing") for module in modules)
     registry.has_checkpointing = any(flag is True for flag in flags)
     kinds = (kind for kind in _SOUGHT if "LR" in kind or kind == "OneCycle")
@@ -59,21 +62,42 @@ def discover(tensors: Iterable[Any], registry: Registry) -> None:
             registry.track(tensor)
 
 
-def _names_in(modules: list[Any]) -> dict[int, tuple[str, Any]]:
-    """Each parameter's name in the largest model that has it, and the module that owns it."""
+def _models_among(modules: list[Any]) -> list[Any]:
+    """The outermost ones, the largest last."""
     children = {id(child) for module in modules for child in _children(module)}
-    models = []
+    sized = []
     for root in (module for module in modules if id(module) not in children):
         with contextlib.suppress(AttributeError):  # its constructor has failed, or still runs
-            models.append(
-                [
-                    (id(weight), (_WRAPPING.sub("", f"{path}.{name}".lstrip(".")), module))
-                    for path, module in root.named_modules()
-                    for name, weight in module._parameters.items()
-                    if weight is not None
-                ]
-            )
-    return {key: value for model in sorted(models, key=len) for key, value in reversed(model)}
+            sized.append((len(_weights_in(root)), root))
+    return [root for _, root in sorted(sized, key=lambda pair: pair[0])]
+
+
+def _weights_in(model: Any) -> list[tuple[str, Any, Any]]:
+    return [
+        (f"{path}.{name}".lstrip("."), weight, module)
+        for path, module in model.named_modules()
+        for name, weight in module._parameters.items()
+        if weight is not None
+    ]
+
+
+def _names_in(models: list[Any]) -> dict[int, tuple[str, Any]]:
+    """Each parameter's name in the largest model that has it, and the module that owns it."""
+    return {
+        id(weight): (plain_name(name), module)
+        for model in models
+        for name, weight, module in reversed(_weights_in(model))
+    }
+
+
+def key_of(module: Any) -> int:
+    """The same for a module and DataParallel's replicas of it, which share its hooks."""
+    return id(getattr(module, "__dict__", {}).get("_forward_hooks", module))
+
+
+def plain_name(name: str) -> str:
+    """Without the parts that wrappers add."""
+    return _WRAPPING.sub("", name)
 
 
 def _children(module: Any) -> Iterable[Any]:

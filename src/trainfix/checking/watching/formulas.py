@@ -14,6 +14,9 @@ Change = Callable[[float, float, State, Group], float]
 class Formula(NamedTuple):
     change: Change
     state: tuple[str, ...]
+    counts_by_group: bool = (
+        False  # in the state of the last weight with a gradient, or in the group
+    )
 
 
 def _decayed(weight: float, gradient: float, group: Group) -> float:
@@ -79,7 +82,7 @@ _FORMULAS = {
     "torch.optim.adagrad": Formula(_adagrad, ("sum",)),
     "torch.optim.adadelta": Formula(_adadelta, ("square_avg", "acc_delta")),
     "deepspeed.ops.adam.cpu_adam": _ADAM,
-    "deepspeed.ops.adam.fused_adam": _ADAM,
+    "deepspeed.ops.adam.fused_adam": _ADAM._replace(counts_by_group=True),
 }
 
 

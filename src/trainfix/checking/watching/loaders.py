@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Mapping
+from typing import Any
 
-import torch
+from torch.utils import data
 from torch.utils.data import dataloader
 
+from trainfix.checking.events import NOTED_BATCHES, Batch
 from trainfix.checking.records import Values
-from trainfix.checking.watching.backward import Autograd
+from trainfix.checking.watching.batches import sample_contents, tensors_in
 from trainfix.checking.watching.calls import BackwardCall
-from trainfix.checking.watching.hooks import Hooks, Observation
-from trainfix.checking.watching.sampling import Sample, Sampler, coordinates
+from trainfix.checking.watching.hooks import Observation
+from trainfix.checking.watching.sampling import Sample, coordinates
+from trainfix.checking.watching.stream import Context
 
 _KEPT_ROWS, _KEPT_BATCHES = 64, 4
-_SAMPLED_TYPES = (torch.float32, torch.float64, torch.int32, torch.int64, torch.uint8)
+_STOCK_SAMPLERS = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
 class Epoch:
-    def __init__(self, loader: Any) -> None:
-        self.dataset = id(loader.dataset)
+    def __init__(self, loader: Any, dataset: int, number: int) -> None:
+        self.dataset, self.number, self.fetched = dataset, number, 0
+        self.length, self.workers = _length_of(loader), loader.num_workers
+        self.is_stream = isinstance(loader.dataset, data.IterableDataset)
         self.is_shuffled = _shuffles(loader)
         self.rows: list[int] = []
         self.batches: list[Sample] = []  # those not yet trained on
@@ -27,14 +31,16 @@ class Epoch:
 
 
 class Loaders:
-    def __init__(self, hooks: Hooks, sampler: Sampler, autograd: Autograd) -> None:
-        self._sampler = sampler
+    def __init__(self, context: Context) -> None:
+        hooks, self._sampler, self._stream = context.hooks, context.sampler, context.stream
+        self._datasets: dict[int, int] = {}  # their numbers, by their ids
+        self._begun = 0
         self._epochs: dict[int, Epoch] = {}  # by the iterator's id
         self._starting: Epoch | None = None
         self._latest: Epoch | None = None
         self._trained: list[Epoch] = []
         self._batches: list[Sample] = []
-        autograd.on_start.append(self._start)
+        context.autograd.on_start.append(self._start)
         hooks.around(dataloader.DataLoader, "__iter__", self._iterate)
         hooks.around(dataloader._BaseDataLoaderIter, "_next_index", self._next_index)
         hooks.around(dataloader._BaseDataLoaderIter, "__next__", self._next)
@@ -49,7 +55,10 @@ class Loaders:
         return [batch.values for batch in batches], epochs
 
     def _iterate(self, loader: Any) -> Observation:
-        epoch = self._starting = Epoch(loader)  # workers are sent rows before this call returns
+        dataset = self._datasets.setdefault(id(loader.dataset), len(self._datasets))
+        self._begun += 1
+        # Workers are sent rows before this call returns.
+        epoch = self._starting = Epoch(loader, dataset, self._begun)
         try:
             self._epochs[id((yield))] = epoch
         finally:
@@ -68,8 +77,24 @@ class Loaders:
         if epoch is not None and len(epoch.batches) < _KEPT_BATCHES:
             epoch.batches += [
                 self._sampler.take(tensor, coordinates(tensor.numel()))
-                for tensor in _tensors_in(batch)
+                for tensor in tensors_in(batch)
             ]
+        if epoch is not None:
+            if epoch.fetched < NOTED_BATCHES and self._stream.has_room(Batch):
+                self._note(batch, epoch)
+            epoch.fetched += 1
+
+    def _note(self, batch: Any, epoch: Epoch) -> None:
+        place = (epoch.dataset, epoch.number, epoch.fetched)
+        event = Batch(*place, epoch.length, epoch.workers, epoch.is_stream)
+        fill = sample_contents(batch, self._sampler)
+
+        def finish() -> Batch:
+            fill(event)
+            event.is_trained_on = epoch.trained > 0
+            return event
+
+        self._stream.add(Batch, finish)
 
     def _start(self, _: BackwardCall, __: list[Any]) -> None:
         epoch, self._latest = self._latest, None
@@ -79,13 +104,11 @@ class Loaders:
             epoch.trained, epoch.batches = epoch.trained + 1, []
 
 
-def _tensors_in(batch: Any) -> Iterator[Any]:
-    if type(batch) is torch.Tensor:
-        if batch.layout == torch.strided and batch.dtype in _SAMPLED_TYPES:
-            yield batch
-    elif isinstance(batch, (Mapping, list, tuple)):
-        for part in list(batch.values() if isinstance(batch, Mapping) else batch)[:_KEPT_BATCHES]:
-            yield from _tensors_in(part)
+def _length_of(loader: Any) -> int | None:
+    """Only with torch's own samplers: another's `__len__` may draw random numbers."""
+    batches = loader.batch_sampler
+    is_stock = type(batches) is data.BatchSampler and type(batches.sampler) in _STOCK_SAMPLERS
+    return len(batches) if is_stock else None
 
 
 def _shuffles(owner: Any, depth: int = 4) -> bool:

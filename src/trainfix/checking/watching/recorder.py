@@ -8,6 +8,7 @@ from typing import Any, Mapping
 from trainfix.checking.records import RankStep
 from trainfix.checking.watching import zero
 from trainfix.checking.watching.accumulation import AccumulatedGradient, values_of
+from trainfix.checking.watching.discovery import key_of
 from trainfix.checking.watching.hooks import Hooks
 from trainfix.checking.watching.registry import Registry
 from trainfix.checking.watching.schedulers import schedules_of
@@ -42,7 +43,7 @@ class StepRecorder:
         ]
         for tracked, weight in zip(gradients, weights):
             weight.doubt = weight.doubt or doubt
-            weight.was_called = _key_of(tracked.module) in self._called
+            weight.was_called = key_of(tracked.module) in self._called
         workers = [update.optimizer for update in scope.updates]
         step = RankStep(
             self._model_of(scope),
@@ -99,8 +100,9 @@ class StepRecorder:
         return not is_idle and bool(idled) and all(update.counts_an_empty_step for update in idled)
 
     def _close(self, step: RankStep, scope: StepScope) -> None:
+        seems_dead = not any(any(weight.magnitude_sum) for weight in step.weights)
         for weight in scope.weights:
-            weight.contributions = []
+            weight.contributions, weight.seems_dead = [], seems_dead
             weight.steps += not step.is_idle
             if step.backwards and not weight.is_ever_reached and weight.module is not None:
                 self._listen_to(weight)
@@ -138,14 +140,9 @@ class StepRecorder:
 
     def _note_call(self, module: Any, _: Any) -> None:
         if module.training:
-            self._called.add(_key_of(module))
+            self._called.add(key_of(module))
 
     def _model_of(self, scope: StepScope) -> str:
         if scope.engine is None:
             return scope.weights[0].label if scope.weights else ""
         return f"engine {self._engines.setdefault(scope.weights[0], len(self._engines))}"
-
-
-def _key_of(module: Any) -> int:
-    """The same for a module and DataParallel's replicas of it, which share its hooks."""
-    return id(getattr(module, "__dict__", {}).get("_forward_hooks", module))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import weakref
 from typing import Any, Iterable, NamedTuple
 
 from trainfix.checking.watching.weights import ShardView, TrackedWeight
@@ -18,6 +19,7 @@ class GroupSettings(NamedTuple):
 class Registry:
     def __init__(self) -> None:
         self.schedulers: list[Any] = []
+        self.models: list[weakref.ref[Any]] = []
         self.has_checkpointing = False  # transformers' own; it may leave no trace in the graph
         self.views: dict[int, list[ShardView]] = {}  # by the holder's id
         self.names: dict[int, tuple[str, Any]] = {}  # by a parameter's id, with its module

@@ -60,6 +60,10 @@ class Sampler:
             self._indices[key] = torch.tensor(at, device=tensor.device)
         return self.keep(tensor.detach().take(self._indices[key]))
 
+    def spread(self, tensor: Any, count: int) -> Sample:
+        """About as many elements. The stride is odd, so that it does not stay in one column."""
+        return self.keep(tensor.detach().reshape(-1)[:: tensor.numel() // count | 1].clone())
+
     def number(self, value: Any) -> Sample:
         is_tensor = isinstance(value, torch.Tensor)
         return self.keep(local(value).detach().clone()) if is_tensor else Sample([float(value)])

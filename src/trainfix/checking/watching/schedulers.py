@@ -23,7 +23,15 @@ def schedules_of(schedulers: Sequence[Any], optimizers: Sequence[Any]) -> Iterat
                 drives=any(id(group) in stepped for group in groups),
                 shares_weights=not holders.isdisjoint(map(id, holders_of(optimizer))),
                 is_misaligned=_is_misaligned(fields.get("base_lrs", ()), groups),
+                length=_length_of(fields),
             )
+
+
+def _length_of(fields: dict[str, Any]) -> int | None:
+    """Of torch's cosine and one-cycle schedules, DeepSpeed's decays, and transformers' own."""
+    settings = getattr((fields.get("lr_lambdas") or [None])[0], "keywords", fields)
+    names = ("T_max", "total_steps", "total_num_steps", "num_training_steps")
+    return next((settings[name] for name in names if type(settings.get(name)) is int), None)
 
 
 def _is_misaligned(base_rates: Sequence[Any], groups: Sequence[Any]) -> bool:

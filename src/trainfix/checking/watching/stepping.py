@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from functools import partial
 from typing import Any, Callable, Iterator
 
@@ -17,6 +18,8 @@ from trainfix.checking.watching.registry import GroupSettings, Registry
 from trainfix.checking.watching.sampling import Sampler
 from trainfix.checking.watching.updates import Update, holders_of, number_or_none
 from trainfix.checking.watching.weights import TrackedWeight
+
+_SCALED_STEP = "_optimizer_patched_step_method"  # of accelerate, under a loss scale
 
 
 class StepScope:
@@ -64,9 +67,15 @@ class Stepping:
             self._follow_class(optimizer)
             for group in optimizer.param_groups:
                 self._registry.group_settings.update(dict.fromkeys(map(id, group["params"])))
-            if "step" in vars(optimizer):
-                step = partial(self._step, formulas.formula_of(type(optimizer).step), optimizer)
-                self._hooks.around(optimizer, "step", lambda *a, **k: _unbound(step(*a, **k)))
+            if inspect.isfunction(vars(optimizer).get("step")):
+                self._follow_function(optimizer, "step", optimizer)
+        elif _SCALED_STEP in vars(optimizer):
+            self._follow_function(optimizer, _SCALED_STEP, optimizer.optimizer)
+
+    def _follow_function(self, owner: Any, name: str, optimizer: Any) -> None:
+        """One that holds the optimizer's `step` from before the watch."""
+        step = partial(self._step, formulas.formula_of(type(optimizer).step), optimizer)
+        self._hooks.around(owner, name, lambda *a, **k: _unbound(step(*a, **k)))
 
     def _add_group(self, optimizer: Any, *_: Any, **__: Any) -> Observation:
         yield

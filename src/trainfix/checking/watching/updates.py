@@ -57,11 +57,20 @@ class Update:
             for name, value in options.items():
                 if isinstance(value, torch.Tensor) and value.numel() == 1:
                     options[name] = self._sampler.number(value)
+            count = self._count_of(group)
             for view in (view for holder in group["params"] for view in views_of(holder)):
                 before = view.sample(self._sampler, view.holder)
                 if before is not None:
                     self.shard_samples.append(ShardSamples(view, options, before))
                     self._read_state(self.shard_samples[-1], with_norms)
+                    self.shard_samples[-1].count = count or self.shard_samples[-1].count
+
+    def _count_of(self, group: dict[str, Any]) -> Sample | None:
+        if self.formula is None or not self.formula.counts_by_group:
+            return None
+        stepped = [holder for holder in group["params"] if holder.grad is not None]
+        state = self.optimizer.state.get(stepped[-1], {}) if stepped else {}
+        return self._sampler.number(state.get("step", group.get("step", 0)))
 
     def _read_state(self, samples: ShardSamples, with_norms: bool) -> None:
         view, sampler = samples.view, self._sampler

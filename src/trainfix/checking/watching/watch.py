@@ -8,7 +8,9 @@ from typing import Any, Callable
 
 import torch
 
-from trainfix.checking.records import OWN_ERROR, RankStep
+from trainfix.checking import watching
+from trainfix.checking.loading import import_all
+from trainfix.checking.records import OWN_ERROR, Event
 from trainfix.checking.watching.backward import Autograd
 from trainfix.checking.watching.calls import BackwardCall
 from trainfix.checking.watching.discovery import live_objects
@@ -19,6 +21,7 @@ from trainfix.checking.watching.registry import Registry
 from trainfix.checking.watching.sampling import Sampler
 from trainfix.checking.watching.scaling import Scaling
 from trainfix.checking.watching.stepping import Stepping, StepScope
+from trainfix.checking.watching.stream import WATCHERS, Context, Stream
 from trainfix.core.errors import describe
 
 MOST_CALLS = 2000  # of backward without a step: each leaves samples behind
@@ -28,14 +31,14 @@ FEWEST_IDLE = 5  # a library may take a few such steps to make an optimizer's st
 
 class Watch:
     def __init__(
-        self, steps: int, on_step: Callable[[RankStep], None], on_end: Callable[[str], None]
+        self, steps: int, on_events: Callable[[list[Event]], None], on_end: Callable[[str], None]
     ) -> None:
         """`on_end` is given the trouble that ended it early, or nothing."""
-        self._steps, self._on_step, self._on_end = steps, on_step, on_end
+        self._steps, self._on_events, self._on_end = steps, on_events, on_end
         self._skipped, self._idle, self._calls_at_step = 0, 0, 0
         self._hooks = hooks = Hooks(self._fail)
         self._sampler = sampler = Sampler()
-        registry = Registry()
+        self._stream, registry = Stream(), Registry()
         if not hasattr(torch, "asarray"):
             self.end("the check needs torch 1.11 or later")
             return
@@ -43,9 +46,13 @@ class Watch:
             self._autograd = Autograd(hooks, sampler, registry)
             self._autograd.on_start.append(self._count_call)
             self._scaling = Scaling(hooks, sampler, self._autograd)
-            self._loaders = Loaders(hooks, sampler, self._autograd)
+            context = Context(hooks, sampler, registry, self._autograd, self._stream)
+            self._loaders = Loaders(context)
             self._recorder = StepRecorder(hooks, registry)
             self._stepping = Stepping(hooks, sampler, registry, self._autograd, self._step)
+            import_all(watching)
+            for start in WATCHERS:
+                start(context)
 
     def adopt_older_objects(self) -> None:
         with self._hooks.guard():
@@ -76,10 +83,22 @@ class Watch:
         with self._hooks.guard():
             self._hooks.around(torch.distributed, "destroy_process_group", destroy)
 
+    def stop(self) -> None:
+        self.end("" if self._autograd.steps else "the watch was stopped before the first step")
+
     def end(self, trouble: str = "") -> None:
+        if self._hooks.is_on and not trouble and self._autograd.steps:
+            with self._hooks.guard():
+                self._send_last_events()
         if self._hooks.is_on:
             self._hooks.remove()
             self._on_end(trouble)
+
+    def _send_last_events(self) -> None:
+        self._sampler.read()
+        events = self._stream.take()
+        if events:
+            self._on_events(events)
 
     def _fail(self, error: Exception) -> None:
         trace = error.__traceback__
@@ -106,7 +125,7 @@ class Watch:
         self._calls_at_step = self._autograd.calls
         self._skipped += step.is_skipped
         self._idle = self._idle + 1 if step.is_idle else 0
-        self._on_step(step)
+        self._on_events([*self._stream.take(), step])
         if self._skipped > MOST_SKIPPED:
             self.end(f"{MOST_SKIPPED} steps were skipped for an overflow")
         elif step.is_idle:

@@ -26,6 +26,7 @@ class TrackedWeight:
         self.grad_view: ShardView | None = ShardView(self, leaf, 0, self.numel, 0)
         self.contributions: list[Contribution] = []  # since its last step
         self.steps, self.is_ever_reached = 0, False
+        self.seems_dead = False  # every sample of its last step was 0
         self.stepped_gradient: list[float] | None = None
 
     def replicate_on(self, replica_ranks: list[int], wrapper: str) -> None:

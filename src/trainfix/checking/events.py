@@ -1,0 +1,134 @@
+"""One process's stream of events, as plain data and as lines of JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Iterator, TypeVar
+
+from trainfix.checking.records import Event, RankStep, Values
+
+NOTED_BATCHES = 16  # of each epoch
+E = TypeVar("E", bound=Event)
+
+
+@dataclass
+class Plan(Event):
+    """How long a Trainer means to train."""
+
+    steps: int  # 0 once backward is called by something else
+
+
+@dataclass
+class Batch(Event):
+    """One of the first batches of a pass over a DataLoader."""
+
+    dataset: int  # datasets and epochs are numbered as they are first met
+    epoch: int
+    position: int  # in its epoch
+    length: int | None  # of the epoch, in batches
+    workers: int
+    is_stream: bool  # its dataset is iterable
+    is_trained_on: bool = False  # a backward call came right after a batch of its epoch
+    checksums: list[int] = field(default_factory=list)  # of samples of each tensor
+    pad_token: int | None = None  # what its attention mask hides
+    ends_in_pad_token: bool = False  # the last token of each text, which the mask does not hide
+
+
+@dataclass
+class Layers:
+    """The dropout and batch norm layers of one trained model that ran in one mode."""
+
+    weight: str  # one that is trained beside them
+    names: list[str]
+    mode: str  # "train", "eval", or "fixed" for eval mode inside a module in train mode
+    is_whole_model: bool  # no module whose weights the pass trains is in train mode
+
+
+@dataclass
+class Texts:
+    """Some rows of a loss whose labels are the next tokens of an embedding's input."""
+
+    scored: int  # labels
+    pad_token: int | None  # what rows begin or end with a run of
+    is_declared: bool  # as the embedding's padding_idx
+    is_also_text: bool = False  # it also comes twice in a row inside a text
+    scored_padding: int = 0  # labels that ask for more of that run
+    scores_pad_token: bool = False  # anywhere
+    last_labels: list[int] = field(default_factory=list)  # of each row that is padded on the right
+    is_fed_labels: bool = False  # a later input of an embedding is the labels themselves
+    leak: float | None = None  # the gradient at the last token predicted, over that before it
+
+
+@dataclass
+class ForwardPass(Event):
+    """What led to one backward call, read from its graph."""
+
+    call: int  # as in `Backward`
+    loss: float | None  # with any loss scale; None if backward began at more than one number
+    layers: list[Layers]
+    texts: list[Texts]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Event:
+        fields["layers"] = [Layers(**layers) for layers in fields["layers"]]
+        fields["texts"] = [Texts(**texts) for texts in fields["texts"]]
+        return cls(**fields)
+
+
+@dataclass
+class Load(Event):
+    """One call of a module's `load_state_dict`."""
+
+    module: str  # its class
+    given: int  # keys
+    is_empty: bool  # none of them matched
+    has_optimizer: bool  # the checkpoint that they came from also holds an optimizer's state
+    is_trained: bool = False
+    is_retried: bool = False  # another call then loaded that module, or those tensors
+    # A key, and the module's name for it, where at most a prefix parts them.
+    renamed: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Save(Event):
+    """What `torch.save` was given for some of the weights that are trained."""
+
+    weights: dict[str, Values]
+
+
+@dataclass
+class Process:
+    rank: int = 0
+    world_size: int = 1
+    versions: dict[str, str] = field(default_factory=dict)
+    triggered: list[str] = field(default_factory=list)
+    unapplied: dict[str, bool] = field(default_factory=dict)  # due here; true if it is a default
+    is_closed: bool = False  # its watch has ended, so these are all its notes
+    is_done: bool = False  # the watch ended before the process did
+    trouble: str = ""  # why the watch stopped early
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def steps(self) -> list[RankStep]:
+        return [event for event in self.events if isinstance(event, RankStep)]
+
+    def numbered(self, kind: type[E]) -> Iterator[tuple[int, E]]:
+        """The events of a kind, each with the number of the last step before it, or 0."""
+        number = 0
+        for event in self.events:
+            if isinstance(event, kind):
+                yield number, event
+            if isinstance(event, RankStep) and not (event.is_idle or event.is_skipped):
+                number = event.number
+
+    def line(self) -> str:
+        events = [[type(event).__name__, event] for event in self.events]
+        return json.dumps({**vars(self), "events": events}, default=vars)
+
+    def add(self, line: str | bytes) -> None:
+        """Take in a later `line` of the same process."""
+        later = json.loads(line)
+        kinds = {kind.__name__: kind for kind in Event.__subclasses__()}
+        self.events += [kinds[name].from_json(fields) for name, fields in later.pop("events")]
+        vars(self).update(later)

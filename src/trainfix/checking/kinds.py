@@ -1,0 +1,44 @@
+"""The ids of findings. Those that a bug's `shows_as` can name are in `core.finding_kinds`."""
+
+from __future__ import annotations
+
+import enum
+from typing import Union
+
+from trainfix.core.finding_kinds import FindingKind
+
+
+class Mistake(str, enum.Enum):
+    # The rule "signal".
+    NAN_LOSS = "nan-loss"
+    NO_LABELS = "no-labels"
+    ZERO_GRADIENTS = "zero-gradients"
+    # The rule "mode".
+    EVAL_MODE = "eval-mode"
+    # The rule "labels".
+    PADDING_SCORED = "padding-scored"
+    EOS_UNSCORED = "eos-unscored"
+    SEES_LABELS = "sees-labels"
+    # The rule "loss".
+    ACTIVATED_TWICE = "activated-twice"
+    NO_LOG_SOFTMAX = "no-log-softmax"
+    BROADCAST_TARGET = "broadcast-target"
+    # The rule "rate".
+    SCHEDULE_OVER = "schedule-over"
+    SCHEDULE_UNSTEPPED = "schedule-unstepped"
+    SCHEDULE_PACE = "schedule-pace"
+    SCHEDULE_LENGTH = "schedule-length"
+    # The rule "data".
+    WORKERS_REPEAT = "workers-repeat"
+    LOADER_RESTARTS = "loader-restarts"
+    # The rule "state".
+    NOTHING_LOADED = "nothing-loaded"
+    OPTIMIZER_DROPPED = "optimizer-dropped"
+    SAVED_UNTRAINED = "saved-untrained"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+Kind = Union[FindingKind, Mistake]
+FINDING_IDS = tuple(str(kind) for kinds in (FindingKind, Mistake) for kind in kinds)

@@ -1,0 +1,93 @@
+"""The data rule's part on one rank's batches: workers that repeat, and a loader that restarts."""
+
+from __future__ import annotations
+
+import collections
+from typing import Hashable, List, Sequence, Tuple
+
+from trainfix.checking.events import NOTED_BATCHES, Batch, Process
+from trainfix.checking.kinds import Mistake
+from trainfix.checking.rules.rule import Rule
+
+Epoch = List[Tuple[int, Batch]]  # each batch, and the last step before it
+FEWEST_ROUNDS, FEWEST_EPOCHS = 2, 3
+
+
+def epochs_of(process: Process) -> list[list[Epoch]]:
+    """For each dataset, the epochs that are trained on."""
+    datasets: dict[int, dict[int, Epoch]] = collections.defaultdict(dict)
+    for before, batch in process.numbered(Batch):
+        datasets[batch.dataset].setdefault(batch.epoch, []).append((before, batch))
+    trained = (
+        [epoch for epoch in epochs.values() if any(batch.is_trained_on for _, batch in epoch)]
+        for epochs in datasets.values()
+    )
+    return [epochs for epochs in trained if epochs]
+
+
+def is_whole(epoch: Epoch) -> bool:
+    """Or too long for its end to be noted."""
+    last = epoch[-1][1]
+    return last.position + 1 in (last.length, NOTED_BATCHES)
+
+
+def judge(process: Process, rule: Rule) -> None:
+    datasets = epochs_of(process)
+    for epochs in datasets:
+        for epoch in epochs:
+            # An evaluation's batches all come between the same two steps.
+            if epoch[0][1].workers > 1 and epoch[0][0] != epoch[-1][0]:
+                _judge_workers(epoch, process.rank, rule)
+    if len(datasets) == 1 and len(datasets[0]) >= FEWEST_EPOCHS:
+        _judge_restarts(datasets[0], process, rule)
+
+
+def _repeats_by_round(values: Sequence[Hashable], workers: int, fewest: int) -> bool:
+    """Workers take turns. Each round of theirs is one value, and another than the last."""
+    starts = range(0, len(values) - 1, workers)
+    rounds = [set(values[start : start + workers]) for start in starts]
+    is_alike = all(len(values) == 1 for values in rounds)
+    return is_alike and len(set().union(*rounds)) == len(rounds) >= fewest
+
+
+def _judge_workers(epoch: Epoch, rank: int, rule: Rule) -> None:
+    workers, sums = epoch[0][1].workers, [tuple(batch.checksums) for _, batch in epoch]
+    if not all(sums) or [batch.position for _, batch in epoch] != list(range(len(epoch))):
+        return
+    is_all = _repeats_by_round(sums, workers, FEWEST_ROUNDS)
+    # One tensor, such as a single label, repeats by chance more easily.
+    if is_all or any(_repeats_by_round(part, workers, FEWEST_ROUNDS + 1) for part in zip(*sums)):
+        rule.breaks(
+            Mistake.WORKERS_REPEAT,
+            f"The DataLoader's {workers} workers all give the same "
+            f"{'batches' if is_all else 'values for a part of each batch'}.",
+            "An IterableDataset is not split by get_worker_info(), or each worker has a copy of "
+            "one random generator.",
+            *(epoch[0][0] + 1, [rank]),
+            # Rows that a sampler picks may be repeated on purpose.
+            is_sure=is_all and epoch[0][1].is_stream,
+        )
+    elif len(set(sums)) == len(sums) > 1:
+        rule.holds("the workers give different batches")
+
+
+def _judge_restarts(epochs: list[Epoch], process: Process, rule: Rule) -> None:
+    ended, length = epochs[:-1], epochs[0][0][1].length
+    sums = [[batch.checksums for _, batch in epoch] for epoch in ended]
+    is_same = all(sums[0]) and all(own == sums[0] for own in sums)
+    if not is_same or not length or any(map(is_whole, ended)):
+        return
+    labels = {
+        tuple(term.labels for call in step.backwards for term in call.terms)
+        for step in process.steps
+    }
+    if len(labels) > len(sums[0]):  # it trains on something else
+        return
+    rule.breaks(
+        Mistake.LOADER_RESTARTS,
+        f"The DataLoader starts again after {len(sums[0])} of its {length} batches, and "
+        "gives the same ones each time.",
+        "next(iter(loader)) is called in each step, or an unshuffled epoch is cut short.",
+        *(epochs[1][0][0] + 1, [process.rank]),
+        is_sure=len(sums[0]) == 1 and all(map(any, labels)),
+    )

@@ -1,0 +1,47 @@
+"""Each forward pass that is trained on, as its backward call finds it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trainfix.checking.events import ForwardPass
+from trainfix.checking.watching.backward import Graph
+from trainfix.checking.watching.modes import Modes
+from trainfix.checking.watching.sampling import is_plain
+from trainfix.checking.watching.stream import Context, watcher
+from trainfix.checking.watching.texts import TextsOfPass
+
+_READ_PASSES = 2  # of a step; their tokens are copied to the host
+
+
+@watcher
+class Passes:
+    def __init__(self, context: Context) -> None:
+        self._context, self._modes = context, Modes(context)
+        self._call, self._layers = 0, self._modes.of_a_pass()
+        context.autograd.on_graph.append(self._note)
+
+    def _note(self, graph: Graph) -> None:
+        if graph.is_outermost and self._context.stream.has_room(ForwardPass):
+            self._begin(graph)
+        if graph.call.number == self._call:
+            self._layers.add(graph)
+
+    def _begin(self, graph: Graph) -> None:
+        stream, number = self._context.stream, graph.call.number
+        root: Any = graph.roots[0] if len(graph.roots) == 1 else None
+        is_number = is_plain(root) and root.numel() == 1
+        loss = self._context.sampler.number(root) if is_number else None
+        is_read = stream.count(ForwardPass) < _READ_PASSES
+        texts = TextsOfPass(graph, self._context.hooks) if is_read else None
+        layers = self._modes.of_a_pass()
+        self._call, self._layers = number, layers
+        stream.add(
+            ForwardPass,
+            lambda: ForwardPass(
+                number,
+                loss.values[0] if loss else None,
+                layers.records(),
+                texts.records() if texts else [],
+            ),
+        )
