@@ -42,6 +42,16 @@ FAULTS = [
         ),
     ),
     Fault(
+        "trl-value-head-not-pickled",
+        summary="A model with a value head that is spread over devices holds a local function, so "
+        "it cannot be sent to a data worker that is spawned, as on Windows",
+        symptoms=[CRASH],
+        affects=releases("trl", since="0.8.1", fixed="1.13", untested_since="0"),
+        meets=rare("a value head, with spawned data workers"),
+        errors=["post_init.<locals>.set_device_hook"],
+        advice="Set `dataloader_num_workers=0`.",
+    ),
+    Fault(
         "trl-needs-triton",
         summary="Without Triton, SFT, DPO and GRPO fail: `'NoneType' object has no attribute "
         "'apply'`",

@@ -1,0 +1,25 @@
+"""Where TRL keeps its trainers and configs, and the gates of its table's rows."""
+
+from __future__ import annotations
+
+from trainfix.core.gate import Gate, releases
+
+_ALSO_EXPERIMENTAL = ("ORPO", "CPO", "KTO", "PPO")
+
+
+def since(release: str) -> Gate:
+    return releases("trl", since=release)
+
+
+def before(release: str) -> Gate:
+    return releases("trl", fixed=release)
+
+
+def constructors(kind: str, *methods: str) -> list[str]:
+    """kind: "Trainer" or "Config". methods: such as "SFT"."""
+    targets = []
+    for method in methods:
+        file = f"{method}_{kind}".lower()
+        homes = ["trainer", *[f"experimental.{method.lower()}"] * (method in _ALSO_EXPERIMENTAL)]
+        targets += [f"trl.{home}.{file}:{method}{kind}.__init__" for home in homes]
+    return targets
