@@ -9,6 +9,8 @@ from typing import Any, Callable
 
 from trainfix.core.declaration import Original, Patch
 from trainfix.core.gate import Gate, releases
+from trainfix.patches._changes.row import resolve
+from trainfix.patches._overrides import override_name
 from trainfix.patches.lightning._library import NEWEST
 from trainfix.patches.lightning._package import PYTORCH_LIGHTNING, Package
 from trainfix.patches.lightning._rows import with_private_loops
@@ -103,3 +105,20 @@ def fit_in_training_mode(patch: Patch, package: Package, is_older: Callable[[Any
         if patch.triggered and is_older(self.trainer):
             self.trainer.model.train()
         return original(self)
+
+
+def spawn_in_training_mode(patch: Patch, package: Package, is_older: Callable[[], bool]) -> None:
+    """A spawned rank does not know what its parent's program showed, so a callback goes along."""
+    launcher = f"{package.trainer}.strategies.launchers.multiprocessing:_MultiProcessingLauncher"
+
+    @patch.wrap(f"{launcher}.launch", when=with_private_loops(package))
+    def launch(original: Original, self: Any, *args: Any, trainer: Any = None, **k: Any) -> Any:
+        if trainer is None or not is_older():
+            return original(self, *args, trainer=trainer, **k)
+        callback = resolve(f"{package.trainer}.callbacks:LambdaCallback")(on_train_start=_train)
+        with override_name(vars(trainer), "callbacks", [callback, *trainer.callbacks]):
+            return original(self, *args, trainer=trainer, **k)
+
+
+def _train(trainer: Any, model: Any) -> None:
+    trainer.model.train()

@@ -12,6 +12,7 @@ from trainfix.patches.lightning._package import Package
 from trainfix.patches.lightning._rows import Value, before, since, with_private_loops
 
 RESUME = "_trainfix_resume_from"
+CKPT_PATH_OF_FIT = 4  # `fit` hands its arguments on by position
 RENAMED_BY_1_0 = {
     "default_save_path": "default_root_dir",
     "gradient_clip": "gradient_clip_val",
@@ -105,14 +106,23 @@ def _unless_elsewhere(call: Call, folder: object) -> None:
 def resume_the_next_fit(patch: Patch, package: Package) -> None:
     """`trainer.ckpt_path = ...` would also have a later `test` load those older weights."""
     connector = f"{package.trainer}.trainer.connectors.checkpoint_connector:_CheckpointConnector"
+    launch = f"{package.trainer}.trainer.call:_call_and_handle_interrupt"
 
-    @patch.wrap(f"{connector}._select_ckpt_path", when=with_private_loops(package))
-    def select(
-        original: Original, self: Any, state_fn: Any, ckpt_path: Any, *a: Any, **k: Any
-    ) -> Any:
-        if state_fn == "fit" and not ckpt_path:
-            ckpt_path = vars(self.trainer).pop(RESUME, ckpt_path)
-        return original(self, state_fn, ckpt_path, *a, **k)
+    @patch.wrap(launch, when=with_private_loops(package))
+    def give(original: Original, trainer: Any, trainer_fn: Any, *args: Any, **kwargs: Any) -> Any:
+        """Before any rank is spawned, since those may have no patches."""
+        if RESUME in vars(trainer) and trainer_fn == trainer._fit_impl:
+            at = CKPT_PATH_OF_FIT
+            args = (*args[:at], args[at] or vars(trainer)[RESUME], *args[at + 1 :])
+        return original(trainer, trainer_fn, *args, **kwargs)
+
+    @patch.wrap(f"{connector}.resume_end", when=with_private_loops(package))
+    def forget(original: Original, self: Any) -> None:
+        """Not sooner: `on_fit_start` may ask for the path, and the tuner's fits end before this."""
+        path = vars(self.trainer).get(RESUME)
+        if path and self.trainer.state.fn == "fit" and self._ckpt_path == path:
+            del vars(self.trainer)[RESUME]
+        original(self)
 
 
 def rows(package: Package) -> list[Row]:

@@ -45,7 +45,10 @@ def declare(package: Package) -> Patch:
     _older_programs.refuse_once_it_has_acted(patch, package)
     # An import or an attribute may be a third library's.
     keywords = [row for row in patch.rows if isinstance(row, Keyword)]
-    _older_programs.fit_in_training_mode(
-        patch, package, lambda trainer: any(row.was_used for row in keywords)
-    )
+
+    def is_older() -> bool:
+        return any(row.was_used for row in keywords)
+
+    _older_programs.fit_in_training_mode(patch, package, lambda trainer: is_older())
+    _older_programs.spawn_in_training_mode(patch, package, is_older)
     return patch

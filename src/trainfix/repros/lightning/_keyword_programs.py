@@ -157,6 +157,23 @@ def training(pl: Programs) -> None:
         trainer.test(model, rows(), verbose=False)  # it must not load the checkpoint again
         return is_known, resumed, model.weight.item()
 
+    @pl.of(
+        *keys("resume_from_checkpoint"),
+        "Trainer.resume_from_checkpoint",
+        gives=6.0,
+        where=pl.since("1.9"),
+    )
+    def resume_seen_by_a_hook(rank: Rank) -> Any:
+        class Initializing(pl.model()):  # type: ignore[misc]
+            def on_fit_start(self) -> None:
+                if self.trainer.resume_from_checkpoint is None:
+                    self.weight.data.zero_()
+
+        path, first = str(rank.scratch / "seen.ckpt"), pl.on_device(rank)
+        first.fit(pl.model()(), rows())
+        first.save_checkpoint(path)
+        return pl.weight(rank, Initializing(), max_epochs=2, resume_from_checkpoint=path)
+
     @pl.of(*keys("track_grad_norm"), gives=2.0, where=pl.since("1.6"))
     def gradient_norms(rank: Rank) -> Any:
         trainer = pl.on_device(rank, track_grad_norm=2)
