@@ -6,6 +6,7 @@ from typing import Any
 
 from trainfix.patches._changes import ANY, Attribute, Call, Keyword, Row
 from trainfix.patches.trl._places import before, constructors, since
+from trainfix.patches.trl._reference import OlderKeyword
 from trainfix.patches.trl._sft_texts import BUFFER_SIZES
 
 SFT, DPO, GRPO = (constructors("Config", method) for method in ("SFT", "DPO", "GRPO"))
@@ -33,6 +34,17 @@ DROPPED_FROM_DPO: dict[str, tuple[Any, type, str]] = {
 _CUTS_AT_NONE = before("0.15")
 
 
+def _as_max_length(call: Call, length: int | None) -> None:
+    """Packing kept the whole of a long text then. The default is now to cut it short."""
+    if length is not None:
+        call.give("max_length", length)
+    is_parsed = all(map(call.has, call.parameters))  # a parser of flags gives the defaults too
+    is_default = call.get("packing_strategy") == "bfd" and is_parsed
+    is_chosen = call.has("packing_strategy") and not is_default
+    if (call.get("packing") or call.get("eval_packing")) and not is_chosen:
+        call.set("packing_strategy", "wrapped")
+
+
 def _as_max_seq_length(call: Call, length: int | None) -> None:
     if length is None and _CUTS_AT_NONE.covers_installed():
         call.refuse("This release cuts every text. Give a `max_seq_length` that none exceeds.")
@@ -41,7 +53,12 @@ def _as_max_seq_length(call: Call, length: int | None) -> None:
 
 ROWS: list[Row] = [
     Keyword(
-        "max_seq_length", of=SFT, when=since("0.20"), harmless=[None], to="max_length", flag=int
+        "max_seq_length",
+        of=SFT,
+        when=since("0.20"),
+        convert=_as_max_length,
+        flag=int,
+        advice="Write `max_length` for `max_seq_length`.",
     ),
     Attribute(f"{SFT_CLASS}.max_seq_length", when=since("0.20"), to="max_length"),
     Keyword(
@@ -79,7 +96,7 @@ ROWS: list[Row] = [
         )
         for name, release in NEWER_SFT_SWITCHES.items()
     ),
-    Keyword(
+    OlderKeyword(
         "max_target_length",
         of=DPO,
         when=since("0.14"),
@@ -88,13 +105,17 @@ ROWS: list[Row] = [
         flag=int,
         advice="Write `max_completion_length` for `max_target_length`.",
     ),
-    Keyword("is_encoder_decoder", of=DPO, when=since("0.15"), harmless=ANY, keep=True, flag=bool),
-    Keyword("padding_value", of=DPO, when=since("0.26"), harmless=ANY, keep=True, flag=int),
+    OlderKeyword(
+        "is_encoder_decoder", of=DPO, when=since("0.15"), harmless=ANY, keep=True, flag=bool
+    ),
+    OlderKeyword("padding_value", of=DPO, when=since("0.26"), harmless=ANY, keep=True, flag=int),
     *(
-        Keyword(name, of=DPO, when=since("0.29"), harmless=off, keep=True, flag=kind, advice=advice)
+        OlderKeyword(
+            name, of=DPO, when=since("0.29"), harmless=off, keep=True, flag=kind, advice=advice
+        )
         for name, (off, kind, advice) in DROPPED_FROM_DPO.items()
     ),
-    Keyword(
+    OlderKeyword(
         "use_liger_loss",
         of=[*GRPO, *DPO],
         when=since("0.28"),

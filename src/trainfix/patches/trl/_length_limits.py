@@ -12,6 +12,7 @@ from typing import Any, Iterator
 from trainfix.patches._changes import Call, Keyword, Table
 from trainfix.patches._changes.row import function_in, owner_and_name, wrapped
 from trainfix.patches.trl._places import constructors, since
+from trainfix.patches.trl._reference import OlderKeyword, construct
 
 PROMPT, COMPLETION = NAMES = ("max_prompt_length", "max_completion_length")
 PROMPT_DROPPED = {"DPO": "0.29", "GRPO": "0.28", "ORPO": "0.28", "CPO": "0.28", "KTO": "0.27"}
@@ -30,7 +31,7 @@ def _row(method: str, name: str, dropped: str) -> Keyword:
         record(call.owner, name, limit)
 
     of, advice = constructors("Config", method), _ADVICE.format(name)
-    return Keyword(name, of=of, when=since(dropped), convert=convert, flag=int, advice=advice)
+    return OlderKeyword(name, of=of, when=since(dropped), convert=convert, flag=int, advice=advice)
 
 
 _OF_PROMPTS = {method: _row(method, PROMPT, at) for method, at in PROMPT_DROPPED.items()}
@@ -40,7 +41,7 @@ ROWS = [*_OF_PROMPTS.values(), _row("DPO", COMPLETION, "0.29")]
 def enforce(table: Table) -> None:
     for method, row in _OF_PROMPTS.items():
         for target in constructors("Trainer", method):
-            _wrap_where_due(table, row, target, functools.partial(_check, row))
+            _wrap_where_due(table, row, target, functools.partial(_check, row, target))
     preparing = "trl.trainer.dpo_trainer:DPOTrainer._prepare_dataset"
     _wrap_where_due(table, _OF_PROMPTS["DPO"], preparing, _cut)
 
@@ -80,8 +81,8 @@ def _shortened(row: Any, limits: dict[str, int]) -> dict[str, Any]:
     return {"prompt_ids": row["prompt_ids"][-limits.get(PROMPT, 0) :], **answers}
 
 
-def _check(row: Keyword, original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
-    original(self, *args, **kwargs)
+def _check(row: Keyword, target: str, original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    construct(function_in(*owner_and_name(target)), original, (self, *args), kwargs)
     limits = vars(self.args).get(_LIMITS)
     if not limits:
         return

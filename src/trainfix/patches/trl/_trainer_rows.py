@@ -181,8 +181,8 @@ ROWS: list[Row] = [
         for name, unset in DPO_OPTIONS.items()
     ),
     # The attention mask hides the padding, and the model's config says what kind it is.
-    Keyword("padding_value", of=DPO, when=since("0.13"), harmless=ANY),
-    Keyword("is_encoder_decoder", of=DPO, when=since("0.13"), harmless=ANY),
+    OlderKeyword("padding_value", of=DPO, when=since("0.13"), harmless=ANY),
+    OlderKeyword("is_encoder_decoder", of=DPO, when=since("0.13"), harmless=ANY),
     *(
         Keyword(
             name,

@@ -23,6 +23,12 @@ def old_length(rank: Rank) -> Any:
     return tokens_of(trainer(rank, "SFT", args, LONG).train_dataset), args.max_seq_length
 
 
+@examples.of("SFTConfig(max_seq_length=)", gives=[[2, 3], [4, 5], [6, 1]], where=since("0.20"))
+def packing_keeps_a_long_text(rank: Rank) -> Any:
+    args = config(rank, "SFT", max_seq_length=2, packing=True)
+    return tokens_of(trainer(rank, "SFT", args, LONG).train_dataset)
+
+
 @examples.of(
     "SFTConfig(max_length=)", "SFTConfig.max_length", gives=([[2, 3]], 2), where=HAS_CONFIGS
 )
@@ -90,6 +96,17 @@ def target_length(rank: Rank) -> Any:
 def dpo_limits(rank: Rank) -> Any:
     args = config(rank, "DPO", max_prompt_length=2, max_completion_length=1, max_length=3)
     return prompt_and_answer(trainer(rank, "DPO", args))
+
+
+def reference_is_a_copy(method: str, rank: Rank) -> Any:
+    """Of a model that is in no file."""
+    made = trainer(rank, method, config(rank, method, max_prompt_length=3), ref_model=None)
+    pairs = zip(made.model.parameters(), made.ref_model.parameters())
+    return all(own is not other and own.equal(other) for own, other in pairs)
+
+
+for _method in ("DPO", "KTO"):
+    add(reference_is_a_copy, _method, f"{_method}Config(max_prompt_length=)", where=since("0.28"))
 
 
 def prompt_limit(case: tuple[str, int], rank: Rank) -> Any:
