@@ -36,7 +36,7 @@ def declare(package: Package) -> Patch:
         limits="On Lightning 2, a Trainer that is told nothing of its devices takes all GPUs, and "
         "no longer the CPU. Once a row has acted, a hook that Lightning 2 would never call, such "
         "as `on_epoch_end`, is refused with the edit. Once a keyword's row has, `fit` starts in "
-        "training mode, as it did before 2.2.",
+        "training mode, as it did before 2.2. In any other program, call `model.train()` first.",
     )
     if package is not LIGHTNING:
         patch.asks(_devices.RAISES_KEY_ERROR)

@@ -19,6 +19,8 @@ patch = table_of(
     limits="What a call leaves open is done as the installed release does it: its default "
     "lengths, the EOS that it appends, and from 0.29 the reference of a model that has a trained "
     "adapter. Packing keeps the texts in order, and the last, shorter row. A dropped option that "
-    "is assigned to a config afterwards raises no error, and so is not seen.",
+    "is assigned to a config afterwards raises no error, and so is not seen. Newer "
+    "releases load GRPO's reference from the model's path, and from 0.29 DPO keeps the start of a "
+    "long row.",
 )
 _length_limits.enforce(patch)
