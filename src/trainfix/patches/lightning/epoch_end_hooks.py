@@ -41,7 +41,7 @@ def declare(package: Package) -> Patch:
         default_since="0.7.0",
         limits="Other hooks that Lightning 2 would never call, such as `on_epoch_end`, are then "
         "refused with the edit. `trainer.callbacks` gains a `LambdaCallback`.",
-        fingerprint=Fingerprint(verify, digests=["180209f143c4", "9c35857100c1"]),
+        fingerprint=Fingerprint(verify, digests=["c3573efd7600", "180209f143c4", "9c35857100c1"]),
     )
 
     @patch.wrap(verify)

@@ -47,7 +47,7 @@ def declare(package: Package) -> Patch:
         limits="With accumulation, an optimizer's `frequency`, an own `backward`, or a strategy "
         "other than one device or DDP, it stays refused: use manual optimization. `global_step` "
         "counts each optimizer's step, as it has since 1.6.",
-        fingerprint=Fingerprint(validate, digests=["0b37a0d83893", "1491fb2deb82"]),
+        fingerprint=Fingerprint(validate, digests=["35202e8f1f21", "0b37a0d83893", "1491fb2deb82"]),
     )
     with_frequency: weakref.WeakSet[Any] = weakref.WeakSet()
 
