@@ -11,6 +11,8 @@ from trainfix.diagnosis.search import Search
 from trainfix.patches._changes import Attribute, Keyword, Module, Name, Override, Table
 
 TOKENIZER = "got an unexpected keyword argument 'tokenizer'"
+NO_TOKENIZER = "missing 1 required positional argument: 'tokenizer'"
+NO_VOCABULARY = "'OurTokenizer' object has no attribute 'sp_model'"
 TABLES = [patch for patch in INDEX.loadable() if isinstance(patch, Table) and not patch.is_finding]
 
 
@@ -60,6 +62,10 @@ def test_each_row_is_named_with_its_edit(table):
             "transformers-old-overrides",
         ),
         (python("TypeError: log() takes 1 positional argument", [MAIN, frame("x/y.py")]), None),
+        (f"TypeError: Ours.on_log() {NO_TOKENIZER}", "transformers-changed-interface"),
+        (f"TypeError: encode() {NO_TOKENIZER}", None),
+        (f"AttributeError: {NO_VOCABULARY}", "transformers-changed-interface"),
+        (python(f"AttributeError: {NO_VOCABULARY}", [MAIN]), None),
     ],
 )
 def test_the_class_must_be_the_rows(write, log, expected):

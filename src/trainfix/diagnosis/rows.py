@@ -19,6 +19,11 @@ _KIN = {
     "Arguments": r"Argument|Args|(?:SFT|DPO|GRPO|KTO|ORPO|CPO|Reward)Config",
     "Model": r"Model|For[A-Z]",
 }
+# For rows of a library's own kinds, whose errors anybody's code could raise.
+_ROUTES = {
+    "def TrainerCallback.on_...(tokenizer)": r"\bon_\w+\(\) missing [^\n]*\Z",
+    "PreTrainedTokenizer.__init__() before the vocabulary": rf"_add_tokens|{_NO_FRAMES}",
+}
 _UNUSED = r"Some (?:specified arguments|keys) are not used by the HfArgumentParser[^\n]*\Z"
 
 
@@ -59,6 +64,8 @@ def gate_of(row: Row) -> Gate:
 
 
 def _route(row: Row, text: str) -> str:
+    if row.key in _ROUTES:
+        return _ROUTES[row.key]
     if isinstance(row, Attribute):
         owner = row.key.partition(".")[0]
         if text.startswith("AttributeError"):  # an enum's, before Python 3.12
@@ -79,6 +86,9 @@ def _route_of_a_call(row: Keyword, text: str) -> str:
         name = callee.rpartition(".")[2]
         if row.refused:  # the error names whatever the argument was passed on to
             routes += [rf"\b{name}\b", *[_NO_FRAMES] * is_distinct]
+        elif "takes" in text and "." in callee and "_" not in name:  # as common a name as `log`
+            owner = rf"(?:{_kin(callee.partition('.')[0])})\w*\."
+            routes.append(rf"(?:{owner}|{row.patch.library}/[\s\S]*)\b{name}\(\) [^\n]*\Z")
         elif not target.endswith("__init__"):
             routes.append(rf"\b{name}\(\) [^\n]*\Z")
         else:

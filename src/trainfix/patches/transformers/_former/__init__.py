@@ -1,0 +1,1 @@
+"""What stands for code that transformers has dropped. A row imports it when it acts."""

@@ -1,0 +1,1 @@
+"""The rows of the table of changed interfaces, by topic."""

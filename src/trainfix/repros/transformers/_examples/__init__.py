@@ -1,0 +1,1 @@
+"""The examples of the table of changed interfaces, by topic."""
