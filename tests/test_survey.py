@@ -5,7 +5,14 @@ import re
 import pytest
 
 from tools.evidence.code import INDEX
-from tools.evidence.survey import SurveyedBug, outcome_table, surveyed_bugs
+from tools.evidence.survey import (
+    FreshReport,
+    SurveyedBug,
+    fresh_reports,
+    hit_table,
+    outcome_table,
+    surveyed_bugs,
+)
 from trainfix.core.faults import known_faults
 
 
@@ -41,4 +48,41 @@ def test_the_table_counts_reports_under_their_outcome():
         "| override | 2 | 3 | 2 | 0 | 1 | 0 |",
         "| other | 1 | 1 | 0 | 0 | 0 | 1 |",
         "| all | 3 | 4 | 2 | 0 | 1 | 1 |",
+    ]
+
+
+def test_the_blind_sample_has_30_reports_that_the_survey_lacks():
+    fresh = [it.report.lower() for it in fresh_reports()]
+    surveyed = {report.lower() for bug in surveyed_bugs() for report in bug.reports}
+    assert len(set(fresh) - surveyed) == len(fresh) == 30
+
+
+def test_a_fresh_report_is_cured_only_by_a_patch_that_exists():
+    assert {it.patch for it in fresh_reports() if it.patch} <= set(INDEX.ids)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"diagnosis": "nearly"}, "needs a diagnosis"),
+        ({"diagnosis": "right", "run_on": "torch 2.6.0"}, "needs a patch"),
+    ],
+)
+def test_a_fresh_report_with_impossible_labels_is_refused(labels, message):
+    with pytest.raises(ValueError, match=message):
+        FreshReport("a/b#1", "It fails.", "KeyError: 0", **labels)
+
+
+def test_only_a_report_that_was_run_counts_as_cured():
+    reports = [
+        FreshReport("a/b#1", "One.", "E", "right", "a-patch", "torch 2.6.0"),
+        FreshReport("a/b#2", "Two.", "E", "not known", "a-patch", "torch 2.6.0"),
+        FreshReport("a/b#3", "Three.", "E", "right", "a-patch"),
+        FreshReport("a/b#4", "Four.", "E", "wrong"),
+    ]
+    assert hit_table(reports).splitlines()[2:] == [
+        "| cured (run) | 2 | 1 | 1 | 0 |",
+        "| matches a proved patch | 1 | 1 | 0 | 0 |",
+        "| not cured | 1 | 0 | 0 | 1 |",
+        "| all | 4 | 2 | 1 | 1 |",
     ]

@@ -81,6 +81,7 @@ _COMPUTED = {
     "coverage": _coverage,
     "headlines": _headlines,
     "rows": rows.counts,
+    "survey-fresh": survey.hit_rate,
     "survey-kinds": survey.by_kind,
     "survey-libraries": survey.by_library,
 }

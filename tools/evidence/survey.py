@@ -10,6 +10,8 @@ from tools.stacks.declaration import EVIDENCE, read_toml
 
 KINDS = ("save or resume", "changed name", "too old for its neighbour", "override", "other")
 OUTCOMES = {"cured": "cured", "explained": "explained", "open": "open", "out": "out of scope"}
+DIAGNOSES = ("right", "not known", "wrong")
+CURES = ("cured (run)", "matches a proved patch", "not cured")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,36 @@ class SurveyedBug:
             raise ValueError(f"{self.what!r} needs exactly one of {', '.join(OUTCOMES)}")
 
 
+@dataclass(frozen=True)
+class FreshReport:
+    report: str  # owner/repo#number
+    what: str
+    error: str
+    diagnosis: str
+    patch: str = ""  # the id of the one that removes the cause
+    run_on: str = ""  # the releases on which the call failed without trainfix and ran with it
+
+    def __post_init__(self) -> None:
+        if self.diagnosis not in DIAGNOSES:
+            raise ValueError(f"{self.report} needs a diagnosis out of {DIAGNOSES}")
+        if self.run_on and not self.patch:
+            raise ValueError(f"{self.report} was cured in a run, so it needs a patch")
+
+    @property
+    def cure(self) -> str:
+        run, matched, not_cured = CURES
+        if self.run_on:
+            return run
+        return matched if self.patch else not_cured
+
+
+def fresh_reports() -> list[FreshReport]:
+    return read_toml(
+        EVIDENCE / "survey" / "fresh.toml",
+        lambda queries, reports: [FreshReport(**report) for report in reports],
+    )
+
+
 def surveyed_bugs() -> list[SurveyedBug]:
     return read_toml(
         EVIDENCE / "survey" / "reports.toml",
@@ -45,6 +77,23 @@ def by_kind() -> str:
 
 def by_library() -> str:
     return outcome_table(surveyed_bugs(), "library", lambda bug: bug.library or "none, or unknown")
+
+
+def hit_rate() -> str:
+    return hit_table(fresh_reports())
+
+
+def hit_table(reports: Sequence[FreshReport]) -> str:
+    """A row for each cure and a column for each answer of `diagnose`, which counts reports."""
+
+    def row(name: str, group: Sequence[FreshReport]) -> str:
+        answers = [report.diagnosis for report in group]
+        return markdown_row(name, *map(str, [len(group), *map(answers.count, DIAGNOSES)]))
+
+    columns = ["with the defaults", "reports", *(f"`diagnose`: {answer}" for answer in DIAGNOSES)]
+    rows = [row(cure, [report for report in reports if report.cure == cure]) for cure in CURES]
+    header = [markdown_row(*columns), "|---" * len(columns) + "|"]
+    return "\n".join([*header, *rows, row("all", reports)])
 
 
 def outcome_table(
