@@ -80,3 +80,12 @@ def test_a_row_is_not_named_on_a_release_that_has_the_name(write):
 def test_rows_are_no_findings_of_audit(write):
     found = in_process("audit", "--all", write("transformers==5.0.0")).stdout
     assert "transformers-tokenizer-argument" not in found and "transformers-" in found
+
+
+def test_a_keyword_that_this_python_has_shows_that_the_job_ran_elsewhere(
+    write, tmp_path, monkeypatch
+):
+    write('__version__ = "4.46.3"', "site/transformers/__init__.py")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    log = write(f"TypeError: Trainer.__init__() {TOKENIZER}")
+    assert best(in_process("diagnose", "--json", log)) == ["transformers-tokenizer-argument"]

@@ -34,6 +34,9 @@ def diagnosis(search: Search, given: Sequence[Pin]) -> Diagnosis:
     for sighting in search.sightings():
         gate = sighting.known.affects
         here = versions.installed(gate.packages, sighting.traceback)
+        # A release that has the name cannot have said that it lacks it, so the job ran elsewhere.
+        if sighting.known.shows_its_release and versions.standing(gate, [here]).has_bug is False:
+            here = []
         sources = [given, search.versions[sighting.log], here, versions.told_by(sighting.refusal)]
         standing = versions.standing(gate, sources)
         step = _next_step(sighting, standing, sighting.log in was_on)

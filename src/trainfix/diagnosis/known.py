@@ -12,6 +12,7 @@ from trainfix.diagnosis import rows
 from trainfix.patches._changes import Row, Table
 
 _QUALIFIED = re.compile(r"(\w+)\.(\w+\(\) .+)")
+_OF_A_RELEASE = ("cannot import name", "No module named", "got an unexpected keyword")
 
 
 class KnownError(NamedTuple):
@@ -29,6 +30,11 @@ class KnownError(NamedTuple):
     def is_a_frame(self) -> bool:
         """It names only a function, in which other releases fail for other reasons."""
         return self.text.startswith("in ")
+
+    @property
+    def shows_its_release(self) -> bool:
+        """A row's missing import or keyword. An attribute may be missing for other reasons."""
+        return bool(self.summary) and self.text.startswith(_OF_A_RELEASE)
 
 
 def known_errors(bugs: Sequence[Patch | Fault]) -> list[KnownError]:

@@ -127,4 +127,4 @@ class Search:
 def _excerpt(text: bytes, start: int, end: int) -> str:
     before = re.split(rb"[\r\n]", text[max(0, start - _EXCERPT_BYTES) : start])[-1]
     after = re.split(rb"[\r\n]", text[end : end + _EXCERPT_BYTES])[0]
-    return (before + text[start:end] + after).decode(errors="replace").strip()
+    return (before + text[start:end] + after).decode(errors="replace").strip("\ufffd").strip()
