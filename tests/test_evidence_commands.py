@@ -151,8 +151,8 @@ def test_from_a_new_library_to_a_fix_upstream(project):
         (["new", "torch-../escape"], "is not LIBRARY-BUG"),
         (["new", "torch"], "is not LIBRARY-BUG"),
         (["prove", "deepspeed-zero2-acumulation"], "did you mean 'deepspeed-zero2-accumulation'"),
-        (["sweep", "numpy"], "'numpy' is none of the libraries"),
-        (["watch", "numpy"], "'numpy' is none of the libraries"),
+        (["sweep", "scipy"], "'scipy' is none of the libraries"),
+        (["watch", "scipy"], "'scipy' is none of the libraries"),
         (["on", "torch-9", "x.py"], "no stack is named 'torch-9'"),
     ],
 )

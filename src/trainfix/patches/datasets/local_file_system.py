@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Original, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 patch = Patch(
     "datasets-local-file-system",
@@ -15,6 +15,7 @@ patch = Patch(
     affects=releases("datasets", fixed="2.14.6") & releases("fsspec", since="2023.10"),
     meets=common("any load_dataset"),
     default_since="0.7.0",
+    fingerprint=Fingerprint("datasets.filesystems:is_remote_filesystem", digests=["88d05bc9f666"]),
     errors=["Loading a dataset cached in a LocalFileSystem is not supported"],
 )
 

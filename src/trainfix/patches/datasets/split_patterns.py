@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Original, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 
 SEPARATORS = "[-._ 0-9"  # how the patterns of datasets mark the ends of a split's name
 WILDCARDS = {"/**/": "/(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -20,6 +20,9 @@ patch = Patch(
     meets=common("load_dataset of a folder or a repository"),
     needs=["datasets-local-file-system"],
     default_since="0.7.0",
+    fingerprint=Fingerprint(
+        "datasets.data_files", digests=["77c0225200e8", "acb05cb537fb", "ae662b1d9615"]
+    ),
     errors=["Invalid pattern: '**' can only be an entire path component"],
     limits="In a pattern of your own, write `**/*.json` for `**.json`.",
 )

@@ -5,7 +5,7 @@ import functools
 from typing import Any, Callable
 
 from trainfix.core.bug import occasional
-from trainfix.core.declaration import CRASH, Original, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_attributes
 
 patch = Patch(
@@ -24,6 +24,10 @@ patch = Patch(
         "has no attribute '_has_teardown_TrainerFn.",
     ],
     default_since="0.7.0",
+    fingerprint=Fingerprint(
+        "pytorch_lightning.core.datamodule:LightningDataModule._track_data_hook_calls",
+        digests=["0e0c37e090aa"],
+    ),
 )
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import releases
+from trainfix.core.declaration import Fingerprint, releases
 from trainfix.patches._changes import Imported, Table
 from trainfix.patches._changes.row import resolve
 
@@ -16,6 +16,9 @@ patch = Table(
     & releases("torchmetrics", since="1.0"),
     meets=common("any import of pytorch_lightning"),
     default_since="0.7.0",
+    fingerprint=Fingerprint(
+        "pytorch_lightning.callbacks.progress.rich_progress", digests=["fc4b56cae218"]
+    ),
     errors=[f"cannot import name '_compare_version' from '{SOURCE}'"],
     rows=[
         Imported(

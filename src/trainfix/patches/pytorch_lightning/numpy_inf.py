@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Original, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.patches._overrides import override_name
 
 CALLBACKS = "pytorch_lightning.callbacks"
@@ -22,6 +22,10 @@ patch = Patch(
     meets=common("checkpoints or early stopping"),
     errors=["`np.Inf` was removed in the NumPy 2.0 release"],
     default_since="0.7.0",
+    fingerprint=Fingerprint(
+        f"{CALLBACKS}.model_checkpoint:ModelCheckpoint.__init_monitor_mode",
+        digests=["232f8adb7324"],
+    ),
 )
 
 

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from trainfix.core.bug import common
-from trainfix.core.declaration import CRASH, Original, Patch, releases
+from trainfix.core.declaration import CRASH, Fingerprint, Original, Patch, releases
 from trainfix.core.edges import Edge
 from trainfix.patches._overrides import override_attributes
 
@@ -23,6 +23,11 @@ patch = Patch(
     errors=["doesn't follow PyTorch's LRScheduler API", 'The provided lr scheduler "<torch.optim.'],
     links=["https://github.com/Lightning-AI/pytorch-lightning/issues/17476"],
     default_since="0.7.0",
+    fingerprint=Fingerprint(
+        f"{OPTIMIZERS}:_validate_scheduler_api",
+        "pytorch_lightning.trainer.optimizers:TrainerOptimizersMixin._configure_schedulers",
+        digests=["3899782cca53", "db7011a0b41b"],
+    ),
 )
 
 
