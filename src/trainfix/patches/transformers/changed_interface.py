@@ -5,6 +5,7 @@ import weakref
 from typing import Any, Callable, MutableMapping
 
 from trainfix.core.declaration import Original, releases
+from trainfix.core.edges import Edge
 from trainfix.patches._changes import table_of
 from trainfix.patches.transformers._library import NEWEST
 from trainfix.patches.transformers._rows import (
@@ -56,7 +57,7 @@ vars(patch)["trigger"] = _trigger_unless_spoiled
 
 @patch.wrap(
     f"{models.MODEL}._initialize_missing_keys",
-    when=releases("transformers", since="5.0"),
+    when=releases("transformers", since=Edge("5.0", "transformers.initialization")),
     optional=True,
 )
 def refuse_a_spoiled_model(original: Original, self: Any, *args: Any, **kwargs: Any) -> Any:
