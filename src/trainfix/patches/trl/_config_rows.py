@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from trainfix.patches._changes import ANY, Attribute, Call, Keyword, Row
-from trainfix.patches.trl._places import before, constructors, since
+from trainfix.patches.trl._places import NEW_SFT, before, constructors, since
 from trainfix.patches.trl._reference import OlderKeyword
 from trainfix.patches.trl._sft_texts import BUFFER_SIZES
 
@@ -31,7 +31,7 @@ DROPPED_FROM_DPO: dict[str, tuple[Any, type, str]] = {
     "ref_adapter_name": ([None], str, "Leave it out: the trainer copies the adapter itself."),
     "use_logits_to_keep": (ANY, bool, ""),
 }
-_CUTS_AT_NONE = before("0.15")
+CUTS_AT_NONE = before(NEW_SFT)
 
 
 def _as_max_length(call: Call, length: int | None) -> None:
@@ -46,7 +46,7 @@ def _as_max_length(call: Call, length: int | None) -> None:
 
 
 def _as_max_seq_length(call: Call, length: int | None) -> None:
-    if length is None and _CUTS_AT_NONE.covers_installed():
+    if length is None and CUTS_AT_NONE.covers_installed():
         call.refuse("This release cuts every text. Give a `max_seq_length` that none exceeds.")
     call.give("max_seq_length", length)
 

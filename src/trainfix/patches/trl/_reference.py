@@ -6,9 +6,9 @@ import copy
 from typing import Any
 
 from trainfix.patches._changes import Call, Keyword
-from trainfix.patches.trl._places import since
+from trainfix.patches.trl._places import NEW_DPO, since
 
-_LOADS_ANEW = since("0.29")  # KTO followed later, and until then makes the same copy
+LOADS_ANEW = since(NEW_DPO)  # KTO followed later, and until then makes the same copy
 _COPIED_IN = ("DPOTrainer.__init__", "KTOTrainer.__init__")
 _IS_OLDER = "_trainfix_is_older"
 
@@ -35,7 +35,7 @@ def construct(function: Any, original: Any, args: tuple[Any, ...], kwargs: dict[
 
 def _give_a_copy(call: Call) -> None:
     did_copy = call.function.__qualname__ in _COPIED_IN and "ref_model" in call.parameters
-    if did_copy and _LOADS_ANEW.covers_installed() and _needs_a_copy(call):
+    if did_copy and LOADS_ANEW.covers_installed() and _needs_a_copy(call):
         call.set("ref_model", copy.deepcopy(call.get("model")).eval().requires_grad_(False))
 
 

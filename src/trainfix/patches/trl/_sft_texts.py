@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from trainfix.patches._changes import Call
 from trainfix.patches.trl._into_config import move, own_config
-from trainfix.patches.trl._places import since
+from trainfix.patches.trl._places import MAX_LENGTH, NEW_SFT, since
 
 # Each with the value that stood for "not given".
 OPTIONS: dict[str, object] = {
@@ -29,7 +29,7 @@ _OF_THE_NEWER_WAY = (
     "eos_token",
     "chat_template_path",
 )
-_PREPARES_OTHERWISE, _HAS_MAX_LENGTH = since("0.15"), since("0.16")
+PREPARES_OTHERWISE, HAS_MAX_LENGTH = since(NEW_SFT), since(MAX_LENGTH)
 
 
 def take_options(name: str, call: Call, value: object) -> None:
@@ -46,7 +46,7 @@ def take_options(name: str, call: Call, value: object) -> None:
         elif key in fields or key not in BUFFER_SIZES:
             move("SFT", key, call, chosen)
     is_newer = any(getattr(config, key, None) for key in _OF_THE_NEWER_WAY)
-    if _PREPARES_OTHERWISE.covers_installed() and not is_newer:
+    if PREPARES_OTHERWISE.covers_installed() and not is_newer:
         _tokenize(call, config, given.get("dataset_text_field"), bool(had_a_length))
 
 
@@ -67,7 +67,7 @@ def _tokenize(call: Call, config: Any, column: str | None, had_a_length: bool) -
     tokenizer = _tokenizer_of(call)
     if not had_a_length:
         _set_length(config, min(tokenizer.model_max_length, 1024))
-    length = config.max_length if _HAS_MAX_LENGTH.covers_installed() else config.max_seq_length
+    length = config.max_length if HAS_MAX_LENGTH.covers_installed() else config.max_seq_length
 
     def prepared(dataset: Any, is_packed: bool) -> Any:
         if isinstance(dataset, dict):

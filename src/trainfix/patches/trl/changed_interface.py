@@ -4,6 +4,8 @@ from trainfix.core.declaration import releases
 from trainfix.patches._changes import table_of
 from trainfix.patches.trl import _config_rows, _length_limits, _name_rows, _ppo_rows, _trainer_rows
 from trainfix.patches.trl._library import NEWEST
+from trainfix.patches.trl._reference import LOADS_ANEW
+from trainfix.patches.trl._sft_texts import HAS_MAX_LENGTH, PREPARES_OTHERWISE
 
 patch = table_of(
     "trl",
@@ -24,3 +26,4 @@ patch = table_of(
     "long row.",
 )
 _length_limits.enforce(patch)
+patch.asks(_config_rows.CUTS_AT_NONE, LOADS_ANEW, PREPARES_OTHERWISE, HAS_MAX_LENGTH)
