@@ -14,7 +14,7 @@ from trainfix.patches._overrides import override_name
 from trainfix.patches._saving.redirect import Redirected
 
 SAVE = "transformers.trainer:Trainer._save_checkpoint"
-WAITS = releases("transformers", since=Edge("4.36.1", SAVE, text="wait_for_everyone"))
+WAITS = releases("transformers", since=Edge("4.36.1"))
 
 patch = Patch(
     "transformers-checkpoint-rename",

@@ -15,7 +15,7 @@ from trainfix.patches.transformers._library import NEWEST
 
 SAVE = "transformers.trainer:Trainer._save"
 IS_SAFE_BY_DEFAULT = releases(
-    "transformers", since=Edge("4.35", SAVE_MODEL, text="safe_serialization: bool = True")
+    "transformers", since=Edge("4.35", SAVE_MODEL, text=r"(?s)\A(?!.*safe_serialization: bool = F)")
 )
 IS_ALWAYS_SAFE = releases(
     "transformers",

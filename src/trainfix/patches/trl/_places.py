@@ -27,6 +27,6 @@ def constructors(kind: str, *methods: str) -> list[str]:
 
 
 # The releases on whose two sides a row acts differently.
-NEW_SFT = Edge("0.15", "trl.data_utils:pack_examples")
+NEW_SFT = Edge("0.15", "trl.data_utils:pack_examples", "trl.data_utils:pack_dataset")
 MAX_LENGTH = Edge("0.16", "trl.trainer.sft_config:SFTConfig", text=r"\bmax_length: ")
 NEW_DPO = Edge("0.29", "trl.trainer.dpo_trainer:DPOTrainer._compute_loss")
